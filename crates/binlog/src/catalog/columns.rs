@@ -1,0 +1,178 @@
+//! A table's columns after a statement.
+//!
+//! The clauses of one ALTER don't apply one after another. As in the server, every name that a clause
+//! changes or drops is an old name, and every `AFTER` is a new one.
+
+use tailrace_model::{Collation, Column, ColumnType, Table};
+
+use super::resolve::{Context, Stuck};
+use crate::ddl::{CharsetSpec, Clause, Place};
+
+/// For each new column, its index in the old table.
+pub(super) type Origins = Vec<Option<usize>>;
+
+/// The table with its new columns and default collation, and no indexes.
+pub(super) fn apply(
+    old: &Table,
+    clauses: &[Clause],
+    database: Option<&Collation>,
+    context: &mut Context<'_>,
+) -> Result<(Table, Origins), Stuck> {
+    let (collation, converted) = collations(old, clauses, database, context)?;
+    let mut columns: Vec<(Column, Option<usize>)> =
+        old.columns.iter().cloned().zip((0..).map(Some)).collect();
+    if let Some(converted) = &converted {
+        columns.iter_mut().for_each(|(column, _)| context.convert(column, converted));
+    }
+    let missing = |name: &str| Stuck::Unknown(format!("the table has no column `{name}`"));
+    let was = |columns: &[(Column, Option<usize>)], name: &str| {
+        old.column_index(name).and_then(|origin| columns.iter().position(|(_, from)| *from == Some(origin)))
+    };
+    let named =
+        |columns: &[(Column, _)], name: &str| columns.iter().position(|(column, _)| column.is_named(name));
+
+    // First, what happens to the old columns where they stand.
+    for clause in clauses {
+        if let Clause::DropColumn { name, if_exists } = clause {
+            match was(&columns, name) {
+                Some(at) => drop(columns.remove(at)),
+                None if *if_exists => {}
+                None => return Err(missing(name)),
+            }
+        }
+    }
+    for clause in clauses {
+        match clause {
+            Clause::ChangeColumn { old: name, spec, .. } => {
+                if let Some(at) = was(&columns, name) {
+                    columns[at].0 = context.column(spec, collation.as_ref(), converted.as_ref())?;
+                }
+            }
+            Clause::RenameColumn { old: name, new } => {
+                if let Some(at) = was(&columns, name) {
+                    columns[at].0.name.clone_from(new);
+                } else if !context.dialect.mariadb {
+                    return Err(missing(name));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    // Then additions and moves, in the order written.
+    for clause in clauses {
+        let (entry, place) = match clause {
+            Clause::AddColumn { spec, if_not_exists } => {
+                let name = &spec.column.name;
+                if *if_not_exists && (old.column_index(name).is_some() || named(&columns, name).is_some()) {
+                    continue;
+                }
+                ((context.column(spec, collation.as_ref(), converted.as_ref())?, None), &spec.place)
+            }
+            Clause::ChangeColumn { old: name, spec, if_exists } => {
+                match (was(&columns, name), named(&columns, name)) {
+                    (Some(_), _) if spec.place.is_none() => continue,
+                    (Some(at), _) => (columns.remove(at), &spec.place),
+                    _ if *if_exists => continue,
+                    // MariaDB lets a clause change a column that an earlier one added.
+                    (None, Some(at)) if context.dialect.mariadb => {
+                        columns.remove(at);
+                        ((context.column(spec, collation.as_ref(), converted.as_ref())?, None), &spec.place)
+                    }
+                    (None, _) => return Err(missing(name)),
+                }
+            }
+            _ => continue,
+        };
+        let at = match place {
+            None => columns.len(),
+            Some(Place::First) => 0,
+            Some(Place::After(name)) => named(&columns, name).ok_or_else(|| missing(name))? + 1,
+        };
+        columns.insert(at, entry);
+    }
+    for clause in clauses {
+        if let Clause::SetDefault { column, default } = clause
+            && let Some(at) = was(&columns, column).or_else(|| named(&columns, column))
+        {
+            columns[at].0.default.clone_from(default);
+        }
+    }
+
+    let (columns, origins): (Vec<Column>, _) = columns.into_iter().unzip();
+    let mut names: Vec<_> = columns.iter().map(|column| column.name.to_lowercase()).collect();
+    names.sort_unstable();
+    if names.is_empty() || names.windows(2).any(|pair| pair[0] == pair[1]) {
+        return Err(Stuck::Unknown("it leaves no columns, or two with one name".to_owned()));
+    }
+    Ok((Table { name: old.name.clone(), columns, indexes: Vec::new(), collation }, origins))
+}
+
+/// The table's new default collation, and the one that its columns are converted to.
+fn collations(
+    old: &Table,
+    clauses: &[Clause],
+    database: Option<&Collation>,
+    context: &Context<'_>,
+) -> Result<(Option<Collation>, Option<Collation>), String> {
+    let mut default = CharsetSpec::default();
+    let mut converted = None;
+    for clause in clauses {
+        match clause {
+            Clause::DefaultCharset(spec) => {
+                default.charset = spec.charset.clone().or(default.charset);
+                default.collation = spec.collation.clone().or(default.collation);
+            }
+            Clause::ConvertCharset(spec) => converted = Some(context.collation(spec, database)?),
+            _ => {}
+        }
+    }
+    if default == CharsetSpec::default() {
+        return Ok((converted.clone().or_else(|| old.collation.clone()), converted));
+    }
+    let inherited = if default.charset.is_some() { database } else { old.collation.as_ref() };
+    Ok((Some(context.collation(&default, inherited)?), converted))
+}
+
+/// Adds each way in which the change gives existing rows values that no row event carries.
+pub(super) fn rewrites(old: &Table, new: &Table, origins: &Origins, out: &mut Vec<String>) {
+    for (column, origin) in new.columns.iter().zip(origins) {
+        let name = &column.name;
+        match origin.map(|at| &old.columns[at]) {
+            None if column.default.is_some() || !column.nullable || column.generated => {
+                out.push(format!("the new column `{name}` has a value in existing rows"));
+            }
+            Some(before) if !keeps_values(before, column) => {
+                out.push(format!("the new definition of `{name}` may change its stored values"));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Whether every value of the old column is certain to read the same in the new one.
+fn keeps_values(old: &Column, new: &Column) -> bool {
+    use ColumnType as T;
+    let charset = |column: &Column| column.collation.as_ref().map(|collation| collation.charset().to_owned());
+    let same_text =
+        charset(old) == charset(new) || !old.is_binary() && charset(new).as_deref() == Some("utf8mb4");
+    let widens = match (&old.ty, &new.ty) {
+        (T::Int { bytes: a, unsigned: u }, T::Int { bytes: b, unsigned: v }) => {
+            u == v && a <= b || *u && a < b
+        }
+        (T::Decimal { precision: p, scale: s }, T::Decimal { precision: q, scale: t }) => s == t && p <= q,
+        (T::Char { length: a }, T::Char { length: b }) => a == b || a < b && !new.is_binary(),
+        (T::Char { length: a } | T::VarChar { length: a }, T::VarChar { length: b }) => a <= b,
+        (T::Char { .. } | T::VarChar { .. }, T::Text { length_bytes }) => *length_bytes > 1,
+        (T::Text { length_bytes: a }, T::Text { length_bytes: b }) => a <= b,
+        (T::Enum(a), T::Enum(b)) => a.names.iter().all(|name| b.names.contains(name)),
+        (T::Set(a), T::Set(b)) => b.names.starts_with(&a.names),
+        (a, b) => a == b,
+    };
+    let regenerated = new.generated && old != &Column { name: old.name.clone(), ..new.clone() };
+    widens
+        && same_text
+        && (new.nullable || !old.nullable)
+        && !regenerated
+        && (old.auto_increment || !new.auto_increment)
+}

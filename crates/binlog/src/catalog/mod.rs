@@ -1,0 +1,234 @@
+//! Every table's definition at one point in the binlog.
+//!
+//! Applying a statement never fails for what it says. What can't be followed makes a table's definition
+//! [`Definition::Unknown`], which matters only if a row of that table must later be decoded.
+
+mod columns;
+mod indexes;
+mod resolve;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use resolve::{Context, Stuck};
+use tailrace_model::{Collation, Definition, Result, Table, TableName};
+
+use crate::ddl::{Clause, Ddl, Logged, Statement, TableBody};
+use crate::{Charsets, Dialect};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Catalog {
+    /// Each database's default collation, where it is known.
+    pub databases: BTreeMap<String, Option<Collation>>,
+    pub tables: BTreeMap<TableName, Definition>,
+}
+
+/// What a statement did to one table.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect {
+    Created,
+    /// With the definition before.
+    Altered(Option<Arc<Table>>),
+    Dropped,
+    /// The table under this name had the other until now.
+    RenamedFrom(TableName),
+    Truncated,
+    /// Stored values changed with no row events, in this way.
+    ValuesChanged(String),
+    /// It gained a foreign key by which this parent changes its rows.
+    Cascade(TableName),
+}
+
+pub type Effects = Vec<(TableName, Effect)>;
+
+impl Catalog {
+    pub fn table(&self, name: &TableName) -> Option<&Arc<Table>> {
+        self.tables.get(name)?.table()
+    }
+
+    pub fn tables_in<'a>(&'a self, db: &'a str) -> impl Iterator<Item = &'a TableName> {
+        self.tables
+            .range(TableName::new(db, "")..)
+            .map(|(name, _)| name)
+            .take_while(move |name| name.db == db)
+    }
+
+    /// Follows one statement. Fails only if a character set can't be loaded.
+    pub fn apply(
+        &mut self,
+        logged: &Logged,
+        dialect: &Dialect,
+        charsets: &mut dyn Charsets,
+    ) -> Result<Effects> {
+        let Statement::Ddl(ddl) = &logged.statement else { return Ok(Vec::new()) };
+        let mut context = Context { logged, dialect, charsets };
+        let mut effects = Vec::new();
+        if let Some(db) = ddl.emptied_database() {
+            let names: Vec<_> = self.tables_in(db).cloned().collect();
+            self.drop_tables(&names, &mut effects);
+            self.databases.remove(db);
+        }
+        match ddl {
+            Ddl::CreateDatabase { name, if_not_exists, charset, .. } => {
+                if !(*if_not_exists && self.databases.contains_key(name)) {
+                    // After a start in the past, names from the future may stand here.
+                    let stale: Vec<_> = self.tables_in(name).cloned().collect();
+                    self.drop_tables(&stale, &mut effects);
+                    let collation = context.collation(charset, context.server_collation());
+                    self.databases.insert(name.clone(), collation.ok());
+                }
+            }
+            Ddl::AlterDatabase { name, charset } => {
+                if charset.charset.is_some() || charset.collation.is_some() {
+                    let collation = context.collation(charset, context.server_collation());
+                    self.databases.insert(name.clone(), collation.ok());
+                }
+            }
+            Ddl::DropDatabase(_) => {}
+            Ddl::CreateTable { name, if_not_exists, body } => {
+                if !(*if_not_exists && self.tables.contains_key(name)) {
+                    self.create(name, body, &mut context, &mut effects)?;
+                }
+            }
+            Ddl::AlterTable { name, clauses } => self.alter(name, clauses, &mut context, &mut effects)?,
+            Ddl::Rename(pairs) => pairs.iter().for_each(|(from, to)| self.rename(from, to, &mut effects)),
+            Ddl::Drop(names) => self.drop_tables(names, &mut effects),
+            Ddl::Truncate(name) => effects.push((name.clone(), Effect::Truncated)),
+        }
+        Ok(effects)
+    }
+
+    fn drop_tables(&mut self, names: &[TableName], effects: &mut Effects) {
+        let dropped = names.iter().filter(|name| self.tables.remove(name).is_some());
+        effects.extend(dropped.map(|name| (name.clone(), Effect::Dropped)));
+    }
+
+    fn create(
+        &mut self,
+        name: &TableName,
+        body: &TableBody,
+        context: &mut Context<'_>,
+        effects: &mut Effects,
+    ) -> Result<()> {
+        // MariaDB's OR REPLACE.
+        if self.table(name).is_some() {
+            effects.push((name.clone(), Effect::Dropped));
+        }
+        effects.push((name.clone(), Effect::Created));
+        let definition = match body {
+            TableBody::Sequence => Definition::Sequence,
+            TableBody::Select => context.unknown("the binlog does not list its columns"),
+            TableBody::Like(source) => match self.tables.get(source) {
+                Some(Definition::Known(table)) => known(Table { name: name.clone(), ..Table::clone(table) }),
+                Some(Definition::Sequence) => Definition::Sequence,
+                _ => context.unknown(&format!("the definition of `{source}` is not known")),
+            },
+            TableBody::Clauses(clauses) => {
+                let collation = self.databases.get(&name.db).cloned().flatten();
+                let empty = Table { name: name.clone(), columns: Vec::new(), indexes: Vec::new(), collation };
+                self.changed(&empty, clauses, context, &mut Vec::new())?
+            }
+        };
+        self.tables.insert(name.clone(), definition);
+        if let TableBody::Clauses(clauses) = body {
+            self.side_effects(name, clauses, effects);
+        }
+        Ok(())
+    }
+
+    fn alter(
+        &mut self,
+        name: &TableName,
+        clauses: &[Clause],
+        context: &mut Context<'_>,
+        effects: &mut Effects,
+    ) -> Result<()> {
+        let before = self.table(name).cloned();
+        let mut rewrites = Vec::new();
+        if let Some(table) = &before {
+            let definition = self.changed(table, clauses, context, &mut rewrites)?;
+            self.tables.insert(name.clone(), definition);
+        }
+        effects.push((name.clone(), Effect::Altered(before)));
+        let renamed = clauses.iter().rev().find_map(|clause| match clause {
+            Clause::RenameTo(to) if to != name => Some(to),
+            _ => None,
+        });
+        if let Some(to) = renamed {
+            self.rename(name, to, effects);
+        }
+        let name = renamed.unwrap_or(name);
+        effects.extend(rewrites.into_iter().map(|how| (name.clone(), Effect::ValuesChanged(how))));
+        self.side_effects(name, clauses, effects);
+        Ok(())
+    }
+
+    fn side_effects(&mut self, name: &TableName, clauses: &[Clause], effects: &mut Effects) {
+        for clause in clauses {
+            match clause {
+                Clause::Cascade(parent) => effects.push((name.clone(), Effect::Cascade(parent.clone()))),
+                Clause::MovesRows { how, other } => {
+                    if let (Some(other), "CONVERT TABLE") = (other, *how) {
+                        self.drop_tables(std::slice::from_ref(other), effects);
+                    } else if let (Some(other), "CONVERT PARTITION") = (other, *how) {
+                        self.tables
+                            .insert(other.clone(), Definition::Unknown("it was a partition".to_owned()));
+                    }
+                    let moved =
+                        std::iter::once(name).chain(other).filter(|name| self.tables.contains_key(name));
+                    effects
+                        .extend(moved.map(|name| (name.clone(), Effect::ValuesChanged((*how).to_owned()))));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// The table after `clauses`. `rewrites` gets each way in which stored values change.
+    fn changed(
+        &self,
+        table: &Table,
+        clauses: &[Clause],
+        context: &mut Context<'_>,
+        rewrites: &mut Vec<String>,
+    ) -> Result<Definition> {
+        let database = self.databases.get(&table.name.db).cloned().flatten();
+        let mut build = || {
+            if let Some(Clause::Unreadable(reason)) =
+                clauses.iter().find(|clause| matches!(clause, Clause::Unreadable(_)))
+            {
+                return Err(Stuck::Unknown(reason.clone()));
+            }
+            let (mut changed, origins) = columns::apply(table, clauses, database.as_ref(), context)?;
+            indexes::apply(table, &mut changed, &origins, clauses)?;
+            columns::rewrites(table, &changed, &origins, rewrites);
+            Ok(changed)
+        };
+        match build() {
+            Ok(table) => Ok(known(table)),
+            Err(Stuck::Unknown(reason)) => Ok(context.unknown(&reason)),
+            Err(Stuck::Failed(error)) => Err(error),
+        }
+    }
+
+    fn rename(&mut self, from: &TableName, to: &TableName, effects: &mut Effects) {
+        let definition = match self.tables.remove(from) {
+            Some(Definition::Known(table)) => {
+                known(Table { name: to.clone(), ..Arc::unwrap_or_clone(table) })
+            }
+            Some(other) => other,
+            None => {
+                Definition::Unknown(format!("it was renamed from `{from}`, whose definition is not known"))
+            }
+        };
+        self.tables.insert(to.clone(), definition);
+        effects.push((to.clone(), Effect::RenamedFrom(from.clone())));
+    }
+}
+
+fn known(table: Table) -> Definition {
+    Definition::Known(Arc::new(table))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,160 @@
+//! Fills in what a statement leaves to defaults: collations, text sizes, labels and nullability.
+
+use tailrace_model::{Collation, Column, ColumnType, Definition, Labels};
+
+use crate::ddl::{CharsetSpec, ColumnSpec, Label, Logged};
+use crate::{Charsets, Dialect};
+
+/// Why a statement's result can't be worked out.
+pub(super) enum Stuck {
+    Unknown(String),
+    /// A character set could not be loaded, which says nothing about the table.
+    Failed(tailrace_model::Error),
+}
+
+impl From<String> for Stuck {
+    fn from(reason: String) -> Self {
+        Self::Unknown(reason)
+    }
+}
+
+pub(super) struct Context<'a> {
+    pub logged: &'a Logged,
+    pub dialect: &'a Dialect,
+    pub charsets: &'a mut dyn Charsets,
+}
+
+impl<'a> Context<'a> {
+    pub fn unknown(&self, reason: &str) -> Definition {
+        let sql = &self.logged.sql;
+        let shown = &sql[..sql.floor_char_boundary(300)];
+        let cut = if shown.len() < sql.len() { "…" } else { "" };
+        Definition::Unknown(format!("cannot follow `{shown}{cut}`: {reason}"))
+    }
+
+    pub fn server_collation(&self) -> Option<&'a Collation> {
+        self.dialect.collations.get(&self.logged.session.server_collation?)
+    }
+
+    fn default_collation(&self, charset: &str) -> Result<Collation, String> {
+        let charset = if charset == "utf8" { "utf8mb3" } else { charset };
+        let logged = self.logged.session.utf8mb4_collation.filter(|_| charset == "utf8mb4");
+        logged
+            .and_then(|id| self.dialect.collations.get(&id))
+            .or_else(|| Some(&self.dialect.charsets.get(charset)?.default_collation))
+            .cloned()
+            .ok_or_else(|| format!("the server has no character set `{charset}`"))
+    }
+
+    /// `inherited` is what applies if the statement names nothing.
+    pub fn collation(&self, spec: &CharsetSpec, inherited: Option<&Collation>) -> Result<Collation, String> {
+        let named = |name: &Option<String>| name.clone().filter(|name| name != "default");
+        let base = || match named(&spec.charset) {
+            Some(charset) => self.default_collation(&charset),
+            None => inherited
+                .cloned()
+                .ok_or_else(|| "the default character set at that time is not known".to_owned()),
+        };
+        Ok(match named(&spec.collation) {
+            // MariaDB's newer collations take their character set from the context.
+            Some(name) if name.starts_with("uca1400") => {
+                Collation::new(&format!("{}_{name}", base()?.charset()))
+            }
+            Some(name) => Collation::new(&name),
+            None if spec.binary && !base()?.is_binary() => {
+                Collation::new(&format!("{}_bin", base()?.charset()))
+            }
+            None if spec.collation.is_some() => self.default_collation(base()?.charset())?,
+            None => base()?,
+        })
+    }
+
+    /// `converted` is the collation of a `CONVERT TO CHARACTER SET` in the same statement.
+    pub fn column(
+        &mut self,
+        spec: &ColumnSpec,
+        table: Option<&Collation>,
+        converted: Option<&Collation>,
+    ) -> Result<Column, Stuck> {
+        let mut column = spec.column.clone();
+        let explicit = self.logged.session.explicit_timestamps.unwrap_or(self.dialect.explicit_timestamps);
+        match column.ty {
+            ColumnType::Timestamp { .. } if !explicit && !spec.says_null && !column.generated => {
+                column.nullable = false
+            }
+            ColumnType::Char { .. }
+            | ColumnType::VarChar { .. }
+            | ColumnType::Text { .. }
+            | ColumnType::Enum(_)
+            | ColumnType::Set(_) => {
+                let own = self.collation(&spec.charset, table)?;
+                let collation = converted.filter(|_| !own.is_binary()).cloned().unwrap_or(own);
+                if let ColumnType::Enum(labels) | ColumnType::Set(labels) = &mut column.ty {
+                    *labels = self.labels(&spec.labels, &collation)?;
+                }
+                self.set_collation(&mut column, collation, spec.text_length.map(u64::from));
+            }
+            _ => {}
+        }
+        Ok(column)
+    }
+
+    /// Gives an existing column a new character set. A TEXT grows to hold as many characters as before.
+    pub fn convert(&self, column: &mut Column, collation: &Collation) {
+        let Some(old) = column.collation.as_ref().filter(|old| !old.is_binary()) else { return };
+        let characters = match column.ty {
+            ColumnType::Text { length_bytes } => {
+                Some(((1_u64 << (8 * length_bytes.min(4))) - 1) / u64::from(self.dialect.max_bytes(old)))
+            }
+            _ => None,
+        };
+        self.set_collation(column, collation.clone(), characters);
+    }
+
+    /// Outside strict mode, a VARCHAR that is too long becomes a TEXT.
+    fn set_collation(&self, column: &mut Column, collation: Collation, text_characters: Option<u64>) {
+        let per_char = u64::from(self.dialect.max_bytes(&collation));
+        let bytes = match column.ty {
+            ColumnType::VarChar { length } => {
+                Some(u64::from(length) * per_char).filter(|&bytes| bytes > 65_535)
+            }
+            _ => text_characters.map(|characters| characters * per_char),
+        };
+        if let Some(bytes) = bytes {
+            column.ty = ColumnType::Text {
+                length_bytes: (1..4).find(|width| bytes >> (8 * width) == 0).unwrap_or(4),
+            };
+        }
+        column.collation = Some(collation);
+    }
+
+    fn labels(&mut self, labels: &[Label], collation: &Collation) -> Result<Labels, Stuck> {
+        let mut names = Vec::with_capacity(labels.len());
+        for label in labels {
+            let mut name = match label {
+                Label::Text(text) if text.is_ascii() => text.clone(),
+                Label::Text(text) => {
+                    let charset = self.charsets.charset(collation.charset()).map_err(Stuck::Failed)?;
+                    let basic_only = matches!(collation.charset(), "utf8mb3" | "ucs2");
+                    let kept = |c: char| charset.holds(c) && !(basic_only && c > '\u{ffff}');
+                    text.chars().map(|c| if kept(c) { c } else { '?' }).collect()
+                }
+                Label::Stored(bytes) => self
+                    .charsets
+                    .charset(collation.charset())
+                    .map_err(Stuck::Failed)?
+                    .decode(bytes)
+                    .into_owned(),
+            };
+            if !collation.is_binary() {
+                name.truncate(name.trim_end_matches(' ').len());
+            }
+            names.push(name);
+        }
+        Ok(if self.logged.generated {
+            Labels::printed(names, collation)
+        } else {
+            Labels { names, unsure: Vec::new() }
+        })
+    }
+}

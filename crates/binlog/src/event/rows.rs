@@ -1,0 +1,51 @@
+use std::borrow::Cow;
+
+use crate::reader::{Parsed, Reader, inflate};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RowsKind {
+    Insert,
+    Update,
+    /// An update in which a JSON column may be a list of edits.
+    PartialUpdate,
+    Delete,
+}
+
+/// An event of row images, still undecoded.
+#[derive(Debug)]
+pub struct Rows<'a> {
+    pub table_id: u64,
+    pub kind: RowsKind,
+    pub(crate) width: usize,
+    /// Bitmaps of the columns that each row's first and second image hold.
+    pub(crate) present: [&'a [u8]; 2],
+    data: &'a [u8],
+    compressed: bool,
+}
+
+impl<'a> Rows<'a> {
+    pub(super) fn parse(code: u8, mut body: Reader<'a>) -> Parsed<Self> {
+        let kind = match code {
+            23 | 30 | 166 | 169 => RowsKind::Insert,
+            24 | 31 | 167 | 170 => RowsKind::Update,
+            39 => RowsKind::PartialUpdate,
+            _ => RowsKind::Delete,
+        };
+        let table_id = body.le(6)?;
+        body.take(2)?;
+        if matches!(code, 30..=39 | 169..) {
+            let extra = body.le(2)? as usize;
+            body.take(extra.saturating_sub(2))?;
+        }
+        let width = body.packed()? as usize;
+        let first = body.take(width.div_ceil(8))?;
+        let two_images = matches!(kind, RowsKind::Update | RowsKind::PartialUpdate);
+        let second = if two_images { body.take(first.len())? } else { first };
+        Ok(Self { table_id, kind, width, present: [first, second], data: body.0, compressed: code >= 166 })
+    }
+
+    /// The images, one after another.
+    pub fn data(&self) -> Parsed<Cow<'a, [u8]>> {
+        if self.compressed { inflate(self.data).map(Cow::Owned) } else { Ok(Cow::Borrowed(self.data)) }
+    }
+}

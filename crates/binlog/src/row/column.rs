@@ -1,0 +1,204 @@
+//! One column of a row image to one value.
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use tailrace_model::{Column, ColumnType, Labels, Result, RowBuf, Value};
+
+use super::{Note, decimal, temporal};
+use crate::event::Wire;
+use crate::reader::{Malformed, Parsed, Reader, inflate};
+use crate::{Charset, Charsets, json};
+
+/// What stored bytes or numbers mean, which the table map doesn't say.
+#[derive(Debug)]
+enum Meaning {
+    Signed,
+    Unsigned,
+    /// The fraction digits of a time in an old format.
+    Digits(u8),
+    Text(Charset),
+    /// Bytes, padded with zeros to this length: the log drops them from a BINARY.
+    Bytes(usize),
+    Labels(Labels),
+    Uuid,
+    Inet4,
+    Inet6,
+}
+
+#[derive(Debug)]
+pub(super) struct ColumnDecoder {
+    pub wire: Wire,
+    meaning: Meaning,
+}
+
+/// Buffers that outlive a row.
+#[derive(Debug, Default)]
+pub struct Scratch {
+    pub(super) text: Vec<u8>,
+    /// What was remarkable about the last row, with the column's index.
+    pub notes: Vec<(usize, Note)>,
+}
+
+impl ColumnDecoder {
+    pub fn new(column: &Column, wire: Wire, charsets: &mut dyn Charsets) -> Result<Self> {
+        let meaning = match (&column.ty, &column.collation) {
+            (ColumnType::Int { unsigned: false, .. }, _) => Meaning::Signed,
+            (ColumnType::Int { .. }, _) => Meaning::Unsigned,
+            (
+                ColumnType::Time { fraction }
+                | ColumnType::DateTime { fraction }
+                | ColumnType::Timestamp { fraction },
+                _,
+            ) => Meaning::Digits(*fraction),
+            (ColumnType::Enum(labels) | ColumnType::Set(labels), _) => Meaning::Labels(labels.clone()),
+            (ColumnType::Uuid, _) => Meaning::Uuid,
+            (ColumnType::Inet4, _) => Meaning::Inet4,
+            (ColumnType::Inet6, _) => Meaning::Inet6,
+            (ColumnType::Char { length }, _) if column.is_binary() => Meaning::Bytes(*length as usize),
+            (_, Some(collation)) if !collation.is_binary() => {
+                Meaning::Text(charsets.charset(collation.charset())?)
+            }
+            _ => Meaning::Bytes(0),
+        };
+        Ok(Self { wire, meaning })
+    }
+
+    /// A decoder for a hidden column, whose value is read only to find the next.
+    pub fn hidden(wire: Wire) -> Self {
+        let wire = if let Wire::Json(width) = wire { Wire::Blob { width, compressed: false } } else { wire };
+        Self { wire, meaning: Meaning::Bytes(0) }
+    }
+
+    #[inline]
+    pub fn read(
+        &self,
+        reader: &mut Reader<'_>,
+        style: json::Style,
+        out: &mut RowBuf,
+        text: &mut Vec<u8>,
+    ) -> Parsed<Option<Note>> {
+        let digits = if let Meaning::Digits(digits) = self.meaning { digits } else { 0 };
+        let value = match self.wire {
+            Wire::Int(bytes) => {
+                let (number, unused) = (reader.le(bytes.into())?, 64 - 8 * u32::from(bytes));
+                match self.meaning {
+                    Meaning::Signed => Value::Int((number << unused) as i64 >> unused),
+                    _ => Value::UInt(number),
+                }
+            }
+            Wire::Float => Value::Float(f32::from_le_bytes(reader.array()?)),
+            Wire::Double => Value::Double(f64::from_le_bytes(reader.array()?)),
+            Wire::Decimal { precision, scale } => {
+                out.push(Value::Decimal(decimal::read(reader, precision, scale, &mut [0; 84])?));
+                return Ok(None);
+            }
+            Wire::Bit { bits } => Value::UInt(reader.be(bits.div_ceil(8).into())?),
+            Wire::Year => {
+                Value::Int(reader.u8().map(|year| if year == 0 { 0 } else { 1900 + i64::from(year) })?)
+            }
+            Wire::Date => Value::Date(temporal::date(reader)?),
+            Wire::Time(digits) => Value::Time(temporal::time(reader, digits)?),
+            Wire::DateTime(digits) => Value::DateTime(temporal::datetime(reader, digits)?),
+            Wire::Timestamp(digits) => Value::Timestamp(temporal::timestamp(reader, digits)?),
+            Wire::OldTime => Value::Time(temporal::old_time(reader, digits)?),
+            Wire::OldDateTime => Value::DateTime(temporal::old_datetime(reader, digits)?),
+            Wire::OldTimestamp => Value::Timestamp(temporal::old_timestamp(reader, digits)?),
+            Wire::Char { max_bytes } => {
+                return self.string(reader.prefixed(length_width(max_bytes))?, false, out);
+            }
+            Wire::VarChar { max_bytes, compressed } => {
+                return self.string(reader.prefixed(length_width(max_bytes))?, compressed, out);
+            }
+            Wire::Blob { width, compressed } => {
+                return self.string(reader.prefixed(width.into())?, compressed, out);
+            }
+            Wire::Spatial(width) | Wire::Vector(width) => Value::Bytes(reader.prefixed(width.into())?),
+            Wire::Enum(width) | Wire::Set(width) => return self.labels(reader.le(width.into())?, out, text),
+            Wire::Json(width) => {
+                text.clear();
+                json::print(reader.prefixed(width.into())?, style, text)?;
+                return Ok((!Charset::Utf8.push(text, out)).then_some(Note::LossyText));
+            }
+        };
+        out.push(value);
+        Ok(None)
+    }
+
+    #[inline]
+    fn string(&self, stored: &[u8], compressed: bool, out: &mut RowBuf) -> Parsed<Option<Note>> {
+        if compressed {
+            return match stored {
+                [] => self.string(stored, false, out),
+                [0, plain @ ..] => self.string(plain, false, out),
+                _ => self.string(&inflate(stored)?, false, out),
+            };
+        }
+        let text = match &self.meaning {
+            Meaning::Text(charset) => return Ok((!charset.push(stored, out)).then_some(Note::LossyText)),
+            Meaning::Uuid => uuid::Uuid::from_bytes(padded(stored)?).to_string(),
+            Meaning::Inet4 => Ipv4Addr::from(padded::<4>(stored)?).to_string(),
+            Meaning::Inet6 => inet6_text(Ipv6Addr::from(padded::<16>(stored)?)),
+            other => {
+                out.push_padded(stored, if let Meaning::Bytes(length) = other { *length } else { 0 });
+                return Ok(None);
+            }
+        };
+        out.push(Value::text(&text));
+        Ok(None)
+    }
+
+    fn labels(&self, number: u64, out: &mut RowBuf, text: &mut Vec<u8>) -> Parsed<Option<Note>> {
+        let Meaning::Labels(labels) = &self.meaning else {
+            out.push(Value::UInt(number));
+            return Ok(None);
+        };
+        let mut note = None;
+        text.clear();
+        let mut add = |at: usize| {
+            let Some(label) = labels.names.get(at) else { return note = Some(Note::UnknownLabel) };
+            if labels.unsure.contains(&at) {
+                note = note.or(Some(Note::UnsureLabel(at)));
+            }
+            if !text.is_empty() {
+                text.push(b',');
+            }
+            text.extend_from_slice(label.as_bytes());
+        };
+        match self.wire {
+            // Index 0 is what MySQL stores for a value that is not in the list.
+            Wire::Enum(_) => number.checked_sub(1).into_iter().for_each(|at| add(at as usize)),
+            _ => (0..64).filter(|bit| number >> bit & 1 != 0).for_each(add),
+        }
+        out.push(Value::Label { text: crate::reader::utf8(text)?, number });
+        Ok(note)
+    }
+}
+
+fn length_width(max_bytes: u32) -> usize {
+    if max_bytes > 255 { 2 } else { 1 }
+}
+
+fn padded<const N: usize>(stored: &[u8]) -> Parsed<[u8; N]> {
+    let mut bytes = [0; N];
+    bytes
+        .get_mut(..stored.len())
+        .ok_or(Malformed("it has a value longer than its column"))?
+        .copy_from_slice(stored);
+    Ok(bytes)
+}
+
+/// An address as MariaDB prints it. Unlike RFC 5952, it shortens a lone zero group, and writes an
+/// IPv4-compatible address with dots.
+fn inet6_text(address: Ipv6Addr) -> String {
+    let groups = address.segments();
+    let zeros_from = |at: usize| groups[at..].iter().take_while(|&&group| group == 0).count();
+    let start = (0..8).rev().max_by_key(|&at| zeros_from(at)).unwrap_or(0);
+    let end = start + zeros_from(start);
+    let join = |groups: &[u16]| groups.iter().map(|group| format!("{group:x}")).collect::<Vec<_>>().join(":");
+    match (address.to_ipv4(), start, end) {
+        (Some(v4), 0, 6) => format!("::{v4}"),
+        (Some(v4), 0, 5) => format!("::ffff:{v4}"),
+        _ if start == end => join(&groups),
+        _ => format!("{}::{}", join(&groups[..start]), join(&groups[end..])),
+    }
+}

@@ -1,0 +1,167 @@
+//! Row images to values.
+//!
+//! A [`RowDecoder`] is compiled once for each table version, from a definition that has been held
+//! against the table map. After that, a row costs no lookup and no allocation.
+
+mod column;
+pub(crate) mod decimal;
+mod layout;
+pub(crate) mod temporal;
+
+use std::sync::Arc;
+
+use column::ColumnDecoder;
+pub use column::Scratch;
+pub use layout::{mismatch, table_from_metadata, with_logged_labels};
+use tailrace_model::{Code, Error, Result, RowBuf, Table, Value};
+
+use crate::event::{Layout, Rows, RowsKind, Wire};
+use crate::reader::{Malformed, Parsed, Reader};
+use crate::{Charset, Charsets, Dialect, json};
+
+/// Something about a decoded value that the caller must act on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Note {
+    /// A character has no Unicode form, and became `?`.
+    LossyText,
+    /// The value uses this label, whose text may be wrong (see [`tailrace_model::Labels`]).
+    UnsureLabel(usize),
+    /// The value uses a label that the definition lacks, so the definition is wrong.
+    UnknownLabel,
+}
+
+#[derive(Debug)]
+pub struct RowDecoder {
+    table: Arc<Table>,
+    /// The table's columns, then the hidden ones.
+    columns: Vec<ColumnDecoder>,
+    json_columns: usize,
+    style: json::Style,
+}
+
+#[inline]
+fn bit(bitmap: &[u8], at: usize) -> bool {
+    bitmap.get(at / 8).is_some_and(|byte| byte >> (at % 8) & 1 != 0)
+}
+
+impl RowDecoder {
+    /// `table` and `layout` must have no [`mismatch`].
+    pub fn new(
+        table: Arc<Table>,
+        layout: &Layout<'_>,
+        dialect: &Dialect,
+        charsets: &mut dyn Charsets,
+    ) -> Result<Self> {
+        let decoder = |(at, logged): (usize, &crate::event::WireColumn<'_>)| match table.columns.get(at) {
+            Some(column) => ColumnDecoder::new(column, logged.wire, charsets),
+            None => Ok(ColumnDecoder::hidden(logged.wire)),
+        };
+        let columns: Vec<_> = layout.columns.iter().enumerate().map(decoder).collect::<Result<_>>()?;
+        let json_columns = columns.iter().filter(|column| matches!(column.wire, Wire::Json(_))).count();
+        Ok(Self { table, columns, json_columns, style: json::Style::of(dialect) })
+    }
+
+    pub fn table(&self) -> &Arc<Table> {
+        &self.table
+    }
+
+    /// Starts on an event's rows. `data` is [`Rows::data`].
+    pub fn rows<'a>(&'a self, event: &'a Rows<'a>, data: &'a [u8]) -> Result<RowCursor<'a>> {
+        if event.width != self.columns.len() {
+            return Err(Malformed("its rows and their table map differ in width").into());
+        }
+        let is_missing = |at: &usize| !event.present.iter().all(|present| bit(present, *at));
+        if let Some(missing) = (0..self.table.columns.len()).find(is_missing) {
+            return Err(Error::new(Code::BinlogIncomplete, format!("a row of `{}` is not whole", self.table.name))
+                .cause(format_args!(
+                    "the binlog lacks its column `{}`: the session that wrote it had binlog_row_image=MINIMAL or NOBLOB",
+                    self.table.columns[missing].name
+                ))
+                .fix(
+                    "set binlog_row_image=FULL for the server and for that application; then list the transaction \
+                     in `source.skip_transactions` and read the table again with `tailrace snapshot`",
+                ));
+        }
+        let count = |present: &[u8]| (0..event.width).filter(|&at| bit(present, at)).count().div_ceil(8);
+        let null_bytes = event.present.map(count);
+        Ok(RowCursor { decoder: self, event, reader: Reader(data), null_bytes, documents: Vec::new() })
+    }
+}
+
+pub struct RowCursor<'a> {
+    decoder: &'a RowDecoder,
+    event: &'a Rows<'a>,
+    reader: Reader<'a>,
+    null_bytes: [usize; 2],
+    /// In a partial update, the stored form of each JSON column of the first image.
+    documents: Vec<Option<&'a [u8]>>,
+}
+
+impl RowCursor<'_> {
+    /// Decodes the next row into `images`: an update fills both, any other row the first. Returns false
+    /// after the last row.
+    pub fn next(&mut self, images: &mut [RowBuf; 2], scratch: &mut Scratch) -> Parsed<bool> {
+        if self.reader.is_empty() {
+            return Ok(false);
+        }
+        scratch.notes.clear();
+        self.documents.clear();
+        self.image(0, &[], &mut images[0], scratch)?;
+        match self.event.kind {
+            RowsKind::Insert | RowsKind::Delete => {}
+            RowsKind::Update => self.image(1, &[], &mut images[1], scratch)?,
+            RowsKind::PartialUpdate => {
+                let has_edits = self.reader.packed()? & 1 != 0;
+                let edited =
+                    self.reader.take(if has_edits { self.decoder.json_columns.div_ceil(8) } else { 0 })?;
+                self.image(1, edited, &mut images[1], scratch)?;
+            }
+        }
+        Ok(true)
+    }
+
+    fn image(&mut self, which: usize, edited: &[u8], out: &mut RowBuf, scratch: &mut Scratch) -> Parsed<()> {
+        let decoder = self.decoder;
+        let (visible, hidden) =
+            decoder.columns.split_at(decoder.table.columns.len().min(decoder.columns.len()));
+        let nulls = self.reader.take(self.null_bytes[which])?;
+        let partial = self.event.kind == RowsKind::PartialUpdate;
+        let mut documents = 0;
+        out.clear();
+        for (at, column) in visible.iter().enumerate() {
+            let null = bit(nulls, at);
+            if let (true, Wire::Json(width)) = (partial, column.wire) {
+                documents += 1;
+                if which == 0 {
+                    let stored = (!null).then(|| self.reader.clone().prefixed(width.into()));
+                    self.documents.push(stored.transpose()?);
+                } else if !null && bit(edited, documents - 1) {
+                    let before =
+                        self.documents[documents - 1].ok_or(Malformed("it edits a NULL document"))?;
+                    scratch.text.clear();
+                    json::print_edited(before, self.reader.prefixed(4)?, decoder.style, &mut scratch.text)?;
+                    if !Charset::Utf8.push(&scratch.text, out) {
+                        scratch.notes.push((at, Note::LossyText));
+                    }
+                    continue;
+                }
+            }
+            if null {
+                out.push(Value::Null);
+            } else if let Some(note) = column.read(&mut self.reader, decoder.style, out, &mut scratch.text)? {
+                scratch.notes.push((at, note));
+            }
+        }
+        let present =
+            hidden.iter().zip(visible.len()..).filter(|(_, at)| bit(self.event.present[which], *at));
+        for ((column, _), at) in present.zip(visible.len()..) {
+            if !bit(nulls, at) {
+                column.read(&mut self.reader, decoder.style, &mut RowBuf::default(), &mut scratch.text)?;
+            }
+        }
+        if out.size() > RowBuf::MAX_SIZE {
+            return Err(Malformed("one of its rows decodes to more than 4 GiB"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,134 @@
+//! The `[format]` section of a config.
+
+use serde::Deserialize;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Envelope {
+    #[default]
+    DebeziumJson,
+    ChangelogJson,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Values {
+    #[default]
+    Plain,
+    Debezium,
+    Text,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum DateTimeForm {
+    Instant,
+    WallClock,
+    Text,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum DecimalForm {
+    String,
+    Base64,
+    Number,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum UnsignedForm {
+    Exact,
+    Wrap,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum TemporalForm {
+    Debezium,
+    Text,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum InvalidDates {
+    #[default]
+    Null,
+    Text,
+    Stop,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct FormatOptions {
+    pub envelope: Envelope,
+    pub values: Values,
+    /// Wrap debezium-json in Kafka Connect's `{schema, payload}`.
+    pub schemas: bool,
+    /// Follow each debezium-json delete with a tombstone.
+    pub tombstones: bool,
+    /// Send TRUNCATE to every partition of the table's topic.
+    pub truncates: bool,
+    pub invalid_dates: InvalidDates,
+    pub datetime: Option<DateTimeForm>,
+    pub date: Option<TemporalForm>,
+    pub time: Option<TemporalForm>,
+    pub timestamp: Option<TemporalForm>,
+    pub decimal: Option<DecimalForm>,
+    pub bigint_unsigned: Option<UnsignedForm>,
+    /// The members of a changelog-json row that name its database and table.
+    pub db_field: String,
+    pub table_field: String,
+}
+
+impl Default for FormatOptions {
+    fn default() -> Self {
+        Self {
+            envelope: Envelope::default(),
+            values: Values::default(),
+            schemas: false,
+            tombstones: true,
+            truncates: false,
+            invalid_dates: InvalidDates::default(),
+            datetime: None,
+            date: None,
+            time: None,
+            timestamp: None,
+            decimal: None,
+            bigint_unsigned: None,
+            db_field: "db".to_owned(),
+            table_field: "tableName".to_owned(),
+        }
+    }
+}
+
+impl FormatOptions {
+    pub(crate) fn like_debezium(&self) -> bool {
+        self.values == Values::Debezium
+    }
+
+    pub(crate) fn datetime(&self) -> DateTimeForm {
+        self.datetime.unwrap_or(match self.values {
+            Values::Plain => DateTimeForm::Instant,
+            Values::Debezium => DateTimeForm::WallClock,
+            Values::Text => DateTimeForm::Text,
+        })
+    }
+
+    /// Whether a message depends on the zone in which DATETIME values were written.
+    pub fn needs_zone(&self) -> bool {
+        self.datetime() == DateTimeForm::Instant
+    }
+
+    pub(crate) fn is_text(&self, form: Option<TemporalForm>) -> bool {
+        form.map_or(self.values == Values::Text, |form| form == TemporalForm::Text)
+    }
+
+    pub(crate) fn decimal(&self) -> DecimalForm {
+        self.decimal.unwrap_or(if self.like_debezium() { DecimalForm::Base64 } else { DecimalForm::String })
+    }
+
+    pub(crate) fn wraps_unsigned(&self) -> bool {
+        self.bigint_unsigned.map_or(self.like_debezium(), |form| form == UnsignedForm::Wrap)
+    }
+}

@@ -1,0 +1,99 @@
+use std::sync::Arc;
+
+use tailrace_model::*;
+
+use crate::value::Form;
+use crate::*;
+
+fn table(second_column: &str) -> Arc<Table> {
+    let id = Column { nullable: false, ..Column::new("id", ColumnType::Int { bytes: 4, unsigned: false }) };
+    let key = Index {
+        name: "PRIMARY".into(),
+        kind: IndexKind::Primary,
+        parts: vec![IndexPart::Column("id".into())],
+    };
+    let columns = vec![id, Column::new(second_column, ColumnType::DateTime { fraction: 0 })];
+    Arc::new(Table { name: TableName::new("shop", "or\"ders"), columns, indexes: vec![key], collation: None })
+}
+
+/// Each message of an update from id 7 to id 8, as `key value header`.
+fn key_change(options: FormatOptions) -> Vec<String> {
+    let mut encoder = Encoder::new("p", options, "+08:00".parse().unwrap());
+    let plan = encoder.plan(table("time"), "p.shop.orders").unwrap();
+    let mut rows = RowBuf::default();
+    let time = Value::DateTime(DateTime::parse(b"2024-03-01 08:00:00").unwrap());
+    [Value::Int(7), time, Value::Int(8), Value::Null].into_iter().for_each(|value| rows.push(value));
+    let [before, after] = rows.rows(2).collect::<Vec<_>>()[..] else { panic!("two rows were pushed") };
+    encoder.begin(
+        &plan,
+        &Origin { time: 0, server_id: 1, gtid: None, file: "b.1", offset: 4, thread: None },
+        0,
+    );
+    let text = |bytes: Option<&[u8]>| String::from_utf8(bytes.unwrap_or(b"-").to_vec()).unwrap();
+    let mut lines = Vec::new();
+    let mut emit = |message: Message<'_>| {
+        lines.push(format!(
+            "{} {} {}",
+            text(message.key),
+            text(message.value),
+            text(message.header.map(|h| h.1))
+        ));
+        Ok(())
+    };
+    encoder.change(&plan, Change::Update { before, after }, 0, &mut emit).unwrap();
+    lines
+}
+
+#[test]
+fn changelog_splits_an_update_and_writes_its_nulls() {
+    let names = r#""db":"shop","tableName":"or\"ders""#;
+    assert_eq!(
+        key_change(FormatOptions { envelope: Envelope::ChangelogJson, ..FormatOptions::default() }),
+        [
+            format!(
+                r#"{{{names},"id":7}} {{"op":"d","before":{{"id":7,"time":1709251200000,{names}}},"after":null}} -"#
+            ),
+            format!(
+                r#"{{{names},"id":8}} {{"op":"c","before":null,"after":{{"id":8,"time":null,{names}}}}} -"#
+            ),
+        ]
+    );
+}
+
+#[test]
+fn a_key_change_is_a_delete_a_tombstone_and_an_insert() {
+    for schemas in [false, true] {
+        let lines = key_change(FormatOptions { schemas, ..FormatOptions::default() });
+        assert!(lines[0].contains(r#""op":"d""#) && lines[0].ends_with(r#" {"id":8}"#), "{}", lines[0]);
+        assert!(lines[1].ends_with(r#" - {"id":8}"#), "{}", lines[1]);
+        assert!(lines[2].contains(r#""op":"c""#) && lines[2].ends_with(r#" {"id":7}"#), "{}", lines[2]);
+    }
+}
+
+#[test]
+fn a_column_named_like_an_added_member_is_refused() {
+    let options = FormatOptions { envelope: Envelope::ChangelogJson, ..FormatOptions::default() };
+    let error = Encoder::new("p", options, Zone::UTC).plan(table("db"), "t").unwrap_err();
+    assert!(error.to_string().contains("format.db_field"));
+}
+
+#[test]
+fn numbers_take_the_forms_that_java_gives() {
+    let base64 = Form::Decimal(DecimalForm::Base64);
+    for (form, value, expected) in [
+        (Form::Natural, Value::Double(1e10), "1.0E10"),
+        (Form::Natural, Value::Double(9_999_999.0), "9999999.0"),
+        (Form::Natural, Value::Double(0.001), "0.001"),
+        (Form::Natural, Value::Double(-9.5e-4), "-9.5E-4"),
+        (Form::Natural, Value::Float(16_777_216.0), "1.6777216E7"),
+        (Form::Rounded { places: 3 }, Value::Float(5.61), "5.61"),
+        (base64, Value::Decimal("12.34"), "\"BNI=\""),
+        (base64, Value::Decimal("0.00"), "\"AA==\""),
+        (base64, Value::Decimal("1.28"), "\"AIA=\""),
+        (base64, Value::Decimal("-1.28"), "\"gA==\""),
+    ] {
+        let mut out = Vec::new();
+        assert!(form.write(value, &mut out).is_ok());
+        assert_eq!(String::from_utf8(out).unwrap(), expected);
+    }
+}

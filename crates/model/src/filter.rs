@@ -1,0 +1,115 @@
+//! Which tables a pipeline captures.
+
+use serde::{Deserialize, Serialize};
+use wildmatch::WildMatch;
+
+use crate::TableName;
+
+pub fn is_system_database(db: &str) -> bool {
+    const NAMES: [&str; 5] =
+        ["mysql", "sys", "information_schema", "performance_schema", "mysql_innodb_cluster_metadata"];
+    NAMES.iter().any(|name| name.eq_ignore_ascii_case(db))
+}
+
+/// If this is the name of a working table of gh-ost or pt-online-schema-change, the table that it serves.
+pub fn online_change_target(table: &str) -> Option<&str> {
+    let (stem, suffix) = table.strip_prefix('_')?.rsplit_once('_')?;
+    let stem = match (suffix, stem.rsplit_once('_')) {
+        ("del", Some((stem, time))) if time.len() == 14 && time.bytes().all(|b| b.is_ascii_digit()) => stem,
+        ("gho" | "ghc" | "ghk" | "del" | "new" | "old", _) => stem,
+        _ => return None,
+    };
+    (!stem.is_empty()).then_some(stem)
+}
+
+/// Globs, in which `*` is any text and `?` is one character. An empty list chooses everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TableFilter {
+    pub databases: Vec<String>,
+    pub tables: Vec<String>,
+    pub exclude_tables: Vec<String>,
+    /// For servers with `lower_case_table_names`.
+    pub ignore_case: bool,
+}
+
+impl TableFilter {
+    /// A system database is chosen only by its full name.
+    pub fn captures_database(&self, db: &str) -> bool {
+        if is_system_database(db) {
+            return self.databases.iter().any(|name| name == db)
+                || self.tables.iter().any(|name| name.split_once('.').is_some_and(|(named, _)| named == db));
+        }
+        self.databases.is_empty() || self.any_matches(&self.databases, db)
+    }
+
+    pub fn captures(&self, name: &TableName) -> bool {
+        self.selects(name) && !self.is_working_table(name)
+    }
+
+    /// Whether the globs choose this table and only its name keeps it out.
+    pub fn leaves_out_working_table(&self, name: &TableName) -> bool {
+        self.selects(name) && self.is_working_table(name)
+    }
+
+    pub fn matches(&self, pattern: &str, text: &str) -> bool {
+        if self.ignore_case {
+            WildMatch::new_case_insensitive(pattern).matches(text)
+        } else {
+            WildMatch::new(pattern).matches(text)
+        }
+    }
+
+    fn selects(&self, name: &TableName) -> bool {
+        let full = name.to_string();
+        self.captures_database(&name.db)
+            && (self.tables.is_empty() || self.any_matches(&self.tables, &full))
+            && !self.any_matches(&self.exclude_tables, &full)
+    }
+
+    fn is_working_table(&self, name: &TableName) -> bool {
+        let named_in_full = |pattern: &String| {
+            pattern.strip_suffix(&name.table).is_some_and(|db| db.ends_with('.'))
+                && self.matches(pattern, &name.to_string())
+        };
+        online_change_target(&name.table).is_some() && !self.tables.iter().any(named_in_full)
+    }
+
+    fn any_matches(&self, patterns: &[String], text: &str) -> bool {
+        patterns.iter().any(|pattern| self.matches(pattern, text))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn captures(databases: &[&str], tables: &[&str], db: &str, table: &str) -> bool {
+        let list = |items: &[&str]| items.iter().map(ToString::to_string).collect();
+        let filter = TableFilter {
+            databases: list(databases),
+            tables: list(tables),
+            exclude_tables: list(&["*.tmp_*"]),
+            ignore_case: false,
+        };
+        filter.captures(&TableName::new(db, table))
+    }
+
+    #[test]
+    fn globs_choose_tables() {
+        assert!(captures(&[], &[], "shop", "orders"));
+        assert!(captures(&["shop_*"], &["*.orders_??"], "shop_1", "orders_07"));
+        assert!(!captures(&["shop_*"], &["*.orders_??"], "other", "orders_07"));
+        assert!(!captures(&[], &[], "shop", "tmp_1"));
+        assert!(!captures(&["*"], &[], "mysql", "user"));
+        assert!(captures(&[], &["mysql.user"], "mysql", "user"));
+    }
+
+    #[test]
+    fn working_tables_need_their_full_name() {
+        for table in ["_t_gho", "_t_ghc", "_t_del", "_t_20240301080000_del", "_t_new", "__t_old"] {
+            assert!(!captures(&[], &["shop.*"], "shop", table), "{table}");
+            assert!(captures(&[], &[&format!("shop.{table}")], "shop", table), "{table}");
+        }
+        assert!(captures(&[], &[], "shop", "orders_new"));
+    }
+}

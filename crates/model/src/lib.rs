@@ -1,0 +1,33 @@
+//! The vocabulary that Tailrace's crates share. Nothing here does I/O.
+
+mod change;
+mod error;
+mod filter;
+mod gtid;
+mod json;
+mod key;
+pub mod number;
+mod position;
+mod row;
+mod schema;
+mod secret;
+mod time;
+mod warning;
+mod zone;
+
+pub use change::{Change, Message, Origin, ReadMark};
+pub use error::{Code, Error, Result};
+pub use filter::{TableFilter, is_system_database, online_change_target};
+pub use gtid::{Gtid, GtidSet};
+pub use json::write_json_string;
+pub use key::{Key, KeyPart};
+pub use position::Position;
+pub use row::{Row, RowBuf, Value};
+pub use schema::{
+    Collation, Column, ColumnDefault, ColumnType, Definition, Index, IndexKind, IndexPart, Labels, Shape,
+    Table, TableName, quote_name,
+};
+pub use secret::Secret;
+pub use time::{Date, DateTime, MICROS, parse_time, write_time};
+pub use warning::{Warning, WarningKind};
+pub use zone::Zone;

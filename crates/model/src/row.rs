@@ -1,0 +1,209 @@
+//! Rows in a reusable arena.
+//!
+//! The binlog decoder and the snapshot reader both fill a [`RowBuf`], and the envelopes read nothing
+//! else. That is why a row has the same bytes from either source.
+
+use crate::{Date, DateTime};
+
+/// One column's value, borrowed from a [`RowBuf`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Value<'a> {
+    Null,
+    /// A signed integer or a YEAR.
+    Int(i64),
+    /// An unsigned integer or a BIT.
+    UInt(u64),
+    Float(f32),
+    Double(f64),
+    /// Digits with the column's scale and no leading zeros.
+    Decimal(&'a str),
+    /// A string, or a JSON document as MySQL prints it. `stored` has the bytes in the column's own
+    /// character set: two stored strings can give one text, and a key must tell them apart.
+    Text {
+        text: &'a str,
+        stored: &'a [u8],
+    },
+    /// A binary string, a geometry (SRID, then WKB) or a vector (little-endian floats).
+    Bytes(&'a [u8]),
+    /// An ENUM with its index, or a SET with its mask.
+    Label {
+        text: &'a str,
+        number: u64,
+    },
+    Date(Date),
+    /// Signed microseconds.
+    Time(i64),
+    DateTime(DateTime),
+    /// Microseconds since 1970. 0 is MySQL's zero value, which is not an instant.
+    Timestamp(i64),
+}
+
+impl<'a> Value<'a> {
+    pub fn text(text: &'a str) -> Self {
+        Self::Text { text, stored: text.as_bytes() }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Span {
+    start: u32,
+    end: u32,
+}
+
+impl Span {
+    fn new(start: usize, end: usize) -> Self {
+        Self { start: start as u32, end: end as u32 }
+    }
+
+    fn range(self) -> std::ops::Range<usize> {
+        self.start as usize..self.end as usize
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Cell {
+    Null,
+    Int(i64),
+    UInt(u64),
+    Float(f32),
+    Double(f64),
+    Decimal(Span),
+    Utf8(Span),
+    Recoded { text: Span, stored: Span },
+    Bytes(Span),
+    Label(Span, u64),
+    Date(Date),
+    Time(i64),
+    DateTime(DateTime),
+    Timestamp(i64),
+}
+
+/// Values pushed one after another: one row, or many rows of one width.
+#[derive(Clone, Debug, Default)]
+pub struct RowBuf {
+    cells: Vec<Cell>,
+    text: String,
+    bytes: Vec<u8>,
+}
+
+impl RowBuf {
+    /// Whoever fills a buffer must stop before [`Self::size`] passes this.
+    pub const MAX_SIZE: usize = u32::MAX as usize;
+
+    pub fn clear(&mut self) {
+        self.cells.clear();
+        self.text.clear();
+        self.bytes.clear();
+    }
+
+    /// Bytes in use.
+    pub fn size(&self) -> usize {
+        self.cells.len() * size_of::<Cell>() + self.text.len() + self.bytes.len()
+    }
+
+    #[inline]
+    pub fn push(&mut self, value: Value<'_>) {
+        let cell = match value {
+            Value::Null => Cell::Null,
+            Value::Int(number) => Cell::Int(number),
+            Value::UInt(number) => Cell::UInt(number),
+            Value::Float(number) => Cell::Float(number),
+            Value::Double(number) => Cell::Double(number),
+            Value::Decimal(text) => Cell::Decimal(self.add_text(text)),
+            Value::Text { text, stored } if std::ptr::eq(text.as_bytes(), stored) => {
+                Cell::Utf8(self.add_text(text))
+            }
+            Value::Text { text, stored } => {
+                Cell::Recoded { text: self.add_text(text), stored: self.add_bytes(stored, 0) }
+            }
+            Value::Bytes(bytes) => Cell::Bytes(self.add_bytes(bytes, 0)),
+            Value::Label { text, number } => Cell::Label(self.add_text(text), number),
+            Value::Date(date) => Cell::Date(date),
+            Value::Time(micros) => Cell::Time(micros),
+            Value::DateTime(wall) => Cell::DateTime(wall),
+            Value::Timestamp(micros) => Cell::Timestamp(micros),
+        };
+        self.cells.push(cell);
+    }
+
+    /// Pushes bytes, with zeros after them up to `length`.
+    pub fn push_padded(&mut self, bytes: &[u8], length: usize) {
+        let span = self.add_bytes(bytes, length);
+        self.cells.push(Cell::Bytes(span));
+    }
+
+    /// Pushes the text that `decode` appends, as the meaning of `stored`.
+    pub fn push_recoded<T>(&mut self, stored: &[u8], decode: impl FnOnce(&mut String) -> T) -> T {
+        let start = self.text.len();
+        let outcome = decode(&mut self.text);
+        let cell =
+            Cell::Recoded { text: Span::new(start, self.text.len()), stored: self.add_bytes(stored, 0) };
+        self.cells.push(cell);
+        outcome
+    }
+
+    /// All the values, as one row.
+    pub fn row(&self) -> Row<'_> {
+        Row { buffer: self, cells: &self.cells }
+    }
+
+    pub fn rows(&self, width: usize) -> impl DoubleEndedIterator<Item = Row<'_>> + ExactSizeIterator {
+        self.cells.chunks_exact(width.max(1)).map(|cells| Row { buffer: self, cells })
+    }
+
+    #[inline]
+    fn add_text(&mut self, text: &str) -> Span {
+        let start = self.text.len();
+        self.text.push_str(text);
+        Span::new(start, self.text.len())
+    }
+
+    fn add_bytes(&mut self, bytes: &[u8], at_least: usize) -> Span {
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(bytes);
+        self.bytes.resize(start + bytes.len().max(at_least), 0);
+        Span::new(start, self.bytes.len())
+    }
+}
+
+/// A row's values, in table order.
+#[derive(Clone, Copy, Debug)]
+pub struct Row<'a> {
+    buffer: &'a RowBuf,
+    cells: &'a [Cell],
+}
+
+impl<'a> Row<'a> {
+    #[inline]
+    pub fn get(self, column: usize) -> Value<'a> {
+        let text = |span: Span| &self.buffer.text[span.range()];
+        let bytes = |span: Span| &self.buffer.bytes[span.range()];
+        match self.cells[column] {
+            Cell::Null => Value::Null,
+            Cell::Int(number) => Value::Int(number),
+            Cell::UInt(number) => Value::UInt(number),
+            Cell::Float(number) => Value::Float(number),
+            Cell::Double(number) => Value::Double(number),
+            Cell::Decimal(span) => Value::Decimal(text(span)),
+            Cell::Utf8(span) => Value::text(text(span)),
+            Cell::Recoded { text: span, stored } => Value::Text { text: text(span), stored: bytes(stored) },
+            Cell::Bytes(span) => Value::Bytes(bytes(span)),
+            Cell::Label(span, number) => Value::Label { text: text(span), number },
+            Cell::Date(date) => Value::Date(date),
+            Cell::Time(micros) => Value::Time(micros),
+            Cell::DateTime(wall) => Value::DateTime(wall),
+            Cell::Timestamp(micros) => Value::Timestamp(micros),
+        }
+    }
+
+    pub fn values(self) -> impl Iterator<Item = Value<'a>> {
+        (0..self.cells.len()).map(move |column| self.get(column))
+    }
+
+    /// A copy that outlives the buffer.
+    pub fn to_buf(self) -> RowBuf {
+        let mut copy = RowBuf::default();
+        self.values().for_each(|value| copy.push(value));
+        copy
+    }
+}

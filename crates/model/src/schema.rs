@@ -1,0 +1,337 @@
+//! Table definitions. They are stored in checkpoints, so a change here is a change of the state format.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// A name as SQL, in backticks.
+pub fn quote_name(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TableName {
+    pub db: String,
+    pub table: String,
+}
+
+impl TableName {
+    pub fn new(db: impl Into<String>, table: impl Into<String>) -> Self {
+        Self { db: db.into(), table: table.into() }
+    }
+
+    pub fn quoted(&self) -> String {
+        format!("{}.{}", quote_name(&self.db), quote_name(&self.table))
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.db, self.table)
+    }
+}
+
+/// A collation's name, which begins with its character set's.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Collation(String);
+
+impl Collation {
+    /// Servers spell one character set `utf8` or `utf8mb3`; this type has the second.
+    pub fn new(name: &str) -> Self {
+        let name = name.to_ascii_lowercase();
+        Self(name.strip_prefix("utf8_").map_or_else(|| name.clone(), |rest| format!("utf8mb3_{rest}")))
+    }
+
+    pub fn binary() -> Self {
+        Self::new("binary")
+    }
+
+    pub fn name(&self) -> &str {
+        &self.0
+    }
+
+    pub fn charset(&self) -> &str {
+        self.0.split('_').next().unwrap_or_default()
+    }
+
+    pub fn is_binary(&self) -> bool {
+        self.0 == "binary"
+    }
+}
+
+/// The labels of an ENUM or a SET, in definition order.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Labels {
+    pub names: Vec<String>,
+    /// Labels in which a `?` may stand for an emoji: servers print definitions in utf8mb3.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unsure: Vec<usize>,
+}
+
+impl Labels {
+    /// Labels as a server printed them for a column of this collation.
+    pub fn printed(names: Vec<String>, collation: &Collation) -> Self {
+        let holds_emoji =
+            matches!(collation.charset(), "utf8mb4" | "utf16" | "utf16le" | "utf32" | "gb18030");
+        let unsure = (0..names.len()).filter(|&at| holds_emoji && names[at].contains('?')).collect();
+        Self { names, unsure }
+    }
+}
+
+/// Spatial types, in the order of their WKB codes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Shape {
+    Geometry,
+    Point,
+    LineString,
+    Polygon,
+    MultiPoint,
+    MultiLineString,
+    MultiPolygon,
+    Collection,
+}
+
+impl Shape {
+    pub const ALL: [(Self, &str); 8] = [
+        (Self::Geometry, "geometry"),
+        (Self::Point, "point"),
+        (Self::LineString, "linestring"),
+        (Self::Polygon, "polygon"),
+        (Self::MultiPoint, "multipoint"),
+        (Self::MultiLineString, "multilinestring"),
+        (Self::MultiPolygon, "multipolygon"),
+        (Self::Collection, "geometrycollection"),
+    ];
+}
+
+/// `Char`, `VarChar` and `Text` are BINARY, VARBINARY and BLOB when the column's collation is `binary`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ColumnType {
+    Int {
+        bytes: u8,
+        unsigned: bool,
+    },
+    /// `digits` is the (M, D) of `FLOAT(M, D)`.
+    Float {
+        digits: Option<(u8, u8)>,
+    },
+    Double {
+        digits: Option<(u8, u8)>,
+    },
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
+    Bit {
+        bits: u8,
+    },
+    Year,
+    Date,
+    Time {
+        fraction: u8,
+    },
+    DateTime {
+        fraction: u8,
+    },
+    Timestamp {
+        fraction: u8,
+    },
+    Char {
+        length: u32,
+    },
+    VarChar {
+        length: u32,
+    },
+    /// From TINYTEXT, whose length takes one byte, to LONGTEXT, whose length takes four.
+    Text {
+        length_bytes: u8,
+    },
+    Enum(Labels),
+    Set(Labels),
+    Json,
+    Spatial(Shape),
+    Vector {
+        dimensions: u32,
+    },
+    /// MariaDB's.
+    Uuid,
+    /// MariaDB's.
+    Inet4,
+    /// MariaDB's.
+    Inet6,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ColumnDefault {
+    Text(String),
+    Bytes(#[serde(with = "hex")] Vec<u8>),
+    Now,
+    Expression,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Column {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub ty: ColumnType,
+    pub nullable: bool,
+    /// Set for strings, ENUM and SET.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub collation: Option<Collation>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default: Option<ColumnDefault>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub auto_increment: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub generated: bool,
+}
+
+impl Column {
+    pub fn new(name: impl Into<String>, ty: ColumnType) -> Self {
+        let name = name.into();
+        Self {
+            name,
+            ty,
+            nullable: true,
+            collation: None,
+            default: None,
+            auto_increment: false,
+            generated: false,
+        }
+    }
+
+    /// Column names ignore case on every server.
+    pub fn is_named(&self, name: &str) -> bool {
+        self.name.chars().flat_map(char::to_lowercase).eq(name.chars().flat_map(char::to_lowercase))
+    }
+
+    pub fn is_binary(&self) -> bool {
+        self.collation.as_ref().is_some_and(Collation::is_binary)
+    }
+
+    /// The type's name in SQL, in lower case, with no length and no attributes.
+    pub fn type_name(&self) -> &'static str {
+        let either = |binary, text| if self.is_binary() { binary } else { text };
+        match &self.ty {
+            ColumnType::Int { bytes: 1, .. } => "tinyint",
+            ColumnType::Int { bytes: 2, .. } => "smallint",
+            ColumnType::Int { bytes: 3, .. } => "mediumint",
+            ColumnType::Int { bytes: 4, .. } => "int",
+            ColumnType::Int { .. } => "bigint",
+            ColumnType::Float { .. } => "float",
+            ColumnType::Double { .. } => "double",
+            ColumnType::Decimal { .. } => "decimal",
+            ColumnType::Bit { .. } => "bit",
+            ColumnType::Year => "year",
+            ColumnType::Date => "date",
+            ColumnType::Time { .. } => "time",
+            ColumnType::DateTime { .. } => "datetime",
+            ColumnType::Timestamp { .. } => "timestamp",
+            ColumnType::Char { .. } => either("binary", "char"),
+            ColumnType::VarChar { .. } => either("varbinary", "varchar"),
+            ColumnType::Text { length_bytes: 1 } => either("tinyblob", "tinytext"),
+            ColumnType::Text { length_bytes: 2 } => either("blob", "text"),
+            ColumnType::Text { length_bytes: 3 } => either("mediumblob", "mediumtext"),
+            ColumnType::Text { .. } => either("longblob", "longtext"),
+            ColumnType::Enum(_) => "enum",
+            ColumnType::Set(_) => "set",
+            ColumnType::Json => "json",
+            ColumnType::Spatial(shape) => Shape::ALL[*shape as usize].1,
+            ColumnType::Vector { .. } => "vector",
+            ColumnType::Uuid => "uuid",
+            ColumnType::Inet4 => "inet4",
+            ColumnType::Inet6 => "inet6",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum IndexKind {
+    Primary,
+    Unique,
+    Plain,
+    /// Made by the server for a foreign key, and dropped by it when another index covers that key.
+    Implicit,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum IndexPart {
+    Column(String),
+    /// The first characters of a column.
+    Prefix(String),
+    Expression,
+}
+
+impl IndexPart {
+    pub fn column(&self) -> Option<&str> {
+        match self {
+            Self::Column(name) | Self::Prefix(name) => Some(name),
+            Self::Expression => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Index {
+    pub name: String,
+    pub kind: IndexKind,
+    pub parts: Vec<IndexPart>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Table {
+    pub name: TableName,
+    pub columns: Vec<Column>,
+    /// In the server's order, which decides what stands in for a missing primary key.
+    pub indexes: Vec<Index>,
+    /// What a new column gets by default. `None` if the log did not say.
+    pub collation: Option<Collation>,
+}
+
+impl Table {
+    pub fn column_index(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column.is_named(name))
+    }
+
+    /// The columns of an index that identifies a row: unique, and on NOT NULL columns only.
+    pub fn identifying_columns(&self, index: &Index) -> Option<Vec<usize>> {
+        matches!(index.kind, IndexKind::Primary | IndexKind::Unique).then_some(())?;
+        let column =
+            |part: &IndexPart| self.column_index(part.column()?).filter(|&at| !self.columns[at].nullable);
+        index.parts.iter().map(column).collect()
+    }
+
+    /// The columns of the primary key, or of the first unique key that can stand in for it. Empty if
+    /// there is neither.
+    pub fn key(&self) -> Vec<usize> {
+        let primary = self.indexes.iter().filter(|index| index.kind == IndexKind::Primary);
+        primary.chain(&self.indexes).find_map(|index| self.identifying_columns(index)).unwrap_or_default()
+    }
+}
+
+/// What is known of a table that exists.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Definition {
+    Known(Arc<Table>),
+    /// The reason why its columns are not known.
+    Unknown(String),
+    /// A MariaDB sequence: it logs row events, but holds no data.
+    Sequence,
+}
+
+impl Definition {
+    pub fn table(&self) -> Option<&Arc<Table>> {
+        match self {
+            Self::Known(table) => Some(table),
+            Self::Unknown(_) | Self::Sequence => None,
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! MySQL's dates and times as stored. A `Date` need not be on the calendar.
+
+use chrono::{Datelike, NaiveDate};
+
+/// Microseconds in a second.
+pub const MICROS: i64 = 1_000_000;
+const DAY: i64 = 86_400 * MICROS;
+/// Days from chrono's day 0 to 1970-01-01.
+const EPOCH_DAY: i64 = 719_163;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Date {
+    pub year: u16,
+    pub month: u8,
+    pub day: u8,
+}
+
+impl Date {
+    /// Days since 1970-01-01 in the proleptic Gregorian calendar. `None` for a date that is not on it.
+    pub fn epoch_days(self) -> Option<i64> {
+        let date = NaiveDate::from_ymd_opt(self.year.into(), self.month.into(), self.day.into())?;
+        Some(i64::from(date.num_days_from_ce()) - EPOCH_DAY)
+    }
+
+    /// Reads `2024-03-01`.
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        match text {
+            [year @ .., b'-', m1, m2, b'-', d1, d2] if year.len() == 4 => Some(Self {
+                year: digits(year)? as u16,
+                month: digits(&[*m1, *m2])? as u8,
+                day: digits(&[*d1, *d2])? as u8,
+            }),
+            _ => None,
+        }
+    }
+
+    pub fn write(self, out: &mut Vec<u8>) {
+        write_padded(out, self.year.into(), 4);
+        out.push(b'-');
+        write_padded(out, self.month.into(), 2);
+        out.push(b'-');
+        write_padded(out, self.day.into(), 2);
+    }
+}
+
+/// A wall clock with no zone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct DateTime {
+    pub date: Date,
+    /// Microseconds since midnight.
+    pub time: i64,
+}
+
+impl DateTime {
+    /// Microseconds since 1970, counting the wall clock as if it were UTC.
+    pub fn epoch_micros(self) -> Option<i64> {
+        Some(self.date.epoch_days()? * DAY + self.time)
+    }
+
+    /// The wall clock in UTC at an instant. Instants outside the years 0 to 65535 give the zero date.
+    pub fn from_epoch_micros(micros: i64) -> Self {
+        let date = i32::try_from(micros.div_euclid(DAY) + EPOCH_DAY)
+            .ok()
+            .and_then(NaiveDate::from_num_days_from_ce_opt)
+            .and_then(|date| {
+                Some(Date {
+                    year: date.year().try_into().ok()?,
+                    month: date.month() as u8,
+                    day: date.day() as u8,
+                })
+            });
+        Self { date: date.unwrap_or_default(), time: micros.rem_euclid(DAY) }
+    }
+
+    /// Reads `2024-03-01 08:00:00.123`, or a date alone.
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        let (date, rest) = text.split_at_checked(10)?;
+        let time = match rest {
+            [] => 0,
+            [b' ' | b'T', time @ ..] => parse_time(time)?,
+            _ => return None,
+        };
+        Some(Self { date: Date::parse(date)?, time })
+    }
+
+    pub fn write(self, out: &mut Vec<u8>, separator: u8, fraction: u8) {
+        self.date.write(out);
+        out.push(separator);
+        write_time(out, self.time, fraction);
+    }
+}
+
+/// Reads `-838:59:59.5` as microseconds.
+pub fn parse_time(text: &[u8]) -> Option<i64> {
+    let (sign, text) = text.strip_prefix(b"-").map_or((1, text), |rest| (-1, rest));
+    let (clock, fraction) = match text.iter().position(|&byte| byte == b'.') {
+        Some(dot) => {
+            let fraction = &text[dot + 1..];
+            (&text[..dot], digits(fraction)? * 10_i64.pow(6 - fraction.len() as u32))
+        }
+        None => (text, 0),
+    };
+    let [hours @ .., b':', m1, m2, b':', s1, s2] = clock else { return None };
+    let seconds = digits(hours)? * 3600 + digits(&[*m1, *m2])? * 60 + digits(&[*s1, *s2])?;
+    Some(sign * (seconds * MICROS + fraction))
+}
+
+/// Writes microseconds as MySQL prints a TIME with `fraction` digits.
+pub fn write_time(out: &mut Vec<u8>, micros: i64, fraction: u8) {
+    if micros < 0 {
+        out.push(b'-');
+    }
+    let (seconds, rest) = (micros.unsigned_abs() / 1_000_000, micros.unsigned_abs() % 1_000_000);
+    write_padded(out, seconds / 3600, 2);
+    out.push(b':');
+    write_padded(out, seconds / 60 % 60, 2);
+    out.push(b':');
+    write_padded(out, seconds % 60, 2);
+    let fraction = fraction.min(6);
+    if fraction > 0 {
+        out.push(b'.');
+        write_padded(out, rest / 10_u64.pow(6 - u32::from(fraction)), fraction.into());
+    }
+}
+
+/// One to six decimal digits.
+fn digits(text: &[u8]) -> Option<i64> {
+    (1..=6).contains(&text.len()).then_some(())?;
+    text.iter().try_fold(0, |sum, byte| byte.is_ascii_digit().then(|| sum * 10 + i64::from(byte - b'0')))
+}
+
+fn write_padded(out: &mut Vec<u8>, number: u64, width: usize) {
+    let mut buffer = itoa::Buffer::new();
+    let text = buffer.format(number);
+    out.resize(out.len() + width.saturating_sub(text.len()), b'0');
+    out.extend_from_slice(text.as_bytes());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_keep_their_sign_and_fraction() {
+        for (text, fraction, micros) in [
+            ("-00:00:00.4", 1, -400_000),
+            ("838:59:59", 0, 3_020_399_000_000),
+            ("00:00:01.000020", 6, 1_000_020),
+        ] {
+            assert_eq!(parse_time(text.as_bytes()), Some(micros));
+            let mut out = Vec::new();
+            write_time(&mut out, micros, fraction);
+            assert_eq!(out, text.as_bytes());
+        }
+        assert_eq!(parse_time(b"00:00:01.1234567"), None);
+    }
+
+    #[test]
+    fn only_calendar_dates_have_a_day_number() {
+        let days = |text: &str| Date::parse(text.as_bytes()).unwrap().epoch_days();
+        assert_eq!(days("1970-01-01"), Some(0));
+        assert_eq!(days("0001-01-01"), Some(-719_162));
+        assert_eq!(days("1582-10-10"), Some(-141_432));
+        for text in ["0000-00-00", "1994-06-00", "2021-02-31"] {
+            assert_eq!(days(text), None);
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! A point in a pipeline's ordered stream, with all that is needed to go on from it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use tailrace_binlog::catalog::Catalog;
+use tailrace_model::{GtidSet, Key, Position, Result, TableFilter, TableName};
+use uuid::Uuid;
+
+use crate::record::{self, RecordKey, Records, Writes};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Head {
+    pub pipeline: Uuid,
+    /// Rises with every commit. Of two checkpoints of one pipeline, the higher is the later.
+    pub sequence: u64,
+    /// It was committed to the state topic, which must therefore have it or a later one.
+    pub in_kafka: bool,
+    /// `None` before the first start, and after a reset.
+    pub resume: Option<Resume>,
+    /// The tables that were captured, so that the next start can tell which are new.
+    pub filter: TableFilter,
+    /// The file sink's path and its length at this checkpoint.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<(String, u64)>,
+}
+
+/// A boundary between two transactions of the source.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Resume {
+    /// The server in whose files `position` lies.
+    pub server: String,
+    pub position: Position,
+    /// When that file was made, in seconds since 1970, or 0. It tells a file from its namesake after a reset.
+    pub file_created: u32,
+    /// Every transaction before `position`. Empty if the server has no GTIDs.
+    pub gtids: GtidSet,
+    /// When the last transaction committed, in microseconds since 1970, or 0.
+    pub time: i64,
+    /// Set if part of the next transaction has been published.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub partial: Option<Partial>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Partial {
+    /// The transaction's GTID, or else its position.
+    pub transaction: String,
+    /// How many rows of each table are done. A count for each table stays right if the filter changes.
+    pub rows: Vec<(TableName, u64)>,
+    /// How many of its statements the catalog has followed.
+    pub statements: u32,
+}
+
+/// A table that is still to be read, in whole or in part.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    /// Consumers have the table already, so all its changes flow while it is read.
+    pub repeat: bool,
+    pub progress: Progress,
+    /// Rows published so far.
+    pub rows: u64,
+    /// Another read was asked for, to follow this one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub then_repeat: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Progress {
+    #[default]
+    Unread,
+    /// Every key up to this one, in the server's order, is done.
+    Through(Key),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Checkpoint {
+    pub head: Head,
+    /// After a change here or in `snapshots`, call the matching `touch_` method.
+    pub catalog: Catalog,
+    pub snapshots: BTreeMap<TableName, Snapshot>,
+    touched: BTreeSet<RecordKey>,
+}
+
+impl Checkpoint {
+    pub fn new() -> Self {
+        Self { head: Head { pipeline: Uuid::new_v4(), ..Head::default() }, ..Self::default() }
+    }
+
+    /// `None` if there are no records at all.
+    pub fn from_records(records: &Records) -> Result<Option<Self>> {
+        let Some(head) = records.get(&RecordKey::Head.text()) else {
+            return if records.is_empty() { Ok(None) } else { Err(record::damaged("it has no head record")) };
+        };
+        let (head, count): (Head, usize) = record::decode(&RecordKey::Head.text(), head)?;
+        let mut checkpoint = Self { head, ..Self::default() };
+        for (text, value) in records {
+            match RecordKey::parse(text)? {
+                RecordKey::Head => {}
+                RecordKey::Database(name) => {
+                    drop(checkpoint.catalog.databases.insert(name, record::decode(text, value)?))
+                }
+                RecordKey::Table(name) => {
+                    drop(checkpoint.catalog.tables.insert(name, record::decode(text, value)?))
+                }
+                RecordKey::Snapshot(name) => {
+                    drop(checkpoint.snapshots.insert(name, record::decode(text, value)?))
+                }
+            }
+        }
+        if checkpoint.count() != count {
+            return Err(record::damaged(format_args!(
+                "it has {} of its {count} records",
+                checkpoint.count()
+            )));
+        }
+        Ok(Some(checkpoint))
+    }
+
+    /// Records besides the head, which stores this number so that a lost one is noticed.
+    fn count(&self) -> usize {
+        self.catalog.databases.len() + self.catalog.tables.len() + self.snapshots.len()
+    }
+
+    pub fn to_records(&self) -> Records {
+        let databases = self.catalog.databases.keys().cloned().map(RecordKey::Database);
+        let tables = self.catalog.tables.keys().cloned().map(RecordKey::Table);
+        let snapshots = self.snapshots.keys().cloned().map(RecordKey::Snapshot);
+        let keys = databases.chain(tables).chain(snapshots).chain([RecordKey::Head]);
+        keys.filter_map(|key| Some((key.text(), self.encode(&key)?))).collect()
+    }
+
+    pub fn touch_database(&mut self, name: &str) {
+        self.touched.insert(RecordKey::Database(name.to_owned()));
+    }
+
+    pub fn touch_table(&mut self, name: &TableName) {
+        self.touched.insert(RecordKey::Table(name.clone()));
+    }
+
+    pub fn touch_snapshot(&mut self, name: &TableName) {
+        self.touched.insert(RecordKey::Snapshot(name.clone()));
+    }
+
+    /// Whether a record besides the head has changed since the last [`Self::advance`].
+    pub fn is_touched(&self) -> bool {
+        !self.touched.is_empty()
+    }
+
+    /// Takes the next sequence number, and returns the head with every record touched since the last call.
+    pub fn advance(&mut self) -> Writes {
+        self.head.sequence += 1;
+        let keys = std::mem::take(&mut self.touched).into_iter().chain([RecordKey::Head]);
+        keys.map(|key| (key.text(), self.encode(&key))).collect()
+    }
+
+    fn encode(&self, key: &RecordKey) -> Option<Vec<u8>> {
+        Some(match key {
+            RecordKey::Head => record::encode(&(&self.head, self.count())),
+            RecordKey::Database(name) => record::encode(self.catalog.databases.get(name)?),
+            RecordKey::Table(name) => record::encode(self.catalog.tables.get(name)?),
+            RecordKey::Snapshot(name) => record::encode(self.snapshots.get(name)?),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tailrace_model::{Code, Definition, KeyPart};
+
+    use super::*;
+
+    fn sample() -> Checkpoint {
+        let mut checkpoint = Checkpoint::new();
+        let name = TableName::new("a.b", "c\"d");
+        let progress = Progress::Through(Key(vec![KeyPart::Number(u64::MAX.into())]));
+        checkpoint.catalog.tables.insert(name.clone(), Definition::Unknown("why".into()));
+        checkpoint.snapshots.insert(name, Snapshot { progress, ..Snapshot::default() });
+        checkpoint
+    }
+
+    #[test]
+    fn survives_its_records() {
+        let checkpoint = sample();
+        assert_eq!(Checkpoint::from_records(&checkpoint.to_records()).unwrap(), Some(checkpoint));
+    }
+
+    #[test]
+    fn any_lost_record_or_flipped_bit_is_noticed() {
+        let records = sample().to_records();
+        for (key, value) in &records {
+            let mut fewer = records.clone();
+            fewer.remove(key);
+            assert_eq!(Checkpoint::from_records(&fewer).unwrap_err().code(), Code::StateDamaged);
+            for at in 0..value.len() {
+                let mut flipped = records.clone();
+                flipped.get_mut(key).unwrap()[at] ^= 4;
+                assert!(Checkpoint::from_records(&flipped).is_err(), "byte {at} of {key}");
+            }
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! The stored form of a checkpoint's parts: `{"format":1,"crc32":…,"data":…}` under a JSON key.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use tailrace_model::{Code, Error, Result, TableName};
+
+/// Raised whenever an older release could not read a record, or would misread it.
+pub const FORMAT_VERSION: u32 = 1;
+
+pub type Records = BTreeMap<String, Vec<u8>>;
+
+/// Records to set, or with `None` to remove, all at once.
+pub type Writes = BTreeMap<String, Option<Vec<u8>>>;
+
+/// The writes that turn `old` into `new`.
+pub fn difference(old: &Records, new: &Records) -> Writes {
+    let removed = old.keys().filter(|key| !new.contains_key(*key)).map(|key| (key.clone(), None));
+    let changed = new.iter().filter(|(key, value)| old.get(*key) != Some(value));
+    removed.chain(changed.map(|(key, value)| (key.clone(), Some(value.clone())))).collect()
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum RecordKey {
+    Head,
+    Database(String),
+    Table(TableName),
+    Snapshot(TableName),
+}
+
+impl RecordKey {
+    pub fn text(&self) -> String {
+        to_json(self)
+    }
+
+    pub fn parse(text: &str) -> Result<Self> {
+        serde_json::from_str(text).map_err(|_| damaged(format_args!("it has a record named {text}")))
+    }
+}
+
+fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("state has only string keys and finite numbers")
+}
+
+pub(crate) fn encode(data: &impl Serialize) -> Vec<u8> {
+    let data = to_json(data);
+    format!(r#"{{"format":{FORMAT_VERSION},"crc32":{},"data":{data}}}"#, crc32fast::hash(data.as_bytes()))
+        .into_bytes()
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(key: &str, value: &[u8]) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Version {
+        format: u32,
+    }
+    #[derive(Deserialize)]
+    struct Stored<'a> {
+        crc32: u32,
+        #[serde(borrow)]
+        data: &'a RawValue,
+    }
+    let unreadable = |error| damaged(format_args!("the record {key} is unreadable: {error}"));
+    let Version { format } = serde_json::from_slice(value).map_err(unreadable)?;
+    if format > FORMAT_VERSION {
+        return Err(Error::new(Code::StateNewer, "the checkpoint was written by a newer Tailrace")
+            .cause(format_args!("it has format {format}, and this version reads up to {FORMAT_VERSION}"))
+            .fix("run the newer version again; nothing has been changed"));
+    }
+    let stored: Stored<'_> = serde_json::from_slice(value).map_err(unreadable)?;
+    if crc32fast::hash(stored.data.get().as_bytes()) != stored.crc32 {
+        return Err(damaged(format_args!("the record {key} fails its checksum")));
+    }
+    serde_json::from_str(stored.data.get()).map_err(unreadable)
+}
+
+pub(crate) fn damaged(cause: impl Display) -> Error {
+    Error::new(Code::StateDamaged, "the checkpoint is damaged").cause(cause).fix(
+        "restore it with `tailrace state import`, or run `tailrace state reset` to start again with a new snapshot",
+    )
+}

@@ -1,0 +1,144 @@
+//! One pipeline's folder: a lock, and a sled store that holds its [`Records`].
+//!
+//! sled can silently open a damaged log at an older state, which is safe here: every write is a whole
+//! checkpoint. It can also open one as empty, so a marker file remembers that there was something.
+
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use tailrace_model::{Code, Error, Result};
+
+use crate::record::damaged;
+use crate::{Records, Writes};
+
+const SLED: &str = "sled";
+const MARKER: &str = "has-checkpoint";
+
+pub struct Store {
+    folder: PathBuf,
+    db: Option<sled::Db>,
+    _lock: File,
+}
+
+impl Store {
+    /// Locks the folder, creating it if need be.
+    pub fn lock(folder: &Path) -> Result<Self> {
+        let failed = |error| Error::disk(format!("cannot open the state folder {}", folder.display()), error);
+        fs::create_dir_all(folder).map_err(failed)?;
+        let lock = File::create(folder.join("lock")).map_err(failed)?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { folder: folder.to_owned(), db: None, _lock: lock }),
+            Err(TryLockError::Error(error)) => Err(failed(error)),
+            Err(TryLockError::WouldBlock) => Err(Error::new(
+                Code::StateLocked,
+                format!("another Tailrace process is using {}", folder.display()),
+            )
+            .cause("two processes on one checkpoint would publish every change twice")
+            .fix("stop the other process, or give this pipeline its own `name` or `state_dir`")),
+        }
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    fn db(&mut self) -> Result<sled::Db> {
+        if let Some(db) = &self.db {
+            return Ok(db.clone());
+        }
+        let config =
+            sled::Config::new().path(self.folder.join(SLED)).cache_capacity(2 << 20).flush_every_ms(None);
+        // sled asserts on some kinds of damage.
+        let opened = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| config.open()));
+        let db =
+            opened.map_err(|_| self.damaged("sled cannot open it"))?.map_err(|error| self.failed(error))?;
+        Ok(self.db.insert(db).clone())
+    }
+
+    pub fn load(&mut self) -> Result<Records> {
+        let mut records = Records::new();
+        for entry in self.db()?.iter() {
+            let (key, value) = entry.map_err(|error| self.failed(error))?;
+            records.insert(String::from_utf8_lossy(&key).into_owned(), value.to_vec());
+        }
+        if records.is_empty() && self.folder.join(MARKER).exists() {
+            return Err(self.damaged("it held a checkpoint, and is now empty"));
+        }
+        Ok(records)
+    }
+
+    /// Applies all the writes or none, and returns once they would survive a power cut.
+    pub fn write(&mut self, writes: &Writes) -> Result<()> {
+        let mut batch = sled::Batch::default();
+        for (key, value) in writes {
+            match value {
+                Some(value) => batch.insert(key.as_bytes(), value.as_slice()),
+                None => batch.remove(key.as_bytes()),
+            }
+        }
+        let db = self.db()?;
+        db.apply_batch(batch).and_then(|()| db.flush()).map_err(|error| self.failed(error))?;
+        self.sync().map_err(|error| self.failed(error.into()))
+    }
+
+    /// On Linux sled's own flush does not reach the disk.
+    fn sync(&self) -> std::io::Result<()> {
+        let (sled, marker) = (self.folder.join(SLED), self.folder.join(MARKER));
+        File::open(sled.join("db"))?.sync_data()?;
+        if !marker.exists() {
+            File::open(&sled)?.sync_all()?;
+            File::create(marker)?;
+            File::open(&self.folder)?.sync_all()?;
+        }
+        Ok(())
+    }
+
+    /// Moves a damaged store aside, and returns where it went. The next write starts a new one.
+    pub fn set_aside(&mut self) -> Result<PathBuf> {
+        self.db = None;
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
+        let (sled, aside) = (self.folder.join(SLED), self.folder.join(format!("{SLED}.damaged-{now}")));
+        if sled.exists() {
+            fs::rename(sled, &aside).map_err(|error| self.failed(error.into()))?;
+        }
+        Ok(aside)
+    }
+
+    fn damaged(&self, cause: impl std::fmt::Display) -> Error {
+        damaged(cause).at(self.folder.display())
+    }
+
+    fn failed(&self, error: sled::Error) -> Error {
+        use std::io::ErrorKind::{InvalidData, Other, UnexpectedEof};
+        match error {
+            sled::Error::Io(error) if !matches!(error.kind(), InvalidData | UnexpectedEof | Other) => {
+                Error::disk(format!("cannot use the state store in {}", self.folder.display()), error)
+            }
+            other => self.damaged(other),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_user_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let _first = Store::lock(folder.path()).unwrap();
+        assert_eq!(Store::lock(folder.path()).err().map(|error| error.code()), Some(Code::StateLocked));
+    }
+
+    #[test]
+    fn an_emptied_store_is_not_a_first_start() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut store = Store::lock(folder.path()).unwrap();
+        assert!(store.load().unwrap().is_empty());
+        store.write(&Writes::from([("k".to_owned(), Some(b"v".to_vec()))])).unwrap();
+        assert_eq!(store.load().unwrap()["k"], b"v");
+        assert!(store.set_aside().unwrap().exists());
+        assert_eq!(store.load().unwrap_err().code(), Code::StateDamaged);
+    }
+}
