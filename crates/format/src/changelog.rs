@@ -22,7 +22,7 @@ pub(crate) fn add_names(plan: &mut TablePlan, options: &FormatOptions) -> Result
     let (db, table) = (json_string(&options.db_field), json_string(&options.table_field));
     let names = [&db[..], b":", &plan.names[0], b",", &table, b":", &plan.names[1]].concat();
     plan.row.close = [b",", &names[..], b"}"].concat();
-    plan.key.open = [b"{", &names[..], if plan.has_key() { &b","[..] } else { &[] }].concat();
+    plan.key.open = [&b"{"[..], &names[..], if plan.has_key() { &b","[..] } else { &[] }].concat();
     Ok(())
 }
 

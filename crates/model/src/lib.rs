@@ -11,6 +11,7 @@ mod position;
 mod row;
 mod schema;
 mod secret;
+mod stop;
 mod time;
 mod warning;
 mod zone;
@@ -28,6 +29,7 @@ pub use schema::{
     Table, TableName, quote_name,
 };
 pub use secret::Secret;
+pub use stop::Stop;
 pub use time::{Date, DateTime, MICROS, parse_time, write_time};
 pub use warning::{Warning, WarningKind};
 pub use zone::Zone;

@@ -198,3 +198,14 @@ impl Ddl {
             .filter(|_| matches!(self, Self::DropDatabase(_) | Self::CreateDatabase { or_replace: true, .. }))
     }
 }
+
+impl Statement {
+    /// For a CREATE TABLE, the tables whose changes cascade to it.
+    pub fn cascading_parents(&self) -> impl Iterator<Item = &TableName> {
+        let clauses = match self {
+            Self::Ddl(Ddl::CreateTable { body: TableBody::Clauses(clauses), .. }) => &clauses[..],
+            _ => &[],
+        };
+        clauses.iter().filter_map(|clause| if let Clause::Cascade(parent) = clause { Some(parent) } else { None })
+    }
+}

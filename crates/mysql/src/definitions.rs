@@ -1,0 +1,228 @@
+//! Table definitions as the server has them now, read in bulk from `information_schema`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tailrace_binlog::catalog::Catalog;
+use tailrace_binlog::ddl::{Label, parse_column_type};
+use tailrace_binlog::{Charsets, Dialect};
+use tailrace_model::{
+    Collation, Column, ColumnDefault, ColumnType, Definition, Index, IndexKind, IndexPart, Labels, Result, Table,
+    TableName, quote_name,
+};
+
+use crate::connection::{Record, literal};
+use crate::{Connection, ServerCharsets};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Scope<'a> {
+    All,
+    Database(&'a str),
+    Table(&'a TableName),
+}
+
+impl Scope<'_> {
+    fn condition(self, db: &str) -> String {
+        match self {
+            Self::All => format!("{db} NOT IN ('information_schema', 'performance_schema', 'sys')"),
+            Self::Database(name) => format!("{db} = {}", literal(name)),
+            Self::Table(name) => {
+                format!("{db} = {} AND TABLE_NAME = {}", literal(&name.db), literal(&name.table))
+            }
+        }
+    }
+}
+
+/// The databases and tables in `scope` that the account can see.
+pub fn read_catalog(source: &mut ServerCharsets<'_>, scope: Scope<'_>) -> Result<Catalog> {
+    let (dialect, connection) = (&source.server.dialect, &mut *source.connection);
+    let mut catalog = Catalog::default();
+    if !matches!(scope, Scope::Table(_)) {
+        let condition = scope.condition("SCHEMA_NAME");
+        let sql = format!("SELECT SCHEMA_NAME, DEFAULT_COLLATION_NAME FROM information_schema.SCHEMATA WHERE {condition}");
+        for row in connection.query(&sql)? {
+            catalog.databases.insert(dialect.fold(&row.text(0)), Some(Collation::new(&row.text(1))));
+        }
+    }
+    let condition = scope.condition("TABLE_SCHEMA");
+    let mut by_table = |columns: &str, view: &str| -> Result<BTreeMap<TableName, Vec<Record>>> {
+        let sql = format!("SELECT TABLE_SCHEMA, TABLE_NAME, {columns} FROM information_schema.{view} WHERE {condition}");
+        let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for row in connection.query(&sql)? {
+            groups.entry(dialect.table_name(&row.text(0), &row.text(1))).or_default().push(row);
+        }
+        Ok(groups)
+    };
+    let tables = by_table("TABLE_TYPE, TABLE_COLLATION", "TABLES")?;
+    let mut columns = by_table(
+        "ORDINAL_POSITION, COLUMN_NAME, COLUMN_TYPE, IS_NULLABLE, COLLATION_NAME, COLUMN_DEFAULT, EXTRA",
+        "COLUMNS",
+    )?;
+    let mut indexes = by_table("INDEX_NAME, SEQ_IN_INDEX, NON_UNIQUE, COLUMN_NAME, SUB_PART", "STATISTICS")?;
+    for (name, rows) in tables {
+        let definition = match rows[0].text(2).as_str() {
+            "BASE TABLE" => {
+                let collation = rows[0].bytes(3).map(|_| Collation::new(&rows[0].text(3)));
+                let table = Table { name: name.clone(), columns: Vec::new(), indexes: Vec::new(), collation };
+                let (columns, indexes) = (columns.remove(&name), indexes.remove(&name));
+                complete(table, columns.unwrap_or_default(), indexes.unwrap_or_default(), source)?
+            }
+            "SEQUENCE" => Definition::Sequence,
+            "SYSTEM VERSIONED" => Definition::Unknown("system-versioned tables are not supported".to_owned()),
+            _ => continue,
+        };
+        catalog.tables.insert(name, definition);
+    }
+    Ok(catalog)
+}
+
+fn complete(
+    mut table: Table,
+    mut columns: Vec<Record>,
+    mut parts: Vec<Record>,
+    source: &mut ServerCharsets<'_>,
+) -> Result<Definition> {
+    columns.sort_by_key(|row| row.number::<u32>(2));
+    for row in &columns {
+        match column(row, &source.server.dialect) {
+            Ok(column) => table.columns.push(column),
+            Err(reason) => {
+                return Ok(Definition::Unknown(format!("cannot read the type `{}`: {reason}", row.text(4))));
+            }
+        }
+    }
+    if table.columns.is_empty() {
+        return Ok(Definition::Unknown("the server shows none of its columns".to_owned()));
+    }
+    parts.sort_by_key(|row| row.number::<u32>(3));
+    for row in parts {
+        let name = row.text(2);
+        let part = match (row.bytes(5), row.bytes(6)) {
+            (None, _) => IndexPart::Expression,
+            (_, None) => IndexPart::Column(row.text(5)),
+            _ => IndexPart::Prefix(row.text(5)),
+        };
+        if let Some(index) = table.indexes.iter_mut().find(|index| index.name == name) {
+            index.parts.push(part);
+        } else {
+            let kind = match (name.as_str(), row.number(4)) {
+                ("PRIMARY", _) => IndexKind::Primary,
+                (_, Some(0)) => IndexKind::Unique,
+                _ => IndexKind::Plain,
+            };
+            table.indexes.push(Index { name, kind, parts: vec![part] });
+        }
+    }
+    table.indexes.sort_by_key(|index| index.kind as u8);
+    // The order of unique keys decides which stands in for a primary key, and only SHOW INDEX keeps it.
+    if table.indexes.iter().filter(|index| index.kind == IndexKind::Unique).count() > 1 {
+        let shown = match source.connection.query(&format!("SHOW INDEX FROM {}", table.name.quoted())) {
+            Err(error) if !source.connection.is_usable() => return Err(error),
+            Err(error) => return Ok(Definition::Unknown(error.summary())),
+            Ok(rows) => rows.iter().map(|row| row.text(2)).collect::<Vec<_>>(),
+        };
+        table.indexes.sort_by_key(|index| shown.iter().position(|name| *name == index.name));
+    }
+    Ok(Definition::Known(Arc::new(table)))
+}
+
+fn column(row: &Record, dialect: &Dialect) -> Result<Column, String> {
+    let (mut column, labels) = parse_column_type(&row.text(3), &row.text(4), dialect)?;
+    let extra = row.text(8).to_uppercase();
+    column.nullable = row.text(5) == "YES";
+    column.auto_increment = extra.contains("AUTO_INCREMENT");
+    column.generated = extra.contains("VIRTUAL GENERATED") || extra.contains("STORED GENERATED");
+    if matches!(
+        column.ty,
+        ColumnType::Char { .. }
+            | ColumnType::VarChar { .. }
+            | ColumnType::Text { .. }
+            | ColumnType::Enum(_)
+            | ColumnType::Set(_)
+    ) {
+        let collation = row.bytes(6).map_or_else(Collation::binary, |_| Collation::new(&row.text(6)));
+        if let ColumnType::Enum(own) | ColumnType::Set(own) = &mut column.ty {
+            let text = |label| match label {
+                Label::Text(text) => text,
+                Label::Stored(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
+            };
+            *own = Labels::printed(labels.into_iter().map(text).collect(), &collation);
+        }
+        column.collation = Some(collation);
+    }
+    column.default = row.bytes(7).and_then(|_| default(&column, row.text(7), &extra, dialect));
+    Ok(column)
+}
+
+fn default(column: &Column, text: String, extra: &str, dialect: &Dialect) -> Option<ColumnDefault> {
+    let is_time = matches!(column.ty, ColumnType::DateTime { .. } | ColumnType::Timestamp { .. });
+    let between = |open: &str| text.strip_prefix(open)?.strip_suffix('\'');
+    if is_time && text.to_uppercase().starts_with("CURRENT_TIMESTAMP") {
+        return Some(ColumnDefault::Now);
+    }
+    if let (ColumnType::Bit { .. }, Some(bits)) = (&column.ty, between("b'")) {
+        return Some(ColumnDefault::Text(u64::from_str_radix(bits, 2).ok()?.to_string()));
+    }
+    if dialect.mariadb {
+        // MariaDB prints a default as SQL.
+        return match between("'") {
+            Some(quoted) => Some(ColumnDefault::Text(quoted.replace("''", "'").replace("\\\\", "\\"))),
+            None if text == "NULL" => None,
+            None if text.parse::<f64>().is_ok() => Some(ColumnDefault::Text(text)),
+            None => Some(ColumnDefault::Expression),
+        };
+    }
+    Some(match text.strip_prefix("0x").filter(|_| column.is_binary()).map(hex::decode) {
+        _ if extra.contains("DEFAULT_GENERATED") => ColumnDefault::Expression,
+        Some(Ok(bytes)) => ColumnDefault::Bytes(bytes),
+        _ => ColumnDefault::Text(text),
+    })
+}
+
+/// Each table whose rows a foreign key can change, with the parent that does it.
+pub fn cascades(connection: &mut Connection, dialect: &Dialect) -> Result<Vec<(TableName, TableName)>> {
+    let keys = connection.query(
+        "SELECT DISTINCT TABLE_SCHEMA, TABLE_NAME FROM information_schema.KEY_COLUMN_USAGE \
+         WHERE REFERENCED_TABLE_NAME IS NOT NULL",
+    )?;
+    let mut found = Vec::new();
+    // Some servers hide REFERENTIAL_CONSTRAINTS from an account that has only SELECT.
+    for child in keys.iter().map(|row| dialect.table_name(&row.text(0), &row.text(1))) {
+        let sql = match connection.first(&format!("SHOW CREATE TABLE {}", child.quoted())) {
+            Err(error) if !connection.is_usable() => return Err(error),
+            Err(_) => continue,
+            Ok(row) => row.text(1),
+        };
+        let statement = tailrace_binlog::ddl::parse(&sql, &child.db, Default::default(), dialect);
+        found.extend(statement.cascading_parents().map(|parent| (child.clone(), parent.clone())));
+    }
+    Ok(found)
+}
+
+/// The true text of an ENUM's or SET's label, from a row that uses it.
+pub fn stored_label(
+    source: &mut ServerCharsets<'_>,
+    table: &TableName,
+    column: &Column,
+    label: usize,
+) -> Result<Option<String>> {
+    let name = quote_name(&column.name);
+    let number = format!("CAST({name} AS UNSIGNED)");
+    let (condition, is_set) = match column.ty {
+        ColumnType::Set(_) => (format!("{number} >> {label} & 1"), true),
+        _ => (format!("{number} = {}", label + 1), false),
+    };
+    let sql = format!("SELECT {name}, {number} FROM {} WHERE {condition} LIMIT 1", table.quoted());
+    let row = source.connection.first(&sql)?;
+    let (Some(stored), Some(number), Some(collation)) = (row.bytes(0), row.number::<u64>(1), &column.collation)
+    else {
+        return Ok(None);
+    };
+    let text = source.charset(collation.charset())?.decode(stored);
+    Ok(if is_set {
+        let before = (number & ((1 << label.min(63)) - 1)).count_ones();
+        text.split(',').nth(before as usize).map(str::to_owned)
+    } else {
+        Some(text.into_owned())
+    })
+}

@@ -1,0 +1,146 @@
+//! Connects, secures and authenticates the dump's connection.
+
+use std::net::{TcpStream, ToSocketAddrs};
+use std::time::Duration;
+
+use mysql_common::constants::CapabilityFlags as Flags;
+use mysql_common::io::ParseBuf;
+use mysql_common::packets::{AuthPlugin, AuthSwitchRequest, HandshakePacket, HandshakeResponse, SslRequest};
+use mysql_common::proto::MySerialize;
+use mysql_common::scramble::{scramble_native, scramble_sha256};
+use native_tls::{Certificate, HandshakeError, TlsConnector};
+use openssl::rsa::{Padding, Rsa};
+use tailrace_model::{Code, Error, Result};
+
+use super::wire::Wire;
+use crate::connection::CONNECT_TIMEOUT;
+use crate::{Endpoint, Host, TlsMode, failure};
+
+/// The server sends a heartbeat every second.
+const SILENCE: Duration = Duration::from_secs(15);
+const MAX_EVENT: u32 = 1 << 30;
+const UTF8MB4: u8 = 45;
+
+/// The PEM text of `source.tls.ca`.
+pub(crate) fn read_authorities(endpoint: &Endpoint) -> Result<Option<Vec<u8>>> {
+    let Some(path) = &endpoint.tls.ca else { return Ok(None) };
+    let unusable = |cause: String| {
+        Error::new(Code::MysqlTls, format!("cannot read certificates from {}", path.display()))
+            .cause(cause)
+            .fix("set `source.tls.ca` to a PEM file")
+    };
+    let pem = std::fs::read(path).map_err(|error| unusable(error.to_string()))?;
+    Certificate::from_pem(&pem).map_err(|error| unusable(error.to_string()))?;
+    Ok(Some(pem))
+}
+
+fn connect(host: &Host) -> std::io::Result<TcpStream> {
+    let mut outcome = Err(std::io::Error::other("the name has no address"));
+    for address in (host.name.as_str(), host.port).to_socket_addrs()? {
+        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
+    }
+    let socket = outcome?;
+    socket.set_nodelay(true)?;
+    socket.set_read_timeout(Some(SILENCE))?;
+    socket.set_write_timeout(Some(SILENCE))?;
+    Ok(socket)
+}
+
+fn secure(endpoint: &Endpoint, wire: &mut Wire, socket: TcpStream) -> Result<()> {
+    let (mode, host) = (endpoint.tls.mode(), &wire.host);
+    let mut builder = TlsConnector::builder();
+    builder.danger_accept_invalid_certs(mode < TlsMode::VerifyCa);
+    builder.danger_accept_invalid_hostnames(mode < TlsMode::VerifyIdentity);
+    if let Some(pem) = read_authorities(endpoint)? {
+        builder.disable_built_in_roots(true);
+        for certificate in Certificate::stack_from_pem(&pem).map_err(|error| failure::tls(host, error))? {
+            builder.add_root_certificate(certificate);
+        }
+    }
+    let connector = builder.build().map_err(|error| failure::tls(host, error))?;
+    wire.socket = Box::new(connector.connect(&host.name, socket).map_err(|error| match error {
+        HandshakeError::Failure(error) => failure::tls(host, error),
+        HandshakeError::WouldBlock(_) => failure::lost(host, "the server has gone silent"),
+    })?);
+    Ok(())
+}
+
+fn serialized(packet: &impl MySerialize) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    packet.serialize(&mut bytes);
+    bytes
+}
+
+/// Returns the logged-in connection, and a handle by which another thread can close it.
+pub(super) fn log_in(endpoint: &Endpoint, host: &Host) -> Result<(Wire, TcpStream)> {
+    let socket = connect(host).map_err(|error| failure::lost(host, error))?;
+    let handle = || socket.try_clone().map_err(|error| failure::lost(host, error));
+    let mut wire = Wire::new(host, Box::new(handle()?));
+    let greeting = wire.reply()?;
+    let greeting: HandshakePacket<'_> = ParseBuf(&greeting).parse(()).map_err(|error| wire.lost(error))?;
+
+    let mut flags = Flags::CLIENT_PROTOCOL_41
+        | Flags::CLIENT_SECURE_CONNECTION
+        | Flags::CLIENT_LONG_PASSWORD
+        | Flags::CLIENT_PLUGIN_AUTH;
+    let mode = endpoint.tls.mode();
+    let secured = mode != TlsMode::Disabled && greeting.capabilities().contains(Flags::CLIENT_SSL);
+    if secured {
+        flags |= Flags::CLIENT_SSL;
+        wire.write(&serialized(&SslRequest::new(flags, MAX_EVENT, UTF8MB4)))?;
+        secure(endpoint, &mut wire, handle()?)?;
+    } else if mode > TlsMode::Preferred {
+        return Err(failure::no_tls(host));
+    }
+
+    let password = endpoint.password.expose().as_bytes();
+    let scramble = |plugin: &AuthPlugin<'_>, nonce: &[u8]| match plugin {
+        AuthPlugin::MysqlNativePassword => Ok(scramble_native(nonce, password).map_or(Vec::new(), Vec::from)),
+        AuthPlugin::CachingSha2Password => Ok(scramble_sha256(nonce, password).map_or(Vec::new(), Vec::from)),
+        other => Err(failure::auth(host, format_args!("it asks for {}", other.as_bytes().escape_ascii()))),
+    };
+    let mut nonce = greeting.nonce();
+    let plugin = greeting.auth_plugin().filter(|plugin| *plugin == AuthPlugin::CachingSha2Password);
+    let plugin = plugin.unwrap_or(AuthPlugin::MysqlNativePassword);
+    let (answer, user) = (scramble(&plugin, &nonce)?, endpoint.user.as_bytes());
+    let response = HandshakeResponse::new(
+        Some(answer),
+        (8, 0, 0),
+        Some(user),
+        None::<&[u8]>,
+        Some(plugin),
+        flags,
+        None,
+        MAX_EVENT,
+    );
+    wire.write(&serialized(&response))?;
+    let terminated = [password, &[0]].concat();
+    loop {
+        let packet = wire.reply()?;
+        match &packet[..] {
+            [0, ..] => return Ok((wire, socket)),
+            [0xfe, ..] => {
+                let switch: AuthSwitchRequest<'_> = ParseBuf(&packet).parse(()).map_err(|error| wire.lost(error))?;
+                nonce = switch.plugin_data().iter().take(20).copied().collect();
+                wire.write(&scramble(&switch.auth_plugin(), &nonce)?)?;
+            }
+            // caching_sha2_password knows the account, or else needs the password itself.
+            [1, 3] => {}
+            [1, 4] if secured => wire.write(&terminated)?,
+            [1, 4] => wire.write(&[2])?,
+            [1, key @ ..] => {
+                let sealed = seal(&terminated, &nonce, key).map_err(|error| failure::auth(host, error))?;
+                wire.write(&sealed)?;
+            }
+            _ => return Err(failure::lost(host, "the server's answer to the login cannot be read")),
+        }
+    }
+}
+
+fn seal(password: &[u8], nonce: &[u8], key: &[u8]) -> Result<Vec<u8>, openssl::error::ErrorStack> {
+    let masked: Vec<_> = password.iter().zip(nonce.iter().cycle()).map(|(a, b)| a ^ b).collect();
+    let key = Rsa::public_key_from_pem(key)?;
+    let mut sealed = vec![0; key.size() as usize];
+    key.public_encrypt(&masked, &mut sealed, Padding::PKCS1_OAEP)?;
+    Ok(sealed)
+}

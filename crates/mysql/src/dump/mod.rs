@@ -1,0 +1,266 @@
+//! The binlog as batches of whole events, each with its checksum verified and its 64-bit position.
+//!
+//! mysql_async's stream is not used: it verifies no checksum, inflates a compressed transaction in memory,
+//! and wraps offsets at 4 GiB.
+
+mod login;
+mod wire;
+
+use std::fs::File;
+use std::io::{Seek, Write};
+use std::net::{Shutdown, TcpStream};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub(crate) use login::read_authorities;
+use tailrace_binlog::Malformed;
+use tailrace_binlog::event::{self, HEADER_SIZE, Header, code};
+use tailrace_model::{Error, GtidSet, Position, Result};
+use wire::{MAX_PACKET, Wire};
+
+use crate::{Server, failure};
+
+/// How much of a spooled event stays in memory: enough for its header fields.
+const SPOOLED_PREFIX: usize = 128;
+
+#[derive(Clone, Copy, Debug)]
+pub enum DumpFrom<'a> {
+    Position(&'a Position),
+    /// Every transaction that is not in the set.
+    After(&'a GtidSet),
+}
+
+#[derive(Debug)]
+pub struct Frame {
+    pub header: Header,
+    /// The offset after this event.
+    pub end: u64,
+    /// A compressed transaction of more than one packet is whole only in this file.
+    pub spool: Option<File>,
+    range: Range<usize>,
+}
+
+impl Frame {
+    pub fn start(&self) -> u64 {
+        self.end.saturating_sub(self.header.size.into())
+    }
+}
+
+/// Events of one file. A heartbeat gives a batch with none.
+#[derive(Debug)]
+pub struct Batch {
+    /// Where the dump stands after these events.
+    pub end: Position,
+    /// When the file was made, in seconds since 1970, or 0 if that is not known yet.
+    pub file_created: u32,
+    pub frames: Vec<Frame>,
+    bytes: Vec<u8>,
+}
+
+impl Batch {
+    /// The event, without its checksum.
+    pub fn event(&self, frame: &Frame) -> &[u8] {
+        &self.bytes[frame.range.clone()]
+    }
+}
+
+pub struct Dump {
+    wire: Wire,
+    socket: TcpStream,
+    folder: PathBuf,
+    reading: Reading,
+}
+
+/// What the events so far say about those to come.
+struct Reading {
+    position: Position,
+    file_created: u32,
+    checksums: bool,
+    /// The protocol can't start past 4 GiB, so such a dump starts earlier and skips to here.
+    skip_through: Option<Position>,
+    next_file: Option<Position>,
+}
+
+impl Dump {
+    /// `folder` takes temporary files.
+    pub fn open(server: &Server, from: DumpFrom<'_>, folder: &Path) -> Result<Self> {
+        let (mut wire, socket) = login::log_in(&server.endpoint, &server.host)?;
+        server.check_identity(&wire.query(server.identity_query())?)?;
+        // The write timeout is the longest there is: a Kafka outage stalls this reader.
+        wire.query(
+            "SET @master_binlog_checksum = @@GLOBAL.binlog_checksum, @master_heartbeat_period = 1000000000, \
+             @source_binlog_checksum = @@GLOBAL.binlog_checksum, @source_heartbeat_period = 1000000000, \
+             @mariadb_slave_capability = 4, net_write_timeout = 31536000",
+        )?;
+        let checksums = wire.query("SELECT @master_binlog_checksum")? != "NONE";
+        // The server ends any other dump that has the same id.
+        let replica_id = fastrand::u32(1 << 30..1 << 31).to_le_bytes();
+        let by_position = |file: &str, offset: u64| {
+            let offset = u32::try_from(offset).unwrap_or(Position::FIRST_OFFSET as u32);
+            // MariaDB's flag asks for annotations, so that no offsets are left out.
+            let flags = [if server.dialect.mariadb { 2 } else { 0 }, 0];
+            [&offset.to_le_bytes()[..], &flags, &replica_id, file.as_bytes()].concat()
+        };
+        let mut skip_through = None;
+        match from {
+            DumpFrom::Position(position) => {
+                skip_through = (position.offset > u32::MAX.into()).then(|| position.clone());
+                wire.command(0x12, &by_position(&position.file, position.offset))?;
+            }
+            DumpFrom::After(gtids) if server.dialect.mariadb => {
+                wire.query(&format!("SET @slave_connect_state = '{gtids}'"))?;
+                wire.command(0x12, &by_position("", Position::FIRST_OFFSET))?;
+            }
+            DumpFrom::After(gtids) => {
+                let set = event::encode_gtid_set(gtids);
+                let (offset, length) = (Position::FIRST_OFFSET.to_le_bytes(), (set.len() as u32).to_le_bytes());
+                wire.command(0x1e, &[&[4, 0][..], &replica_id, &[0; 4], &offset, &length, &set].concat())?;
+            }
+        }
+        let position = Position::start_of("");
+        let reading = Reading { position, file_created: 0, checksums, skip_through, next_file: None };
+        Ok(Self { wire, socket, folder: folder.to_owned(), reading })
+    }
+
+    /// Returns a function that makes a blocked [`Self::next_batch`] fail at once.
+    pub fn closer(&self) -> Result<impl FnOnce() + Send + use<>> {
+        let socket = self.socket.try_clone().map_err(|error| self.wire.lost(error))?;
+        Ok(move || drop(socket.shutdown(Shutdown::Both)))
+    }
+
+    /// Waits for one event, and returns it with all that have arrived behind it.
+    pub fn next_batch(&mut self) -> Result<Batch> {
+        let (mut bytes, mut frames) = (Vec::new(), Vec::new());
+        loop {
+            if let Some(next) = self.reading.next_file.take() {
+                if next.file != self.reading.position.file {
+                    self.reading.file_created = 0;
+                }
+                self.reading.position = next;
+            }
+            let outcome = self.read_event(&mut bytes);
+            frames.extend(outcome.map_err(|error| self.placed(error))?);
+            let is_over = self.reading.next_file.is_some() && !frames.is_empty();
+            let is_ready = self.reading.next_file.is_none() && self.reading.skip_through.is_none();
+            if is_over || is_ready && !self.wire.has_packet() {
+                let (end, file_created) = (self.reading.position.clone(), self.reading.file_created);
+                return Ok(Batch { end, file_created, frames, bytes });
+            }
+        }
+    }
+
+    fn placed(&self, error: Error) -> Error {
+        let position = &self.reading.position;
+        if error.is_retryable() || position.file.is_empty() { error } else { error.at(position) }
+    }
+
+    /// Appends the next event to `bytes`, unless it only moves the position.
+    fn read_event(&mut self, bytes: &mut Vec<u8>) -> Result<Option<Frame>> {
+        let start = bytes.len();
+        let packet = self.wire.packet()?;
+        let mut continues = packet.len() == MAX_PACKET;
+        match packet {
+            [0, event @ ..] => bytes.extend_from_slice(event),
+            other => {
+                let other = other.to_vec();
+                let host = &self.wire.host;
+                return Err(wire::refusal(host, &other).unwrap_or_else(|| failure::lost(host, "it ended the dump")));
+            }
+        }
+        let header = Header::parse(&bytes[start..])?;
+        let mut spool = None;
+        if continues && header.code == code::PAYLOAD {
+            spool = Some(self.spool(&bytes[start..], header.size)?);
+            bytes.truncate(start + SPOOLED_PREFIX);
+            bytes.shrink_to_fit();
+        } else {
+            while continues && bytes.len() - start <= header.size as usize {
+                let packet = self.wire.packet()?;
+                continues = packet.len() == MAX_PACKET;
+                bytes.extend_from_slice(packet);
+            }
+            let length = self.reading.verify(&header, &bytes[start..])?;
+            bytes.truncate(start + length);
+        }
+        if self.reading.advance(&header, &bytes[start..])? {
+            return Ok(Some(Frame { header, end: self.reading.position.offset, spool, range: start..bytes.len() }));
+        }
+        bytes.truncate(start);
+        Ok(None)
+    }
+
+    /// Copies the rest of a large event to a file, and verifies it on the way.
+    fn spool(&mut self, first: &[u8], size: u32) -> Result<File> {
+        /// The CRC-32 of any bytes followed by their own CRC-32.
+        const RESIDUE: u32 = 0x2144_df1c;
+        let failed = |error| Error::disk(format!("cannot spool a transaction in {}", self.folder.display()), error);
+        let mut file = tempfile::tempfile_in(&self.folder).map_err(failed)?;
+        let mut sum = crc32fast::Hasher::new();
+        let (mut part, mut continues) = (first, true);
+        loop {
+            sum.update(part);
+            file.write_all(part).map_err(failed)?;
+            if !continues {
+                break;
+            }
+            part = self.wire.packet()?;
+            continues = part.len() == MAX_PACKET;
+        }
+        if file.stream_position().map_err(failed)? != u64::from(size) {
+            return Err(Malformed("its size is not the one in its header").into());
+        }
+        if self.reading.checksums {
+            if sum.finalize() != RESIDUE {
+                return Err(Malformed("its checksum does not match its bytes").into());
+            }
+            file.set_len(u64::from(size) - 4).map_err(failed)?;
+        }
+        Ok(file)
+    }
+}
+
+impl Reading {
+    /// Returns the event's length without its checksum.
+    fn verify(&mut self, header: &Header, event: &[u8]) -> Result<usize, Malformed> {
+        if event.len() != header.size as usize {
+            return Err(Malformed("its size is not the one in its header"));
+        }
+        if header.code == code::FORMAT {
+            // Servers edit this event as they send it, and don't always mend its checksum.
+            self.checksums = event::format_has_checksums(event)?;
+            return Ok(event.len());
+        }
+        Ok(if self.checksums { event::strip_checksum(event)?.len() } else { event.len() })
+    }
+
+    /// Moves past an event. Returns whether it is one for the consumer.
+    fn advance(&mut self, header: &Header, event: &[u8]) -> Result<bool, Malformed> {
+        let step = header.end.wrapping_sub(self.position.offset as u32);
+        let is_bookkeeping = match header.code {
+            code::ROTATE => {
+                let (file, offset) = event::rotate_target(event)?;
+                self.next_file = Some(Position { file: Arc::from(file), offset });
+                return Ok(false);
+            }
+            code::HEARTBEAT => {
+                let in_this_file = event.get(HEADER_SIZE..) == Some(self.position.file.as_bytes());
+                self.position.offset += u64::from(if in_this_file && step < 1 << 31 { step } else { 0 });
+                return Ok(false);
+            }
+            code::FORMAT => {
+                self.file_created = header.timestamp;
+                true
+            }
+            _ => header.is_artificial(),
+        };
+        self.position.offset += u64::from(match header.end {
+            0 if is_bookkeeping => 0,
+            0 => header.size,
+            _ => step,
+        });
+        let skipped = self.skip_through.as_ref().is_some_and(|through| self.position <= *through);
+        self.skip_through.take_if(|through| self.position >= *through);
+        Ok(!is_bookkeeping && !skipped)
+    }
+}

@@ -1,0 +1,94 @@
+//! What each failure of a connection means for the user.
+
+use std::fmt::Display;
+
+use mysql_async::{DriverError, IoError};
+use tailrace_model::{Code, Error};
+
+use crate::Host;
+
+pub(crate) fn lost(host: &Host, cause: impl Display) -> Error {
+    Error::new(Code::MysqlConnection, format!("no connection to MySQL at {host}"))
+        .cause(cause)
+        .fix("check that the server is running, and the host and port in `source.url`")
+        .retryable()
+}
+
+pub(crate) fn tls(host: &Host, cause: impl Display) -> Error {
+    let cause = cause.to_string();
+    // A peer that goes away during the handshake says nothing about its certificate.
+    if ["unexpected EOF", "unexpected eof", "os error"].iter().any(|sign| cause.contains(sign)) {
+        return lost(host, cause);
+    }
+    Error::new(Code::MysqlTls, format!("cannot secure the connection to MySQL at {host}")).cause(cause).fix(
+        "set `source.tls.ca` to the authority that signed the server's certificate; if the certificate does \
+         not name this host, set `source.tls.mode = \"verify-ca\"`",
+    )
+}
+
+pub(crate) fn no_tls(host: &Host) -> Error {
+    Error::new(Code::MysqlTls, format!("MySQL at {host} does not offer TLS"))
+        .fix("turn TLS on in the server, or set `source.tls.mode = \"preferred\"`")
+}
+
+pub(crate) fn auth(host: &Host, cause: impl Display) -> Error {
+    Error::new(Code::MysqlAuth, format!("MySQL at {host} refused the login")).cause(cause).fix(
+        "correct the user and password in `source.url`; the account must be unlocked, allowed from this \
+         host, and use caching_sha2_password or mysql_native_password",
+    )
+}
+
+pub(crate) fn grant(host: &Host, cause: impl Display) -> Error {
+    Error::new(Code::MysqlGrant, format!("the account lacks a privilege on {host}"))
+        .cause(cause)
+        .fix("run: GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO <the account>")
+}
+
+/// An error packet.
+pub(crate) fn refused(host: &Host, code: u16, message: &str) -> Error {
+    let cause = format!("{message} (error {code})");
+    match code {
+        1045 if message.contains("REPLICATION") => grant(host, cause),
+        1045 | 1130 | 1251 | 1524 | 1698 | 1820 | 1862 | 3118 | 4151 => auth(host, cause),
+        1044 | 1142 | 1143 | 1227 => grant(host, cause),
+        3159 => Error::new(Code::MysqlTls, format!("MySQL at {host} requires TLS"))
+            .cause(cause)
+            .fix("set `source.tls.mode` to \"required\" or a stricter mode"),
+        // Too many connections, a shutdown, the network, lock waits, a kill, a timeout, a change of role.
+        1040 | 1047 | 1053 | 1129 | 1152 | 1158..=1161 | 1184 | 1203 | 1205 | 1213 | 1226 | 1317 | 1412
+        | 1927 | 1969 | 3024 | 3032 | 3169 | 4031 | 4052 => lost(host, cause),
+        1236 => dump_refused(host, message, cause),
+        _ => Error::new(Code::MysqlQuery, format!("a query failed on {host}"))
+            .cause(cause)
+            .fix("correct what the server reports, then start again"),
+    }
+}
+
+fn dump_refused(host: &Host, message: &str, cause: String) -> Error {
+    let says = |signs: &[&str]| signs.iter().any(|sign| message.contains(sign));
+    if says(&["same server_uuid", "Failed on my_net_write", "nknown error", "shutdown"]) {
+        lost(host, cause)
+    } else if says(&["purged", "Could not find", "could not find next log", "not in the master's binlog"]) {
+        Error::new(Code::BinlogPurged, format!("{host} no longer has the binlog that comes next"))
+            .cause(cause)
+            .fix(crate::server::PURGED_FIX)
+    } else {
+        Error::new(Code::BinlogCorrupt, format!("{host} cannot send its binlog")).cause(cause).fix(
+            "check the file with mysqlbinlog; read from a replica that has it whole, or run \
+             `tailrace state reset` for a new snapshot",
+        )
+    }
+}
+
+pub(crate) fn from_driver(host: &Host, error: mysql_async::Error) -> Error {
+    match error {
+        mysql_async::Error::Server(error) => refused(host, error.code, &error.message),
+        mysql_async::Error::Io(IoError::Tls(error)) => tls(host, error),
+        mysql_async::Error::Io(IoError::Io(error)) => lost(host, error),
+        mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer) => no_tls(host),
+        mysql_async::Error::Driver(
+            error @ (DriverError::UnknownAuthPlugin { .. } | DriverError::CleartextPluginDisabled),
+        ) => auth(host, error),
+        other => lost(host, other),
+    }
+}

@@ -1,0 +1,107 @@
+//! What a source must provide before a pipeline starts.
+
+use tailrace_model::{Code, Error, Result, TableFilter, quote_name};
+
+use crate::{Connection, Server, failure};
+
+fn is_managed(server: &Server) -> bool {
+    server.variable("basedir").contains("/rdsdbbin/") || !server.variable("aurora_version").is_empty()
+}
+
+pub(crate) fn binlog_off(server: &Server) -> Error {
+    Error::new(Code::BinlogSettings, format!("the binlog is off on {}", server.host)).fix(if is_managed(server) {
+        "turn on automated backups (RDS), or set binlog_format=ROW in the cluster's parameter group (Aurora)"
+    } else {
+        "put log_bin=binlog, binlog_format=ROW and a server_id in the server's my.cnf, and restart it"
+    })
+}
+
+/// Every problem with the server's settings and the account's grants.
+pub fn unmet_requirements(
+    server: &Server,
+    connection: &mut Connection,
+    filter: &TableFilter,
+) -> Result<Vec<Error>> {
+    let mut problems = Vec::new();
+    let host = &server.host;
+    if server.dialect.version < if server.dialect.mariadb { 100_500 } else { 50700 } {
+        let what = format!("{host} runs {}, which is too old", server.variable("version"));
+        return Ok(vec![Error::new(Code::BinlogSettings, what).fix("use MySQL 5.7, MariaDB 10.11 or later")]);
+    }
+    for (name, needed) in [("binlog_format", "ROW"), ("binlog_row_image", "FULL")] {
+        let found = server.variable(name);
+        if !found.is_empty() && found != needed {
+            let what = format!("{host} has {name}={found}, so its binlog lacks whole rows");
+            problems.push(Error::new(Code::BinlogSettings, what).fix(format!(
+                "run SET GLOBAL {name} = '{needed}', put it in my.cnf or the parameter group, and \
+                 reconnect the applications"
+            )));
+        }
+    }
+    let mut denied = |outcome: Result<()>| match outcome {
+        Err(error) if matches!(error.code(), Code::MysqlGrant | Code::BinlogSettings) => {
+            problems.push(error);
+            Ok(())
+        }
+        other => other,
+    };
+    denied(server.head(connection).map(drop))?;
+    denied(replica_logs_updates(server, connection))?;
+    denied(has_grants(server, connection))?;
+    let named = filter.tables.iter().filter_map(|name| Some(name.split_once('.')?.0));
+    let mut databases: Vec<_> = filter.databases.iter().map(String::as_str).chain(named).collect();
+    databases.retain(|name| !name.contains(['*', '?']));
+    databases.sort_unstable();
+    databases.dedup();
+    for database in databases {
+        match connection.query(&format!("SHOW TABLES FROM {} LIKE ''", quote_name(database))) {
+            Err(error) if error.code() == Code::MysqlQuery => {
+                tracing::warn!("the database `{database}` does not exist; it is captured once it does");
+            }
+            other => denied(other.map(drop))?,
+        }
+    }
+    if is_managed(server) {
+        tracing::info!(
+            "RDS and Aurora purge binlogs at once by default; keep them with \
+             CALL mysql.rds_set_configuration('binlog retention hours', 168)"
+        );
+    }
+    Ok(problems)
+}
+
+/// Without SELECT a server shows no tables, which would pass for an empty database.
+fn has_grants(server: &Server, connection: &mut Connection) -> Result<()> {
+    let grants: Vec<_> = connection.query("SHOW GRANTS")?.iter().map(|row| row.text(0)).collect();
+    for needed in ["SELECT", "REPLICATION SLAVE"] {
+        let gives = |line: &String| {
+            let privileges = line.split_once(" ON ").map_or("", |(privileges, _)| privileges);
+            privileges.contains(needed) || privileges.contains("ALL PRIVILEGES")
+        };
+        if !grants.iter().any(gives) {
+            return Err(failure::grant(&server.host, format_args!("it does not have {needed}")));
+        }
+    }
+    Ok(())
+}
+
+fn replica_logs_updates(server: &Server, connection: &mut Connection) -> Result<()> {
+    if [server.variable("log_replica_updates"), server.variable("log_slave_updates")].contains(&"ON") {
+        return Ok(());
+    }
+    let modern = !server.dialect.mariadb && server.dialect.version >= 80022;
+    let is_replica = match connection.query(if modern { "SHOW REPLICA STATUS" } else { "SHOW SLAVE STATUS" }) {
+        Ok(rows) => !rows.is_empty(),
+        // MariaDB asks for a further privilege, but shows this to anyone.
+        Err(error) if error.code() == Code::MysqlGrant => {
+            connection.first("SHOW GLOBAL STATUS LIKE 'Slave_running'")?.text(1) == "ON"
+        }
+        Err(error) => return Err(error),
+    };
+    if is_replica {
+        let what = format!("{} is a replica that does not log what it applies", server.host);
+        return Err(Error::new(Code::BinlogSettings, what)
+            .fix("set log_replica_updates=ON (log_slave_updates on older servers) and restart it"));
+    }
+    Ok(())
+}

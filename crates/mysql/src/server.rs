@@ -1,0 +1,178 @@
+//! One server: what it is, and where its binlog stands.
+
+use std::collections::HashMap;
+
+use tailrace_binlog::{CharsetInfo, Dialect};
+use tailrace_model::{Code, Collation, Error, GtidSet, Position, Result, Stop};
+
+use crate::{Connection, Endpoint, Host, failure};
+
+pub(crate) const PURGED_FIX: &str = "point `source.url` at a replica that still has it, or set \
+    `source.on_purged = \"snapshot\"` to read every table again; raise binlog_expire_logs_seconds";
+
+const VARIABLES: &str = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'server_uuid', 'server_id', \
+    'gtid_mode', 'log_bin', 'binlog_format', 'binlog_row_image', 'binlog_order_commits', 'time_zone', \
+    'lower_case_table_names', 'explicit_defaults_for_timestamp', 'log_slave_updates', 'log_replica_updates', \
+    'aurora_version', 'basedir')";
+
+#[derive(Clone, Debug)]
+pub struct Server {
+    pub endpoint: Endpoint,
+    pub host: Host,
+    /// `server_uuid`, or MariaDB's `server_id`. File positions hold only under one id.
+    pub id: String,
+    pub dialect: Dialect,
+    /// Every new transaction has a GTID.
+    pub has_gtids: bool,
+    variables: HashMap<String, String>,
+}
+
+/// A point in the binlog, in the terms by which a server shows that reads can see all before it.
+#[derive(Clone, Debug)]
+pub struct Visibility {
+    pub position: Position,
+    pub gtids: GtidSet,
+}
+
+/// 8.4.2 is 80402.
+fn version_number(text: &str) -> u32 {
+    let parts = text.split(|c: char| !c.is_ascii_digit()).take(3);
+    parts.fold(0, |number, part| number * 100 + part.parse::<u32>().unwrap_or(0).min(99))
+}
+
+impl Server {
+    pub fn connect(endpoint: &Endpoint, host: &Host, stop: &Stop) -> Result<(Self, Connection)> {
+        let mut connection = Connection::open(endpoint, host, stop)?;
+        let variables: HashMap<_, _> =
+            connection.query(VARIABLES)?.iter().map(|row| (row.text(0), row.text(1))).collect();
+        let variable = |name: &str| variables.get(name).map_or("", String::as_str);
+        let mut dialect = Dialect {
+            mariadb: variable("version").contains("MariaDB"),
+            version: version_number(variable("version")),
+            lower_case_names: variable("lower_case_table_names") != "0",
+            explicit_timestamps: variable("explicit_defaults_for_timestamp") == "ON",
+            ..Dialect::default()
+        };
+        let collations = if dialect.mariadb && dialect.version >= 101_000 {
+            "SELECT ID, FULL_COLLATION_NAME FROM information_schema.COLLATION_CHARACTER_SET_APPLICABILITY"
+        } else {
+            "SELECT ID, COLLATION_NAME FROM information_schema.COLLATIONS"
+        };
+        for row in connection.query(collations)? {
+            dialect.collations.extend(row.number(0).map(|id| (id, Collation::new(&row.text(1)))));
+        }
+        for row in
+            connection.query("SELECT DEFAULT_COLLATE_NAME, MAXLEN FROM information_schema.CHARACTER_SETS")?
+        {
+            let default_collation = Collation::new(&row.text(0));
+            let name = default_collation.charset().to_owned();
+            let max_bytes = row.number(1).unwrap_or(1);
+            dialect.charsets.insert(name, CharsetInfo { default_collation, max_bytes });
+        }
+        let server = Self {
+            endpoint: endpoint.clone(),
+            host: host.clone(),
+            id: variable(if dialect.mariadb { "server_id" } else { "server_uuid" }).to_owned(),
+            has_gtids: dialect.mariadb || variable("gtid_mode") == "ON",
+            dialect,
+            variables,
+        };
+        Ok((server, connection))
+    }
+
+    /// A global variable as it was on connecting; empty if the server has none of that name.
+    pub fn variable(&self, name: &str) -> &str {
+        self.variables.get(name).map_or("", String::as_str)
+    }
+
+    /// Another connection to this same server.
+    pub fn another_connection(&self, stop: &Stop) -> Result<Connection> {
+        let mut connection = Connection::open(&self.endpoint, &self.host, stop)?;
+        self.check_identity(&connection.first(self.identity_query())?.text(0))?;
+        Ok(connection)
+    }
+
+    pub(crate) fn identity_query(&self) -> &'static str {
+        if self.dialect.mariadb { "SELECT @@server_id" } else { "SELECT @@server_uuid" }
+    }
+
+    /// A proxy or a DNS name can lead each connection to a different server.
+    pub(crate) fn check_identity(&self, id: &str) -> Result<()> {
+        if id == self.id {
+            return Ok(());
+        }
+        let cause = format!("one connection reached the server {}, and the next {id}", self.id);
+        Err(failure::lost(&self.host, cause).fix("give `source.url` an address that leads to one server"))
+    }
+
+    /// The end of the binlog. No read has seen anything past it.
+    pub fn head(&self, connection: &mut Connection) -> Result<Position> {
+        let modern = !self.dialect.mariadb && self.dialect.version >= 80200;
+        let row = connection.first(if modern { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" })?;
+        let offset = row.number(1).ok_or_else(|| crate::requirements::binlog_off(self))?;
+        Ok(Position::new(&row.text(0), offset))
+    }
+
+    /// The end of each binlog file, oldest first.
+    pub fn files(&self, connection: &mut Connection) -> Result<Vec<Position>> {
+        let rows = connection.query("SHOW BINARY LOGS")?;
+        Ok(rows.iter().map(|row| Position::new(&row.text(0), row.number(1).unwrap_or(0))).collect())
+    }
+
+    fn gtids(&self, connection: &mut Connection, expression: &str) -> Result<GtidSet> {
+        let text = connection.first(&format!("SELECT {expression}"))?.text(0);
+        text.parse().map_err(|_| {
+            Error::new(Code::MysqlQuery, format!("{} gave a GTID set that cannot be read", self.host)).cause(text)
+        })
+    }
+
+    /// On MySQL, all of these are visible to reads.
+    pub fn executed(&self, connection: &mut Connection) -> Result<GtidSet> {
+        let name = if self.dialect.mariadb { "@@GLOBAL.gtid_binlog_pos" } else { "@@GLOBAL.gtid_executed" };
+        self.gtids(connection, name)
+    }
+
+    /// Transactions that are in no binlog file any more. MariaDB doesn't say.
+    pub fn purged(&self, connection: &mut Connection) -> Result<GtidSet> {
+        if self.dialect.mariadb { Ok(GtidSet::default()) } else { self.gtids(connection, "@@GLOBAL.gtid_purged") }
+    }
+
+    /// MariaDB's GTIDs at a position.
+    pub fn gtids_at(&self, connection: &mut Connection, position: &Position) -> Result<GtidSet> {
+        let file = crate::connection::literal(&position.file);
+        self.gtids(connection, &format!("BINLOG_GTID_POS({file}, {})", position.offset))
+    }
+
+    /// Whether some transaction has a GTID and has not finished committing.
+    pub fn is_committing(&self, connection: &mut Connection) -> Result<bool> {
+        Ok(!connection.first("SELECT @@GLOBAL.gtid_owned")?.text(0).is_empty())
+    }
+
+    /// Whether reads see every transaction before `point`: one is logged before it commits. `passed` is
+    /// how many transactions are known to follow the point.
+    pub fn shows(&self, connection: &mut Connection, point: &Visibility, passed: u64) -> Result<bool> {
+        if self.dialect.mariadb {
+            let rows = connection.query("SHOW STATUS LIKE 'binlog\\_snapshot\\_%'")?;
+            let [file, offset] = &rows[..] else { return Err(crate::requirements::binlog_off(self)) };
+            let committed = Position::new(&file.text(1), offset.number(1).unwrap_or(0));
+            // That position counts only transactions, and the log also has bookkeeping after them.
+            return Ok(committed >= point.position
+                || point.gtids.minus(&self.gtids_at(connection, &committed)?).is_empty());
+        }
+        if self.has_gtids {
+            return Ok(point.gtids.minus(&self.executed(connection)?).is_empty());
+        }
+        // Commits are ordered, so one that is unfinished before the point holds up all after it. The
+        // half allows for a group whose members are counted out in any order.
+        let row = connection.first("SHOW GLOBAL STATUS LIKE 'Ongoing_anonymous_transaction_count'")?;
+        let allowed = if self.variable("binlog_order_commits") == "ON" { passed / 2 } else { 0 };
+        Ok(row.number::<u64>(1).is_some_and(|ongoing| ongoing <= allowed))
+    }
+
+    /// The error for a stretch of the binlog that the server no longer has.
+    pub fn gap(&self, missing: impl std::fmt::Display) -> Error {
+        Error::new(Code::BinlogPurged, format!("{} no longer has the binlog that comes next", self.host))
+            .cause(missing)
+            .fix(PURGED_FIX)
+    }
+}

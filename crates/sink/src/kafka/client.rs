@@ -1,0 +1,272 @@
+//! What all of a pipeline's Kafka clients share: their settings, and what their errors mean.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::ConsumerContext;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Kind};
+use rdkafka::message::DeliveryResult;
+use rdkafka::producer::ProducerContext;
+use rdkafka::{ClientConfig, ClientContext, Message};
+use tailrace_model::{Code, Error, Result, Stop};
+
+use super::KafkaOptions;
+
+/// How long one blocking call may keep its caller from looking at anything else.
+pub(super) const SLICE: Duration = Duration::from_millis(500);
+/// How long the cluster may fail to answer before the sink is opened afresh.
+pub(super) const PATIENCE: Duration = Duration::from_secs(20);
+const STOP_GRACE: Duration = Duration::from_secs(5);
+
+/// Order and delivery depend on these, or they have keys of their own.
+const RESERVED: [&str; 8] = [
+    "bootstrap.servers",
+    "metadata.broker.list",
+    "transactional.id",
+    "isolation.level",
+    "enable.partition.eof",
+    "auto.offset.reset",
+    "delivery.report.only.error",
+    "enable.auto.commit",
+];
+
+pub(super) fn refuses_property(key: &str, value: &str) -> Option<String> {
+    if RESERVED.contains(&key) {
+        return Some("Tailrace sets this property itself".to_owned());
+    }
+    let weakens = match key {
+        "acks" | "request.required.acks" => !matches!(value, "all" | "-1"),
+        "enable.idempotence" => value != "true",
+        _ => false,
+    };
+    if weakens {
+        return Some("with this value Kafka could lose or reorder messages".to_owned());
+    }
+    let is_secret = ["password", "secret", "key", "jaas", "oauth"].iter().any(|sign| key.contains(sign));
+    match ClientConfig::new().set(key, value).create_native_config() {
+        Ok(_) => None,
+        Err(KafkaError::ClientConfig(_, reason, ..)) if !is_secret || !reason.contains(value) => {
+            Some(format!("librdkafka says: {reason}"))
+        }
+        Err(_) => Some("librdkafka does not accept its value".to_owned()),
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Link {
+    pub pipeline: String,
+    pub options: Arc<KafkaOptions>,
+    pub stop: Stop,
+    /// The largest batch that every topic seen so far takes.
+    pub batch_size: Arc<AtomicUsize>,
+    fenced: Arc<AtomicBool>,
+}
+
+impl Link {
+    pub fn new(pipeline: &str, options: &KafkaOptions, stop: &Stop) -> Self {
+        let batch_size = options.properties.get("batch.size").and_then(|size| size.expose().parse().ok());
+        Self {
+            pipeline: pipeline.to_owned(),
+            options: Arc::new(options.clone()),
+            stop: stop.clone(),
+            batch_size: Arc::new(AtomicUsize::new(batch_size.unwrap_or(1_000_000))),
+            fenced: Arc::default(),
+        }
+    }
+
+    pub fn state_topic(&self) -> String {
+        format!("_tailrace.{}.state", self.pipeline)
+    }
+
+    /// Whether an error since the last call said that the producer was fenced.
+    pub fn take_fenced(&self) -> bool {
+        self.fenced.swap(false, Relaxed)
+    }
+
+    /// `defaults`, then the user's properties.
+    pub fn config(&self, defaults: &[(&str, &str)]) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", &self.options.brokers);
+        config.set("client.id", format!("tailrace-{}", self.pipeline));
+        let common = [
+            ("allow.auto.create.topics", "false"),
+            ("socket.keepalive.enable", "true"),
+            ("socket.nagle.disable", "true"),
+            ("reconnect.backoff.max.ms", "2000"),
+            ("enable.metrics.push", "false"),
+            ("retry.backoff.ms", "10"),
+        ];
+        // Of two names for one property, either could win.
+        let alias = |key: &str| match key {
+            "compression.codec" => "compression.type",
+            "queue.buffering.max.ms" => "linger.ms",
+            "delivery.timeout.ms" => "message.timeout.ms",
+            other => other,
+        }.to_owned();
+        for (key, value) in common.iter().chain(defaults) {
+            config.set(*key, *value);
+        }
+        for (key, value) in &self.options.properties {
+            config.set(alias(key), value.expose());
+        }
+        config
+    }
+
+    pub fn unreachable(&self, cause: impl std::fmt::Display) -> Error {
+        Error::new(Code::KafkaConnection, format!("no answer from Kafka at {}", self.options.brokers))
+            .cause(cause)
+            .fix("check the brokers, `sink.brokers`, and `security.protocol` in `[sink.properties]`")
+            .retryable()
+    }
+
+    /// `what` is what was tried, such as "create the topic `t`".
+    pub fn failed(&self, what: &str, error: &KafkaError) -> Error {
+        let refused = |code, fix: &str| Error::new(code, format!("Kafka refuses to {what}")).cause(error).fix(fix);
+        let kind = match error {
+            KafkaError::ClientConfig(_, _, key, _) => {
+                return Error::new(Code::Config, format!("librdkafka does not accept `{key}`"))
+                    .fix("correct it in `[sink.properties]`");
+            }
+            KafkaError::ClientCreation(reason) => {
+                return Error::new(Code::Config, "cannot make a Kafka client")
+                    .cause(reason)
+                    .fix("correct `[sink.properties]`");
+            }
+            KafkaError::AdminOp(kind) => Some(*kind),
+            other => other.rdkafka_error_code(),
+        };
+        match kind {
+            Some(
+                Kind::TopicAuthorizationFailed
+                | Kind::ClusterAuthorizationFailed
+                | Kind::TransactionalIdAuthorizationFailed
+                | Kind::SaslAuthenticationFailed,
+            ) => refused(
+                Code::KafkaAuth,
+                &format!(
+                    "allow this account Create, Describe and Write on the pipeline's topics, also Read on `{}`, and \
+                     Write on the transactional id `{}`",
+                    self.state_topic(),
+                    self.pipeline
+                ),
+            ),
+            Some(Kind::MessageSizeTooLarge | Kind::MessageBatchTooLarge) => {
+                refused(Code::MessageTooLarge, "raise the topic's max.message.bytes, or lower `batch.size`")
+            }
+            Some(Kind::UnsupportedFeature | Kind::UnsupportedVersion | Kind::UnsupportedForMessageFormat) => {
+                refused(Code::KafkaRefused, "for a broker without transactions, set `sink.delivery = \"at-least-once\"`")
+            }
+            Some(Kind::InvalidRecord) => {
+                refused(Code::KafkaRefused, "a compacted topic needs keys: give the table a key, or don't compact it")
+            }
+            Some(
+                Kind::InvalidTopic
+                | Kind::InvalidReplicationFactor
+                | Kind::InvalidPartitions
+                | Kind::InvalidConfig
+                | Kind::InvalidTransactionTimeout
+                | Kind::InvalidTimestamp
+                | Kind::PolicyViolation
+                | Kind::UnsupportedCompressionType,
+            ) => refused(Code::KafkaRefused, "change that setting in `[sink]`, or create the topic by hand"),
+            _ => {
+                let is_fenced = matches!(kind, Some(Kind::Fenced | Kind::ProducerFenced | Kind::InvalidProducerEpoch | Kind::Fatal));
+                self.fenced.fetch_or(is_fenced, Relaxed);
+                self.unreachable(format_args!("cannot {what}: {error}"))
+            }
+        }
+    }
+}
+
+/// What a client's threads have heard.
+pub(super) struct Events {
+    pub link: Link,
+    /// The first error that dooms the client.
+    doom: OnceLock<Error>,
+    /// The last trouble with a connection, which explains a timeout.
+    trouble: Mutex<Option<String>>,
+}
+
+impl Events {
+    pub fn new(link: &Link) -> Self {
+        Self { link: link.clone(), doom: OnceLock::new(), trouble: Mutex::default() }
+    }
+
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        self.doom.get().map_or(Ok(()), |error| Err(error.clone()))
+    }
+
+    /// Calls `attempt`, which may block for a [`SLICE`], until it gives a result or patience runs out.
+    pub fn wait<T>(&self, what: &str, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+        let start = Instant::now();
+        loop {
+            let outcome = attempt();
+            self.check()?;
+            if let Some(value) = outcome? {
+                return Ok(value);
+            }
+            self.link.stop.check(STOP_GRACE)?;
+            if start.elapsed() > PATIENCE {
+                let trouble = self.trouble.lock().unwrap_or_else(PoisonError::into_inner).take();
+                let trouble = trouble.unwrap_or_else(|| format!("no progress in {} s", PATIENCE.as_secs()));
+                return Err(self.link.unreachable(format_args!("cannot {what}: {trouble}")));
+            }
+        }
+    }
+}
+
+impl ClientContext for Events {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!("librdkafka {facility}: {message}");
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        let is_outage = ["transport", "Disconnected", "imed out", "reset"].iter().any(|sign| reason.contains(sign));
+        match error.rdkafka_error_code() {
+            Some(Kind::Authentication | Kind::SSL) if !is_outage => {
+                self.doom.get_or_init(|| {
+                    let what = format!("cannot log in to Kafka at {}", self.link.options.brokers);
+                    Error::new(Code::KafkaAuth, what).cause(reason).fix(
+                        "correct security.protocol, ssl.ca.location, sasl.mechanism, sasl.username and \
+                         sasl.password in `[sink.properties]`",
+                    )
+                });
+            }
+            Some(Kind::AllBrokersDown | Kind::PartitionEOF) => {}
+            _ => {
+                if self.trouble.lock().unwrap_or_else(PoisonError::into_inner).replace(reason.to_owned()).is_none() {
+                    tracing::warn!("Kafka: {reason}");
+                }
+            }
+        }
+    }
+}
+
+impl ProducerContext for Events {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
+        if let Err((error, message)) = result {
+            self.doom.get_or_init(|| self.link.failed(&format!("write to `{}`", message.topic()), error));
+        }
+    }
+}
+
+impl ConsumerContext for Events {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn properties_are_checked_without_quoting_secrets() {
+        assert_eq!(refuses_property("compression.type", "zstd"), None);
+        assert_eq!(refuses_property("security.protocol", "sasl_ssl"), None);
+        assert!(refuses_property("acks", "1").is_some());
+        assert!(refuses_property("linger.ms", "soon").is_some());
+        assert!(!refuses_property("sasl.passwort", "hunter2").unwrap().contains("hunter2"));
+    }
+}

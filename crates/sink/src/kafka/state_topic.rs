@@ -1,0 +1,78 @@
+//! The compacted topic that holds a pipeline's checkpoint, and the name of the process that owns it.
+
+use std::collections::BTreeMap;
+
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Kind};
+use rdkafka::{Message, Offset, TopicPartitionList};
+use tailrace_model::Result;
+
+use super::client::{Events, Link, SLICE};
+
+pub(super) const OWNER: &str = "owner";
+
+/// Small segments let the broker compact it often, so that it is quick to read.
+pub(super) fn settings() -> [(&'static str, String); 5] {
+    [
+        ("cleanup.policy", "compact"),
+        ("segment.bytes", "8388608"),
+        ("max.message.bytes", "8000000"),
+        ("min.cleanable.dirty.ratio", "0.1"),
+        ("min.compaction.lag.ms", "0"),
+    ]
+    .map(|(key, value)| (key, value.to_owned()))
+}
+
+#[derive(Default)]
+pub(super) struct Contents {
+    pub records: BTreeMap<String, Vec<u8>>,
+    pub owner: Option<String>,
+}
+
+/// Reads committed records up to the owner record `claim`, or else to the end.
+pub(super) fn read(link: &Link, claim: Option<&str>) -> Result<Contents> {
+    let topic = link.state_topic();
+    let what = format!("read the topic `{topic}`");
+    let failed = |error| link.failed(&what, &error);
+    // Assigning a partition needs a group's name, but joins no group.
+    let config = link.config(&[
+        ("group.id", &topic),
+        ("isolation.level", "read_committed"),
+        ("enable.auto.commit", "false"),
+        ("enable.partition.eof", "true"),
+        ("auto.offset.reset", "earliest"),
+        ("check.crcs", "true"),
+        ("fetch.wait.max.ms", "10"),
+        ("fetch.error.backoff.ms", "10"),
+        ("queued.max.messages.kbytes", "8192"),
+        ("fetch.queue.backoff.ms", "10"),
+        ("topic.metadata.propagation.max.ms", if claim.is_some() { "30000" } else { "0" }),
+    ]);
+    let consumer: BaseConsumer<Events> = config.create_with_context(Events::new(link)).map_err(failed)?;
+    let mut partition = TopicPartitionList::new();
+    partition.add_partition_offset(&topic, 0, Offset::Beginning).map_err(failed)?;
+    consumer.assign(&partition).map_err(failed)?;
+    let mut contents = Contents::default();
+    while claim.is_none() || contents.owner.as_deref() != claim {
+        let next = consumer.context().wait(&what, || match consumer.poll(SLICE) {
+            Some(Ok(message)) => Ok(Some(Some(message))),
+            Some(Err(KafkaError::PartitionEOF(_))) if claim.is_none() => Ok(Some(None)),
+            Some(Err(error)) => match error.rdkafka_error_code() {
+                Some(Kind::UnknownTopicOrPartition) if claim.is_none() => Ok(Some(None)),
+                Some(Kind::TopicAuthorizationFailed | Kind::BadMessage) => Err(failed(error)),
+                _ => Ok(None),
+            },
+            None => Ok(None),
+        })?;
+        let Some(message) = next else { break };
+        let key = String::from_utf8_lossy(message.key().unwrap_or_default()).into_owned();
+        match message.payload() {
+            Some(owner) if key == OWNER => contents.owner = Some(String::from_utf8_lossy(owner).into_owned()),
+            Some(value) => drop(contents.records.insert(key, value.to_vec())),
+            None => drop(contents.records.remove(&key)),
+        }
+    }
+    // Closing takes a tenth of a second that the first message need not wait for.
+    std::thread::spawn(move || drop(consumer));
+    Ok(contents)
+}

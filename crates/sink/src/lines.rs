@@ -1,0 +1,148 @@
+//! JSON lines, on standard output or in a file.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, BufWriter, Seek, SeekFrom, Write};
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use tailrace_model::{Code, Error, Message, Result, write_json_string};
+
+use crate::{Route, Sink, StateWrites, Topic};
+
+pub struct LineSink {
+    /// Holds only whole lines, so that an end between two writes cuts none in half.
+    out: BufWriter<File>,
+    /// `None` for standard output.
+    path: Option<String>,
+    length: u64,
+    with_key: bool,
+    /// How each topic's lines begin, with keys.
+    openings: Vec<Vec<u8>>,
+    line: Vec<u8>,
+}
+
+fn failed(path: Option<&str>, error: io::Error) -> Error {
+    match path {
+        Some(path) => Error::disk(format!("cannot write to {path}"), error),
+        None => Error::new(Code::Output, "cannot write to standard output")
+            .cause(error)
+            .fix("start again with a reader; the pipeline goes on from the last line it flushed"),
+    }
+}
+
+impl LineSink {
+    fn new(file: File, path: Option<String>, length: u64, with_key: bool) -> Self {
+        let out = BufWriter::with_capacity(128 << 10, file);
+        Self { out, path, length, with_key, openings: Vec::new(), line: Vec::new() }
+    }
+
+    pub fn stdout(with_key: bool) -> Result<Self> {
+        let handle = io::stdout().as_fd().try_clone_to_owned().map_err(|error| failed(None, error))?;
+        Ok(Self::new(handle.into(), None, 0, with_key))
+    }
+
+    /// Opens a file for appending. `checkpoint` is the [`Sink::output`] of the last commit: whatever came
+    /// after it is cut off, since it will be sent again.
+    pub fn file(path: &Path, with_key: bool, checkpoint: Option<&(String, u64)>) -> Result<Self> {
+        let shown = path.display().to_string();
+        let failed = |error| failed(Some(&shown), error);
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        std::fs::create_dir_all(folder).map_err(failed)?;
+        let mut file = OpenOptions::new().create(true).write(true).truncate(false).open(path).map_err(failed)?;
+        File::open(folder).and_then(|folder| folder.sync_all()).map_err(failed)?;
+        if file.try_lock().is_err() {
+            return Err(Error::new(Code::Output, format!("another pipeline is writing to {shown}"))
+                .fix("give each pipeline its own `sink.path`"));
+        }
+        let name = path.canonicalize().map_err(failed)?.display().to_string();
+        let mut length = file.metadata().map_err(failed)?.len();
+        match checkpoint {
+            Some((same, committed)) if *same == name && length < *committed => {
+                return Err(Error::new(Code::Output, format!("{shown} has lost lines"))
+                    .cause(format_args!("it has {length} bytes, and had {committed} at the checkpoint"))
+                    .fix("put the file back, or set `sink.path` to a new name to go on there"));
+            }
+            Some((same, committed)) if *same == name => {
+                length = *committed;
+                file.set_len(length).map_err(failed)?;
+            }
+            _ => {}
+        }
+        file.seek(SeekFrom::Start(length)).map_err(failed)?;
+        Ok(Self::new(file, Some(name), length, with_key))
+    }
+}
+
+impl Sink for LineSink {
+    fn topic(&mut self, name: &str) -> Result<Topic> {
+        let mut opening = br#"{"topic":"#.to_vec();
+        write_json_string(&mut opening, name.as_bytes());
+        opening.extend_from_slice(br#","key":"#);
+        let known = self.openings.iter().position(|known| *known == opening);
+        Ok(Topic(known.unwrap_or_else(|| {
+            self.openings.push(opening);
+            self.openings.len() - 1
+        })))
+    }
+
+    fn max_size(&self, _: Topic) -> usize {
+        usize::MAX
+    }
+
+    fn send(&mut self, topic: Topic, message: Message<'_>, _: Route) -> Result<()> {
+        let line = &mut self.line;
+        line.clear();
+        line.shrink_to(1 << 20);
+        if self.with_key {
+            line.extend_from_slice(&self.openings[topic.0]);
+            line.extend_from_slice(message.key.unwrap_or(b"null"));
+            line.extend_from_slice(br#","value":"#);
+            line.extend_from_slice(message.value.unwrap_or(b"null"));
+            if let Some((name, value)) = message.header {
+                line.extend_from_slice(&[br#","headers":{""#, name.as_bytes(), br#"":"#, value, b"}"].concat());
+            }
+            line.push(b'}');
+        } else {
+            let Some(value) = message.value else { return Ok(()) };
+            line.extend_from_slice(value);
+        }
+        line.push(b'\n');
+        self.length += line.len() as u64;
+        self.out.write_all(line).map_err(|error| failed(self.path.as_deref(), error))
+    }
+
+    fn output(&self) -> Option<(String, u64)> {
+        self.path.clone().map(|path| (path, self.length))
+    }
+
+    fn commit(&mut self, _: &StateWrites) -> Result<()> {
+        let mut outcome = self.out.flush();
+        if self.path.is_some() {
+            outcome = outcome.and_then(|()| self.out.get_ref().sync_data());
+        }
+        outcome.map_err(|error| failed(self.path.as_deref(), error))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_is_cut_back_to_its_checkpoint_and_no_further() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("out.jsonl");
+        let write = |checkpoint: Option<&(String, u64)>, value: &[u8]| {
+            let mut sink = LineSink::file(&path, false, checkpoint)?;
+            let topic = sink.topic("t")?;
+            sink.send(topic, Message { value: Some(value), ..Message::default() }, Route::ByKey)?;
+            sink.commit(&StateWrites::new()).map(|()| sink.output())
+        };
+        let first = write(None, b"1").unwrap();
+        write(first.as_ref(), b"uncommitted").unwrap();
+        let second = write(first.as_ref(), b"2").unwrap();
+        assert_eq!(std::fs::read(&path).unwrap(), b"1\n2\n");
+        std::fs::write(&path, "1\n").unwrap();
+        assert_eq!(write(second.as_ref(), b"3").unwrap_err().code(), Code::Output);
+    }
+}
