@@ -1,1 +1,47 @@
+//! One pipeline: snapshot rows and binlog changes in one order, and a checkpoint that is a point in it.
+//!
+//! One thread decides everything. Other threads only read: the binlog, and chunks of tables. After any
+//! failure the engine forgets all but the last checkpoint, so a retry and a restart are the same path.
 
+pub mod faults;
+mod inspect;
+mod ledger;
+mod monitor;
+mod publisher;
+mod requests;
+mod scan;
+mod settings;
+mod snapshot;
+mod source;
+mod spool;
+mod start;
+mod stream;
+mod supervisor;
+mod transaction;
+
+pub use inspect::{Finding, captured_tables, check};
+pub use ledger::Ledger;
+pub use monitor::{Monitor, Phase, Status, TableProgress, WarningCount};
+pub use requests::request_snapshot;
+pub use settings::{OnPurged, Output, Settings, SnapshotSettings, Startup};
+pub use supervisor::{RunOptions, run};
+use tailrace_model::{Code, Error, Result};
+
+/// Nanoseconds since 1970.
+fn now() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as i64)
+}
+
+/// Starts a thread that logs under its pipeline's name.
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+    let span = tracing::Span::current();
+    let started = std::thread::Builder::new().name(name.to_owned()).spawn(move || span.in_scope(work));
+    started.map(drop).map_err(|error| {
+        Error::new(Code::Internal, "cannot start a thread").cause(error).fix("raise the limit on processes")
+    })
+}
+
+fn thread_ended() -> Error {
+    Error::new(Code::Internal, "a reading thread ended without a result")
+        .fix("start again, and report this with the log; the checkpoint is intact")
+}

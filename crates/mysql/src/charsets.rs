@@ -21,10 +21,11 @@ impl Charsets for ServerCharsets<'_> {
             return Ok(charset);
         }
         let info = self.server.dialect.charsets.get(name);
-        let info = info.filter(|_| name.bytes().all(|byte| byte.is_ascii_alphanumeric())).ok_or_else(|| {
-            Error::new(Code::SchemaUnknown, format!("the server has no character set `{name}`"))
-                .fix("read from a server that has it")
-        })?;
+        let info =
+            info.filter(|_| name.bytes().all(|byte| byte.is_ascii_alphanumeric())).ok_or_else(|| {
+                Error::new(Code::SchemaUnknown, format!("the server has no character set `{name}`"))
+                    .fix("read from a server that has it")
+            })?;
         let shapes: [&[RangeInclusive<u8>]; 4] = [
             &[0..=0xff],
             &[0x80..=0xff, 0x20..=0xff],

@@ -7,8 +7,8 @@ use tailrace_binlog::catalog::Catalog;
 use tailrace_binlog::ddl::{Label, parse_column_type};
 use tailrace_binlog::{Charsets, Dialect};
 use tailrace_model::{
-    Collation, Column, ColumnDefault, ColumnType, Definition, Index, IndexKind, IndexPart, Labels, Result, Table,
-    TableName, quote_name,
+    Collation, Column, ColumnDefault, ColumnType, Definition, Index, IndexKind, IndexPart, Labels, Result,
+    Table, TableName, quote_name,
 };
 
 use crate::connection::{Record, literal};
@@ -39,14 +39,18 @@ pub fn read_catalog(source: &mut ServerCharsets<'_>, scope: Scope<'_>) -> Result
     let mut catalog = Catalog::default();
     if !matches!(scope, Scope::Table(_)) {
         let condition = scope.condition("SCHEMA_NAME");
-        let sql = format!("SELECT SCHEMA_NAME, DEFAULT_COLLATION_NAME FROM information_schema.SCHEMATA WHERE {condition}");
+        let sql = format!(
+            "SELECT SCHEMA_NAME, DEFAULT_COLLATION_NAME FROM information_schema.SCHEMATA WHERE {condition}"
+        );
         for row in connection.query(&sql)? {
             catalog.databases.insert(dialect.fold(&row.text(0)), Some(Collation::new(&row.text(1))));
         }
     }
     let condition = scope.condition("TABLE_SCHEMA");
     let mut by_table = |columns: &str, view: &str| -> Result<BTreeMap<TableName, Vec<Record>>> {
-        let sql = format!("SELECT TABLE_SCHEMA, TABLE_NAME, {columns} FROM information_schema.{view} WHERE {condition}");
+        let sql = format!(
+            "SELECT TABLE_SCHEMA, TABLE_NAME, {columns} FROM information_schema.{view} WHERE {condition}"
+        );
         let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for row in connection.query(&sql)? {
             groups.entry(dialect.table_name(&row.text(0), &row.text(1))).or_default().push(row);
@@ -179,6 +183,14 @@ fn default(column: &Column, text: String, extra: &str, dialect: &Dialect) -> Opt
     })
 }
 
+/// `None` if the table is gone, or hidden from the account.
+pub fn show_create(connection: &mut Connection, name: &TableName) -> Result<Option<String>> {
+    match connection.first(&format!("SHOW CREATE TABLE {}", name.quoted())) {
+        Err(error) if !connection.is_usable() => Err(error),
+        outcome => Ok(outcome.ok().map(|row| row.text(1))),
+    }
+}
+
 /// Each table whose rows a foreign key can change, with the parent that does it.
 pub fn cascades(connection: &mut Connection, dialect: &Dialect) -> Result<Vec<(TableName, TableName)>> {
     let keys = connection.query(
@@ -188,11 +200,7 @@ pub fn cascades(connection: &mut Connection, dialect: &Dialect) -> Result<Vec<(T
     let mut found = Vec::new();
     // Some servers hide REFERENTIAL_CONSTRAINTS from an account that has only SELECT.
     for child in keys.iter().map(|row| dialect.table_name(&row.text(0), &row.text(1))) {
-        let sql = match connection.first(&format!("SHOW CREATE TABLE {}", child.quoted())) {
-            Err(error) if !connection.is_usable() => return Err(error),
-            Err(_) => continue,
-            Ok(row) => row.text(1),
-        };
+        let Some(sql) = show_create(connection, &child)? else { continue };
         let statement = tailrace_binlog::ddl::parse(&sql, &child.db, Default::default(), dialect);
         found.extend(statement.cascading_parents().map(|parent| (child.clone(), parent.clone())));
     }
@@ -214,7 +222,8 @@ pub fn stored_label(
     };
     let sql = format!("SELECT {name}, {number} FROM {} WHERE {condition} LIMIT 1", table.quoted());
     let row = source.connection.first(&sql)?;
-    let (Some(stored), Some(number), Some(collation)) = (row.bytes(0), row.number::<u64>(1), &column.collation)
+    let (Some(stored), Some(number), Some(collation)) =
+        (row.bytes(0), row.number::<u64>(1), &column.collation)
     else {
         return Ok(None);
     };

@@ -76,9 +76,9 @@ impl Endpoint {
                     let mode = mode.to_lowercase().replace('_', "-");
                     let mode: Result<_, serde::de::value::Error> =
                         TlsMode::deserialize(mode.into_deserializer());
-                    tls.mode = Some(mode.map_err(|_| {
-                        "its ssl-mode is not disabled, preferred, required, verify-ca or verify-identity"
-                    })?);
+                    tls.mode = Some(mode.map_err(
+                        |_| "its ssl-mode is not disabled, preferred, required, verify-ca or verify-identity",
+                    )?);
                 }
                 _ => return Err("it has an option other than ssl-mode and ssl-ca"),
             }

@@ -55,8 +55,26 @@ pub(crate) fn refused(host: &Host, code: u16, message: &str) -> Error {
             .cause(cause)
             .fix("set `source.tls.mode` to \"required\" or a stricter mode"),
         // Too many connections, a shutdown, the network, lock waits, a kill, a timeout, a change of role.
-        1040 | 1047 | 1053 | 1129 | 1152 | 1158..=1161 | 1184 | 1203 | 1205 | 1213 | 1226 | 1317 | 1412
-        | 1927 | 1969 | 3024 | 3032 | 3169 | 4031 | 4052 => lost(host, cause),
+        1040
+        | 1047
+        | 1053
+        | 1129
+        | 1152
+        | 1158..=1161
+        | 1184
+        | 1203
+        | 1205
+        | 1213
+        | 1226
+        | 1317
+        | 1412
+        | 1927
+        | 1969
+        | 3024
+        | 3032
+        | 3169
+        | 4031
+        | 4052 => lost(host, cause),
         1236 => dump_refused(host, message, cause),
         _ => Error::new(Code::MysqlQuery, format!("a query failed on {host}"))
             .cause(cause)

@@ -13,7 +13,7 @@ mod zone;
 
 pub use charsets::ServerCharsets;
 pub use connection::{Connection, Cursor};
-pub use definitions::{Scope, cascades, read_catalog, stored_label};
+pub use definitions::{Scope, cascades, read_catalog, show_create, stored_label};
 pub use dump::{Batch, Dump, DumpFrom, Frame};
 pub use endpoint::{Endpoint, Host, TlsMode, TlsOptions};
 pub use requirements::unmet_requirements;

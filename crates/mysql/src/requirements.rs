@@ -90,7 +90,8 @@ fn replica_logs_updates(server: &Server, connection: &mut Connection) -> Result<
         return Ok(());
     }
     let modern = !server.dialect.mariadb && server.dialect.version >= 80022;
-    let is_replica = match connection.query(if modern { "SHOW REPLICA STATUS" } else { "SHOW SLAVE STATUS" }) {
+    let is_replica = match connection.query(if modern { "SHOW REPLICA STATUS" } else { "SHOW SLAVE STATUS" })
+    {
         Ok(rows) => !rows.is_empty(),
         // MariaDB asks for a further privilege, but shows this to anyone.
         Err(error) if error.code() == Code::MysqlGrant => {

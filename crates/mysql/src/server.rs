@@ -13,7 +13,7 @@ pub(crate) const PURGED_FIX: &str = "point `source.url` at a replica that still 
 const VARIABLES: &str = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'server_uuid', 'server_id', \
     'gtid_mode', 'log_bin', 'binlog_format', 'binlog_row_image', 'binlog_order_commits', 'time_zone', \
     'lower_case_table_names', 'explicit_defaults_for_timestamp', 'log_slave_updates', 'log_replica_updates', \
-    'aurora_version', 'basedir')";
+    'innodb_native_foreign_keys', 'aurora_version', 'basedir')";
 
 #[derive(Clone, Debug)]
 pub struct Server {
@@ -122,7 +122,8 @@ impl Server {
     fn gtids(&self, connection: &mut Connection, expression: &str) -> Result<GtidSet> {
         let text = connection.first(&format!("SELECT {expression}"))?.text(0);
         text.parse().map_err(|_| {
-            Error::new(Code::MysqlQuery, format!("{} gave a GTID set that cannot be read", self.host)).cause(text)
+            Error::new(Code::MysqlQuery, format!("{} gave a GTID set that cannot be read", self.host))
+                .cause(text)
         })
     }
 
@@ -134,7 +135,11 @@ impl Server {
 
     /// Transactions that are in no binlog file any more. MariaDB doesn't say.
     pub fn purged(&self, connection: &mut Connection) -> Result<GtidSet> {
-        if self.dialect.mariadb { Ok(GtidSet::default()) } else { self.gtids(connection, "@@GLOBAL.gtid_purged") }
+        if self.dialect.mariadb {
+            Ok(GtidSet::default())
+        } else {
+            self.gtids(connection, "@@GLOBAL.gtid_purged")
+        }
     }
 
     /// MariaDB's GTIDs at a position.

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use mysql_async::Value as Raw;
 use tailrace_binlog::{Charset, Charsets};
 use tailrace_model::{
-    Code, Column, ColumnType, Date, DateTime, Error, Key, Result, RowBuf, Table, Value, parse_time, quote_name,
+    Code, Column, ColumnType, Date, DateTime, Error, Key, Result, RowBuf, Table, Value, parse_time,
+    quote_name,
 };
 
 use crate::connection::literal;
@@ -17,7 +18,10 @@ pub fn is_chunkable(table: &Table) -> bool {
     let key = table.key();
     // The server compares FLOAT(M, D) with a tolerance.
     let is_fuzzy = |&at: &usize| {
-        matches!(table.columns[at].ty, ColumnType::Float { digits: Some(_) } | ColumnType::Double { digits: Some(_) })
+        matches!(
+            table.columns[at].ty,
+            ColumnType::Float { digits: Some(_) } | ColumnType::Double { digits: Some(_) }
+        )
     };
     !key.is_empty() && !key.iter().any(is_fuzzy)
 }
@@ -49,8 +53,8 @@ pub fn compare_keys(
             });
             format!("COALESCE({}, 0) AS o", parts.collect::<Vec<_>>().join(", "))
         };
-        let row =
-            connection.first(&format!("SELECT {}", group.iter().map(expression).collect::<Vec<_>>().join(", ")))?;
+        let row = connection
+            .first(&format!("SELECT {}", group.iter().map(expression).collect::<Vec<_>>().join(", ")))?;
         for (n, &at) in group.iter().enumerate() {
             orders[at] = row.number::<i8>(n).map(|sign| sign.cmp(&0));
         }
@@ -123,7 +127,12 @@ impl TableReader {
     }
 
     /// The key of the `rows`th row after `lower`, or `None` if no row follows that one.
-    pub fn boundary(&self, connection: &mut Connection, lower: Option<&Key>, rows: u64) -> Result<Option<Key>> {
+    pub fn boundary(
+        &self,
+        connection: &mut Connection,
+        lower: Option<&Key>,
+        rows: u64,
+    ) -> Result<Option<Key>> {
         let sql = format!("{} LIMIT 2 OFFSET {}", self.range(&self.key, lower, None), rows.saturating_sub(1));
         let mut found = Vec::new();
         connection.cursor(&sql)?.pull(|values| {
@@ -186,7 +195,8 @@ impl TableReader {
     }
 
     fn range(&self, columns: &[usize], lower: Option<&Key>, upper: Option<&Key>) -> String {
-        let bounds = [lower.map(|key| self.bound(key, ">", ">")), upper.map(|key| self.bound(key, "<", "<="))];
+        let bounds =
+            [lower.map(|key| self.bound(key, ">", ">")), upper.map(|key| self.bound(key, "<", "<="))];
         let bounds: Vec<_> = bounds.into_iter().flatten().collect();
         let condition = if bounds.is_empty() { "TRUE".to_owned() } else { bounds.join(" AND ") };
         let order: Vec<_> = self.key.iter().map(|&at| quote_name(&self.table.columns[at].name)).collect();
@@ -212,8 +222,15 @@ impl TableReader {
         condition
     }
 
-    fn push_row(&self, columns: &[usize], values: &[Raw], out: &mut RowBuf, lossy: &mut Vec<usize>) -> Result<()> {
-        let mut values = values.iter().map(|raw| if let Raw::Bytes(bytes) = raw { Some(&bytes[..]) } else { None });
+    fn push_row(
+        &self,
+        columns: &[usize],
+        values: &[Raw],
+        out: &mut RowBuf,
+        lossy: &mut Vec<usize>,
+    ) -> Result<()> {
+        let mut values =
+            values.iter().map(|raw| if let Raw::Bytes(bytes) = raw { Some(&bytes[..]) } else { None });
         for &at in columns {
             let column = &self.table.columns[at];
             let stored = values.next().flatten();
@@ -229,14 +246,21 @@ impl TableReader {
                 (Some(stored), None) if column.ty == ColumnType::Json => {
                     lossy.extend((!Charset::Utf8.push(stored, out)).then_some(at));
                 }
-                (Some(stored), None) => out.push(value(&column.ty, stored).ok_or_else(|| self.unreadable(column))?),
+                (Some(stored), None) => {
+                    out.push(value(&column.ty, stored).ok_or_else(|| self.unreadable(column))?)
+                }
             }
         }
         Ok(())
     }
 
     fn unreadable(&self, column: &Column) -> Error {
-        let what = format!("`{}`.`{}` holds a value that is not a {}", self.table.name, column.name, column.type_name());
+        let what = format!(
+            "`{}`.`{}` holds a value that is not a {}",
+            self.table.name,
+            column.name,
+            column.type_name()
+        );
         Error::new(Code::SchemaUnknown, what)
             .cause("the table was changed with the binlog turned off")
             .fix("run `tailrace state reset` to start again from the server's definitions")
@@ -258,12 +282,18 @@ fn value<'a>(ty: &ColumnType, stored: &'a [u8]) -> Option<Value<'a>> {
             let zerofill = stored.windows(2).take_while(|pair| pair[0] == b'0' && pair[1] != b'.').count();
             Value::Decimal(std::str::from_utf8(&stored[zerofill..]).ok()?)
         }
-        ColumnType::Bit { .. } => Value::UInt(stored.iter().fold(0, |bits, &byte| bits << 8 | u64::from(byte))),
+        ColumnType::Bit { .. } => {
+            Value::UInt(stored.iter().fold(0, |bits, &byte| bits << 8 | u64::from(byte)))
+        }
         ColumnType::Date => Value::Date(Date::parse(stored)?),
         ColumnType::Time { .. } => Value::Time(parse_time(stored)?),
         ColumnType::DateTime { .. } => Value::DateTime(DateTime::parse(stored)?),
-        ColumnType::Timestamp { .. } => Value::Timestamp(DateTime::parse(stored)?.epoch_micros().unwrap_or(0)),
-        ColumnType::Uuid | ColumnType::Inet4 | ColumnType::Inet6 => Value::text(std::str::from_utf8(stored).ok()?),
+        ColumnType::Timestamp { .. } => {
+            Value::Timestamp(DateTime::parse(stored)?.epoch_micros().unwrap_or(0))
+        }
+        ColumnType::Uuid | ColumnType::Inet4 | ColumnType::Inet6 => {
+            Value::text(std::str::from_utf8(stored).ok()?)
+        }
         _ => Value::Bytes(stored),
     })
 }

@@ -32,10 +32,12 @@ pub fn server_zone(server: &Server, connection: &mut Connection, now: i64) -> Re
     // Every server converts instants from 1970 to 2038.
     let instants: Vec<_> = (2 * DAY..now.min(i32::MAX.into())).step_by(STEP as usize).collect();
     let samples = offsets(connection, &instants)?;
-    if let Some(&(_, first)) = samples.first().filter(|first| samples.iter().all(|other| other.1 == first.1)) {
+    if let Some(&(_, first)) = samples.first().filter(|first| samples.iter().all(|other| other.1 == first.1))
+    {
         return Ok(Zone::Fixed(first));
     }
-    let fits = |zone: &Zone, samples: &[(i64, i32)]| samples.iter().all(|&(at, seen)| zone.offset_at(at) == seen);
+    let fits =
+        |zone: &Zone, samples: &[(i64, i32)]| samples.iter().all(|&(at, seen)| zone.offset_at(at) == seen);
     let mut zones: Vec<_> = Zone::all_named().filter(|zone| fits(zone, &samples)).collect();
     zones.sort_by_key(|zone| !FAMILIAR.contains(&zone.to_string().as_str()));
 
@@ -60,12 +62,16 @@ fn offsets(connection: &mut Connection, instants: &[i64]) -> Result<Vec<(i64, i3
     let mut samples = Vec::new();
     for instants in instants.chunks(1000) {
         let column = |at: &i64| {
-            format!("TIMESTAMPDIFF(SECOND, FROM_UNIXTIME({at}), CONVERT_TZ(FROM_UNIXTIME({at}), '+00:00', @@GLOBAL.time_zone)) AS o")
+            format!(
+                "TIMESTAMPDIFF(SECOND, FROM_UNIXTIME({at}), CONVERT_TZ(FROM_UNIXTIME({at}), '+00:00', @@GLOBAL.time_zone)) AS o"
+            )
         };
-        let row =
-            connection.first(&format!("SELECT {}", instants.iter().map(column).collect::<Vec<_>>().join(", ")))?;
+        let row = connection
+            .first(&format!("SELECT {}", instants.iter().map(column).collect::<Vec<_>>().join(", ")))?;
         // No zone has this offset, so a NULL fits none.
-        samples.extend(instants.iter().enumerate().map(|(n, &at)| (at, row.number(n).unwrap_or(-(n as i32) - 100_000))));
+        samples.extend(
+            instants.iter().enumerate().map(|(n, &at)| (at, row.number(n).unwrap_or(-(n as i32) - 100_000))),
+        );
     }
     Ok(samples)
 }

@@ -48,7 +48,8 @@ impl LineSink {
         let failed = |error| failed(Some(&shown), error);
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         std::fs::create_dir_all(folder).map_err(failed)?;
-        let mut file = OpenOptions::new().create(true).write(true).truncate(false).open(path).map_err(failed)?;
+        let mut file =
+            OpenOptions::new().create(true).write(true).truncate(false).open(path).map_err(failed)?;
         File::open(folder).and_then(|folder| folder.sync_all()).map_err(failed)?;
         if file.try_lock().is_err() {
             return Err(Error::new(Code::Output, format!("another pipeline is writing to {shown}"))
@@ -99,7 +100,9 @@ impl Sink for LineSink {
             line.extend_from_slice(br#","value":"#);
             line.extend_from_slice(message.value.unwrap_or(b"null"));
             if let Some((name, value)) = message.header {
-                line.extend_from_slice(&[br#","headers":{""#, name.as_bytes(), br#"":"#, value, b"}"].concat());
+                line.extend_from_slice(
+                    &[br#","headers":{""#, name.as_bytes(), br#"":"#, value, b"}"].concat(),
+                );
             }
             line.push(b'}');
         } else {

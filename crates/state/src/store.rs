@@ -5,7 +5,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use tailrace_model::{Code, Error, Result};
 
@@ -27,7 +27,15 @@ impl Store {
         let failed = |error| Error::disk(format!("cannot open the state folder {}", folder.display()), error);
         fs::create_dir_all(folder).map_err(failed)?;
         let lock = File::create(folder.join("lock")).map_err(failed)?;
-        match lock.try_lock() {
+        // A process that was just killed, or a command that only looks, holds the lock for a moment.
+        let mut outcome = lock.try_lock();
+        for _ in 0..50 {
+            if let Err(TryLockError::WouldBlock) = outcome {
+                std::thread::sleep(Duration::from_millis(20));
+                outcome = lock.try_lock();
+            }
+        }
+        match outcome {
             Ok(()) => Ok(Self { folder: folder.to_owned(), db: None, _lock: lock }),
             Err(TryLockError::Error(error)) => Err(failed(error)),
             Err(TryLockError::WouldBlock) => Err(Error::new(
@@ -37,6 +45,12 @@ impl Store {
             .cause("two processes on one checkpoint would publish every change twice")
             .fix("stop the other process, or give this pipeline its own `name` or `state_dir`")),
         }
+    }
+
+    /// Whether a process is using the folder.
+    pub fn is_locked(folder: &Path) -> bool {
+        File::open(folder.join("lock"))
+            .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
     pub fn folder(&self) -> &Path {

@@ -206,6 +206,8 @@ impl Statement {
             Self::Ddl(Ddl::CreateTable { body: TableBody::Clauses(clauses), .. }) => &clauses[..],
             _ => &[],
         };
-        clauses.iter().filter_map(|clause| if let Clause::Cascade(parent) = clause { Some(parent) } else { None })
+        clauses
+            .iter()
+            .filter_map(|clause| if let Clause::Cascade(parent) = clause { Some(parent) } else { None })
     }
 }

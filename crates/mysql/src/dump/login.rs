@@ -120,7 +120,8 @@ pub(super) fn log_in(endpoint: &Endpoint, host: &Host) -> Result<(Wire, TcpStrea
         match &packet[..] {
             [0, ..] => return Ok((wire, socket)),
             [0xfe, ..] => {
-                let switch: AuthSwitchRequest<'_> = ParseBuf(&packet).parse(()).map_err(|error| wire.lost(error))?;
+                let switch: AuthSwitchRequest<'_> =
+                    ParseBuf(&packet).parse(()).map_err(|error| wire.lost(error))?;
                 nonce = switch.plugin_data().iter().take(20).copied().collect();
                 wire.write(&scramble(&switch.auth_plugin(), &nonce)?)?;
             }

@@ -114,7 +114,8 @@ impl Dump {
             }
             DumpFrom::After(gtids) => {
                 let set = event::encode_gtid_set(gtids);
-                let (offset, length) = (Position::FIRST_OFFSET.to_le_bytes(), (set.len() as u32).to_le_bytes());
+                let (offset, length) =
+                    (Position::FIRST_OFFSET.to_le_bytes(), (set.len() as u32).to_le_bytes());
                 wire.command(0x1e, &[&[4, 0][..], &replica_id, &[0; 4], &offset, &length, &set].concat())?;
             }
         }
@@ -165,7 +166,9 @@ impl Dump {
             other => {
                 let other = other.to_vec();
                 let host = &self.wire.host;
-                return Err(wire::refusal(host, &other).unwrap_or_else(|| failure::lost(host, "it ended the dump")));
+                return Err(
+                    wire::refusal(host, &other).unwrap_or_else(|| failure::lost(host, "it ended the dump"))
+                );
             }
         }
         let header = Header::parse(&bytes[start..])?;
@@ -184,7 +187,12 @@ impl Dump {
             bytes.truncate(start + length);
         }
         if self.reading.advance(&header, &bytes[start..])? {
-            return Ok(Some(Frame { header, end: self.reading.position.offset, spool, range: start..bytes.len() }));
+            return Ok(Some(Frame {
+                header,
+                end: self.reading.position.offset,
+                spool,
+                range: start..bytes.len(),
+            }));
         }
         bytes.truncate(start);
         Ok(None)
@@ -194,7 +202,8 @@ impl Dump {
     fn spool(&mut self, first: &[u8], size: u32) -> Result<File> {
         /// The CRC-32 of any bytes followed by their own CRC-32.
         const RESIDUE: u32 = 0x2144_df1c;
-        let failed = |error| Error::disk(format!("cannot spool a transaction in {}", self.folder.display()), error);
+        let failed =
+            |error| Error::disk(format!("cannot spool a transaction in {}", self.folder.display()), error);
         let mut file = tempfile::tempfile_in(&self.folder).map_err(failed)?;
         let mut sum = crc32fast::Hasher::new();
         let (mut part, mut continues) = (first, true);

@@ -29,7 +29,9 @@ impl Wire {
 
     pub fn lost(&self, error: io::Error) -> Error {
         match error.kind() {
-            ErrorKind::WouldBlock | ErrorKind::TimedOut => failure::lost(&self.host, "the server has gone silent"),
+            ErrorKind::WouldBlock | ErrorKind::TimedOut => {
+                failure::lost(&self.host, "the server has gone silent")
+            }
             _ => failure::lost(&self.host, error),
         }
     }

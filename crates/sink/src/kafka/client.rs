@@ -99,12 +99,15 @@ impl Link {
             ("retry.backoff.ms", "10"),
         ];
         // Of two names for one property, either could win.
-        let alias = |key: &str| match key {
-            "compression.codec" => "compression.type",
-            "queue.buffering.max.ms" => "linger.ms",
-            "delivery.timeout.ms" => "message.timeout.ms",
-            other => other,
-        }.to_owned();
+        let alias = |key: &str| {
+            match key {
+                "compression.codec" => "compression.type",
+                "queue.buffering.max.ms" => "linger.ms",
+                "delivery.timeout.ms" => "message.timeout.ms",
+                other => other,
+            }
+            .to_owned()
+        };
         for (key, value) in common.iter().chain(defaults) {
             config.set(*key, *value);
         }
@@ -123,7 +126,8 @@ impl Link {
 
     /// `what` is what was tried, such as "create the topic `t`".
     pub fn failed(&self, what: &str, error: &KafkaError) -> Error {
-        let refused = |code, fix: &str| Error::new(code, format!("Kafka refuses to {what}")).cause(error).fix(fix);
+        let refused =
+            |code, fix: &str| Error::new(code, format!("Kafka refuses to {what}")).cause(error).fix(fix);
         let kind = match error {
             KafkaError::ClientConfig(_, _, key, _) => {
                 return Error::new(Code::Config, format!("librdkafka does not accept `{key}`"))
@@ -156,11 +160,15 @@ impl Link {
                 refused(Code::MessageTooLarge, "raise the topic's max.message.bytes, or lower `batch.size`")
             }
             Some(Kind::UnsupportedFeature | Kind::UnsupportedVersion | Kind::UnsupportedForMessageFormat) => {
-                refused(Code::KafkaRefused, "for a broker without transactions, set `sink.delivery = \"at-least-once\"`")
+                refused(
+                    Code::KafkaRefused,
+                    "for a broker without transactions, set `sink.delivery = \"at-least-once\"`",
+                )
             }
-            Some(Kind::InvalidRecord) => {
-                refused(Code::KafkaRefused, "a compacted topic needs keys: give the table a key, or don't compact it")
-            }
+            Some(Kind::InvalidRecord) => refused(
+                Code::KafkaRefused,
+                "a compacted topic needs keys: give the table a key, or don't compact it",
+            ),
             Some(
                 Kind::InvalidTopic
                 | Kind::InvalidReplicationFactor
@@ -172,7 +180,10 @@ impl Link {
                 | Kind::UnsupportedCompressionType,
             ) => refused(Code::KafkaRefused, "change that setting in `[sink]`, or create the topic by hand"),
             _ => {
-                let is_fenced = matches!(kind, Some(Kind::Fenced | Kind::ProducerFenced | Kind::InvalidProducerEpoch | Kind::Fatal));
+                let is_fenced = matches!(
+                    kind,
+                    Some(Kind::Fenced | Kind::ProducerFenced | Kind::InvalidProducerEpoch | Kind::Fatal)
+                );
                 self.fenced.fetch_or(is_fenced, Relaxed);
                 self.unreachable(format_args!("cannot {what}: {error}"))
             }
@@ -224,7 +235,8 @@ impl ClientContext for Events {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        let is_outage = ["transport", "Disconnected", "imed out", "reset"].iter().any(|sign| reason.contains(sign));
+        let is_outage =
+            ["transport", "Disconnected", "imed out", "reset"].iter().any(|sign| reason.contains(sign));
         match error.rdkafka_error_code() {
             Some(Kind::Authentication | Kind::SSL) if !is_outage => {
                 self.doom.get_or_init(|| {
@@ -237,7 +249,13 @@ impl ClientContext for Events {
             }
             Some(Kind::AllBrokersDown | Kind::PartitionEOF) => {}
             _ => {
-                if self.trouble.lock().unwrap_or_else(PoisonError::into_inner).replace(reason.to_owned()).is_none() {
+                if self
+                    .trouble
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .replace(reason.to_owned())
+                    .is_none()
+                {
                     tracing::warn!("Kafka: {reason}");
                 }
             }

@@ -85,7 +85,8 @@ impl Kafka {
             if self.link.take_fenced() {
                 self.link.stop.sleep(Duration::from_secs(3))?;
             }
-            if state_topic::read(&self.link, None)?.owner.is_some_and(|owner| !owner.starts_with(&self.owner)) {
+            if state_topic::read(&self.link, None)?.owner.is_some_and(|owner| !owner.starts_with(&self.owner))
+            {
                 return Err(Error::new(Code::Fenced, "another process has taken over this pipeline")
                     .cause(format_args!("it uses the same `name`, \"{}\", on this cluster", self.link.pipeline))
                     .fix("if that is a replacement, nothing is lost; otherwise give each pipeline its own `name`"));

@@ -78,15 +78,17 @@ impl KafkaSink {
     /// Fences older producers, settles their transaction, and commits the owner record.
     pub(super) fn claim(&mut self, owner: &str) -> Result<()> {
         self.clients.ensure(&self.link.state_topic(), Some(1), &state_topic::settings())?;
-        self.until_done("start transactions", || self.producer().init_transactions(SLICE)).map_err(|error| {
-            if !error.is_retryable() {
-                return error;
-            }
-            error.fix(
+        self.until_done("start transactions", || self.producer().init_transactions(SLICE)).map_err(
+            |error| {
+                if !error.is_retryable() {
+                    return error;
+                }
+                error.fix(
                 "a cluster of fewer than three brokers needs transaction.state.log.replication.factor=1 and \
                  transaction.state.log.min.isr=1; or set `sink.delivery = \"at-least-once\"`",
             )
-        })?;
+            },
+        )?;
         self.commit(&StateWrites::from([(state_topic::OWNER.to_owned(), Some(owner.into()))]))
     }
 
@@ -102,7 +104,9 @@ impl KafkaSink {
 
     fn begin(&mut self) -> Result<()> {
         if self.transactional && !self.in_transaction {
-            self.producer().begin_transaction().map_err(|error| self.link.failed("begin a transaction", &error))?;
+            self.producer()
+                .begin_transaction()
+                .map_err(|error| self.link.failed("begin a transaction", &error))?;
             self.in_transaction = true;
         }
         Ok(())
@@ -112,8 +116,9 @@ impl KafkaSink {
         let attempt = || {
             let mut record: BaseRecord<'_, [u8], [u8]> = BaseRecord::to(topic);
             (record.partition, record.key, record.payload) = (partition, message.key, message.value);
-            record.headers =
-                message.header.map(|(key, value)| OwnedHeaders::new().insert(Header { key, value: Some(value) }));
+            record.headers = message
+                .header
+                .map(|(key, value)| OwnedHeaders::new().insert(Header { key, value: Some(value) }));
             match self.producer().send(record) {
                 Ok(()) => Ok(Some(())),
                 Err((KafkaError::MessageProduction(Kind::QueueFull), _)) => {

@@ -92,8 +92,10 @@ impl Admin {
         let options = AdminOptions::new().request_timeout(Some(ADMIN_TIMEOUT));
         let results = block_on(self.admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options))
             .map_err(|error| self.link.failed(&format!("describe the topic `{topic}`"), &error))?;
-        let described =
-            results.iter().flatten().find_map(|found| found.get("max.message.bytes")?.value.as_ref()?.parse().ok());
+        let described = results
+            .iter()
+            .flatten()
+            .find_map(|found| found.get("max.message.bytes")?.value.as_ref()?.parse().ok());
         let configured = self.link.options.properties.get("message.max.bytes");
         let configured = configured.and_then(|size| size.expose().parse().ok());
         Ok(described.into_iter().chain(configured).min().unwrap_or(DEFAULT_MAX_BATCH))

@@ -1,0 +1,112 @@
+//! A pipeline's config, checked and with every default filled in.
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use tailrace_format::{FormatOptions, Values};
+use tailrace_model::{GtidSet, Position, TableFilter, TableName, Zone};
+use tailrace_mysql::Endpoint;
+use tailrace_sink::{Delivery, KafkaOptions};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Startup {
+    #[default]
+    Initial,
+    Latest,
+    Earliest,
+    Position(Position),
+    /// Everything that is not in the set.
+    After(GtidSet),
+    /// Microseconds since 1970.
+    Time(i64),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum OnPurged {
+    #[default]
+    Stop,
+    Snapshot,
+}
+
+#[derive(Clone, Debug)]
+pub struct SnapshotSettings {
+    pub chunk_rows: u64,
+    pub parallelism: usize,
+    pub rows_per_second: Option<u64>,
+    /// Read the rows of a table that enters capture later.
+    pub new_tables: bool,
+    /// Read a table again after DDL that changes its stored values.
+    pub after_ddl: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Output {
+    Kafka(KafkaOptions),
+    Stdout { with_key: bool },
+    File { path: PathBuf, with_key: bool },
+}
+
+impl Output {
+    /// Whether the checkpoint lives in Kafka, with sled as its copy.
+    pub fn is_transactional(&self) -> bool {
+        matches!(self, Self::Kafka(options) if options.delivery == Delivery::ExactlyOnce)
+    }
+
+    /// Whether what was sent and not committed is taken back.
+    pub fn is_exact(&self) -> bool {
+        self.is_transactional() || matches!(self, Self::File { .. })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub name: String,
+    /// This pipeline's own folder in `state_dir`.
+    pub folder: PathBuf,
+    pub endpoint: Endpoint,
+    pub filter: TableFilter,
+    pub startup: Startup,
+    pub zone: Option<Zone>,
+    pub on_purged: OnPurged,
+    /// GTIDs, or `file:position`.
+    pub skip_transactions: Vec<String>,
+    pub snapshot: SnapshotSettings,
+    pub format: FormatOptions,
+    pub output: Output,
+    pub topic: String,
+    pub schema_topic: Option<String>,
+    pub dead_letter_topic: Option<String>,
+}
+
+impl Settings {
+    pub const DEFAULT_TOPIC: &str = "{name}.{db}.{table}";
+
+    /// The pattern with its placeholders filled in. A name that looks like a placeholder stays text.
+    pub fn fill(&self, pattern: &str, table: &TableName) -> String {
+        let mut pieces = pattern.split('{');
+        let mut text = pieces.next().unwrap_or_default().to_owned();
+        for piece in pieces {
+            let (placeholder, rest) = piece.split_once('}').unwrap_or(("", piece));
+            text.push_str(match placeholder {
+                "name" => &self.name,
+                "db" => &table.db,
+                "table" => &table.table,
+                _ => "",
+            });
+            text.push_str(rest);
+        }
+        text
+    }
+
+    /// A name that Kafka allows. Debezium writes `_` for every other character, which would give all
+    /// Chinese names of one length the same topic.
+    pub fn legal_topic(&self, name: &str) -> String {
+        let legal = |c: char| match c {
+            'a'..='z' | 'A'..='Z' | '0'..='9' | '.' | '-' => c.to_string(),
+            _ if c.is_ascii() || self.format.values == Values::Debezium => "_".to_owned(),
+            _ => format!("_u{:04x}", u32::from(c)),
+        };
+        name.chars().map(legal).collect()
+    }
+}

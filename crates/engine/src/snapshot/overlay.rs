@@ -1,0 +1,46 @@
+//! The stream's changes to rows that are being read. Images are whole, so the last change to a key is its
+//! row, whether the read saw that change or not.
+
+use std::collections::HashMap;
+
+use tailrace_model::{Key, Row, RowBuf};
+
+/// What an entry costs beside its row.
+const ENTRY_BYTES: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Overlay {
+    /// Each key's row, or `None` if it was deleted, with the number of transactions passed by then.
+    rows: HashMap<Key, (u64, Option<RowBuf>)>,
+    pub bytes: usize,
+}
+
+fn cost(row: Option<&RowBuf>) -> usize {
+    ENTRY_BYTES + row.map_or(0, |row| 2 * row.size())
+}
+
+impl Overlay {
+    pub fn set(&mut self, key: Key, row: Option<Row<'_>>, passed: u64) {
+        let row = row.map(Row::to_buf);
+        self.bytes += cost(row.as_ref());
+        if let Some((_, old)) = self.rows.insert(key, (passed, row)) {
+            self.bytes -= cost(old.as_ref());
+        }
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.rows.keys()
+    }
+
+    pub fn take(&mut self, key: &Key) -> Option<RowBuf> {
+        let (_, row) = self.rows.remove(key)?;
+        self.bytes -= cost(row.as_ref());
+        row
+    }
+
+    /// Drops the changes that every read in flight is sure to see.
+    pub fn forget_before(&mut self, passed: u64) {
+        self.rows.retain(|_, (at, _)| *at >= passed);
+        self.bytes = self.rows.values().map(|(_, row)| cost(row.as_ref())).sum();
+    }
+}

@@ -1,0 +1,90 @@
+//! What becomes of a change to a table that is still to be read.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use tailrace_model::{Change, Column, Key, Result, Row, Table, TableName};
+use tailrace_mysql::{compare_keys, is_chunkable};
+use tailrace_state::Progress;
+
+use crate::stream::Stream;
+
+/// The changes collected for all chunks in flight.
+const OVERLAY_MEMORY: usize = 32 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Interest {
+    Publish,
+    /// The snapshot will read their result.
+    Ignore,
+    /// Each goes through [`Stream::route`].
+    Route,
+}
+
+pub(super) fn key_columns(table: &Table) -> Vec<Column> {
+    table.key().into_iter().map(|at| table.columns[at].clone()).collect()
+}
+
+impl Stream<'_> {
+    /// Notes that the table changes, and says what to do with the rows.
+    pub(crate) fn interest(&mut self, name: &TableName) -> Interest {
+        let Some(snapshot) = self.checkpoint.snapshots.get(name) else { return Interest::Publish };
+        let state = &mut self.snapshots;
+        state.queue.iter_mut().filter(|chunk| chunk.name() == name).for_each(|chunk| chunk.is_dirty = true);
+        let has_key = || self.checkpoint.catalog.table(name).is_some_and(|table| is_chunkable(table));
+        if state.overlays.contains_key(name) {
+            Interest::Route
+        } else if snapshot.repeat {
+            Interest::Publish
+        } else if snapshot.progress != Progress::Unread || state.may_have_leaked && has_key() {
+            Interest::Route
+        } else {
+            Interest::Ignore
+        }
+    }
+
+    /// Collects a change for the chunks in flight, and returns the part of it to publish. A change of key
+    /// is a delete and an insert, judged apart.
+    pub(crate) fn route<'r>(&mut self, table: &Table, change: Change<'r>) -> Result<Option<Change<'r>>> {
+        let Some(snapshot) = self.checkpoint.snapshots.get(&table.name) else { return Ok(Some(change)) };
+        let (before, after) = match change {
+            Change::Insert(row) | Change::Read(row, _) => (None, Some(row)),
+            Change::Update { before, after } => (Some(before), Some(after)),
+            Change::Delete(row) => (Some(row), None),
+        };
+        let columns = table.key();
+        let key = |row: Option<Row<'_>>| row.map(|row| Key::of(row, &columns));
+        let (old, new) = (key(before), key(after));
+        let is_same = old == new;
+        let (old_is_done, new_is_done) = match &snapshot.progress {
+            Progress::Through(through) if !snapshot.repeat => {
+                let keys: Vec<_> = old.iter().chain(new.iter().filter(|_| !is_same)).collect();
+                let orders = compare_keys(&mut self.source.connection, &key_columns(table), &keys, through)?;
+                (
+                    orders.first().is_some_and(|order| order.is_le()),
+                    orders.last().is_some_and(|order| order.is_le()),
+                )
+            }
+            _ => (snapshot.repeat, snapshot.repeat),
+        };
+        let state = &mut self.snapshots;
+        if let Some(overlay) = state.overlays.get_mut(&table.name) {
+            for (key, row, is_done) in [(old, None, old_is_done), (new, after, new_is_done)] {
+                if let Some(key) = key.filter(|_| snapshot.repeat || !is_done) {
+                    overlay.set(key, row, state.passed.load(Relaxed));
+                }
+            }
+            if state.overlays.values().map(|overlay| overlay.bytes).sum::<usize>() > OVERLAY_MEMORY {
+                tracing::debug!("`{}` changes faster than a chunk can be read; trying again", table.name);
+                state.abandon();
+                state.not_before = self.source.head()?;
+            }
+        }
+        // A row that was sent and never checkpointed would otherwise outlive its delete.
+        let deletes = old_is_done || state.may_have_leaked && !is_same;
+        Ok(match (before.filter(|_| deletes), after.filter(|_| new_is_done)) {
+            (Some(before), Some(after)) => Some(Change::Update { before, after }),
+            (Some(before), None) => Some(Change::Delete(before)),
+            (None, after) => after.map(Change::Insert),
+        })
+    }
+}

@@ -1,0 +1,170 @@
+//! Follows DDL, and says what it means for consumers.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tailrace_binlog::catalog::Effect;
+use tailrace_binlog::ddl::{Logged, Statement};
+use tailrace_format::{SchemaChange, TableChange, Values};
+use tailrace_model::{
+    Definition, Origin, Result, Table, TableName, Warning, WarningKind, online_change_target,
+};
+use tailrace_state::Snapshot;
+
+use super::Stream;
+use super::transactions::origin;
+use crate::start;
+use crate::transaction::Transaction;
+
+/// A captured table as it was before a statement.
+struct Former {
+    table: Option<Arc<Table>>,
+    snapshot: Option<Snapshot>,
+}
+
+impl Stream<'_> {
+    pub(super) fn follow(&mut self, logged: &Logged, transaction: &Transaction) -> Result<()> {
+        let Statement::Ddl(ddl) = &logged.statement else { return Ok(()) };
+        let (catalog, filter) = (&self.checkpoint.catalog, &self.source.filter);
+        let exists = |name: &&TableName| filter.captures(name) && catalog.tables.contains_key(name);
+        let former = |name: &TableName| {
+            let snapshot = self.checkpoint.snapshots.get(name).cloned();
+            (name.clone(), Former { table: catalog.table(name).cloned(), snapshot })
+        };
+        let formers: HashMap<_, _> = ddl.tables().into_iter().filter(exists).map(former).collect();
+
+        let server = self.source.server.clone();
+        let effects = self.checkpoint.catalog.apply(logged, &server.dialect, &mut self.source.charsets())?;
+        ddl.database().into_iter().for_each(|db| self.checkpoint.touch_database(db));
+        for name in ddl.tables().into_iter().chain(effects.iter().map(|(name, _)| name)) {
+            self.checkpoint.touch_table(name);
+            self.decoders.forget(name);
+        }
+
+        let (mut changes, mut db) =
+            (Vec::new(), ddl.database().filter(|db| self.source.filter.captures_database(db)));
+        for (name, effect) in &effects {
+            if let Effect::RenamedFrom(from) = effect
+                && !self.checkpoint.catalog.tables.contains_key(from)
+            {
+                self.set_snapshot(from, None);
+            }
+            if !self.source.filter.captures(name) {
+                if matches!(effect, Effect::RenamedFrom(from) if self.source.filter.captures(from)) {
+                    db = db.or(Some(&name.db));
+                }
+                continue;
+            }
+            db = db.or(Some(&name.db));
+            let table = self.checkpoint.catalog.table(name).cloned();
+            match effect {
+                Effect::Created | Effect::Dropped => {
+                    self.set_snapshot(name, None);
+                    changes.extend(match effect {
+                        Effect::Created => table.map(TableChange::Create),
+                        _ => Some(TableChange::Drop(name.clone())),
+                    });
+                }
+                Effect::Altered(old) => {
+                    let snapshot = self.set_snapshot(name, None);
+                    if self.checkpoint.catalog.tables.contains_key(name) {
+                        self.carry_snapshot(name, snapshot, old.as_deref());
+                    }
+                    changes.extend(table.map(TableChange::Alter));
+                }
+                Effect::RenamedFrom(from) => {
+                    self.renamed(from, name, formers.get(name));
+                    changes.extend(table.map(TableChange::Alter));
+                }
+                Effect::Truncated => self.truncated(name, transaction)?,
+                Effect::ValuesChanged(how) => self.values_changed(name, how),
+                Effect::Cascade(parent) => {
+                    self.source
+                        .cascade(name, parent)
+                        .into_iter()
+                        .for_each(|warning| self.options.monitor.warn(warning));
+                }
+            }
+        }
+        let Some(db) = db else { return Ok(()) };
+        let change = SchemaChange { db, sql: &logged.sql, tables: changes, from_snapshot: false };
+        self.publisher.schema_change(&change, &origin(transaction, transaction.start.offset))
+    }
+
+    /// The captured name `to` now holds the rows that `from` had.
+    fn renamed(&mut self, from: &TableName, to: &TableName, former: Option<&Former>) {
+        let table = match self.checkpoint.catalog.tables.get(to) {
+            None | Some(Definition::Sequence) => return,
+            Some(definition) => definition.table().cloned(),
+        };
+        let is_swap = from.db == to.db
+            && online_change_target(&from.table)
+                .is_some_and(|target| target.trim_start_matches('_') == to.table.trim_start_matches('_'));
+        if let Some(former) = former.filter(|_| is_swap) {
+            tracing::info!("`{from}` has replaced `{to}` in an online schema change");
+            self.carry_snapshot(to, former.snapshot.clone(), former.table.as_deref());
+            if former.table.as_ref().zip(table).is_none_or(|(old, new)| old.columns != new.columns) {
+                self.values_changed(
+                    to,
+                    "an online schema change, which may have filled or converted columns",
+                );
+            }
+            return;
+        }
+        // Debezium's consumers expect no READ rows after a rename.
+        let reads = self.settings.snapshot.new_tables && self.settings.format.values != Values::Debezium;
+        self.set_snapshot(to, reads.then(|| Snapshot { repeat: former.is_some(), ..Snapshot::default() }));
+        if former.is_some() || !reads {
+            self.values_changed(to, &format!("it now holds the rows of `{from}`"));
+        }
+    }
+
+    fn values_changed(&mut self, name: &TableName, how: &str) {
+        let remedy = if self.settings.snapshot.after_ddl {
+            self.read_again(name);
+            "reading it again"
+        } else {
+            "`tailrace snapshot` reads it again, and `snapshot.after_ddl = true` does so by itself"
+        };
+        let text = format!("DDL changed its stored values with no row events ({how}); {remedy}");
+        self.options.monitor.warn(Warning::table(WarningKind::UnloggedChange, name, text));
+    }
+
+    pub(super) fn truncated(&mut self, name: &TableName, transaction: &Transaction) -> Result<()> {
+        self.set_snapshot(name, None);
+        if !self.settings.format.truncates {
+            let text =
+                "TRUNCATE emptied it, and consumers keep the old rows; `format.truncates = true` tells them";
+            self.options.monitor.warn(Warning::table(WarningKind::Truncate, name, text));
+            return Ok(());
+        }
+        // The message names no column, so an unknown definition need not stop it.
+        let bare = || {
+            Arc::new(Table { name: name.clone(), columns: Vec::new(), indexes: Vec::new(), collation: None })
+        };
+        let table = self.checkpoint.catalog.table(name).cloned().unwrap_or_else(bare);
+        self.publisher.truncate(&table, &origin(transaction, transaction.start.offset))
+    }
+
+    /// Opens the schema-change topic with the tables that a first start finds.
+    pub(super) fn publish_definitions(&mut self) -> Result<()> {
+        if self.settings.schema_topic.is_none() {
+            return Ok(());
+        }
+        let tables = start::captured(&self.checkpoint, &self.source)
+            .filter_map(|name| self.checkpoint.catalog.table(name));
+        for table in tables.cloned().collect::<Vec<_>>() {
+            let sql =
+                tailrace_mysql::show_create(&mut self.source.connection, &table.name)?.unwrap_or_default();
+            let (file, offset) = (&*self.resume.position.file, self.resume.position.offset);
+            let origin =
+                Origin { time: crate::now() / 1000, server_id: 0, gtid: None, file, offset, thread: None };
+            let tables = vec![TableChange::Create(table.clone())];
+            self.publisher.schema_change(
+                &SchemaChange { db: &table.name.db, sql: &sql, tables, from_snapshot: true },
+                &origin,
+            )?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,308 @@
+//! One connection's worth of the ordered stream: the loop, and when it commits.
+
+mod ddl;
+mod feed;
+mod rows;
+mod schemas;
+mod transactions;
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{RecvTimeoutError, select_biased};
+use feed::Feed;
+use tailrace_binlog::ddl::Xid;
+use tailrace_model::{Error, Position, Result};
+use tailrace_mysql::Batch;
+use tailrace_state::{Checkpoint, Resume};
+
+use crate::publisher::Publisher;
+use crate::requests::Request;
+use crate::scan::DdlIndex;
+use crate::snapshot::Snapshots;
+use crate::source::Source;
+use crate::transaction::{Assembler, Step, Transaction};
+use crate::{Ledger, Phase, RunOptions, Settings, start};
+
+pub(crate) const TICK: Duration = Duration::from_millis(100);
+/// While the source has more to give, commits are this far apart.
+const BUSY_COMMIT: Duration = Duration::from_millis(500);
+/// A checkpoint that only moves the position.
+const QUIET_COMMIT: Duration = Duration::from_secs(5);
+/// Beyond either, one MySQL transaction spans commits. Kafka aborts a transaction after 60 s.
+const WHOLE_BYTES: u64 = 64 << 20;
+const WHOLE_TIME: Duration = Duration::from_secs(30);
+const REPORT: Duration = Duration::from_millis(500);
+
+pub(crate) enum Ended {
+    Done,
+    /// The transaction here can't be published, and part of it is in the sink with earlier ones.
+    Obstructed(Position, Error),
+}
+
+pub(crate) struct Stream<'a> {
+    pub settings: &'a Settings,
+    pub options: &'a RunOptions,
+    pub source: Source,
+    pub publisher: Publisher<'a>,
+    pub checkpoint: Checkpoint,
+    /// Where the stream stands. The checkpoint has where it stood at the last commit.
+    pub resume: Resume,
+    pub snapshots: Snapshots,
+    ledger: &'a mut Ledger,
+    assembler: Assembler,
+    decoders: schemas::Decoders,
+    buffers: rows::Buffers,
+    ahead: DdlIndex,
+    prepared: HashMap<Xid, Transaction>,
+    /// The end of the binlog on connecting. A dump by GTID leaves nothing out after it.
+    first_head: Position,
+    obstacle: Option<(Position, Error)>,
+    /// The publisher's count of messages at the last commit.
+    committed: u64,
+    committed_at: Instant,
+    /// When the stream last had nothing to commit.
+    clean_at: Instant,
+    reported_at: Instant,
+    lag: Option<f64>,
+}
+
+impl<'a> Stream<'a> {
+    pub fn new(
+        settings: &'a Settings,
+        options: &'a RunOptions,
+        ledger: &'a mut Ledger,
+        mut source: Source,
+        publisher: Publisher<'a>,
+        checkpoint: Checkpoint,
+        resume: Resume,
+    ) -> Result<Self> {
+        let (first_head, now) = (source.head()?, Instant::now());
+        let is_fresh = checkpoint.head.resume.is_none();
+        Ok(Self {
+            snapshots: Snapshots::new(first_head.clone(), is_fresh, settings.output.is_exact()),
+            settings,
+            options,
+            source,
+            publisher,
+            checkpoint,
+            resume,
+            ledger,
+            assembler: Assembler::new(true),
+            decoders: schemas::Decoders::default(),
+            buffers: rows::Buffers::default(),
+            ahead: DdlIndex::default(),
+            prepared: HashMap::new(),
+            first_head,
+            obstacle: None,
+            committed: 0,
+            committed_at: now,
+            clean_at: now,
+            reported_at: now,
+            lag: None,
+        })
+    }
+
+    pub fn warn_of_cascades(&mut self) -> Result<()> {
+        self.source.cascades()?.into_iter().for_each(|warning| self.options.monitor.warn(warning));
+        Ok(())
+    }
+
+    /// `obstacle` is what an earlier run ended with: this one commits up to it, and then fails.
+    pub fn run(mut self, obstacle: Option<(Position, Error)>) -> Result<Ended> {
+        self.obstacle = obstacle;
+        let feed = Feed::open(&self.source, start::dump_from(&self.resume))?;
+        if self.checkpoint.head.resume.is_none() {
+            self.publish_definitions()?;
+        }
+        // No message may leave before there is a checkpoint to go back to.
+        if self.checkpoint.is_touched()
+            || self.checkpoint.head.resume.is_none()
+            || self.checkpoint.head.output != self.publisher.out.sink.output()
+        {
+            self.commit()?;
+            self.ledger.save()?;
+        }
+        self.take_requests()?;
+        self.report();
+        let mut goal = None;
+        while !self.options.stop.is_requested() {
+            if self.assembler.is_between_transactions() {
+                self.serve_snapshots()?;
+                if self.options.until_caught_up && self.checkpoint.snapshots.is_empty() {
+                    let end = goal.take().map_or_else(|| self.source.head(), Ok)?;
+                    if self.resume.position >= *goal.insert(end) {
+                        break;
+                    }
+                }
+            }
+            if let Some(batch) = self.next_input(&feed)?
+                && let Some(ended) = self.take_batch(&batch)?
+            {
+                return Ok(ended);
+            }
+            self.commit_if_due()?;
+            if self.report_if_due() {
+                self.take_requests()?;
+            }
+        }
+        self.commit()?;
+        self.report();
+        tracing::info!("committed up to {}", self.resume.position);
+        Ok(Ended::Done)
+    }
+
+    fn serve_snapshots(&mut self) -> Result<()> {
+        while let Ok(report) = self.snapshots.reports.try_recv() {
+            self.snapshots.take_report(report)?;
+        }
+        self.publish_chunks()?;
+        self.start_chunks()?;
+        while self.snapshots.holds_stream() && !self.options.stop.is_requested() {
+            match self.snapshots.reports.recv_timeout(TICK) {
+                Ok(report) => self.snapshots.take_report(report)?,
+                Err(RecvTimeoutError::Timeout) => self.commit_if_due()?,
+                Err(RecvTimeoutError::Disconnected) => return Err(crate::thread_ended()),
+            }
+            self.publish_chunks()?;
+        }
+        Ok(())
+    }
+
+    /// Waits a tick at most. What is pending is committed first, as soon as there is nothing else to do.
+    fn next_input(&mut self, feed: &Feed) -> Result<Option<Batch>> {
+        let is_busy = || !feed.batches.is_empty() || !self.snapshots.reports.is_empty();
+        if !is_busy()
+            && self.has_pending()
+            && (self.checkpoint.snapshots.is_empty() || self.committed_at.elapsed() > TICK)
+        {
+            self.commit()?;
+        }
+        let mut batch = None;
+        select_biased! {
+            recv(self.snapshots.reports) -> report => self.snapshots.take_report(report.map_err(|_| crate::thread_ended())?)?,
+            recv(feed.batches) -> next => batch = Some(next.unwrap_or_else(|_| Err(crate::thread_ended()))),
+            default(TICK) => {}
+        }
+        if !self.has_pending() {
+            self.clean_at = Instant::now();
+        }
+        batch.transpose().or_else(|error| self.commit().and(Err(error)))
+    }
+
+    fn take_batch(&mut self, batch: &Batch) -> Result<Option<Ended>> {
+        if batch.end < self.resume.position {
+            return Err(self.source.server.gap("the binlog was reset while it was being read").retryable());
+        }
+        for frame in &batch.frames {
+            match self.assembler.push(batch, frame, &mut self.source) {
+                Ok(None) => {}
+                Ok(Some(Step::PreviousGtids(_))) if self.source.server.dialect.mariadb => {}
+                Ok(Some(Step::PreviousGtids(set))) => self.resume.gtids.extend(&set),
+                Ok(Some(Step::Transaction(transaction))) => {
+                    let end = transaction.end_position();
+                    if let Some(ended) = self.take_transaction(transaction)? {
+                        return Ok(Some(ended));
+                    }
+                    self.move_to(end, batch);
+                    if self.snapshots.is_due(&self.resume.position) {
+                        self.publish_chunks()?;
+                    }
+                }
+                Err(error) => return self.commit().and(Err(error)),
+            }
+        }
+        if self.assembler.is_between_transactions() {
+            self.move_to(batch.end.clone(), batch);
+        }
+        if batch.frames.is_empty() && self.resume.position >= self.first_head {
+            self.lag = Some(0.0);
+        } else if self.resume.time != 0 && !batch.frames.is_empty() {
+            self.lag = Some(((crate::now() / 1000 - self.resume.time).max(0) / 1000) as f64 / 1000.0);
+        }
+        Ok(None)
+    }
+
+    fn move_to(&mut self, position: Position, batch: &Batch) {
+        (self.resume.position, self.resume.file_created) = (position, batch.file_created);
+        if self.resume.server.is_empty() && self.resume.position >= self.first_head {
+            self.resume.server.clone_from(&self.source.server.id);
+        }
+    }
+
+    fn has_pending(&self) -> bool {
+        self.publisher.out.messages > self.committed || self.checkpoint.is_touched()
+    }
+
+    /// Whether what should be one commit has outgrown it. `since` is the publisher's bytes at its start.
+    pub fn must_split(&self, since: u64) -> bool {
+        self.publisher.out.bytes - since >= WHOLE_BYTES || self.clean_at.elapsed() >= WHOLE_TIME
+    }
+
+    pub fn commit_if_due(&mut self) -> Result<()> {
+        let is_due = if self.has_pending() {
+            self.clean_at.elapsed() >= BUSY_COMMIT
+        } else {
+            self.committed_at.elapsed() >= QUIET_COMMIT
+        };
+        if is_due { self.commit() } else { self.ledger.save_if_due() }
+    }
+
+    pub fn commit(&mut self) -> Result<()> {
+        let head = &mut self.checkpoint.head;
+        let has_moved =
+            head.resume.as_ref() != Some(&self.resume) || head.output != self.publisher.out.sink.output();
+        if has_moved || self.has_pending() {
+            self.checkpoint.head.resume = Some(self.resume.clone());
+            self.ledger.commit(&mut *self.publisher.out.sink, &mut self.checkpoint)?;
+            let messages = self.publisher.out.messages - self.committed;
+            self.committed += messages;
+            self.options.monitor.update(|status| status.messages += messages);
+        }
+        self.committed_at = Instant::now();
+        self.clean_at = self.committed_at;
+        Ok(())
+    }
+
+    fn take_requests(&mut self) -> Result<()> {
+        while let Some(request) = Request::next(&self.settings.folder)? {
+            for name in &request.tables {
+                if self.source.filter.captures(name) {
+                    tracing::info!("reading `{name}` again, as requested");
+                    if !self.checkpoint.catalog.tables.contains_key(name) {
+                        self.expect_table(name);
+                    }
+                    self.read_again(name);
+                } else {
+                    tracing::warn!(
+                        "ignoring the request to read `{name}`, which this pipeline does not capture"
+                    );
+                }
+            }
+            self.commit()?;
+            self.ledger.save()?;
+            self.report();
+            request.remove()?;
+        }
+        Ok(())
+    }
+
+    pub fn report_if_due(&mut self) -> bool {
+        let is_due = self.reported_at.elapsed() >= REPORT;
+        if is_due {
+            self.report();
+        }
+        is_due
+    }
+
+    fn report(&mut self) {
+        self.options.monitor.update(|status| {
+            status.show(&self.checkpoint);
+            status.reading.iter_mut().for_each(|progress| self.snapshots.estimate(progress));
+            status.phase = if status.tables_to_read > 0 { Phase::Snapshot } else { Phase::Streaming };
+            (status.lag_seconds, status.error) = (self.lag, None);
+        });
+        self.options.monitor.write(&self.settings.folder);
+        self.reported_at = Instant::now();
+    }
+}

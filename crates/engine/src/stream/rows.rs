@@ -1,0 +1,150 @@
+//! A committed transaction's rows, from event bytes to messages.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use tailrace_binlog::Malformed;
+use tailrace_binlog::event::{Event, Header, Rows, RowsKind};
+use tailrace_binlog::row::{Note, Scratch};
+use tailrace_model::{Change, Origin, Result, RowBuf, TableName};
+use tailrace_state::Partial;
+
+use super::Stream;
+use super::schemas::{Decoder, Mapped};
+use super::transactions::origin;
+use crate::faults;
+use crate::snapshot::Interest;
+use crate::transaction::Transaction;
+
+/// Reused from row to row.
+#[derive(Default)]
+pub(super) struct Buffers {
+    images: [RowBuf; 2],
+    scratch: Scratch,
+}
+
+/// How far a transaction has got in one of its tables.
+struct Count {
+    seen: u64,
+    /// Rows that were committed before a restart.
+    done: u64,
+}
+
+impl Stream<'_> {
+    pub(super) fn publish_events(&mut self, transaction: &Transaction, done: Partial) -> Result<()> {
+        let mut buffers = std::mem::take(&mut self.buffers);
+        let mut counts: BTreeMap<Rc<TableName>, _> =
+            done.rows.into_iter().map(|(name, done)| (Rc::new(name), Count { seen: 0, done })).collect();
+        let mut maps: BTreeMap<u64, Rc<Mapped>> = BTreeMap::new();
+        let mut since = self.publisher.out.bytes;
+        transaction.events.replay(|offset, bytes| {
+            match Event::parse(&Header::parse(bytes)?, bytes)? {
+                Event::TableMap(map) => {
+                    drop(maps.insert(map.table_id, self.decoders.mapped(&map, &self.source)))
+                }
+                Event::Rows(rows) => {
+                    if self.must_split(since) && self.split(transaction, &counts)? {
+                        since = self.publisher.out.bytes;
+                    }
+                    let mapped = maps.get(&rows.table_id).ok_or(Malformed("its rows have no table map"))?;
+                    let count = counts.entry(mapped.name.clone()).or_insert(Count { seen: 0, done: 0 });
+                    self.publish_event(
+                        transaction,
+                        mapped,
+                        (&rows, &origin(transaction, offset)),
+                        count,
+                        &mut buffers,
+                    )?;
+                }
+                _ => {}
+            }
+            Ok(())
+        })?;
+        // One huge row must not hold its memory for good.
+        if buffers.images[0].size() < 1 << 20 {
+            self.buffers = buffers;
+        }
+        Ok(())
+    }
+
+    /// Commits in the middle of a transaction. Returns false if the checkpoint can't say that.
+    fn split(&mut self, transaction: &Transaction, counts: &BTreeMap<Rc<TableName>, Count>) -> Result<bool> {
+        let name = transaction.name();
+        // After a failover, the transaction that was cut can come later than this one.
+        if self.resume.partial.as_ref().is_some_and(|partial| partial.transaction != name) {
+            return Ok(false);
+        }
+        let rows = counts.iter().map(|(table, count)| (TableName::clone(table), count.seen.max(count.done)));
+        let statements = transaction.statements.len() as u32;
+        self.resume.partial = Some(Partial { transaction: name, rows: rows.collect(), statements });
+        self.commit()?;
+        self.report_if_due();
+        faults::point("inside-transaction");
+        self.options.stop.check(std::time::Duration::ZERO)?;
+        Ok(true)
+    }
+
+    fn publish_event(
+        &mut self,
+        transaction: &Transaction,
+        mapped: &Mapped,
+        (rows, origin): (&Rows<'_>, &Origin<'_>),
+        count: &mut Count,
+        Buffers { images, scratch }: &mut Buffers,
+    ) -> Result<()> {
+        let interest = self.interest(&mapped.name);
+        if interest == Interest::Ignore {
+            return Ok(());
+        }
+        let data = rows.data()?;
+        let mut published = 0;
+        // A label that turns out to be misprinted starts the event over with a new decoder.
+        'event: while let Some(decoder) = self.decoder(mapped, transaction)? {
+            let Decoder { rows: reader, outlet } = &*decoder;
+            let mut cursor = reader.rows(rows, &data)?;
+            self.publisher.begin(outlet, origin);
+            let mut index = 0;
+            while cursor.next(images, scratch)? {
+                index += 1;
+                if index <= published {
+                    continue;
+                }
+                for &(column, note) in &scratch.notes {
+                    match note {
+                        Note::LossyText => self.warn_of_lossy_text(reader.table(), column),
+                        Note::UnsureLabel(label)
+                            if !self.settle_label(reader.table(), column, label, transaction)? => {}
+                        Note::UnsureLabel(_) => {
+                            mapped.forget();
+                            continue 'event;
+                        }
+                        Note::UnknownLabel => {
+                            self.distrust(reader.table(), column, mapped)?;
+                            continue 'event;
+                        }
+                    }
+                }
+                (published, count.seen) = (index, count.seen + 1);
+                if count.seen <= count.done {
+                    continue;
+                }
+                let (first, second) = (images[0].row(), images[1].row());
+                let mut change = Some(match rows.kind {
+                    RowsKind::Insert => Change::Insert(first),
+                    RowsKind::Delete => Change::Delete(first),
+                    RowsKind::Update | RowsKind::PartialUpdate => {
+                        Change::Update { before: first, after: second }
+                    }
+                });
+                if let (Interest::Route, Some(whole)) = (interest, change) {
+                    change = self.route(reader.table(), whole)?;
+                }
+                if let Some(change) = change {
+                    self.publisher.change(outlet, change, index - 1)?;
+                }
+            }
+            break;
+        }
+        Ok(())
+    }
+}

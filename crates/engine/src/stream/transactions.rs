@@ -1,0 +1,164 @@
+//! Decides what a whole transaction means: publish it, hold it, pass over it, or stop.
+
+use tailrace_binlog::ddl::{Ddl, Dml, Statement, TableBody};
+use tailrace_model::{Code, Error, Origin, Result, TableName, Warning, WarningKind};
+use tailrace_state::Partial;
+
+use super::{Ended, Stream};
+use crate::transaction::{Ending, Transaction};
+use crate::{faults, scan};
+
+pub(super) fn origin(transaction: &Transaction, offset: u64) -> Origin<'_> {
+    Origin {
+        time: transaction.time,
+        server_id: transaction.server_id,
+        gtid: transaction.gtid.as_ref(),
+        file: &transaction.start.file,
+        offset,
+        thread: transaction.thread,
+    }
+}
+
+fn incomplete(cause: impl std::fmt::Display, setting: &str) -> Error {
+    Error::new(Code::BinlogIncomplete, "the binlog does not say which rows a transaction changed").cause(cause).fix(
+        format!(
+            "{setting}list the transaction in `source.skip_transactions`, and read the tables that it changed again \
+             with `tailrace snapshot`"
+        ),
+    )
+}
+
+impl Stream<'_> {
+    pub(super) fn take_transaction(&mut self, mut transaction: Transaction) -> Result<Option<Ended>> {
+        if let Some((_, error)) = self.obstacle.take_if(|(at, _)| *at == transaction.start) {
+            return self.commit().and(Err(error));
+        }
+        // If it fails, the catalog is no longer that of the transactions before it.
+        if !transaction.statements.is_empty() && self.publisher.out.messages > self.committed {
+            self.commit()?;
+        }
+        let (sent, committed) = (self.publisher.out.messages, self.committed);
+        if let Err(error) = self.apply(&mut transaction) {
+            if error.is_retryable() || error.code() == Code::Interrupted {
+                return Err(error);
+            }
+            let at = match &transaction.gtid {
+                Some(gtid) => format!("in the transaction {gtid}, at {}", transaction.start),
+                None => format!("in the transaction {}", transaction.start),
+            };
+            let error = error.at(at);
+            // All that came before it is delivered, and nothing of it where that can be helped.
+            if sent > committed && self.committed == committed {
+                if self.settings.output.is_exact() && self.publisher.out.messages > sent {
+                    return Ok(Some(Ended::Obstructed(transaction.start, error)));
+                }
+                self.commit()?;
+            }
+            return Err(error);
+        }
+        match &transaction.gtid {
+            Some(gtid) => self.resume.gtids.insert(gtid),
+            // The set no longer says how far the stream is, so it must not be used on another server.
+            None if transaction.defect.is_none() => self.resume.gtids = Default::default(),
+            None => {}
+        }
+        self.resume.partial.take_if(|partial| partial.transaction == transaction.name());
+        self.resume.time = transaction.time;
+        self.snapshots.pass_transaction();
+        if let Ending::Prepare(xid) = transaction.ending.clone() {
+            scan::hold(&mut self.prepared, xid, transaction)?;
+            faults::point("after-xa-prepare");
+        }
+        Ok(None)
+    }
+
+    fn is_skipped(&self, transaction: &Transaction) -> bool {
+        let names = &self.settings.skip_transactions;
+        !names.is_empty()
+            && (names.contains(&transaction.name()) || names.contains(&transaction.start.to_string()))
+    }
+
+    fn apply(&mut self, transaction: &mut Transaction) -> Result<()> {
+        let is_skipped = self.is_skipped(transaction);
+        if is_skipped {
+            let text = format!("passing over the rows of {}, as the config asks", transaction.name());
+            self.options.monitor.warn(Warning::pipeline(WarningKind::SkippedTransaction, text));
+            transaction.events.truncate(0);
+        } else {
+            self.check_complete(transaction)?;
+        }
+        match &transaction.ending {
+            Ending::Prepare(_) | Ending::Rollback => return Ok(()),
+            Ending::XaCommit(xid) if !is_skipped => {
+                let prepare = match self.prepared.remove(xid) {
+                    Some(prepare) => Some(prepare),
+                    None => {
+                        scan::find_prepare(&mut self.source, xid, &transaction.start, &mut self.prepared)?
+                    }
+                };
+                let cause = format_args!(
+                    "the XA transaction {xid} was prepared in a binlog file that has been purged"
+                );
+                let prepare = prepare.ok_or_else(|| incomplete(cause, ""))?;
+                if !self.is_skipped(&prepare) {
+                    self.check_complete(&prepare)?;
+                    transaction.events = prepare.events;
+                }
+            }
+            Ending::XaCommit(xid) | Ending::XaRollback(xid) => drop(self.prepared.remove(xid)),
+            Ending::Commit => {}
+        }
+        let done = self.resume.partial.clone().filter(|partial| partial.transaction == transaction.name());
+        let done: Partial = done.unwrap_or_default();
+        for logged in transaction.statements.iter().skip(done.statements as usize) {
+            self.follow(logged, transaction)?;
+            faults::point("after-ddl");
+        }
+        for dml in transaction.dml.iter().filter(|_| !is_skipped) {
+            if let Dml::DeleteAll(name) = dml
+                && self.source.filter.captures(name)
+            {
+                self.truncated(name, transaction)?;
+            }
+        }
+        if transaction.events.size() > 0 { self.publish_events(transaction, done) } else { Ok(()) }
+    }
+
+    /// Fails if the transaction may have changed a captured table in a way that the log does not show.
+    fn check_complete(&self, transaction: &Transaction) -> Result<()> {
+        if let Some(defect) = &transaction.defect {
+            return Err(incomplete(defect, ""));
+        }
+        let (filter, tables) = (&self.source.filter, &self.checkpoint.catalog.tables);
+        // A name that is not a table's may be a view's.
+        let may_be_captured = |name: &TableName| match tables.get(name) {
+            Some(_) => filter.captures(name),
+            None => filter.captures_database(&name.db),
+        };
+        let named = |name: &TableName| format!("`{name}`");
+        let changed = transaction.dml.iter().find_map(|dml| match dml {
+            Dml::DeleteAll(_) => None,
+            Dml::Table(name) => may_be_captured(name).then(|| named(name)),
+            Dml::Join(names) => {
+                let any_known = names.iter().any(|name| tables.contains_key(name));
+                let mut candidates = names.iter().filter(|name| !any_known || tables.contains_key(name));
+                candidates.find(|name| may_be_captured(name)).map(named)
+            }
+            Dml::Anything => Some("a captured table".to_owned()),
+        });
+        let filled = transaction.statements.iter().find_map(|logged| match &logged.statement {
+            Statement::Ddl(Ddl::CreateTable { name, body: TableBody::Select, .. })
+                if filter.captures(name) =>
+            {
+                Some(named(name))
+            }
+            _ => None,
+        });
+        changed.or(filled).map_or(Ok(()), |table| {
+            Err(incomplete(
+                format_args!("a statement that may change {table} was logged as text: its session had binlog_format=STATEMENT or MIXED"),
+                "set binlog_format=ROW for the server and for that application; then ",
+            ))
+        })
+    }
+}

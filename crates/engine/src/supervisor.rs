@@ -1,0 +1,133 @@
+//! Runs a pipeline, and starts it again from its checkpoint after each failure that time can cure.
+
+use std::time::{Duration, Instant};
+
+use tailrace_model::{Code, Error, Position, Result, Stop};
+use tailrace_state::Resume;
+
+use crate::publisher::Publisher;
+use crate::source::Source;
+use crate::stream::{Ended, Stream};
+use crate::{Ledger, Monitor, Phase, Settings, start};
+
+const FIRST_DELAY: Duration = Duration::from_millis(100);
+const LONGEST_DELAY: Duration = Duration::from_secs(10);
+/// How long a host that can't serve is tolerated while another, which might, does not answer.
+const FAILOVER_PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, Default)]
+pub struct RunOptions {
+    /// End once the snapshot is done and the stream has reached the binlog's end as it stands then.
+    pub until_caught_up: bool,
+    pub stop: Stop,
+    pub monitor: Monitor,
+}
+
+struct Supervisor<'a> {
+    settings: &'a Settings,
+    options: &'a RunOptions,
+    ledger: Ledger,
+    has_opened: bool,
+    has_warned: bool,
+    unserved_since: Option<Instant>,
+    /// A transaction that stops the pipeline. All before it is still to be delivered.
+    obstacle: Option<(Position, Error)>,
+}
+
+/// Blocks until the pipeline is stopped, has caught up if asked to, or has failed for good.
+pub fn run(settings: &Settings, options: &RunOptions) -> Result<()> {
+    let ledger = Ledger::lock(settings, &options.stop)?;
+    let mut supervisor = Supervisor {
+        settings,
+        options,
+        ledger,
+        has_opened: false,
+        has_warned: false,
+        unserved_since: None,
+        obstacle: None,
+    };
+    let outcome = match supervisor.retry() {
+        Err(error) if error.code() == Code::Interrupted => {
+            tracing::warn!("{}; what was not committed is sent by the next start", error.summary());
+            Ok(())
+        }
+        other => other,
+    };
+    let saved = supervisor.ledger.save();
+    let outcome = outcome.and(saved);
+    supervisor.report(if outcome.is_ok() { Phase::Stopped } else { Phase::Failed }, outcome.as_ref().err());
+    outcome
+}
+
+impl Supervisor<'_> {
+    fn report(&self, phase: Phase, error: Option<&Error>) {
+        self.options.monitor.update(|status| {
+            status.retries += u64::from(phase == Phase::Retrying);
+            (status.phase, status.lag_seconds, status.error) = (phase, None, error.map(Error::to_string));
+        });
+        self.options.monitor.write(&self.settings.folder);
+    }
+
+    fn retry(&mut self) -> Result<()> {
+        let mut delay = FIRST_DELAY;
+        loop {
+            let delivered = self.options.monitor.status().messages;
+            let began = Instant::now();
+            match self.attempt() {
+                Ok(Ended::Done) => return Ok(()),
+                Ok(Ended::Obstructed(at, error)) => self.obstacle = Some((at, error)),
+                Err(error) if error.is_retryable() => {
+                    if self.options.monitor.status().messages > delivered
+                        || began.elapsed() > 3 * LONGEST_DELAY
+                    {
+                        delay = FIRST_DELAY;
+                    }
+                    tracing::warn!("{}; trying again in {:.1} s", error.summary(), delay.as_secs_f64());
+                    self.report(Phase::Retrying, Some(&error));
+                    self.options.stop.sleep(delay)?;
+                    delay = (2 * delay).min(LONGEST_DELAY);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    fn attempt(&mut self) -> Result<Ended> {
+        let (settings, stop, monitor) = (self.settings, &self.options.stop, &self.options.monitor);
+        // A process with a wrong password must not fence one that works.
+        let mut chosen = None;
+        if !self.has_opened {
+            chosen = Some(self.choose_host(None)?);
+        }
+        let (sink, mut checkpoint) = self.ledger.open()?;
+        self.has_opened = true;
+        monitor.update(|status| status.show(&checkpoint));
+        let (mut source, resume) = match (chosen, &checkpoint.head.resume) {
+            (Some(chosen), None) => chosen,
+            (_, resume) => self.choose_host(resume.as_ref())?,
+        };
+        stop.check(Duration::ZERO)?;
+        let zone = source.zone(settings)?;
+        let resume = start::prepare(settings, &mut source, resume, &mut checkpoint, monitor)?;
+        let publisher = Publisher::new(settings, monitor, sink, zone);
+        let mut stream =
+            Stream::new(settings, self.options, &mut self.ledger, source, publisher, checkpoint, resume)?;
+        if !std::mem::replace(&mut self.has_warned, true) {
+            stream.warn_of_cascades()?;
+        }
+        stream.run(self.obstacle.take())
+    }
+
+    fn choose_host(&mut self, resume: Option<&Resume>) -> Result<(Source, Result<Option<Resume>>)> {
+        let since = self.unserved_since.take();
+        start::choose_host(self.settings, resume, &self.options.stop).map_err(|none| {
+            if none.may_pass && !none.error.is_retryable() {
+                let since = *self.unserved_since.insert(since.unwrap_or_else(Instant::now));
+                if since.elapsed() < FAILOVER_PATIENCE {
+                    return none.error.retryable();
+                }
+            }
+            none.error
+        })
+    }
+}
