@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use tailrace_format::{FormatOptions, Values};
 use tailrace_model::{GtidSet, Position, TableFilter, TableName, Zone};
 use tailrace_mysql::Endpoint;
@@ -21,7 +22,7 @@ pub enum Startup {
     Time(i64),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum OnPurged {
     #[default]

@@ -1,8 +1,9 @@
 //! The `[format]` section of a config.
 
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Envelope {
     #[default]
@@ -10,7 +11,7 @@ pub enum Envelope {
     ChangelogJson,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Values {
     #[default]
@@ -19,7 +20,7 @@ pub enum Values {
     Text,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum DateTimeForm {
     Instant,
@@ -27,7 +28,7 @@ pub enum DateTimeForm {
     Text,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum DecimalForm {
     String,
@@ -35,21 +36,21 @@ pub enum DecimalForm {
     Number,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum UnsignedForm {
     Exact,
     Wrap,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum TemporalForm {
     Debezium,
     Text,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum InvalidDates {
     #[default]
@@ -58,10 +59,12 @@ pub enum InvalidDates {
     Stop,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct FormatOptions {
+    /// The shape of each message.
     pub envelope: Envelope,
+    /// How column values are written; the six keys from `datetime` on each override it for one type.
     pub values: Values,
     /// Wrap debezium-json in Kafka Connect's `{schema, payload}`.
     pub schemas: bool,
@@ -69,15 +72,23 @@ pub struct FormatOptions {
     pub tombstones: bool,
     /// Send TRUNCATE to every partition of the table's topic.
     pub truncates: bool,
+    /// What becomes of a date that is not on the calendar.
     pub invalid_dates: InvalidDates,
+    /// DATETIME columns.
     pub datetime: Option<DateTimeForm>,
+    /// DATE columns.
     pub date: Option<TemporalForm>,
+    /// TIME columns.
     pub time: Option<TemporalForm>,
+    /// TIMESTAMP columns.
     pub timestamp: Option<TemporalForm>,
+    /// DECIMAL columns.
     pub decimal: Option<DecimalForm>,
+    /// BIGINT UNSIGNED columns.
     pub bigint_unsigned: Option<UnsignedForm>,
-    /// The members of a changelog-json row that name its database and table.
+    /// The member of a changelog-json row that names its database.
     pub db_field: String,
+    /// The member of a changelog-json row that names its table.
     pub table_field: String,
 }
 

@@ -4,11 +4,12 @@ use std::fmt;
 use std::path::PathBuf;
 
 use percent_encoding::percent_decode_str;
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde::de::IntoDeserializer;
 use tailrace_model::Secret;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum TlsMode {
     Disabled,
@@ -18,9 +19,10 @@ pub enum TlsMode {
     VerifyIdentity,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TlsOptions {
+    /// `verify-identity` if `ca` is set, and otherwise `preferred`.
     pub mode: Option<TlsMode>,
     /// A PEM file of the authorities to trust, in place of the system's.
     pub ca: Option<PathBuf>,

@@ -8,5 +8,5 @@ mod record;
 mod store;
 
 pub use checkpoint::{Checkpoint, Head, Partial, Progress, Resume, Snapshot};
-pub use record::{FORMAT_VERSION, Records, Writes, difference};
+pub use record::{FORMAT_VERSION, Records, Writes, difference, export, import};
 pub use store::Store;

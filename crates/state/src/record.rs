@@ -82,3 +82,29 @@ pub(crate) fn damaged(cause: impl Display) -> Error {
         "restore it with `tailrace state import`, or run `tailrace state reset` to start again with a new snapshot",
     )
 }
+
+/// The records as one JSON document. Each keeps its version and checksum.
+pub fn export(records: &Records) -> Result<String> {
+    let entry = |(key, value): (&String, &Vec<u8>)| {
+        Ok(Exported { key: serde_json::from_str(key)?, value: serde_json::from_slice(value)? })
+    };
+    let entries: serde_json::Result<Vec<_>> = records.iter().map(entry).collect();
+    entries.and_then(|records| serde_json::to_string_pretty(&Export { records })).map_err(damaged)
+}
+
+/// Reads what [`export`] wrote.
+pub fn import(text: &str) -> Result<Records> {
+    let export: Export = serde_json::from_str(text).map_err(damaged)?;
+    Ok(export.records.iter().map(|entry| (to_json(&entry.key), to_json(&entry.value).into_bytes())).collect())
+}
+
+#[derive(Serialize, Deserialize)]
+struct Export {
+    records: Vec<Exported>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Exported {
+    key: serde_json::Value,
+    value: serde_json::Value,
+}

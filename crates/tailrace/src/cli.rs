@@ -1,0 +1,171 @@
+//! The command line.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+use tailrace_model::{Code, Error};
+
+use crate::commands;
+
+/// MySQL change data capture to Kafka, exactly once.
+#[derive(Parser)]
+#[command(name = "tailrace", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// The least severe messages to log: error, warn, info or debug.
+    #[arg(long, global = true, env = "TAILRACE_LOG", default_value = "info")]
+    log_level: tracing::Level,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run one pipeline for each config, or print a server's changes with --source.
+    Run(Box<Run>),
+    /// Write a commented config.
+    Init(Init),
+    /// Test the config, MySQL and the sink, and change nothing.
+    Check(Report),
+    /// Show phase, position, lag and snapshot progress, whether the pipeline runs or not.
+    Status(Report),
+    /// Read tables again while the stream goes on.
+    Snapshot {
+        config: PathBuf,
+        /// Names or globs, as db.table.
+        #[arg(required = true, value_name = "TABLE")]
+        tables: Vec<String>,
+    },
+    /// Inspect, move or rewind the checkpoint.
+    #[command(subcommand)]
+    State(State),
+}
+
+#[derive(Args)]
+pub(crate) struct Run {
+    #[arg(value_name = "CONFIG", required_unless_present = "source", conflicts_with = "Flags")]
+    pub configs: Vec<PathBuf>,
+    /// Finish the snapshot, reach the end of the binlog as it stands then, commit, and exit.
+    #[arg(long)]
+    pub until_caught_up: bool,
+    /// Serve HTTP here: a port on loopback, or address:port.
+    #[arg(long, value_name = "ADDR", value_parser = listen_address)]
+    pub listen: Option<SocketAddr>,
+    #[command(flatten)]
+    pub flags: Flags,
+}
+
+/// Each stands for the config key of the same name.
+#[derive(Args)]
+#[command(next_help_heading = "Without a config")]
+pub(crate) struct Flags {
+    /// mysql://user:password@host:port; `${NAME}` in it reads the environment.
+    #[arg(long, value_name = "URL")]
+    pub source: Option<String>,
+    /// Globs, between commas.
+    #[arg(long, value_delimiter = ',')]
+    pub databases: Vec<String>,
+    /// Globs on db.table, between commas.
+    #[arg(long, value_delimiter = ',')]
+    pub tables: Vec<String>,
+    /// Globs on db.table to leave out.
+    #[arg(long, value_delimiter = ',')]
+    pub exclude_tables: Vec<String>,
+    /// initial, latest, earliest, or a table as in the config.
+    #[arg(long)]
+    pub startup: Option<String>,
+    /// The zone that DATETIME values are written in.
+    #[arg(long, allow_hyphen_values = true)]
+    pub time_zone: Option<String>,
+    /// The shape of each message.
+    #[arg(long)]
+    pub envelope: Option<String>,
+    /// plain, debezium or text.
+    #[arg(long)]
+    pub values: Option<String>,
+    /// Print each message's topic and key too, and tombstones.
+    #[arg(long)]
+    pub with_key: bool,
+    /// Write to Kafka instead of standard output.
+    #[arg(long)]
+    pub brokers: Option<String>,
+    /// A name, which may have {name}, {db} and {table} in it.
+    #[arg(long)]
+    pub topic: Option<String>,
+    /// The pipeline's name [default: tailrace].
+    #[arg(long)]
+    pub name: Option<String>,
+    /// Keep a checkpoint here. Without it, each run on standard output starts afresh.
+    #[arg(long)]
+    pub state_dir: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct Init {
+    /// Where to write it; `-` is standard output.
+    #[arg(default_value = "tailrace.toml")]
+    pub path: PathBuf,
+    /// Print the config's JSON Schema instead.
+    #[arg(long, conflicts_with = "reference")]
+    pub schema: bool,
+    /// Print a page on every key instead.
+    #[arg(long)]
+    pub reference: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Report {
+    pub config: PathBuf,
+    /// Print JSON.
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum State {
+    /// Print the checkpoint's position and unfinished snapshots.
+    Show(Report),
+    /// Print the whole checkpoint of a stopped pipeline as JSON.
+    Export {
+        config: PathBuf,
+        /// Take the local copy, without asking Kafka.
+        #[arg(long)]
+        local: bool,
+    },
+    /// Replace the checkpoint of a stopped pipeline with an exported one.
+    Import {
+        config: PathBuf,
+        /// By default, standard input.
+        file: Option<PathBuf>,
+    },
+    /// Forget the checkpoint of a stopped pipeline, so that its next start follows `source.startup`.
+    Reset { config: PathBuf },
+}
+
+fn listen_address(text: &str) -> Result<SocketAddr, String> {
+    let port = text.strip_prefix("localhost").unwrap_or(text).trim_start_matches(':').parse::<u16>();
+    port.map(|port| ([127, 0, 0, 1], port).into()).or_else(|_| text.parse().map_err(|_| "write a port, or address:port".to_owned()))
+}
+
+/// Runs the program with this process's arguments.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let bars = crate::logging::start(cli.log_level);
+    let outcome = match cli.command {
+        Command::Run(run) => commands::run(&run, &bars),
+        Command::Init(init) => commands::init(&init),
+        Command::Check(report) => commands::check(&report),
+        Command::Status(report) => commands::status(&report),
+        Command::Snapshot { config, tables } => commands::snapshot(&config, &tables),
+        Command::State(state) => commands::state(&state),
+    };
+    outcome.unwrap_or_else(|error| {
+        crate::logging::report(&bars, &error);
+        exit_code(&error)
+    })
+}
+
+pub(crate) fn exit_code(error: &Error) -> ExitCode {
+    ExitCode::from(if error.code() == Code::Config { 2 } else { 1 })
+}

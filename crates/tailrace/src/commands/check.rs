@@ -1,0 +1,25 @@
+use std::process::ExitCode;
+
+use serde_json::json;
+use tailrace_engine::Finding;
+use tailrace_model::Result;
+
+use crate::cli::Report;
+use crate::logging::printable;
+
+pub(crate) fn check(report: &Report) -> Result<ExitCode> {
+    let findings = tailrace_engine::check(&crate::config::load(&report.config)?);
+    let is_fine = !findings.iter().any(|finding| matches!(finding, Finding::Problem(_)));
+    let parts = findings.iter().map(|finding| match finding {
+        Finding::Fine(text) => ("ok", None, text.clone()),
+        Finding::Warning(text) => ("warning", None, text.clone()),
+        Finding::Problem(error) => ("problem", Some(error.code().as_str()), error.to_string()),
+    });
+    super::print(&if report.json {
+        let findings: Vec<_> = parts.map(|(level, code, text)| json!({"level": level, "code": code, "text": text})).collect();
+        format!("{:#}", json!({"ok": is_fine, "findings": findings}))
+    } else {
+        parts.map(|(level, _, text)| format!("{level:8} {}\n", printable(&text).replace('\n', "\n       "))).collect()
+    })?;
+    Ok(if is_fine { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

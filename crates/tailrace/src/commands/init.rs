@@ -1,0 +1,26 @@
+use std::io::Write;
+use std::process::ExitCode;
+
+use tailrace_model::{Code, Error, Result};
+
+use super::print;
+use crate::cli::Init;
+use crate::config;
+
+pub(crate) const TEMPLATE: &str = include_str!("template.toml");
+
+pub(crate) fn init(init: &Init) -> Result<ExitCode> {
+    if init.schema {
+        return print(&format!("{:#}", config::json_schema()));
+    } else if init.reference {
+        return print(&config::reference_page());
+    } else if init.path.as_os_str() == "-" {
+        return print(TEMPLATE);
+    }
+    let path = init.path.display();
+    std::fs::File::create_new(&init.path).and_then(|mut file| file.write_all(TEMPLATE.as_bytes())).map_err(|error| {
+        Error::new(Code::Config, format!("cannot write {path}")).cause(error).fix("give `tailrace init` another path")
+    })?;
+    tracing::info!("wrote {path}; edit it, then run `tailrace check {path}`");
+    Ok(ExitCode::SUCCESS)
+}

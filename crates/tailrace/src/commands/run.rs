@@ -1,0 +1,116 @@
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use indicatif::MultiProgress;
+use tailrace_engine::{Monitor, RunOptions, Settings};
+use tailrace_model::{Code, Error, Result, Stop};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+use toml::{Table, Value};
+
+use crate::cli::{Flags, Run};
+use crate::progress::Progress;
+use crate::{config, http, logging};
+
+fn internal(error: impl std::fmt::Display) -> Error {
+    Error::new(Code::Internal, "the process cannot go on")
+        .cause(error)
+        .fix("start again, and report this with the log; the checkpoint is intact")
+}
+
+pub(crate) fn run(run: &Run, bars: &MultiProgress) -> Result<ExitCode> {
+    let mut scratch = None;
+    let all: Vec<_> = if run.flags.source.is_some() {
+        let state_dir = match &run.flags.state_dir {
+            Some(folder) => folder,
+            None => scratch.insert(tempfile::tempdir().map_err(|error| Error::disk("cannot make a temporary folder", error))?).path(),
+        };
+        vec![config::parse(None, &as_config(&run.flags, state_dir), Path::new(""), &|name| std::env::var(name).ok())?]
+    } else {
+        run.configs.iter().map(|path| config::load(path)).collect::<Result<_>>()?
+    };
+    if let Some(twin) = all.iter().find(|one| all.iter().filter(|other| other.name == one.name).count() > 1) {
+        return Err(Error::new(Code::Config, format!("two configs have the name `{}`", twin.name))
+            .fix("give each pipeline its own `name`"));
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(internal)?;
+    let outcome = runtime.block_on(supervise(run, all, bars));
+    runtime.shutdown_background();
+    outcome
+}
+
+/// The config that the flags stand for.
+fn as_config(flags: &Flags, state_dir: &Path) -> String {
+    let text = |text: &Option<String>| text.clone().map(Value::from);
+    let list = |items: &Vec<String>| Some(Value::from(items.clone()));
+    let table = |entries: Vec<(&str, Option<Value>)>| {
+        Table::from_iter(entries.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))))
+    };
+    let section = |entries| Some(Value::Table(table(entries)));
+    let startup = flags.startup.as_ref().map(|word| word.parse().unwrap_or_else(|_| word.as_str().into()));
+    table(vec![
+        ("name", Some(flags.name.as_deref().unwrap_or("tailrace").into())),
+        ("state_dir", Some(state_dir.display().to_string().into())),
+        (
+            "source",
+            section(vec![
+                ("url", text(&flags.source)),
+                ("databases", list(&flags.databases)),
+                ("tables", list(&flags.tables)),
+                ("exclude_tables", list(&flags.exclude_tables)),
+                ("startup", startup),
+                ("time_zone", text(&flags.time_zone)),
+            ]),
+        ),
+        ("format", section(vec![("envelope", text(&flags.envelope)), ("values", text(&flags.values))])),
+        (
+            "sink",
+            section(vec![
+                ("kind", Some(if flags.brokers.is_some() { "kafka" } else { "stdout" }.into())),
+                ("brokers", text(&flags.brokers)),
+                ("topic", text(&flags.topic)),
+                ("with_key", Some(flags.with_key.into())),
+            ]),
+        ),
+    ])
+    .to_string()
+}
+
+/// Runs each pipeline on a thread. One that fails leaves the others running.
+async fn supervise(run: &Run, all: Vec<Settings>, bars: &MultiProgress) -> Result<ExitCode> {
+    let mut terminate = signal(SignalKind::terminate()).map_err(internal)?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(internal)?;
+    let monitors: Arc<[_]> = all.iter().map(|settings| (settings.name.clone(), Monitor::default())).collect();
+    if let Some(address) = run.listen {
+        http::serve(address, monitors.clone()).await?;
+    }
+    let (stop, mut pipelines) = (Stop::default(), JoinSet::new());
+    for (settings, (_, monitor)) in all.into_iter().zip(monitors.iter()) {
+        let options = RunOptions { until_caught_up: run.until_caught_up, stop: stop.clone(), monitor: monitor.clone() };
+        let is_alone = monitors.len() == 1;
+        pipelines.spawn_blocking(move || {
+            let _span = tracing::error_span!("pipeline", name = %settings.name).entered();
+            tailrace_engine::run(&settings, &options)
+                .map_err(|error| if is_alone { error } else { error.at(format_args!("pipeline {}", settings.name)) })
+        });
+    }
+    let (mut code, mut progress) = (ExitCode::SUCCESS, Progress::new(bars));
+    let mut ticks = tokio::time::interval(Duration::from_millis(500));
+    loop {
+        tokio::select! {
+            ended = pipelines.join_next() => match ended.map(|ended| ended.unwrap_or_else(|panic| Err(internal(panic)))) {
+                None => return Ok(code),
+                Some(Ok(())) => {}
+                Some(Err(error)) => {
+                    logging::report(bars, &error);
+                    code = crate::cli::exit_code(&error);
+                }
+            },
+            _ = terminate.recv() => stop.request(),
+            _ = interrupt.recv() => stop.request(),
+            _ = ticks.tick() => progress.update(&monitors),
+        }
+    }
+}

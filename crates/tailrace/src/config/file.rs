@@ -1,0 +1,146 @@
+//! The config file as it is written. These structs and their comments are also the source of the JSON
+//! Schema and of `docs/config.md`.
+
+use std::collections::BTreeMap;
+use std::num::{NonZeroU8, NonZeroU16, NonZeroU32, NonZeroU64};
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tailrace_engine::{OnPurged, Settings};
+use tailrace_format::FormatOptions;
+use tailrace_model::Secret;
+use tailrace_mysql::TlsOptions;
+use tailrace_sink::Delivery;
+
+/// One Tailrace pipeline.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Config {
+    /// The topic prefix, the transactional id and the metrics label: letters, digits, `.`, `_` and `-`.
+    pub name: String,
+    /// Holds a folder for each pipeline, with its checkpoint and its largest transactions.
+    #[serde(default = "default_state_dir")]
+    pub state_dir: PathBuf,
+    pub source: Source,
+    #[serde(default)]
+    pub snapshot: Snapshot,
+    #[serde(default)]
+    pub format: FormatOptions,
+    pub sink: Sink,
+}
+
+fn default_state_dir() -> PathBuf {
+    "tailrace-state".into()
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Source {
+    /// `mysql://user:password@host:port`. Further hosts, after commas, are for failover.
+    #[schemars(with = "String")]
+    pub url: Secret,
+    /// A file that holds the password, in place of the URL's.
+    pub password_file: Option<PathBuf>,
+    /// Globs. If empty, the URL's database, or else all but the system databases.
+    #[serde(default)]
+    pub databases: Vec<String>,
+    /// Globs on `db.table`. If empty, every table in `databases`.
+    #[serde(default)]
+    pub tables: Vec<String>,
+    /// Globs on `db.table` to leave out.
+    #[serde(default)]
+    pub exclude_tables: Vec<String>,
+    /// Where a first start begins: `"initial"` (the default), `"latest"`, `"earliest"`,
+    /// `{ file = "…", position = 4 }`, `{ gtid = "…" }` or `{ timestamp = "RFC 3339" }`.
+    #[schemars(with = "Option<serde_json::Value>")]
+    pub startup: Option<toml::Value>,
+    /// The zone that DATETIME values are written in: an IANA name, or `"+08:00"`. By default the server's.
+    pub time_zone: Option<String>,
+    /// What to do if the server no longer has the binlog that comes next.
+    #[serde(default)]
+    pub on_purged: OnPurged,
+    /// Transactions whose rows are passed over, with a warning: GTIDs, or `file:position`.
+    #[serde(default)]
+    pub skip_transactions: Vec<String>,
+    #[serde(default)]
+    pub tls: TlsOptions,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Snapshot {
+    /// At most this many rows in a chunk. Wide rows give smaller chunks.
+    pub chunk_rows: NonZeroU32,
+    /// Chunks that are read at once, each on a connection of its own.
+    pub parallelism: NonZeroU8,
+    /// A limit on the rows read from the source each second.
+    pub rows_per_second: Option<NonZeroU64>,
+    /// Read the rows of a table that is added to the config or renamed into it. By default, only if
+    /// `startup` is `"initial"`.
+    pub new_tables: Option<bool>,
+    /// Read a table again after DDL that changes its stored values.
+    pub after_ddl: bool,
+}
+
+impl Default for Snapshot {
+    fn default() -> Self {
+        Self {
+            chunk_rows: const { NonZeroU32::new(50_000).unwrap() },
+            parallelism: const { NonZeroU8::new(4).unwrap() },
+            rows_per_second: None,
+            new_tables: None,
+            after_ddl: false,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum SinkKind {
+    Kafka,
+    Stdout,
+    File,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Sink {
+    /// Where messages go.
+    pub kind: SinkKind,
+    /// `host:port` of some of Kafka's brokers, between commas. Required for Kafka.
+    pub brokers: Option<String>,
+    /// Takes `{name}`, `{db}` and `{table}`. With neither of the last two, every table shares one topic.
+    #[serde(default = "default_topic")]
+    pub topic: String,
+    /// For Kafka. A file is always exactly-once, and standard output at-least-once.
+    #[serde(default)]
+    pub delivery: Delivery,
+    /// Partitions of the topics that Tailrace creates. By default the broker's.
+    pub partitions: Option<NonZeroU16>,
+    /// Their replication factor. By default the broker's.
+    pub replication: Option<NonZeroU8>,
+    /// Their `retention.ms`; -1 keeps everything. By default the broker's.
+    pub retention_ms: Option<i64>,
+    /// Create them as compacted topics.
+    #[serde(default)]
+    pub compact: bool,
+    /// A topic for DDL, in Debezium's form. Debezium's own is `"{name}"`.
+    pub schema_topic: Option<String>,
+    /// A topic that gets a notice in place of each message that is too large. Without it, such a message
+    /// stops the pipeline.
+    pub dead_letter_topic: Option<String>,
+    /// The file of `kind = "file"`.
+    pub path: Option<PathBuf>,
+    /// For a file or standard output: write `{"topic":…,"key":…,"value":…}`, tombstones included.
+    #[serde(default)]
+    pub with_key: bool,
+    /// Properties for librdkafka, such as `"security.protocol"`. `"compression.type"` is `"lz4"` by default.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, serde_json::Value>", !default)]
+    pub properties: BTreeMap<String, toml::Value>,
+}
+
+fn default_topic() -> String {
+    Settings::DEFAULT_TOPIC.to_owned()
+}

@@ -1,0 +1,62 @@
+use super::*;
+
+const MINIMAL: &str = "name = 'shop'\n[source]\nurl = 'mysql://cdc:${PASSWORD}@db'\n[sink]\nkind = 'stdout'\n";
+const PASSWORD: &str = "p@ss/#:%41?";
+
+fn read(text: &str) -> Result<Settings> {
+    parse(Some("shop.toml"), text, Path::new("/etc"), &|name| name.contains("PASSWORD").then(|| PASSWORD.to_owned()))
+}
+
+#[test]
+fn defaults_are_those_of_the_interface() {
+    let settings = read(&format!("\u{feff}{}", MINIMAL.replace('\n', "\r\n"))).unwrap();
+    assert_eq!(settings.endpoint.password.expose(), PASSWORD);
+    assert_eq!(settings.folder, Path::new("/etc/tailrace-state/shop"));
+    assert_eq!((settings.snapshot.chunk_rows, settings.snapshot.parallelism), (50_000, 4));
+    assert_eq!((settings.startup, settings.topic.as_str()), (Startup::Initial, "{name}.{db}.{table}"));
+}
+
+#[test]
+fn a_mistake_gives_its_line_and_the_nearest_word_and_no_secret() {
+    let source = |line: &str| MINIMAL.replace("[sink]", &format!("{line}\n[sink]"));
+    let kafka = |lines: &str| MINIMAL.replace("'stdout'", &format!("'kafka'\nbrokers = 'k'\n{lines}"));
+    for (text, expected) in [
+        (source("tabels = []"), ["line 4", "`source.tabels`", "did you mean `tables`"]),
+        (source("time_zone = 'Asia/Shangai'"), ["line 4", "unknown zone", "`Asia/Shanghai`"]),
+        (source("startup = 'lastest'"), ["line 4", "`lastest`", "`latest`?"]),
+        (source("startup = { file = 'b.1', pos = 4 }"), ["line 4", "`pos`", "`position`?"]),
+        (source("tables = '${PASSWORD}'"), ["line 4", "`source.tables`", "a sequence"]),
+        (source("tables = ['${MISSING}']"), ["line 4", "MISSING", "not set"]),
+        (source("tables = [ # p@ss"), ["line", "shop.toml", "syntax"]),
+        (MINIMAL.replace("stdout", "kafak"), ["line 5", "`sink.kind`", "`kafka`?"]),
+        (MINIMAL.replace("stdout", "kafka"), ["line 4", "`sink.brokers`", "missing"]),
+        (MINIMAL.replace("@db", "@db:x"), ["line 3", "`source.url`", "port"]),
+        (kafka("topic = '{database}'"), ["line 7", "`sink.topic`", "{db}"]),
+        (kafka("topic = 'all'\ncompact = true"), ["line 8", "`sink.compact`", "lose rows"]),
+        (kafka("[sink.properties]\nacks = 1"), ["line 8", "acks", "lose or reorder"]),
+        (kafka("[sink.properties]\nsasl.pasword = '${PASSWORD}'"), ["line 8", "sasl.pasword", "librdkafka"]),
+        (kafka("[snapshot]\nchunk_rows = 0"), ["line 8", "`snapshot.chunk_rows`", "nonzero"]),
+    ] {
+        let error = read(&text).unwrap_err().to_string();
+        assert!(expected.iter().all(|part| error.contains(part)) && !error.contains("p@ss"), "{error}");
+    }
+}
+
+#[test]
+fn every_example_loads() {
+    let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples");
+    let paths = std::fs::read_dir(examples).unwrap().map(|entry| entry.unwrap().path());
+    let mut texts: Vec<_> = paths.filter(|path| path.extension().is_some_and(|ending| ending == "toml")).map(|path| std::fs::read_to_string(path).unwrap()).collect();
+    assert!(texts.len() >= 3);
+    texts.push(include_str!("../../../../docker/tailrace.toml").to_owned());
+    texts.push(crate::commands::TEMPLATE.to_owned());
+    for text in texts {
+        read(&text).unwrap();
+    }
+}
+
+#[test]
+fn the_reference_page_is_current() {
+    let page = include_str!("../../../../docs/config.md");
+    assert!(page == reference_page(), "run `tailrace init --reference > docs/config.md`");
+}
