@@ -31,6 +31,16 @@ pub(crate) fn broken(name: &str) -> bool {
     armed(name).is_some()
 }
 
+/// `bytes`, unless `TAILRACE_WHOLE_BYTES` makes small transactions span commits too.
+#[inline]
+pub(crate) fn whole_bytes(bytes: u64) -> u64 {
+    static BYTES: std::sync::OnceLock<Option<u64>> = std::sync::OnceLock::new();
+    if !cfg!(feature = "fault-points") {
+        return bytes;
+    }
+    BYTES.get_or_init(|| std::env::var("TAILRACE_WHOLE_BYTES").ok()?.parse().ok()).unwrap_or(bytes)
+}
+
 #[inline]
 fn armed(name: &str) -> Option<u64> {
     static FAULT: std::sync::OnceLock<Option<String>> = std::sync::OnceLock::new();

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use serde::de::IntoDeserializer;
+use serde::{Deserialize, Serialize};
 use tailrace_model::Secret;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]

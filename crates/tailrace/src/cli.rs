@@ -145,7 +145,8 @@ pub(crate) enum State {
 
 fn listen_address(text: &str) -> Result<SocketAddr, String> {
     let port = text.strip_prefix("localhost").unwrap_or(text).trim_start_matches(':').parse::<u16>();
-    port.map(|port| ([127, 0, 0, 1], port).into()).or_else(|_| text.parse().map_err(|_| "write a port, or address:port".to_owned()))
+    port.map(|port| ([127, 0, 0, 1], port).into())
+        .or_else(|_| text.parse().map_err(|_| "write a port, or address:port".to_owned()))
 }
 
 /// Runs the program with this process's arguments.

@@ -33,7 +33,9 @@ pub(crate) fn start(level: tracing::Level) -> MultiProgress {
 
 /// Text from a server, made safe for a terminal.
 pub(crate) fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.to_string() }).collect()
+    text.chars()
+        .map(|c| if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.to_string() })
+        .collect()
 }
 
 pub(crate) fn report(bars: &MultiProgress, error: &impl Display) {

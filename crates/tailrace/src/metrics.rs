@@ -18,13 +18,21 @@ const FAMILIES: [Family; 7] = [
     ("tailrace_lag_seconds", "The age of the last transaction read.", |status| plain(status.lag_seconds)),
     ("tailrace_messages_total", "Messages committed to the sink.", |status| plain(status.messages as f64)),
     ("tailrace_retries_total", "Failures that were retried.", |status| plain(status.retries as f64)),
-    ("tailrace_snapshot_tables_remaining", "Tables still to be read.", |status| plain(status.tables_to_read as f64)),
+    ("tailrace_snapshot_tables_remaining", "Tables still to be read.", |status| {
+        plain(status.tables_to_read as f64)
+    }),
     ("tailrace_snapshot_rows", "Rows read so far of each table in progress.", |status| {
         status.reading.iter().map(|table| (vec![("table", table.table.clone())], table.rows as f64)).collect()
     }),
     ("tailrace_warnings_total", "Warnings, by kind and table.", |status| {
-        let labels = |kind: &String, table: &Option<String>| vec![("kind", kind.clone()), ("table", table.clone().unwrap_or_default())];
-        status.warnings.iter().map(|warning| (labels(&warning.kind, &warning.table), warning.count as f64)).collect()
+        let labels = |kind: &String, table: &Option<String>| {
+            vec![("kind", kind.clone()), ("table", table.clone().unwrap_or_default())]
+        };
+        status
+            .warnings
+            .iter()
+            .map(|warning| (labels(&warning.kind, &warning.table), warning.count as f64))
+            .collect()
     }),
 ];
 
@@ -36,7 +44,8 @@ pub(crate) fn render(pipelines: &[(&str, Status)]) -> String {
         text += &format!("# HELP {name} {help}\n# TYPE {name} {kind}\n");
         for (pipeline, status) in pipelines {
             for (labels, value) in samples(status) {
-                let labels: String = labels.iter().map(|(label, text)| format!(",{label}=\"{}\"", escape(text))).collect();
+                let labels: String =
+                    labels.iter().map(|(label, text)| format!(",{label}=\"{}\"", escape(text))).collect();
                 text += &format!("{name}{{pipeline=\"{pipeline}\"{labels}}} {value}\n");
             }
         }

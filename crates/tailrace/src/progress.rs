@@ -41,7 +41,10 @@ impl Progress {
                 let key = (name.clone(), table.table.clone());
                 let bar = old.remove(&key).unwrap_or_else(|| {
                     let style = ProgressStyle::with_template("{bar:30} {wide_msg}");
-                    self.bars.add(ProgressBar::no_length().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())))
+                    self.bars.add(
+                        ProgressBar::no_length()
+                            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())),
+                    )
                 });
                 bar.set_length(table.estimate.unwrap_or(u64::MAX));
                 bar.set_position(table.rows);

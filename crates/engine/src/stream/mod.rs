@@ -236,7 +236,8 @@ impl<'a> Stream<'a> {
 
     /// Whether what should be one commit has outgrown it. `since` is the publisher's bytes at its start.
     pub fn must_split(&self, since: u64) -> bool {
-        self.publisher.out.bytes - since >= WHOLE_BYTES || self.clean_at.elapsed() >= WHOLE_TIME
+        self.publisher.out.bytes - since >= crate::faults::whole_bytes(WHOLE_BYTES)
+            || self.clean_at.elapsed() >= WHOLE_TIME
     }
 
     pub fn commit_if_due(&mut self) -> Result<()> {

@@ -16,10 +16,13 @@ pub(crate) fn check(report: &Report) -> Result<ExitCode> {
         Finding::Problem(error) => ("problem", Some(error.code().as_str()), error.to_string()),
     });
     super::print(&if report.json {
-        let findings: Vec<_> = parts.map(|(level, code, text)| json!({"level": level, "code": code, "text": text})).collect();
+        let findings: Vec<_> =
+            parts.map(|(level, code, text)| json!({"level": level, "code": code, "text": text})).collect();
         format!("{:#}", json!({"ok": is_fine, "findings": findings}))
     } else {
-        parts.map(|(level, _, text)| format!("{level:8} {}\n", printable(&text).replace('\n', "\n       "))).collect()
+        parts
+            .map(|(level, _, text)| format!("{level:8} {}\n", printable(&text).replace('\n', "\n       ")))
+            .collect()
     })?;
     Ok(if is_fine { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

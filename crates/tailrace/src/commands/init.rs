@@ -18,9 +18,13 @@ pub(crate) fn init(init: &Init) -> Result<ExitCode> {
         return print(TEMPLATE);
     }
     let path = init.path.display();
-    std::fs::File::create_new(&init.path).and_then(|mut file| file.write_all(TEMPLATE.as_bytes())).map_err(|error| {
-        Error::new(Code::Config, format!("cannot write {path}")).cause(error).fix("give `tailrace init` another path")
-    })?;
+    std::fs::File::create_new(&init.path).and_then(|mut file| file.write_all(TEMPLATE.as_bytes())).map_err(
+        |error| {
+            Error::new(Code::Config, format!("cannot write {path}"))
+                .cause(error)
+                .fix("give `tailrace init` another path")
+        },
+    )?;
     tracing::info!("wrote {path}; edit it, then run `tailrace check {path}`");
     Ok(ExitCode::SUCCESS)
 }

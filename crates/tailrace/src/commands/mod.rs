@@ -24,7 +24,9 @@ use tailrace_model::{Code, Error, Result};
 fn print(text: &str) -> Result<ExitCode> {
     match writeln!(std::io::stdout(), "{}", text.trim_end_matches('\n')) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            Err(Error::new(Code::Output, "cannot write to standard output").cause(error).fix("send it elsewhere"))
+            Err(Error::new(Code::Output, "cannot write to standard output")
+                .cause(error)
+                .fix("send it elsewhere"))
         }
         _ => Ok(ExitCode::SUCCESS),
     }

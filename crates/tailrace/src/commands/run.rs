@@ -25,9 +25,16 @@ pub(crate) fn run(run: &Run, bars: &MultiProgress) -> Result<ExitCode> {
     let all: Vec<_> = if run.flags.source.is_some() {
         let state_dir = match &run.flags.state_dir {
             Some(folder) => folder,
-            None => scratch.insert(tempfile::tempdir().map_err(|error| Error::disk("cannot make a temporary folder", error))?).path(),
+            None => scratch
+                .insert(
+                    tempfile::tempdir()
+                        .map_err(|error| Error::disk("cannot make a temporary folder", error))?,
+                )
+                .path(),
         };
-        vec![config::parse(None, &as_config(&run.flags, state_dir), Path::new(""), &|name| std::env::var(name).ok())?]
+        vec![config::parse(None, &as_config(&run.flags, state_dir), Path::new(""), &|name| {
+            std::env::var(name).ok()
+        })?]
     } else {
         run.configs.iter().map(|path| config::load(path)).collect::<Result<_>>()?
     };
@@ -88,12 +95,14 @@ async fn supervise(run: &Run, all: Vec<Settings>, bars: &MultiProgress) -> Resul
     }
     let (stop, mut pipelines) = (Stop::default(), JoinSet::new());
     for (settings, (_, monitor)) in all.into_iter().zip(monitors.iter()) {
-        let options = RunOptions { until_caught_up: run.until_caught_up, stop: stop.clone(), monitor: monitor.clone() };
+        let options =
+            RunOptions { until_caught_up: run.until_caught_up, stop: stop.clone(), monitor: monitor.clone() };
         let is_alone = monitors.len() == 1;
         pipelines.spawn_blocking(move || {
             let _span = tracing::error_span!("pipeline", name = %settings.name).entered();
-            tailrace_engine::run(&settings, &options)
-                .map_err(|error| if is_alone { error } else { error.at(format_args!("pipeline {}", settings.name)) })
+            tailrace_engine::run(&settings, &options).map_err(|error| {
+                if is_alone { error } else { error.at(format_args!("pipeline {}", settings.name)) }
+            })
         });
     }
     let (mut code, mut progress) = (ExitCode::SUCCESS, Progress::new(bars));

@@ -10,10 +10,14 @@ pub(crate) fn snapshot(config: &Path, patterns: &[String]) -> Result<ExitCode> {
     let captured = tailrace_engine::captured_tables(&settings)?;
     let mut tables = BTreeSet::new();
     for pattern in patterns {
-        let named: Vec<_> = captured.iter().filter(|name| settings.filter.matches(pattern, &name.to_string())).collect();
+        let named: Vec<_> =
+            captured.iter().filter(|name| settings.filter.matches(pattern, &name.to_string())).collect();
         if named.is_empty() {
-            return Err(Error::new(Code::Config, format!("`{pattern}` is no table that this pipeline captures"))
-                .fix("write it as db.table, and check `source.databases` and `source.tables`"));
+            return Err(Error::new(
+                Code::Config,
+                format!("`{pattern}` is no table that this pipeline captures"),
+            )
+            .fix("write it as db.table, and check `source.databases` and `source.tables`"));
         }
         tables.extend(named.into_iter().cloned());
     }

@@ -15,7 +15,8 @@ pub(crate) fn state(command: &State) -> Result<ExitCode> {
             let mut ledger = Ledger::lock(&load(config)?, &Stop::default())?;
             let checkpoint = if *local { ledger.local()? } else { ledger.peek()? };
             let checkpoint = checkpoint.ok_or_else(|| {
-                Error::new(Code::StateConflict, "this pipeline has no checkpoint").fix("check `name` and `state_dir`")
+                Error::new(Code::StateConflict, "this pipeline has no checkpoint")
+                    .fix("check `name` and `state_dir`")
             })?;
             super::print(&tailrace_state::export(&checkpoint.to_records())?)
         }
@@ -49,8 +50,14 @@ fn replace(config: &Path, checkpoint: Checkpoint) -> Result<ExitCode> {
             .map_err(|error| Error::disk(format!("cannot write {}", path.display()), error))?;
         tracing::info!("the old checkpoint is kept in {}, for `tailrace state import`", path.display());
     }
-    let next = checkpoint.head.resume.as_ref().map_or("`source.startup`".to_owned(), |resume| resume.position.to_string());
+    let next = checkpoint
+        .head
+        .resume
+        .as_ref()
+        .map_or("`source.startup`".to_owned(), |resume| resume.position.to_string());
     ledger.replace(checkpoint)?;
-    tracing::info!("the next start goes on from {next}; consumers get again whatever they have had after that");
+    tracing::info!(
+        "the next start goes on from {next}; consumers get again whatever they have had after that"
+    );
     Ok(ExitCode::SUCCESS)
 }

@@ -46,7 +46,8 @@ pub(super) fn show(report: &Report, asks_kafka: bool) -> Result<ExitCode> {
     if report.json {
         return super::print(&format!("{value:#}"));
     }
-    let mut lines = vec![("pipeline", settings.name), ("phase", value["phase"].as_str().unwrap_or_default().to_owned())];
+    let mut lines =
+        vec![("pipeline", settings.name), ("phase", value["phase"].as_str().unwrap_or_default().to_owned())];
     match &status.checkpoint {
         None => lines.push(("position", "none yet".to_owned())),
         Some(resume) => {
@@ -58,11 +59,18 @@ pub(super) fn show(report: &Report, asks_kafka: bool) -> Result<ExitCode> {
         }
     }
     lines.extend(status.lag_seconds.map(|lag| ("lag", format!("{lag:.1} s"))));
-    lines.extend((status.tables_to_read > 0).then(|| ("snapshot", format!("tables to go: {}", status.tables_to_read))));
+    lines.extend(
+        (status.tables_to_read > 0).then(|| ("snapshot", format!("tables to go: {}", status.tables_to_read))),
+    );
     lines.extend(status.reading.iter().map(|table| ("reading", crate::progress::describe(table))));
     lines.extend(status.warnings.iter().map(|warning| {
-        ("warning", format!("{} {} ({})", warning.kind, warning.table.as_deref().unwrap_or_default(), warning.count))
+        (
+            "warning",
+            format!("{} {} ({})", warning.kind, warning.table.as_deref().unwrap_or_default(), warning.count),
+        )
     }));
     lines.extend(status.error.map(|error| ("error", error)));
-    super::print(&lines.iter().map(|(label, text)| format!("{label:9} {}\n", printable(text))).collect::<String>())
+    super::print(
+        &lines.iter().map(|(label, text)| format!("{label:9} {}\n", printable(text))).collect::<String>(),
+    )
 }

@@ -22,17 +22,24 @@ pub(super) struct Document<'a> {
 
 /// "did you mean …?" for the candidate that is most like `text`.
 pub(super) fn nearest<S: AsRef<str>>(text: &str, candidates: impl IntoIterator<Item = S>) -> Option<String> {
-    let likeness = |candidate: &S| strsim::jaro_winkler(&text.to_lowercase(), &candidate.as_ref().to_lowercase());
+    let likeness =
+        |candidate: &S| strsim::jaro_winkler(&text.to_lowercase(), &candidate.as_ref().to_lowercase());
     let best = candidates.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
     Some(format!("did you mean `{}`?", best.as_ref()))
 }
 
 impl<'a> Document<'a> {
-    pub fn read<T: DeserializeOwned>(origin: Option<&'a str>, text: &'a str, environment: Environment<'_>) -> Result<(Self, T)> {
+    pub fn read<T: DeserializeOwned>(
+        origin: Option<&'a str>,
+        text: &'a str,
+        environment: Environment<'_>,
+    ) -> Result<(Self, T)> {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
         let mut document = Self { origin, text, offsets: BTreeMap::new() };
         let mut root = DeTable::parse(text).map_err(|error| {
-            document.error_at(error.span().map(|span| span.start), error.message()).fix("correct the TOML syntax")
+            document
+                .error_at(error.span().map(|span| span.start), error.message())
+                .fix("correct the TOML syntax")
         })?;
         document.walk("", root.get_mut(), environment)?;
         let value = T::deserialize(Deserializer::from(root)).map_err(|error| document.explain(&error))?;
@@ -40,12 +47,16 @@ impl<'a> Document<'a> {
     }
 
     fn error_at(&self, offset: Option<usize>, what: impl Display) -> Error {
-        let line = offset.map(|offset| 1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count());
-        Error::new(Code::Config, match (self.origin, line) {
-            (Some(file), Some(line)) => format!("{file}, line {line}: {what}"),
-            (Some(file), None) => format!("{file}: {what}"),
-            (None, _) => what.to_string(),
-        })
+        let line =
+            offset.map(|offset| 1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count());
+        Error::new(
+            Code::Config,
+            match (self.origin, line) {
+                (Some(file), Some(line)) => format!("{file}, line {line}: {what}"),
+                (Some(file), None) => format!("{file}: {what}"),
+                (None, _) => what.to_string(),
+            },
+        )
     }
 
     /// An error about a dotted key, at its line or else at its section's.
@@ -60,16 +71,21 @@ impl<'a> Document<'a> {
         let key = before.max_by_key(|(key, at)| (**at, key.len())).map_or("", |(key, _)| key);
         let mut quoted = message.split('`').skip(1).step_by(2);
         let (found, known) = (quoted.next().unwrap_or_default(), quoted.collect::<Vec<_>>());
-        let choices = || format!("{} It takes {}", nearest(found, &known).unwrap_or_default(), known.join(", "));
+        let choices =
+            || format!("{} It takes {}", nearest(found, &known).unwrap_or_default(), known.join(", "));
         if message.starts_with("unknown field") {
-            self.error_at(offset, format_args!("unknown key `{key}`")).fix(choices().replace("It takes", "This section has"))
+            self.error_at(offset, format_args!("unknown key `{key}`"))
+                .fix(choices().replace("It takes", "This section has"))
         } else if message.starts_with("unknown variant") {
             self.error_at(offset, format_args!("`{key}` has the unknown value `{found}`")).fix(choices())
         } else if message.starts_with("missing field") {
-            self.error_at(offset, format_args!("the key `{found}` is missing")).fix("add it; `tailrace init` writes an example")
+            self.error_at(offset, format_args!("the key `{found}` is missing"))
+                .fix("add it; `tailrace init` writes an example")
         } else {
-            let expected = message.rsplit_once("expected ").map_or("another kind of value", |(_, expected)| expected);
-            self.error_at(offset, format_args!("`{key}` has a value that it cannot take")).fix(format!("give it {expected}"))
+            let expected =
+                message.rsplit_once("expected ").map_or("another kind of value", |(_, expected)| expected);
+            self.error_at(offset, format_args!("`{key}` has a value that it cannot take"))
+                .fix(format!("give it {expected}"))
         }
     }
 
@@ -82,11 +98,20 @@ impl<'a> Document<'a> {
         Ok(())
     }
 
-    fn visit(&mut self, key: &str, value: &mut Spanned<DeValue<'_>>, environment: Environment<'_>) -> Result<()> {
+    fn visit(
+        &mut self,
+        key: &str,
+        value: &mut Spanned<DeValue<'_>>,
+        environment: Environment<'_>,
+    ) -> Result<()> {
         match value.get_mut() {
             DeValue::Table(table) => self.walk(&format!("{key}."), table, environment)?,
-            DeValue::Array(items) => items.iter_mut().try_for_each(|item| self.visit(key, item, environment))?,
-            DeValue::String(text) if text.contains("${") => *text = self.expand(key, text, environment)?.into(),
+            DeValue::Array(items) => {
+                items.iter_mut().try_for_each(|item| self.visit(key, item, environment))?
+            }
+            DeValue::String(text) if text.contains("${") => {
+                *text = self.expand(key, text, environment)?.into()
+            }
             _ => {}
         }
         Ok(())
@@ -101,15 +126,23 @@ impl<'a> Document<'a> {
                 continue;
             }
             text.push_str(before);
-            let is_name = |(name, _): &(&str, &str)| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+            let is_name = |(name, _): &(&str, &str)| {
+                name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+            };
             let (name, after) = after.split_once('}').filter(is_name).ok_or_else(|| {
-                self.error(key, "has a `${` that does not begin `${NAME}`").fix("write `$${` for the characters themselves")
+                self.error(key, "has a `${` that does not begin `${NAME}`")
+                    .fix("write `$${` for the characters themselves")
             })?;
             let value = environment(name).ok_or_else(|| {
-                self.error(key, format_args!("reads the environment variable {name}, which is not set")).fix("set it")
+                self.error(key, format_args!("reads the environment variable {name}, which is not set"))
+                    .fix("set it")
             })?;
             // A user or a password from the environment is taken as it is, whatever it has in it.
-            if key.ends_with("url") && text.starts_with("mysql://") && after.contains('@') && !(text == "mysql://" && after.starts_with('@')) {
+            if key.ends_with("url")
+                && text.starts_with("mysql://")
+                && after.contains('@')
+                && !(text == "mysql://" && after.starts_with('@'))
+            {
                 text.extend(utf8_percent_encode(&value, NON_ALPHANUMERIC));
             } else {
                 text.push_str(&value);

@@ -32,15 +32,23 @@ pub(crate) fn load(path: &Path) -> Result<Settings> {
 }
 
 /// Paths are relative to `base`.
-pub(crate) fn parse(origin: Option<&str>, text: &str, base: &Path, environment: Environment<'_>) -> Result<Settings> {
+pub(crate) fn parse(
+    origin: Option<&str>,
+    text: &str,
+    base: &Path,
+    environment: Environment<'_>,
+) -> Result<Settings> {
     let (document, config): (_, Config) = Document::read(origin, text, environment)?;
     if !is_legal(&config.name) || config.name.starts_with('.') || config.name.len() > 200 {
-        return Err(document.error("name", "cannot name a topic").fix("use letters, digits, `.`, `_` and `-`"));
+        return Err(document
+            .error("name", "cannot name a topic")
+            .fix("use letters, digits, `.`, `_` and `-`"));
     }
     check_topics(&document, &config)?;
     check_format(&document, &config)?;
     let endpoint = endpoint(&document, &config.source, base)?;
-    let startup = config.source.startup.as_ref().map_or(Ok(Startup::Initial), |value| startup(&document, value))?;
+    let startup =
+        config.source.startup.as_ref().map_or(Ok(Startup::Initial), |value| startup(&document, value))?;
     Ok(Settings {
         folder: base.join(&config.state_dir).join(&config.name),
         filter: filter(&document, &config.source, &endpoint)?,
@@ -71,7 +79,9 @@ fn is_legal(name: &str) -> bool {
 
 fn endpoint(document: &Document<'_>, source: &file::Source, base: &Path) -> Result<Endpoint> {
     let mut endpoint = Endpoint::parse(source.url.expose()).map_err(|reason| {
-        document.error("source.url", format_args!("cannot be used: {reason}")).fix("write mysql://user:password@host:port")
+        document
+            .error("source.url", format_args!("cannot be used: {reason}"))
+            .fix("write mysql://user:password@host:port")
     })?;
     if let Some(path) = &source.password_file {
         let text = std::fs::read_to_string(base.join(path)).map_err(|error| {
@@ -85,13 +95,21 @@ fn endpoint(document: &Document<'_>, source: &file::Source, base: &Path) -> Resu
 }
 
 fn filter(document: &Document<'_>, source: &file::Source, endpoint: &Endpoint) -> Result<TableFilter> {
-    for (key, patterns) in [("source.tables", &source.tables), ("source.exclude_tables", &source.exclude_tables)] {
+    for (key, patterns) in
+        [("source.tables", &source.tables), ("source.exclude_tables", &source.exclude_tables)]
+    {
         if let Some(pattern) = patterns.iter().find(|pattern| !pattern.contains(['.', '*'])) {
-            return Err(document.error(key, format_args!("has `{pattern}`, which names no database")).fix(format!("write `db.{pattern}` or `*.{pattern}`")));
+            return Err(document
+                .error(key, format_args!("has `{pattern}`, which names no database"))
+                .fix(format!("write `db.{pattern}` or `*.{pattern}`")));
         }
     }
     Ok(TableFilter {
-        databases: if source.databases.is_empty() { endpoint.database.iter().cloned().collect() } else { source.databases.clone() },
+        databases: if source.databases.is_empty() {
+            endpoint.database.iter().cloned().collect()
+        } else {
+            source.databases.clone()
+        },
         tables: source.tables.clone(),
         exclude_tables: source.exclude_tables.clone(),
         ignore_case: false,
@@ -100,22 +118,27 @@ fn filter(document: &Document<'_>, source: &file::Source, endpoint: &Endpoint) -
 
 fn zone(document: &Document<'_>, name: &str) -> Result<Zone> {
     name.parse().map_err(|()| {
-        let guess = nearest(name, Zone::all_named().map(|zone| zone.to_string()).filter(|name| name.contains('/')));
-        document
-            .error("source.time_zone", format_args!("has the unknown zone `{name}`"))
-            .fix(format!("{} It takes an IANA name, or an offset such as \"+08:00\"", guess.unwrap_or_default()))
+        let guess =
+            nearest(name, Zone::all_named().map(|zone| zone.to_string()).filter(|name| name.contains('/')));
+        document.error("source.time_zone", format_args!("has the unknown zone `{name}`")).fix(format!(
+            "{} It takes an IANA name, or an offset such as \"+08:00\"",
+            guess.unwrap_or_default()
+        ))
     })
 }
 
 fn startup(document: &Document<'_>, value: &Value) -> Result<Startup> {
     const FORMS: &str = r#"It takes "initial", "latest", "earliest", { file = "binlog.000007", position = 4 }, { gtid = "…" } or { timestamp = "2024-03-01T08:00:00+08:00" }"#;
     let wrong = |what: &str, guess: Option<String>| {
-        document.error("source.startup", what).fix(format!("{} {FORMS}", guess.unwrap_or_default()).trim_start())
+        document
+            .error("source.startup", what)
+            .fix(format!("{} {FORMS}", guess.unwrap_or_default()).trim_start())
     };
     let table = match value {
         Value::Table(table) => table,
         Value::String(word) => {
-            let words = [("initial", Startup::Initial), ("latest", Startup::Latest), ("earliest", Startup::Earliest)];
+            let words =
+                [("initial", Startup::Initial), ("latest", Startup::Latest), ("earliest", Startup::Earliest)];
             let guess = nearest(word, words.iter().map(|(known, _)| known));
             let found = words.into_iter().find(|(known, _)| known == word).map(|(_, startup)| startup);
             return found.ok_or_else(|| wrong(&format!("has the unknown value `{word}`"), guess));
@@ -135,7 +158,9 @@ fn startup(document: &Document<'_>, value: &Value) -> Result<Startup> {
             set.parse().map(Startup::After).map_err(|_| wrong("has a `gtid` that is not a GTID set", None))
         }
         [None, None, None, Some(time)] => {
-            let text = time.as_datetime().map_or_else(|| time.as_str().unwrap_or_default().to_owned(), ToString::to_string);
+            let text = time
+                .as_datetime()
+                .map_or_else(|| time.as_str().unwrap_or_default().to_owned(), ToString::to_string);
             let time = chrono::DateTime::parse_from_rfc3339(&text);
             time.map(|time| Startup::Time(time.timestamp_micros()))
                 .map_err(|_| wrong("has a `timestamp` that is not RFC 3339, with an offset", None))
@@ -152,9 +177,13 @@ fn check_topics(document: &Document<'_>, config: &Config) -> Result<()> {
         ("sink.dead_letter_topic", sink.dead_letter_topic.as_ref(), &["{name}", "{db}", "{table}"]),
     ] {
         let Some(pattern) = pattern else { continue };
-        if !is_legal(&placeholders.iter().fold(pattern.clone(), |text, placeholder| text.replace(placeholder, "x"))) {
+        if !is_legal(
+            &placeholders.iter().fold(pattern.clone(), |text, placeholder| text.replace(placeholder, "x")),
+        ) {
             let fix = format!("use letters, digits, `.`, `_`, `-` and {}", placeholders.join(", "));
-            return Err(document.error(key, format_args!("has `{pattern}`, which cannot name a topic")).fix(fix));
+            return Err(document
+                .error(key, format_args!("has `{pattern}`, which cannot name a topic"))
+                .fix(fix));
         }
     }
     Ok(())
@@ -167,7 +196,11 @@ fn check_format(document: &Document<'_>, config: &Config) -> Result<()> {
     let is_shared = !sink.topic.contains("{table}") || !sink.topic.contains("{db}");
     let conflicts = [
         (format.schemas && !is_debezium, "format.schemas", "is only for debezium-json"),
-        (format.truncates && !is_debezium, "format.truncates", "needs an envelope that has a TRUNCATE message"),
+        (
+            format.truncates && !is_debezium,
+            "format.truncates",
+            "needs an envelope that has a TRUNCATE message",
+        ),
         (
             format.schemas && format.invalid_dates == InvalidDates::Text,
             "format.invalid_dates",
@@ -178,15 +211,22 @@ fn check_format(document: &Document<'_>, config: &Config) -> Result<()> {
             "sink.compact",
             "would lose rows: tables share a topic, and debezium-json's keys do not name the table",
         ),
-        (sink.compact && format.truncates, "sink.compact", "refuses the keyless messages of `format.truncates`"),
+        (
+            sink.compact && format.truncates,
+            "sink.compact",
+            "refuses the keyless messages of `format.truncates`",
+        ),
         (format.db_field == format.table_field, "format.table_field", "is the same as `format.db_field`"),
     ];
     let found = conflicts.into_iter().find(|(holds, ..)| *holds);
-    found.map_or(Ok(()), |(_, key, what)| Err(document.error(key, what).fix("remove it, or change the other setting")))
+    found.map_or(Ok(()), |(_, key, what)| {
+        Err(document.error(key, what).fix("remove it, or change the other setting"))
+    })
 }
 
 fn output(document: &Document<'_>, sink: &file::Sink, base: &Path) -> Result<Output> {
-    let missing = |key, example| document.error(key, "is missing").fix(format!("add a line such as {example}"));
+    let missing =
+        |key, example| document.error(key, "is missing").fix(format!("add a line such as {example}"));
     let with_key = sink.with_key;
     Ok(match sink.kind {
         SinkKind::Stdout => Output::Stdout { with_key },
@@ -215,13 +255,23 @@ fn output(document: &Document<'_>, sink: &file::Sink, base: &Path) -> Result<Out
     })
 }
 
-fn add_property(document: &Document<'_>, key: &str, value: &Value, base: &Path, into: &mut BTreeMap<String, Secret>) -> Result<()> {
+fn add_property(
+    document: &Document<'_>,
+    key: &str,
+    value: &Value,
+    base: &Path,
+    into: &mut BTreeMap<String, Secret>,
+) -> Result<()> {
     let text = match value {
         // A dotted key without quotes.
         Value::Table(inner) => {
-            return inner.iter().try_for_each(|(rest, value)| add_property(document, &format!("{key}.{rest}"), value, base, into));
+            return inner.iter().try_for_each(|(rest, value)| {
+                add_property(document, &format!("{key}.{rest}"), value, base, into)
+            });
         }
-        Value::String(path) if key.ends_with(".location") && path != "probe" => base.join(path).display().to_string(),
+        Value::String(path) if key.ends_with(".location") && path != "probe" => {
+            base.join(path).display().to_string()
+        }
         Value::String(text) => text.clone(),
         other => other.to_string(),
     };

@@ -26,7 +26,8 @@ pub(crate) fn reference_page() -> String {
 /// The words that a key takes, wherever the schema keeps them.
 fn choices(schema: &Value) -> Vec<String> {
     let list = |name: &str| schema[name].as_array().into_iter().flatten();
-    let own = list("enum").chain([&schema["const"]]).filter_map(Value::as_str).map(|word| format!("`{word}`"));
+    let own =
+        list("enum").chain([&schema["const"]]).filter_map(Value::as_str).map(|word| format!("`{word}`"));
     own.chain(list("anyOf").chain(list("oneOf")).flat_map(choices)).collect()
 }
 
@@ -38,13 +39,15 @@ fn section(page: &mut String, path: &str, schema: &Value) {
     }
     page.push_str("\n| key | default | meaning |\n|---|---|---|\n");
     for (name, key) in keys {
-        let is_required = schema["required"].as_array().is_some_and(|required| required.contains(&name.as_str().into()));
+        let is_required =
+            schema["required"].as_array().is_some_and(|required| required.contains(&name.as_str().into()));
         let default = match &key["default"] {
             _ if is_required => "required".to_owned(),
             Value::Null => String::new(),
             value => format!("`{value}`"),
         };
-        let (mut meaning, choices) = (key["description"].as_str().unwrap_or_default().replace('\n', " "), choices(key));
+        let (mut meaning, choices) =
+            (key["description"].as_str().unwrap_or_default().replace('\n', " "), choices(key));
         if !choices.is_empty() {
             meaning.push_str(&format!(" One of {}.", choices.join(", ")));
         }

@@ -1,10 +1,13 @@
 use super::*;
 
-const MINIMAL: &str = "name = 'shop'\n[source]\nurl = 'mysql://cdc:${PASSWORD}@db'\n[sink]\nkind = 'stdout'\n";
+const MINIMAL: &str =
+    "name = 'shop'\n[source]\nurl = 'mysql://cdc:${PASSWORD}@db'\n[sink]\nkind = 'stdout'\n";
 const PASSWORD: &str = "p@ss/#:%41?";
 
 fn read(text: &str) -> Result<Settings> {
-    parse(Some("shop.toml"), text, Path::new("/etc"), &|name| name.contains("PASSWORD").then(|| PASSWORD.to_owned()))
+    parse(Some("shop.toml"), text, Path::new("/etc"), &|name| {
+        name.contains("PASSWORD").then(|| PASSWORD.to_owned())
+    })
 }
 
 #[test]
@@ -46,7 +49,10 @@ fn a_mistake_gives_its_line_and_the_nearest_word_and_no_secret() {
 fn every_example_loads() {
     let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples");
     let paths = std::fs::read_dir(examples).unwrap().map(|entry| entry.unwrap().path());
-    let mut texts: Vec<_> = paths.filter(|path| path.extension().is_some_and(|ending| ending == "toml")).map(|path| std::fs::read_to_string(path).unwrap()).collect();
+    let mut texts: Vec<_> = paths
+        .filter(|path| path.extension().is_some_and(|ending| ending == "toml"))
+        .map(|path| std::fs::read_to_string(path).unwrap())
+        .collect();
     assert!(texts.len() >= 3);
     texts.push(include_str!("../../../../docker/tailrace.toml").to_owned());
     texts.push(crate::commands::TEMPLATE.to_owned());

@@ -1,0 +1,41 @@
+//! The Makefile's longer targets.
+
+use clap::Parser;
+use tailrace_tests::{Result, chaos, demo, random};
+
+#[derive(Parser)]
+enum Task {
+    Demo,
+    Up,
+    Down,
+    /// What `up` runs in the background.
+    Serve,
+    /// Inject faults, and check every key's history.
+    Chaos {
+        #[arg(long, default_value_t = 1)]
+        seed: u64,
+        #[arg(long, default_value_t = 40)]
+        faults: usize,
+    },
+    /// Break the product on purpose, and see that the chaos check notices.
+    Sabotage,
+    /// Run random DDL and DML, with the server as the oracle.
+    Random {
+        #[arg(long, default_value_t = 1)]
+        seed: u64,
+        #[arg(long, default_value_t = 10_000)]
+        statements: usize,
+    },
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Demo => demo::demo(),
+        Task::Up => demo::up(),
+        Task::Down => demo::down(),
+        Task::Serve => demo::serve(),
+        Task::Chaos { seed, faults } => chaos::run(seed, faults),
+        Task::Sabotage => chaos::sabotage(),
+        Task::Random { seed, statements } => random::run(seed, statements).map(|tally| println!("{tally:?}")),
+    }
+}

@@ -1,0 +1,92 @@
+//! Seeded faults against real servers, under concurrent writers and DDL. A run is a series of rounds; each
+//! has new MySQL servers and a new pipeline, whose snapshot is slowed so that faults fall inside it.
+
+mod round;
+pub mod workload;
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+use round::{Broker, Fault, Round};
+use tailrace_engine::faults::POINTS;
+
+use crate::{Context, Result, bail};
+
+const FAULTS_IN_ROUND: usize = 25;
+
+/// Every kind of fault at least once, the quick ones more often, in a random order.
+fn deck(rng: &mut Rng) -> Vec<Fault> {
+    use Fault::*;
+    let counts = [
+        (Kill, 6),
+        (Terminate, 2),
+        (Zombie, 2),
+        (WipeState, 3),
+        (CutMysql, 4),
+        (CutKafka, 4),
+        (Delay, 3),
+        (LateCommits, 3),
+        (RestartMysql, 2),
+        (Promote, 2),
+        (RestartKafka, 1),
+    ];
+    let mut deck: Vec<_> =
+        counts.iter().flat_map(|&(fault, count)| vec![fault; count]).chain(POINTS.map(Point)).collect();
+    rng.shuffle(&mut deck);
+    deck
+}
+
+pub fn run(seed: u64, faults: usize) -> Result<()> {
+    let (mut rng, mut broker) = (Rng::with_seed(seed), Broker::start()?);
+    let (mut cards, mut done, mut changes) = (Vec::new(), BTreeMap::<Fault, usize>::new(), 0);
+    for number in 0.. {
+        let left = faults - done.values().sum::<usize>();
+        if left == 0 {
+            break;
+        }
+        let has_gtids = number % 3 != 1;
+        let mut round = Round::start(&mut broker, rng.u64(..1 << 32), has_gtids, None)?;
+        for _ in 0..left.min(FAULTS_IN_ROUND) {
+            if !cards.iter().any(|fault| round.allows(*fault)) {
+                cards.splice(..0, deck(&mut rng));
+            }
+            let fault = cards
+                .remove(cards.iter().rposition(|fault| round.allows(*fault)).context("no fault applies")?);
+            let happened =
+                round.inject(fault).with_context(|| format!("seed {seed}, round {number}, {fault:?}"))?;
+            *done.entry(happened).or_default() += 1;
+        }
+        changes += round.check().with_context(|| format!("seed {seed}, round {number}"))??;
+        eprintln!(
+            "round {number} (GTIDs: {has_gtids}) is whole; {} faults so far",
+            done.values().sum::<usize>()
+        );
+    }
+    println!(
+        "seed {seed}: {faults} faults and {changes} changes, with none lost, repeated or out of order\n{done:?}"
+    );
+    Ok(())
+}
+
+/// Leaves out each of three safeguards in turn. The check must fail every time.
+pub fn sabotage() -> Result<()> {
+    let mut broker = Broker::start()?;
+    'safeguards: for (safeguard, fault) in
+        [("skip-overlay", Fault::Delay), ("skip-visibility", Fault::LateCommits), ("trust-sled", Fault::Kill)]
+    {
+        for seed in 0..5 {
+            let mut round = Round::start(&mut broker, seed, true, Some(safeguard))?;
+            (0..8).try_for_each(|_| round.inject(fault).map(drop))?;
+            if let Err(found) = round.check()? {
+                let cause = found.root_cause().to_string();
+                println!(
+                    "{safeguard}: the check fails, as it must: {}",
+                    &cause[..cause.floor_char_boundary(160)]
+                );
+                continue 'safeguards;
+            }
+        }
+        bail!("the check passes with {safeguard}");
+    }
+    Ok(())
+}

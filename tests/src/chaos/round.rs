@@ -1,0 +1,232 @@
+//! One pipeline, its servers, and the faults that can befall them.
+
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use nix::sys::signal::Signal;
+use tailrace_engine::Phase;
+
+use super::workload::{Workload, create_tables};
+use crate::history::{self, Promise};
+use crate::pipeline::{Pipeline, ends_with, mentions, stop, url};
+use crate::process::{Process, free_port};
+use crate::proxy::Proxy;
+use crate::servers::{GTIDS, Kafka, Mysql};
+use crate::{Context, Result, ensure};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Fault {
+    Kill,
+    Terminate,
+    Point(&'static str),
+    /// The process is paused, another takes over, and the first wakes up.
+    Zombie,
+    WipeState,
+    CutMysql,
+    CutKafka,
+    Delay,
+    /// Commits reach the binlog well before reads see them.
+    LateCommits,
+    RestartMysql,
+    Promote,
+    RestartKafka,
+}
+
+pub(super) struct Broker {
+    kafka: Kafka,
+    proxy: Proxy,
+}
+
+impl Broker {
+    pub fn start() -> Result<Self> {
+        let port = free_port();
+        let proxy = Proxy::to(port)?;
+        Ok(Self { kafka: Kafka::start_on(port, proxy.port, false)?, proxy })
+    }
+}
+
+pub(super) struct Round<'a> {
+    process: Option<Process>,
+    zombies: Vec<(Process, Pipeline)>,
+    pipeline: Pipeline,
+    workload: Option<Workload>,
+    /// The primary, and then its replica if there are GTIDs. Only the primary's proxy is open.
+    servers: Vec<(Mysql, Proxy)>,
+    broker: &'a mut Broker,
+    sabotage: Option<String>,
+    rng: Rng,
+}
+
+impl<'a> Round<'a> {
+    pub fn start(broker: &'a mut Broker, seed: u64, has_gtids: bool, sabotage: Option<&str>) -> Result<Self> {
+        let mut servers = Vec::new();
+        for id in if has_gtids { 1..=2 } else { 1..=1 } {
+            let id = format!("--server-id={id}");
+            let options = [&id, "--relay-log-recovery", GTIDS[0], GTIDS[1]];
+            let mysql = Mysql::start(&options[..if has_gtids { 4 } else { 1 }])?;
+            let proxy = Proxy::to(mysql.port)?;
+            proxy.refuse(!servers.is_empty());
+            servers.push((mysql, proxy));
+        }
+        if let [(primary, _), (replica, _)] = &servers[..] {
+            replica.follow(primary)?;
+        }
+        let primary = &servers[0].0;
+        create_tables(primary)?;
+        let ports: Vec<_> = servers.iter().map(|(_, proxy)| proxy.port).collect();
+        let mut pipeline = Pipeline::new(primary)?.with(&format!(
+            "source.url = {}; sink.kind = 'kafka'; sink.brokers = '127.0.0.1:{}'; sink.partitions = 3; \
+             snapshot.chunk_rows = 40; snapshot.rows_per_second = 400",
+            url(&ports),
+            broker.proxy.port
+        ));
+        pipeline.environment.push(("TAILRACE_WHOLE_BYTES", "30000".to_owned()));
+        let (workload, sabotage) =
+            (Some(Workload::start(primary, seed)), sabotage.map(|name| format!("{name}:1")));
+        let rng = Rng::with_seed(seed);
+        let mut round =
+            Self { process: None, zombies: Vec::new(), pipeline, workload, servers, broker, sabotage, rng };
+        round.respawn()?;
+        round.await_progress()?;
+        Ok(round)
+    }
+
+    pub fn allows(&self, fault: Fault) -> bool {
+        match fault {
+            Fault::Promote => self.servers.len() > 1,
+            Fault::Point("after-chunk") => self.pipeline.status().tables_to_read > 1,
+            _ => true,
+        }
+    }
+
+    /// Kills the process if it runs, and starts another.
+    fn respawn(&mut self) -> Result<()> {
+        self.check_alive()?;
+        self.process = None;
+        self.process = Some(self.pipeline.spawn(&[], self.sabotage.as_deref())?);
+        Ok(())
+    }
+
+    fn check_alive(&mut self) -> Result<()> {
+        if let Some(process) = &mut self.process {
+            ensure!(process.ended()?.is_none(), "Tailrace has ended by itself:\n{}", process.log());
+        }
+        Ok(())
+    }
+
+    fn await_progress(&mut self) -> Result<()> {
+        let (pipeline, messages) = (&self.pipeline, self.pipeline.status().messages);
+        self.process.as_mut().context("no process")?.wait_until("more messages", |_| {
+            let status = pipeline.status();
+            Ok(status.messages > messages && matches!(status.phase, Phase::Snapshot | Phase::Streaming))
+        })
+    }
+
+    /// How long a fault lasts, or the time to the next.
+    fn linger(&mut self, millis: std::ops::Range<u64>) {
+        std::thread::sleep(Duration::from_millis(self.rng.u64(millis)));
+    }
+
+    /// Returns the fault that took place: a point that is not reached in time ends in a plain kill.
+    pub fn inject(&mut self, mut fault: Fault) -> Result<Fault> {
+        self.linger(0..300);
+        self.check_alive()?;
+        match fault {
+            Fault::Kill => self.respawn()?,
+            Fault::Terminate => {
+                self.await_progress()?;
+                self.process.take().map(stop).transpose()?;
+                self.respawn()?;
+            }
+            Fault::Point(name) => {
+                self.process = None;
+                let passes = if matches!(name, "after-claim" | "after-ddl" | "inside-transaction") {
+                    1
+                } else {
+                    self.rng.u8(1..4)
+                };
+                let (mut doomed, start) =
+                    (self.pipeline.spawn(&[], Some(&format!("{name}:{passes}")))?, Instant::now());
+                crate::wait_until("the fault point", || {
+                    Ok(doomed.ended()?.is_some() || start.elapsed().as_secs() >= 15)
+                })?;
+                match doomed.ended()? {
+                    Some(_) => mentions(&doomed.log(), &["crashing at the fault point"])?,
+                    None => fault = Fault::Kill,
+                }
+                drop(doomed);
+                self.respawn()?;
+            }
+            Fault::Zombie => {
+                self.await_progress()?;
+                self.linger(0..100);
+                let mut zombie = self.process.take().context("no process")?;
+                zombie.signal(Signal::SIGSTOP)?;
+                let successor = self.pipeline.elsewhere()?;
+                let home = std::mem::replace(&mut self.pipeline, successor);
+                self.respawn()?;
+                self.await_progress()?;
+                zombie.signal(Signal::SIGCONT)?;
+                self.zombies.push((zombie, home));
+            }
+            Fault::WipeState => {
+                self.process = None;
+                drop(std::fs::remove_dir_all(self.pipeline.state_folder()));
+                self.respawn()?;
+            }
+            Fault::CutMysql => self.servers[0].1.cut(),
+            Fault::CutKafka => self.broker.proxy.cut(),
+            Fault::Delay => {
+                self.servers[0].1.delay(Duration::from_millis(self.rng.u64(10..100)));
+                self.broker.proxy.delay(Duration::from_millis(self.rng.u64(..100)));
+                self.linger(600..1500);
+                self.servers[0].1.delay(Duration::ZERO);
+                self.broker.proxy.delay(Duration::ZERO);
+            }
+            Fault::LateCommits => {
+                self.servers[0].0.execute("SET GLOBAL binlog_group_commit_sync_delay = 150000")?;
+                self.linger(800..1500);
+                self.servers[0].0.execute("SET GLOBAL binlog_group_commit_sync_delay = 0")?;
+            }
+            Fault::RestartMysql => self.servers[0].0.restart()?,
+            Fault::Promote => self.promote()?,
+            Fault::RestartKafka => self.broker.kafka.restart()?,
+        }
+        // Otherwise the next fault falls into the recovery from this one.
+        if self.rng.u8(..3) > 0 {
+            self.await_progress()?;
+        }
+        Ok(fault)
+    }
+
+    /// The primary dies, its replica takes the writers, and it comes back as that one's replica.
+    fn promote(&mut self) -> Result<()> {
+        let workload = self.workload.as_ref().context("no workload")?;
+        // Tailrace is left behind, so that it has to find its place in the other server's files.
+        self.servers[0].1.refuse(true);
+        let commits = workload.commits();
+        crate::wait_until("more commits", || Ok(workload.commits() > commits + 10))?;
+        let paused = workload.pause();
+        self.servers[1].0.catch_up_with(&self.servers[0].0)?;
+        self.servers[0].0.kill();
+        self.servers.swap(0, 1);
+        self.servers[0].0.execute("STOP REPLICA; RESET REPLICA ALL")?;
+        workload.move_to(&self.servers[0].0);
+        drop(paused);
+        self.servers[0].1.refuse(false);
+        self.servers[1].0.restart()?;
+        self.servers[1].0.follow(&self.servers[0].0)
+    }
+
+    /// Ends the round. The inner result is the verdict on the histories.
+    pub fn check(mut self) -> Result<Result<usize>> {
+        self.await_progress()?;
+        for (zombie, _) in &mut self.zombies {
+            mentions(&ends_with(zombie, 1)?, &["error[fenced]"])?;
+        }
+        (self.workload, self.process) = (None, None);
+        let pipeline = self.pipeline.with("snapshot.rows_per_second =");
+        pipeline.catch_up()?;
+        Ok(history::check(&self.broker.kafka.read(&pipeline.name)?, &self.servers[0].0, Promise::Unbroken))
+    }
+}

@@ -1,0 +1,150 @@
+//! Checks the promise on debezium-json: each key's messages are one unbroken history. It opens with one
+//! READ or insert, each `before` equals the previous `after`, and it ends at the row that MySQL holds.
+//!
+//! DDL changes rows with no message, so two images are compared on the columns that both have.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::oracle::{Oracle, Row};
+use crate::servers::{Mysql, Record};
+use crate::{Context, Result, bail, ensure};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Promise {
+    Unbroken,
+    /// Messages may repeat, and only the last of each key counts.
+    Converges,
+}
+
+/// The rows that a consumer has after some messages.
+#[derive(Debug, Default)]
+pub struct Replica {
+    /// Each table's rows by key. All the rows of a table with no key are under `null`.
+    pub tables: BTreeMap<(String, String), BTreeMap<String, Vec<Row>>>,
+    pub changes: usize,
+}
+
+fn agree(a: &Row, b: &Row) -> bool {
+    a.iter().all(|(name, value)| b.get(name).is_none_or(|other| other == value))
+}
+
+impl Replica {
+    pub fn of(records: &[Record], promise: Promise) -> Result<Self> {
+        let mut replica = Self::default();
+        for record in records.iter().filter(|record| record.value.get("op").is_some()) {
+            replica.apply(record, promise).with_context(|| format!("at {} {}", record.key, record.value))?;
+        }
+        Ok(replica)
+    }
+
+    fn apply(&mut self, record: &Record, promise: Promise) -> Result<()> {
+        let value = &record.value;
+        let name = |part: &str| value["source"][part].as_str().unwrap_or_default().to_owned();
+        let table = self.tables.entry((name("db"), name("table"))).or_default();
+        self.changes += 1;
+        if value["op"] == "t" {
+            table.clear();
+            return Ok(());
+        }
+        let rows = table.entry(record.key.to_string()).or_default();
+        let is_repeat = value["source"]["snapshot"] == "incremental";
+        if !record.key.is_null() && promise == Promise::Converges {
+            rows.clear();
+        } else if let Value::Object(before) = &value["before"] {
+            let Some(at) = rows.iter().position(|row| agree(row, before)) else {
+                bail!("its `before` is not the last `after`, which is {:?}", rows.last());
+            };
+            rows.swap_remove(at);
+        } else if !record.key.is_null()
+            && let Some(old) = rows.pop()
+        {
+            ensure!(
+                is_repeat && value["after"].as_object().is_some_and(|new| agree(&old, new)),
+                "the key already has the row {old:?}"
+            );
+        }
+        rows.extend(value["after"].as_object().cloned());
+        Ok(())
+    }
+
+    /// Fails unless the table ends as `stored`.
+    pub fn ends_at(&self, table: &(String, String), stored: Vec<Row>) -> Result<()> {
+        let published: Vec<_> =
+            self.tables.get(table).into_iter().flat_map(BTreeMap::values).flatten().collect();
+        let is_common = |name: &&String| published.iter().all(|row| row.contains_key(*name));
+        let common: Vec<_> =
+            stored.first().into_iter().flat_map(Row::keys).filter(is_common).cloned().collect();
+        let group = |row: &Row| {
+            common
+                .iter()
+                .map(|name| {
+                    row[name].as_str().map_or_else(|| format!("{:?}", row[name].as_i64()), str::to_owned)
+                })
+                .collect::<Vec<_>>()
+        };
+        let mut unmatched: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for row in stored {
+            unmatched.entry(group(&row)).or_default().push(row);
+        }
+        let mut extra = Vec::new();
+        for row in published {
+            let candidates = unmatched.entry(group(row)).or_default();
+            match candidates.iter().position(|stored| agree(stored, row)) {
+                Some(at) => drop(candidates.swap_remove(at)),
+                None => extra.push(row),
+            }
+        }
+        let missing: Vec<_> = unmatched.values().flatten().collect();
+        let show = |rows: &[&Row]| {
+            let text = serde_json::json!(rows[..rows.len().min(3)]).to_string();
+            format!("{} rows, such as {}", rows.len(), &text[..text.floor_char_boundary(6000)])
+        };
+        ensure!(
+            extra.is_empty() && missing.is_empty(),
+            "{table:?} differs\nonly published: {}\nonly in MySQL: {}",
+            show(&extra),
+            show(&missing)
+        );
+        Ok(())
+    }
+}
+
+/// Checks the records against every table of the server. Returns the number of changes.
+pub fn check(records: &[Record], mysql: &Mysql, promise: Promise) -> Result<usize> {
+    let (replica, mut oracle) = (Replica::of(records, promise)?, Oracle::new(mysql.session()?)?);
+    for table in oracle.tables()? {
+        replica.ends_at(&table, oracle.rows(&table.0, &table.1)?)?;
+    }
+    Ok(replica.changes)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_loss_a_repeat_or_a_swap_is_noticed() {
+        let change = |op: &str, before: Option<u8>, after: Option<u8>| {
+            let [before, after] = [before, after].map(|image| image.map(|v| json!({"id": 1, "v": v})));
+            let value =
+                json!({"op": op, "before": before, "after": after, "source": {"db": "d", "table": "t"}});
+            Record { key: json!({"id": 1}), value, ..Record::default() }
+        };
+        let all = [change("r", None, Some(1)), change("u", Some(1), Some(2)), change("u", Some(2), Some(3))];
+        let passes = |order: &[usize]| {
+            let records: Vec<_> = order.iter().map(|&at| all[at].clone()).collect();
+            let stored = vec![all[2].value["after"].as_object().unwrap().clone()];
+            Replica::of(&records, Promise::Unbroken)
+                .and_then(|replica| replica.ends_at(&("d".into(), "t".into()), stored))
+                .is_ok()
+        };
+        assert!(passes(&[0, 1, 2]));
+        for broken in [&[][..], &[1, 2], &[0, 2], &[0, 1], &[0, 0, 1, 2], &[0, 1, 1, 2], &[0, 2, 1]] {
+            assert!(!passes(broken), "{broken:?}");
+        }
+    }
+}

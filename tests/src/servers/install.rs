@@ -1,0 +1,128 @@
+//! Finds the servers' programs, and fetches those that are missing.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::process::run;
+use crate::{Context, Result, bail, project};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Flavor {
+    MariaDb,
+    Mysql57,
+    Mysql80,
+    Mysql84,
+    Mysql9,
+}
+
+pub(super) enum Program {
+    At(PathBuf),
+    Docker(&'static str),
+}
+
+fn on_path(name: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH")?;
+    std::env::split_paths(&path)
+        .chain(["/usr/sbin".into()])
+        .map(|folder| folder.join(name))
+        .find(|file| file.is_file())
+}
+
+fn cache() -> Result<PathBuf> {
+    let variable = |name| std::env::var_os(name).map(PathBuf::from);
+    let home = || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
+    variable("TAILRACE_CACHE")
+        .or_else(|| Some(home()?.join("tailrace")))
+        .context("set TAILRACE_CACHE to a folder")
+}
+
+/// A folder in the cache, which `fill` fills once.
+pub(super) fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let cache = cache()?;
+    std::fs::create_dir_all(&cache)?;
+    let (folder, done) = (cache.join(name), cache.join(format!("{name}.done")));
+    let lock = File::create(cache.join(format!("{name}.lock")))?;
+    lock.lock()?;
+    if !done.exists() || !folder.exists() {
+        eprintln!("preparing {}", folder.display());
+        drop(std::fs::remove_dir_all(&folder));
+        fill(&folder)?;
+        File::create(done)?;
+    }
+    Ok(folder)
+}
+
+/// A short name for the version of some text.
+pub(super) fn digest(text: &str) -> String {
+    hex::encode(&openssl::sha::sha256(text.as_bytes())[..6])
+}
+
+/// The class path of the jars that `tests/servers/NAME.pom.xml` lists.
+pub fn maven_jars(name: &str) -> Result<PathBuf> {
+    let pom = project(&format!("tests/servers/{name}.pom.xml"));
+    let folder = cached(&format!("{name}-{}", digest(&std::fs::read_to_string(&pom)?)), |folder| {
+        let target = format!("-DoutputDirectory={}", folder.display());
+        run(Command::new("mvn").args(["-q", "-B", "dependency:copy-dependencies", &target, "-f"]).arg(&pom))
+            .context("install Java 17 or later and Maven")
+    })?;
+    Ok(folder.join("*"))
+}
+
+impl Flavor {
+    /// The server that `TAILRACE_TEST_SERVER` names: 5.7, 8.0, 8.4, 9 or mariadb. By default 8.4, or what
+    /// the `mysqld` on the PATH is if there is no micromamba.
+    pub fn chosen() -> Self {
+        match std::env::var("TAILRACE_TEST_SERVER").as_deref() {
+            Ok("5.7") => Self::Mysql57,
+            Ok("8.0") => Self::Mysql80,
+            Ok("8.4") => Self::Mysql84,
+            Ok("9") => Self::Mysql9,
+            Ok("mariadb") => Self::MariaDb,
+            Ok(other) => panic!("TAILRACE_TEST_SERVER is `{other}`, not 5.7, 8.0, 8.4, 9 or mariadb"),
+            Err(_) if on_path("micromamba").is_some() => Self::Mysql84,
+            Err(_) => Self::installed()
+                .map(|(flavor, _)| flavor)
+                .filter(|found| *found >= Self::Mysql80)
+                .unwrap_or(Self::Mysql84),
+        }
+    }
+
+    fn installed() -> Option<(Self, PathBuf)> {
+        let program = on_path("mysqld")?;
+        let version =
+            String::from_utf8(Command::new(&program).arg("--version").output().ok()?.stdout).ok()?;
+        let signs = [
+            ("MariaDB", Self::MariaDb),
+            ("Ver 5.", Self::Mysql57),
+            ("Ver 8.0", Self::Mysql80),
+            ("Ver 8.", Self::Mysql84),
+        ];
+        Some((
+            signs.iter().find(|(sign, _)| version.contains(sign)).map_or(Self::Mysql9, |(_, flavor)| *flavor),
+            program,
+        ))
+    }
+
+    pub(super) fn program(self) -> Result<Program> {
+        let (name, package, image) = match self {
+            Self::MariaDb => return on_path("mariadbd").map(Program::At).context("install mariadb-server"),
+            Self::Mysql57 => ("mysql-5.7", "mysql=5.7.20", "mysql:5.7"),
+            Self::Mysql80 => ("mysql-8.0", "mysql-server=8.0.33", "mysql:8.0"),
+            Self::Mysql84 => ("mysql-8.4", "mysql-server=8.4.2", "mysql:8.4"),
+            Self::Mysql9 => ("mysql-9", "mysql-server=9.6.0", "mysql:9"),
+        };
+        if let Some((_, program)) = Self::installed().filter(|(flavor, _)| *flavor == self) {
+            return Ok(Program::At(program));
+        }
+        if on_path("micromamba").is_some() || cache()?.join(format!("{name}.done")).exists() {
+            let create = ["create", "-q", "-y", "-c", "conda-forge", package, "-p"];
+            let folder = cached(name, |folder| run(Command::new("micromamba").args(create).arg(folder)))?;
+            return Ok(Program::At(folder.join("bin/mysqld")));
+        }
+        if on_path("docker").is_none() {
+            bail!("there is no {name}: put its mysqld on the PATH, or install micromamba or Docker");
+        }
+        Ok(Program::Docker(image))
+    }
+}

@@ -1,0 +1,209 @@
+use std::process::Command;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use futures_executor::block_on;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::message::Headers;
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+use serde_json::{Value, json};
+
+use super::{Certificates, maven_jars};
+use crate::process::{Folder, Process, free_port, run};
+use crate::{Context, Result, wait_for, wait_until};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A message, with its key and value parsed. A missing one is `null`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Record {
+    pub topic: String,
+    pub partition: i32,
+    pub key: Value,
+    pub value: Value,
+    pub headers: Value,
+}
+
+/// One broker in KRaft mode. The user `tailrace` has the password `kafka-secret`.
+pub struct Kafka {
+    pub port: u16,
+    pub tls_port: u16,
+    pub sasl_port: u16,
+    pub certificates: Certificates,
+    process: Option<Process>,
+    /// Whether the JVM optimises for a long run, at the cost of a slow start.
+    is_tuned: bool,
+    folder: Folder,
+}
+
+impl Kafka {
+    /// The broker of all tests that leave it running.
+    pub fn shared() -> &'static Self {
+        static SHARED: OnceLock<Kafka> = OnceLock::new();
+        SHARED.get_or_init(|| Self::start().unwrap())
+    }
+
+    pub fn start() -> Result<Self> {
+        let port = free_port();
+        Self::start_on(port, port, false)
+    }
+
+    /// Clients are told to come back by `advertised`, which may be a proxy's.
+    pub fn start_on(port: u16, advertised: u16, is_tuned: bool) -> Result<Self> {
+        let folder = Folder::new()?;
+        let certificates = Certificates::write(&folder.path)?;
+        let [controller, inside, tls_port, sasl_port] = [(); 4].map(|()| free_port());
+        let listeners = |port| {
+            format!(
+                "PLAINTEXT://127.0.0.1:{port},INSIDE://127.0.0.1:{inside},SSL://127.0.0.1:{tls_port},SASL_SSL://127.0.0.1:{sasl_port}"
+            )
+        };
+        let (own, told, keystore) = (listeners(port), listeners(advertised), certificates.server.display());
+        let (jaas, security) = ("listener.name.sasl_ssl", "org.apache.kafka.common.security");
+        let properties = format!(
+            "process.roles=broker,controller
+            node.id=1
+            controller.quorum.voters=1@127.0.0.1:{controller}
+            controller.listener.names=CONTROLLER
+            inter.broker.listener.name=INSIDE
+            listeners={own},CONTROLLER://127.0.0.1:{controller}
+            advertised.listeners={told}
+            listener.security.protocol.map=CONTROLLER:PLAINTEXT,INSIDE:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL
+            log.dirs=data
+            offsets.topic.replication.factor=1
+            offsets.topic.num.partitions=1
+            transaction.state.log.replication.factor=1
+            transaction.state.log.min.isr=1
+            transaction.state.log.num.partitions=1
+            group.initial.rebalance.delay.ms=0
+            broker.session.timeout.ms=3000
+            broker.heartbeat.interval.ms=500
+            log.cleaner.dedupe.buffer.size=8388608
+            log.index.size.max.bytes=1048576
+            ssl.keystore.type=PEM
+            ssl.keystore.location={keystore}
+            sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512
+            {jaas}.plain.sasl.jaas.config={security}.plain.PlainLoginModule required user_tailrace=\"kafka-secret\";
+            {jaas}.scram-sha-512.sasl.jaas.config={security}.scram.ScramLoginModule required;"
+        );
+        std::fs::write(folder.path.join("server.properties"), properties)?;
+        let mut kafka = Self { port, tls_port, sasl_port, certificates, process: None, is_tuned, folder };
+        let user = "SCRAM-SHA-512=[name=tailrace,password=kafka-secret]";
+        let format =
+            ["format", "-t", "dGFpbHJhY2UtdGVzdHMtMQ", "-c", "server.properties", "--add-scram", user];
+        run(kafka.java("kafka.tools.StorageTool")?.args(format))?;
+        kafka.restart()?;
+        Ok(kafka)
+    }
+
+    fn java(&self, class: &str) -> Result<Command> {
+        let mut java = Command::new("java");
+        java.args((!self.is_tuned).then_some("-XX:TieredStopAtLevel=1")).args(["-Xmx1g", "-XX:+UseSerialGC"]);
+        java.current_dir(&self.folder.path).arg("-cp").arg(maven_jars("kafka")?).arg(class);
+        Ok(java)
+    }
+
+    /// `kill -9`.
+    pub fn kill(&mut self) {
+        self.process = None;
+    }
+
+    /// Kills it if it runs, and starts it.
+    pub fn restart(&mut self) -> Result<()> {
+        self.kill();
+        let log = self.folder.path.join("kafka.log");
+        let process = Process::spawn(self.java("kafka.Kafka")?.arg("server.properties"), &log, None)?;
+        self.process.insert(process).wait_for_log("Kafka Server started")
+    }
+
+    pub fn brokers(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
+    pub fn client(&self) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", self.brokers());
+        config
+    }
+
+    pub fn consumer(&self, isolation: &str) -> Result<BaseConsumer> {
+        let mut config = self.client();
+        config.set("group.id", "tests").set("enable.auto.commit", "false").set("isolation.level", isolation);
+        config
+            .set("enable.partition.eof", "true")
+            .set("fetch.wait.max.ms", "10")
+            .set("fetch.queue.backoff.ms", "10");
+        Ok(config.create()?)
+    }
+
+    fn admin(&self) -> Result<AdminClient<DefaultClientContext>> {
+        Ok(self.client().create()?)
+    }
+
+    pub fn create_topic(&self, name: &str, settings: &[(&str, &str)]) -> Result<()> {
+        let topic = NewTopic::new(name, 1, TopicReplication::Fixed(1));
+        let topic = settings.iter().fold(topic, |topic, (key, value)| topic.set(key, value));
+        let results = block_on(self.admin()?.create_topics([&topic], &AdminOptions::new()))?;
+        results.into_iter().try_for_each(|result| result.map(drop).map_err(|(_, code)| code.into()))
+    }
+
+    pub fn delete_topic(&self, name: &str) -> Result<()> {
+        block_on(self.admin()?.delete_topics(&[name], &AdminOptions::new()))?;
+        let consumer = self.consumer("read_committed")?;
+        wait_until("the topic to go", || Ok(partitions(&consumer, name)?.is_empty()))
+    }
+
+    pub fn topic_setting(&self, topic: &str, key: &str) -> Result<String> {
+        let described = block_on(
+            self.admin()?.describe_configs([&ResourceSpecifier::Topic(topic)], &AdminOptions::new()),
+        )?;
+        described.iter().flatten().find_map(|found| found.get(key)?.value.clone()).context("no such setting")
+    }
+
+    /// Every committed record of the topics that begin with `prefix`, once no transaction is open on them.
+    pub fn read(&self, prefix: &str) -> Result<Vec<Record>> {
+        let (committed, all) = (self.consumer("read_committed")?, self.consumer("read_uncommitted")?);
+        let mut assignment = TopicPartitionList::new();
+        for (topic, partition) in wait_for("Kafka to answer", || Ok(partitions(&committed, prefix).ok()))? {
+            let end =
+                |consumer: &BaseConsumer| Some(consumer.fetch_watermarks(&topic, partition, TIMEOUT).ok()?.1);
+            let written = wait_for("the end of a partition", || Ok(end(&all)))?;
+            wait_until("transactions to settle", || Ok(end(&committed) >= Some(written)))?;
+            assignment.add_partition_offset(&topic, partition, Offset::Beginning)?;
+        }
+        committed.assign(&assignment)?;
+        let (mut records, mut ended) = (Vec::new(), 0);
+        let parse = |bytes: Option<&[u8]>| bytes.map_or(Ok(Value::Null), serde_json::from_slice);
+        while ended < assignment.count() {
+            let message = match committed.poll(6 * TIMEOUT).context("Kafka sends nothing")? {
+                Err(KafkaError::PartitionEOF(_)) => {
+                    ended += 1;
+                    continue;
+                }
+                other => other?,
+            };
+            let header = message.headers().and_then(|headers| headers.iter().next());
+            records.push(Record {
+                topic: message.topic().to_owned(),
+                partition: message.partition(),
+                key: parse(message.key())?,
+                value: parse(message.payload())?,
+                headers: header.map_or(Ok(Value::Null), |header| {
+                    parse(header.value).map(|value| json!({header.key: value}))
+                })?,
+            });
+        }
+        Ok(records)
+    }
+}
+
+fn partitions(consumer: &BaseConsumer, prefix: &str) -> Result<Vec<(String, i32)>> {
+    let metadata = consumer.fetch_metadata(None, TIMEOUT)?;
+    let topics = metadata.topics().iter().filter(|topic| topic.name().starts_with(prefix));
+    Ok(topics
+        .flat_map(|topic| topic.partitions().iter().map(|found| (topic.name().to_owned(), found.id())))
+        .collect())
+}
