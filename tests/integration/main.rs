@@ -1,1 +1,45 @@
-fn main() {}
+//! Tailrace as its users run it, against real servers. `TAILRACE_TEST_SERVER` chooses the MySQL.
+
+mod cases;
+mod commands;
+mod delivery;
+mod faults;
+mod kafka;
+mod refusals;
+mod schemas;
+mod snapshots;
+mod start_points;
+mod transactions;
+mod values;
+
+use serde_json::Value;
+use tailrace_tests::Result;
+use tailrace_tests::history::{self, Promise};
+use tailrace_tests::pipeline::Pipeline;
+use tailrace_tests::servers::{Mysql, Record};
+use tailrace_tests::sql::numbers;
+
+/// A server with the table `d.t (id, v)`, which has the ids from 0 up to `rows`.
+fn with_table(options: &[&str], rows: u32) -> Result<Mysql> {
+    let mysql = Mysql::start(options)?;
+    mysql.execute(&format!(
+        "CREATE DATABASE d; CREATE TABLE d.t (id INT PRIMARY KEY, v VARCHAR(200));
+         INSERT INTO d.t SELECT i, 'first' FROM {} WHERE i < {rows}",
+        numbers(rows.max(2).next_multiple_of(10).ilog10() + 1)
+    ))?;
+    Ok(mysql)
+}
+
+/// Checks that a pipeline's file has every table's unbroken history.
+fn is_whole(pipeline: &Pipeline, mysql: &Mysql) -> Result<usize> {
+    history::check(&pipeline.records()?, mysql, Promise::Unbroken)
+}
+
+/// Each change as its operation and its id, such as `c1 d1`.
+fn outline(records: &[Record]) -> String {
+    let change = |value: &Value| {
+        let id = [&value["after"]["id"], &value["before"]["id"]].into_iter().find(|id| !id.is_null());
+        Some(format!("{}{}", value["op"].as_str()?, id.map(Value::to_string).unwrap_or_default()))
+    };
+    records.iter().filter_map(|record| change(&record.value)).collect::<Vec<_>>().join(" ")
+}

@@ -1,10 +1,10 @@
 //! Child processes that do not outlive their owner, however it ends.
 
 use std::fs::File;
-use std::net::TcpListener;
+use std::net::{TcpListener, UdpSocket};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
+use std::sync::Mutex;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -104,7 +104,10 @@ impl Process {
             ensure!(holds || ended.is_none(), "the process has ended: {ended:?}");
             Ok(holds)
         });
-        outcome.with_context(|| self.log())
+        outcome.with_context(|| {
+            let log = self.log();
+            log[log.floor_char_boundary(log.len().saturating_sub(8000))..].to_owned()
+        })
     }
 
     pub fn wait_for_log(&mut self, text: &str) -> Result<()> {
@@ -136,14 +139,15 @@ pub fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
-/// A port below those that the system gives to clients, so that it is still free after a restart.
+/// A port below those that the system gives to clients, so that it is still free after a restart. Holding
+/// the UDP port of the same number keeps it from other test processes.
 pub fn free_port() -> u16 {
-    static NEXT: AtomicU16 = AtomicU16::new(0);
+    static HELD: Mutex<Vec<UdpSocket>> = Mutex::new(Vec::new());
     loop {
-        let port =
-            12_000 + ((std::process::id() % 40) as u16 * 500 + NEXT.fetch_add(1, Relaxed) % 20_000) % 20_000;
-        if TcpListener::bind(("127.0.0.1", port)).is_ok() {
-            return port;
+        let address = ("127.0.0.1", fastrand::u16(12_000..32_000));
+        if let (Ok(held), Ok(_)) = (UdpSocket::bind(address), TcpListener::bind(address)) {
+            HELD.lock().unwrap().push(held);
+            return address.1;
         }
     }
 }

@@ -116,7 +116,14 @@ impl Generator {
             15 => "DROP PRIMARY KEY".to_owned(),
             16 => format!("DROP INDEX {index}"),
             17 => format!("RENAME INDEX {index} TO i{}", self.rng.u8(..4)),
-            18 => format!("CONVERT TO {}", charset(&mut self.rng)),
+            // The server garbles labels that it converts to or from UTF-16.
+            18 if !table
+                .columns
+                .iter()
+                .any(|column| column.collation.as_ref().is_some_and(|c| c.charset() == "utf16")) =>
+            {
+                format!("CONVERT TO {}", charset(&mut self.rng).replace("utf16", "ujis"))
+            }
             19 => format!("DEFAULT {}", charset(&mut self.rng)),
             20 => format!("ADD INDEX (({one} IS NULL))"),
             21 => format!(

@@ -73,19 +73,21 @@ impl Flavor {
     /// The server that `TAILRACE_TEST_SERVER` names: 5.7, 8.0, 8.4, 9 or mariadb. By default 8.4, or what
     /// the `mysqld` on the PATH is if there is no micromamba.
     pub fn chosen() -> Self {
-        match std::env::var("TAILRACE_TEST_SERVER").as_deref() {
-            Ok("5.7") => Self::Mysql57,
-            Ok("8.0") => Self::Mysql80,
-            Ok("8.4") => Self::Mysql84,
-            Ok("9") => Self::Mysql9,
-            Ok("mariadb") => Self::MariaDb,
-            Ok(other) => panic!("TAILRACE_TEST_SERVER is `{other}`, not 5.7, 8.0, 8.4, 9 or mariadb"),
+        match std::env::var("TAILRACE_TEST_SERVER") {
+            Ok(name) => [Self::Mysql57, Self::Mysql80, Self::Mysql84, Self::Mysql9, Self::MariaDb]
+                .into_iter()
+                .find(|flavor| flavor.name() == name)
+                .expect("TAILRACE_TEST_SERVER is 5.7, 8.0, 8.4, 9 or mariadb"),
             Err(_) if on_path("micromamba").is_some() => Self::Mysql84,
             Err(_) => Self::installed()
                 .map(|(flavor, _)| flavor)
                 .filter(|found| *found >= Self::Mysql80)
                 .unwrap_or(Self::Mysql84),
         }
+    }
+
+    pub fn name(self) -> &'static str {
+        ["mariadb", "5.7", "8.0", "8.4", "9"][self as usize]
     }
 
     fn installed() -> Option<(Self, PathBuf)> {

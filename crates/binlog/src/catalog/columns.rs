@@ -45,7 +45,11 @@ pub(super) fn apply(
         match clause {
             Clause::ChangeColumn { old: name, spec, .. } => {
                 if let Some(at) = was(&columns, name) {
-                    columns[at].0 = context.column(spec, collation.as_ref(), converted.as_ref())?;
+                    let column = context.column(spec, collation.as_ref(), converted.as_ref())?;
+                    columns[at].0 = match columns[at].1.filter(|_| converted.is_some()) {
+                        Some(origin) => context.sized_like(column, &old.columns[origin]),
+                        None => column,
+                    };
                 }
             }
             Clause::RenameColumn { old: name, new } => {
@@ -99,13 +103,31 @@ pub(super) fn apply(
         }
     }
 
-    let (columns, origins): (Vec<Column>, _) = columns.into_iter().unzip();
+    let (columns, origins): (Vec<Column>, Origins) = columns.into_iter().unzip();
+    for (column, origin) in columns.iter().zip(&origins).filter(|_| converted.is_some()) {
+        if origin.is_some_and(|origin| garbles_labels(&old.columns[origin], column)) {
+            return Err(Stuck::Unknown(format!(
+                "the server may have garbled the labels of `{}`",
+                column.name
+            )));
+        }
+    }
     let mut names: Vec<_> = columns.iter().map(|column| column.name.to_lowercase()).collect();
     names.sort_unstable();
     if names.is_empty() || names.windows(2).any(|pair| pair[0] == pair[1]) {
         return Err(Stuck::Unknown("it leaves no columns, or two with one name".to_owned()));
     }
     Ok((Table { name: old.name.clone(), columns, indexes: Vec::new(), collation }, origins))
+}
+
+/// `CONVERT TO CHARACTER SET` keeps the bytes of labels, and reads them in the new character set.
+fn garbles_labels(old: &Column, new: &Column) -> bool {
+    let (ColumnType::Enum(labels) | ColumnType::Set(labels)) = &new.ty else { return false };
+    let Some((from, to)) = old.collation.as_ref().zip(new.collation.as_ref()) else { return false };
+    let (from, to) = (from.charset(), to.charset());
+    let is_wide = |charset| matches!(charset, "ucs2" | "utf16" | "utf16le" | "utf32");
+    let is_ascii = labels.names.iter().all(|name| name.is_ascii());
+    from != to && (from, to) != ("utf8mb3", "utf8mb4") && (!is_ascii || is_wide(from) || is_wide(to))
 }
 
 /// The table's new default collation, and the one that its columns are converted to.

@@ -206,7 +206,10 @@ impl Catalog {
         };
         match build() {
             Ok(table) => Ok(known(table)),
-            Err(Stuck::Unknown(reason)) => Ok(context.unknown(&reason)),
+            Err(Stuck::Unknown(reason)) => {
+                rewrites.push(reason.clone());
+                Ok(context.unknown(&reason))
+            }
             Err(Stuck::Failed(error)) => Err(error),
         }
     }

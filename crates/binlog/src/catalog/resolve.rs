@@ -102,13 +102,29 @@ impl<'a> Context<'a> {
     /// Gives an existing column a new character set. A TEXT grows to hold as many characters as before.
     pub fn convert(&self, column: &mut Column, collation: &Collation) {
         let Some(old) = column.collation.as_ref().filter(|old| !old.is_binary()) else { return };
-        let characters = match column.ty {
-            ColumnType::Text { length_bytes } => {
-                Some(((1_u64 << (8 * length_bytes.min(4))) - 1) / u64::from(self.dialect.max_bytes(old)))
-            }
-            _ => None,
-        };
+        let characters = self.text_characters(&column.ty, old);
         self.set_collation(column, collation.clone(), characters);
+    }
+
+    fn text_characters(&self, ty: &ColumnType, collation: &Collation) -> Option<u64> {
+        let ColumnType::Text { length_bytes } = *ty else { return None };
+        Some(((1_u64 << (8 * length_bytes.min(4))) - 1) / u64::from(self.dialect.max_bytes(collation)))
+    }
+
+    /// Beside `CONVERT TO CHARACTER SET`, a changed TEXT column takes its size from what it was, whatever
+    /// size the statement names.
+    pub fn sized_like(&self, mut column: Column, old: &Column) -> Column {
+        if let (ColumnType::Text { .. }, Some(collation)) = (&column.ty, column.collation.clone()) {
+            let characters = match (&old.ty, &old.collation) {
+                (ColumnType::Char { length } | ColumnType::VarChar { length }, _) => Some(u64::from(*length)),
+                (ColumnType::Json | ColumnType::Spatial(_), _) => Some(u32::MAX.into()),
+                (ColumnType::Decimal { precision, .. }, _) => Some(u64::from(*precision) + 2),
+                (ty, Some(old)) => self.text_characters(ty, old).or(Some(1)),
+                _ => Some(1),
+            };
+            self.set_collation(&mut column, collation, characters);
+        }
+        column
     }
 
     /// Outside strict mode, a VARCHAR that is too long becomes a TEXT.

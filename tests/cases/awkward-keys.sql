@@ -1,0 +1,22 @@
+-- The snapshot of every case reads two rows to a chunk, so each of these keys becomes a chunk's bound.
+CREATE DATABASE case_keys;
+USE case_keys;
+SET sql_mode = 'ALLOW_INVALID_DATES';
+CREATE TABLE padded (k VARCHAR(9) COLLATE utf8mb4_unicode_ci PRIMARY KEY);
+INSERT INTO padded VALUES ('a'), ('a\t'), ('B'), ('é'), (''), ('''; --'), ('ß'), ('\\'), ('汉');
+CREATE TABLE chinese (k CHAR(2) CHARSET gbk, j VARBINARY(3), PRIMARY KEY (k, j));
+INSERT INTO chinese VALUES ('啊', ''), ('啊', x'00'), ('啊', x'ff'), ('座', x'20'), ('中', x'5c'), ('a', x'27');
+CREATE TABLE labels (e ENUM('z', '2', '1', 'a'), s SET('y', 'x'), PRIMARY KEY (e, s));
+INSERT INTO labels VALUES (1, 0), (1, 1), (1, 2), (2, 3), (3, 1), (4, 0), (4, 2);
+CREATE TABLE times (d DATETIME(3), t TIME(1), PRIMARY KEY (d, t));
+INSERT INTO times VALUES (0, '-1:00:00'), (0, '-00:00:00.5'), (0, '99:00:00'), ('2021-02-31', 0), ('2021-03-00', 0), ('2021-03-01', 0), ('2021-03-02', 0);
+CREATE TABLE instants (k TIMESTAMP(2) NOT NULL DEFAULT 0 PRIMARY KEY);
+INSERT INTO instants VALUES (0), ('2024-01-01 00:00:00.01'), ('2024-01-01 00:00:00.02'), ('2024-01-01 07:00:00'), ('2030-01-01');
+CREATE TABLE floats (k FLOAT PRIMARY KEY);
+INSERT INTO floats VALUES (0.1), (0.2), (0.3), (-1e30), (16777216), (0), (0.7);
+CREATE TABLE exact (k DECIMAL(40,20), b BIT(64), y YEAR, PRIMARY KEY (k, b, y));
+INSERT INTO exact VALUES (-1, 0, 0), (-1, 0, 1901), (-1, 0, 2000), (-1, 18446744073709551615, 0), (1e-20, 1, 0), (2e-20, 1, 0), (3e-20, 1, 0);
+CREATE TABLE huge (k BIGINT UNSIGNED PRIMARY KEY);
+INSERT INTO huge VALUES (0), (18446744073709551612), (18446744073709551613), (18446744073709551614), (18446744073709551615);
+CREATE TABLE prefixed (k TEXT, PRIMARY KEY (k(2)));
+INSERT INTO prefixed VALUES ('aaz'), ('ab'), ('Acz'), ('b'), ('ca');

@@ -1,0 +1,27 @@
+-- Rows that are logged and then rolled back stay out. MyISAM's, which no rollback undoes, come out.
+CREATE DATABASE case_savepoints;
+USE case_savepoints;
+CREATE TABLE safe (id INT PRIMARY KEY);
+CREATE TABLE unsafe (id INT PRIMARY KEY) ENGINE = MyISAM;
+BEGIN;
+INSERT INTO safe VALUES (1);
+SAVEPOINT `a b`;
+INSERT INTO safe VALUES (2);
+INSERT INTO unsafe VALUES (2);
+ROLLBACK TO `A B`;
+INSERT INTO safe VALUES (3);
+COMMIT;
+FLUSH BINARY LOGS;
+BEGIN;
+SAVEPOINT first_thing;
+INSERT INTO safe VALUES (4);
+CREATE TEMPORARY TABLE scratch (id INT);
+INSERT INTO unsafe VALUES (4);
+ROLLBACK TO first_thing;
+INSERT INTO safe VALUES (5);
+COMMIT;
+BEGIN;
+INSERT INTO safe VALUES (6);
+DROP TEMPORARY TABLE scratch;
+INSERT INTO unsafe VALUES (6);
+ROLLBACK;

@@ -1,0 +1,164 @@
+use std::time::Instant;
+
+use tailrace_tests::Result;
+use tailrace_tests::chaos::workload::{Workload, create_tables};
+use tailrace_tests::history::{self, Promise};
+use tailrace_tests::pipeline::{Pipeline, mentions, stop};
+use tailrace_tests::process::Process;
+use tailrace_tests::servers::{GTIDS, Mysql};
+use tailrace_tests::sql::numbers;
+
+use crate::{is_whole, outline, with_table};
+
+/// Starts a slow snapshot, and returns once part of it is committed.
+fn midway(pipeline: &Pipeline) -> Result<Process> {
+    let mut process = pipeline.spawn(&[], None)?;
+    process.wait_until("some rows", |_| Ok(!pipeline.status().reading.is_empty()))?;
+    Ok(process)
+}
+
+const SLOW: &str = "snapshot.chunk_rows = 10; snapshot.rows_per_second = 100";
+
+#[test]
+fn every_kind_of_key_is_read_beside_writers_ddl_and_crashes() -> Result<()> {
+    for options in [&GTIDS[..], &[]] {
+        let mysql = Mysql::start(options)?;
+        create_tables(&mysql)?;
+        let workload = Workload::start(&mysql, 7);
+        let keys = "snapshot.chunk_rows = 20; snapshot.rows_per_second = 1500";
+        let (exact, repeating) = (Pipeline::new(&mysql)?.with(keys), Pipeline::new(&mysql)?.with(keys));
+        let repeating = repeating.with("sink.kind = 'stdout'; source.exclude_tables = ['chaos.keyless']");
+        for pipeline in [&exact, &repeating] {
+            while !pipeline.spawn(&["--until-caught-up"], Some("after-chunk:60"))?.wait()?.success() {}
+        }
+        assert!(workload.commits() > 100);
+        drop(workload);
+        exact.catch_up()?;
+        is_whole(&exact, &mysql)?;
+        repeating.catch_up()?;
+        mysql.execute("DROP TABLE chaos.keyless")?;
+        history::check(&repeating.records()?, &mysql, Promise::Converges)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_busy_table_with_no_key_is_read_at_one_exact_point() -> Result<()> {
+    let mysql = Mysql::start(&GTIDS)?;
+    mysql.execute(&format!(
+        "CREATE DATABASE d; CREATE TABLE d.t (v INT); INSERT INTO d.t SELECT i % 7 FROM {}",
+        numbers(3)
+    ))?;
+    for grant in ["DO 1", "GRANT LOCK TABLES ON d.* TO cdc"] {
+        let (pipeline, mut session) = (Pipeline::new(&mysql)?, mysql.session()?);
+        session.execute(grant)?;
+        std::thread::scope(|scope| {
+            let run = scope.spawn(|| pipeline.catch_up());
+            while !run.is_finished() {
+                session.execute("UPDATE d.t SET v = v + 1 LIMIT 1; DO SLEEP(0.001)")?;
+            }
+            mentions(&run.join().unwrap()?, &["[table-lock] `d.t`"])
+        })?;
+        pipeline.catch_up()?;
+        is_whole(&pipeline, &mysql)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_crash_repeats_a_large_table_with_no_key_and_says_so() -> Result<()> {
+    let mysql = with_table(&[], 20_000)?;
+    mysql.execute("ALTER TABLE d.t DROP PRIMARY KEY")?;
+    let mut pipeline = Pipeline::new(&mysql)?;
+    pipeline.environment.push(("TAILRACE_WHOLE_BYTES", "1".to_owned()));
+    let pipeline = pipeline.with(SLOW);
+    drop(midway(&pipeline)?);
+    let pipeline = pipeline.with("snapshot.rows_per_second =");
+    mentions(&pipeline.catch_up()?, &["[repeated-read] `d.t`"])?;
+    assert!(pipeline.records()?.len() > 20_000);
+    Ok(())
+}
+
+#[test]
+fn the_stream_flows_during_a_snapshot_that_keeps_to_its_rate() -> Result<()> {
+    let mysql = with_table(&[], 700)?;
+    let (pipeline, start) = (Pipeline::new(&mysql)?.with(SLOW), Instant::now());
+    let mut process = midway(&pipeline)?;
+    mysql.execute("UPDATE d.t SET v = 'second' WHERE id IN (0, 699)")?;
+    mysql.purge()?;
+    process.wait_for_log(" left; tables to go: 1")?;
+    pipeline.sync(&mut process, &mysql)?;
+    assert!(start.elapsed().as_secs() >= 6, "a limit can only make it slower");
+    let outline = outline(&pipeline.records()?);
+    assert!(outline.contains(" u0 r") && !outline.contains("u699"), "{outline}");
+    is_whole(&pipeline, &mysql).map(drop)
+}
+
+#[test]
+fn a_new_key_a_truncate_or_a_swap_during_a_snapshot() -> Result<()> {
+    let mysql = with_table(&[], 0)?;
+    for (ddl, warning) in [
+        ("ALTER TABLE d.t DROP PRIMARY KEY, ADD PRIMARY KEY (id DESC, v)", "[repeated-read]"),
+        ("TRUNCATE d.t; INSERT INTO d.t VALUES (5000, '')", ""),
+        (
+            "CREATE TABLE d._t_gho LIKE d.t; INSERT INTO d._t_gho SELECT * FROM d.t; RENAME TABLE d.t TO d._t_del, d._t_gho TO d.t; DROP TABLE d._t_del",
+            "online schema change",
+        ),
+    ] {
+        mysql.execute(&format!("DROP TABLE d.t; CREATE TABLE d.t (id INT PRIMARY KEY, v CHAR(1) NOT NULL); INSERT INTO d.t SELECT i, '' FROM {}", numbers(3)))?;
+        let pipeline = Pipeline::new(&mysql)?.with(SLOW).with("format.truncates = true");
+        let mut process = midway(&pipeline)?;
+        mysql.execute(ddl)?;
+        process.wait_for_log(warning)?;
+        stop(process)?;
+        let pipeline = pipeline.with("snapshot.rows_per_second =");
+        pipeline.catch_up()?;
+        // Consumers keep what they had under the old key.
+        let mut records = pipeline.records()?;
+        records.retain(|record| warning != "[repeated-read]" || record.key.get("v").is_some());
+        history::check(&records, &mysql, Promise::Unbroken)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn tables_are_read_when_added_on_request_and_after_ddl() -> Result<()> {
+    let mysql = with_table(&[], 1)?;
+    mysql.execute("CREATE TABLE d.u LIKE d.t; INSERT INTO d.u VALUES (7, '')")?;
+    let pipeline = Pipeline::new(&mysql)?.with("source.tables = ['d.t']; snapshot.after_ddl = true");
+    pipeline.catch_up()?;
+    mysql.execute("UPDATE d.t SET v = 'second'; UPDATE d.u SET v = 'second'")?;
+    let pipeline = pipeline.with("source.tables = ['d.*']");
+    pipeline.catch_up()?;
+    assert_eq!(pipeline.output(&["snapshot", "t.toml", "d.absent"])?.status.code(), Some(2));
+    mentions(
+        &String::from_utf8(pipeline.output(&["snapshot", "t.toml", "d.t"])?.stderr)?,
+        &["double-counts", "no missed deletes"],
+    )?;
+    let mut process = pipeline.start()?;
+    pipeline.tell(&["snapshot", "t.toml", "d.u"])?;
+    process.wait_for_log("read `d.u`")?;
+    mysql.execute("ALTER TABLE d.t ADD w INT NOT NULL DEFAULT 5")?;
+    pipeline.sync(&mut process, &mysql)?;
+    let records = pipeline.records()?;
+    assert_eq!(
+        (outline(&records).as_str(), &records[5].value["after"]["w"]),
+        ("r0 u0 r7 r0 r7 r0", &5.into())
+    );
+    Ok(())
+}
+
+#[test]
+fn wide_rows_make_small_chunks() -> Result<()> {
+    let mysql = Mysql::start(&[])?;
+    mysql.execute(&format!(
+        "CREATE DATABASE d; CREATE TABLE d.t (id INT PRIMARY KEY, v MEDIUMTEXT); SET sql_log_bin = 0;
+         INSERT INTO d.t SELECT i, REPEAT('x', 300000) FROM {}",
+        numbers(3)
+    ))?;
+    let pipeline = Pipeline::new(&mysql)?;
+    let process = pipeline.start()?;
+    assert_eq!(pipeline.status().messages, 1000);
+    assert!(process.peak_memory()? < 200, "{} MiB for a table of 290", process.peak_memory()?);
+    Ok(())
+}
