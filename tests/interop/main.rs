@@ -1,1 +1,11 @@
-fn main() {}
+//! Tailrace's messages against those of software that we did not write.
+
+mod debezium_captures;
+
+use std::path::PathBuf;
+
+/// A path in the folder of captures: `TAILRACE_CAPTURES`, or else `../shared/golden`.
+fn capture(path: &str) -> PathBuf {
+    let folder = std::env::var_os("TAILRACE_CAPTURES").map(PathBuf::from);
+    folder.unwrap_or_else(|| tailrace_tests::project("../shared/golden")).join(path)
+}

@@ -103,7 +103,11 @@ impl Watch {
     }
 }
 
-fn options(endpoint: &Endpoint, host: &Host, mode: TlsMode) -> Result<Opts> {
+fn options(endpoint: &Endpoint) -> Result<Opts> {
+    if let Some(known) = endpoint.driver.0.get() {
+        return Ok(known.clone());
+    }
+    let mode = endpoint.tls.mode();
     let mut tls = SslOpts::default()
         .with_danger_accept_invalid_certs(mode < TlsMode::VerifyCa)
         .with_danger_skip_domain_validation(mode < TlsMode::VerifyIdentity);
@@ -111,8 +115,6 @@ fn options(endpoint: &Endpoint, host: &Host, mode: TlsMode) -> Result<Opts> {
         tls = tls.with_root_certs(vec![pem.into()]).with_disable_built_in_roots(true);
     }
     let builder = OptsBuilder::default()
-        .ip_or_hostname(&host.name)
-        .tcp_port(host.port)
         .user(Some(&endpoint.user))
         .pass(Some(endpoint.password.expose()))
         // The server's socket path may belong to another server on this machine.
@@ -120,7 +122,7 @@ fn options(endpoint: &Endpoint, host: &Host, mode: TlsMode) -> Result<Opts> {
         .max_allowed_packet(Some(1 << 30))
         .wait_timeout(Some(86_400))
         .ssl_opts((mode != TlsMode::Disabled).then_some(tls));
-    Ok(builder.into())
+    Ok(endpoint.driver.0.get_or_init(|| builder.into()).clone())
 }
 
 impl Connection {
@@ -128,7 +130,8 @@ impl Connection {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|error| failure::lost(host, error))?;
         let mode = endpoint.tls.mode();
-        let opts = options(endpoint, host, mode)?;
+        let opts =
+            OptsBuilder::from_opts(options(endpoint)?).ip_or_hostname(&host.name).tcp_port(host.port).into();
         let mut watch =
             Watch { runtime, opts, host: host.clone(), id: 0, stop: stop.clone(), heard: Cell::new(false) };
         let secured = watch.run(async {
@@ -144,7 +147,7 @@ impl Connection {
         let conn = if let Some(conn) = secured {
             conn
         } else {
-            watch.opts = options(endpoint, host, TlsMode::Disabled)?;
+            watch.opts = OptsBuilder::from_opts(watch.opts.clone()).ssl_opts(None).into();
             watch.run(Conn::new(watch.opts.clone()))?
         };
         watch.id = conn.id();

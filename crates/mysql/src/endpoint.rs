@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 
 use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
@@ -59,6 +60,18 @@ pub struct Endpoint {
     /// The URL's path.
     pub database: Option<String>,
     pub tls: TlsOptions,
+    /// Shared by all connections, since making its TLS context parses the system's certificates.
+    pub(crate) driver: Arc<DriverOptions>,
+}
+
+#[derive(Default)]
+pub(crate) struct DriverOptions(pub OnceLock<mysql_async::Opts>);
+
+impl fmt::Debug for DriverOptions {
+    /// They hold the password.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("..")
+    }
 }
 
 impl Endpoint {
@@ -91,6 +104,7 @@ impl Endpoint {
             password: Secret::new(decode(password)?),
             database: Some(decode(database)?).filter(|name| !name.is_empty()),
             tls,
+            driver: Arc::default(),
         })
     }
 }

@@ -8,8 +8,10 @@ use mysql_common::io::ParseBuf;
 use mysql_common::packets::{AuthPlugin, AuthSwitchRequest, HandshakePacket, HandshakeResponse, SslRequest};
 use mysql_common::proto::MySerialize;
 use mysql_common::scramble::{scramble_native, scramble_sha256};
-use native_tls::{Certificate, HandshakeError, TlsConnector};
+use openssl::error::ErrorStack;
 use openssl::rsa::{Padding, Rsa};
+use openssl::ssl::{HandshakeError, Ssl, SslContext, SslMethod, SslVerifyMode, SslVersion};
+use openssl::x509::X509;
 use tailrace_model::{Code, Error, Result};
 
 use super::wire::Wire;
@@ -30,7 +32,7 @@ pub(crate) fn read_authorities(endpoint: &Endpoint) -> Result<Option<Vec<u8>>> {
             .fix("set `source.tls.ca` to a PEM file")
     };
     let pem = std::fs::read(path).map_err(|error| unusable(error.to_string()))?;
-    Certificate::from_pem(&pem).map_err(|error| unusable(error.to_string()))?;
+    X509::from_pem(&pem).map_err(|error| unusable(error.to_string()))?;
     Ok(Some(pem))
 }
 
@@ -46,21 +48,39 @@ fn connect(host: &Host) -> std::io::Result<TcpStream> {
     Ok(socket)
 }
 
+/// OpenSSL's ready-made connector would parse all the system's certificates for each connection.
 fn secure(endpoint: &Endpoint, wire: &mut Wire, socket: TcpStream) -> Result<()> {
-    let (mode, host) = (endpoint.tls.mode(), &wire.host);
-    let mut builder = TlsConnector::builder();
-    builder.danger_accept_invalid_certs(mode < TlsMode::VerifyCa);
-    builder.danger_accept_invalid_hostnames(mode < TlsMode::VerifyIdentity);
-    if let Some(pem) = read_authorities(endpoint)? {
-        builder.disable_built_in_roots(true);
-        for certificate in Certificate::stack_from_pem(&pem).map_err(|error| failure::tls(host, error))? {
-            builder.add_root_certificate(certificate);
+    let (mode, host, authorities) = (endpoint.tls.mode(), &wire.host, read_authorities(endpoint)?);
+    let configure = || {
+        let mut context = SslContext::builder(SslMethod::tls_client())?;
+        context.set_min_proto_version(Some(SslVersion::TLS1_2))?;
+        context.set_read_ahead(true);
+        if mode >= TlsMode::VerifyCa {
+            context.set_verify(SslVerifyMode::PEER);
+            match &authorities {
+                Some(pem) => X509::stack_from_pem(pem)?
+                    .into_iter()
+                    .try_for_each(|one| context.cert_store_mut().add_cert(one))?,
+                None => context.set_default_verify_paths()?,
+            }
         }
-    }
-    let connector = builder.build().map_err(|error| failure::tls(host, error))?;
-    wire.socket = Box::new(connector.connect(&host.name, socket).map_err(|error| match error {
-        HandshakeError::Failure(error) => failure::tls(host, error),
+        let mut session = Ssl::new(&context.build())?;
+        match (host.name.parse(), mode == TlsMode::VerifyIdentity) {
+            (Ok(address), true) => session.param_mut().set_ip(address)?,
+            (Ok(_), false) => {}
+            (Err(_), checks_name) => {
+                session.set_hostname(&host.name)?;
+                if checks_name {
+                    session.param_mut().set_host(&host.name)?;
+                }
+            }
+        }
+        Ok(session)
+    };
+    let session = configure().map_err(|error: ErrorStack| failure::tls(host, error))?;
+    wire.socket = Box::new(session.connect(socket).map_err(|error| match error {
         HandshakeError::WouldBlock(_) => failure::lost(host, "the server has gone silent"),
+        other => failure::tls(host, other),
     })?);
     Ok(())
 }
@@ -138,7 +158,7 @@ pub(super) fn log_in(endpoint: &Endpoint, host: &Host) -> Result<(Wire, TcpStrea
     }
 }
 
-fn seal(password: &[u8], nonce: &[u8], key: &[u8]) -> Result<Vec<u8>, openssl::error::ErrorStack> {
+fn seal(password: &[u8], nonce: &[u8], key: &[u8]) -> Result<Vec<u8>, ErrorStack> {
     let masked: Vec<_> = password.iter().zip(nonce.iter().cycle()).map(|(a, b)| a ^ b).collect();
     let key = Rsa::public_key_from_pem(key)?;
     let mut sealed = vec![0; key.size() as usize];

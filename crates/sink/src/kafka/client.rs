@@ -198,11 +198,18 @@ pub(super) struct Events {
     doom: OnceLock<Error>,
     /// The last trouble with a connection, which explains a timeout.
     trouble: Mutex<Option<String>>,
+    /// The bytes of the keys and values that have been acknowledged.
+    pub delivered: AtomicUsize,
 }
 
 impl Events {
     pub fn new(link: &Link) -> Self {
-        Self { link: link.clone(), doom: OnceLock::new(), trouble: Mutex::default() }
+        Self {
+            link: link.clone(),
+            doom: OnceLock::new(),
+            trouble: Mutex::default(),
+            delivered: AtomicUsize::new(0),
+        }
     }
 
     #[inline]
@@ -267,8 +274,11 @@ impl ProducerContext for Events {
     type DeliveryOpaque = ();
 
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
-        if let Err((error, message)) = result {
-            self.doom.get_or_init(|| self.link.failed(&format!("write to `{}`", message.topic()), error));
+        match result {
+            Ok(message) => drop(self.delivered.fetch_add(message.key_len() + message.payload_len(), Relaxed)),
+            Err((error, message)) => {
+                self.doom.get_or_init(|| self.link.failed(&format!("write to `{}`", message.topic()), error));
+            }
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Messages and checkpoints into Kafka.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -13,6 +14,9 @@ use super::client::{Events, Link, SLICE};
 use super::topics::Admin;
 use super::{Delivery, state_topic};
 use crate::{Route, Sink, StateWrites, Topic};
+
+const QUEUE_KBYTES: &str = "queue.buffering.max.kbytes";
+const PAUSE: Duration = Duration::from_millis(2);
 
 /// What a batch of one record adds to its key and value, with room for compression to grow it a little.
 fn overhead(max_batch: usize) -> usize {
@@ -29,6 +33,9 @@ pub struct KafkaSink {
     clients: Admin,
     link: Link,
     batch_size: usize,
+    queue_size: usize,
+    /// The bytes of all keys and values so far.
+    queued: Cell<usize>,
     topics: Vec<OpenTopic>,
     by_name: HashMap<String, Topic>,
     transactional: bool,
@@ -42,7 +49,6 @@ impl KafkaSink {
             ("enable.idempotence", "true"),
             ("compression.type", "lz4"),
             ("partitioner", "murmur2_random"),
-            ("queue.buffering.max.kbytes", "16384"),
             ("queue.buffering.max.messages", "100000"),
             ("message.max.bytes", "1000000000"),
             // A commit flushes, so this delays nothing.
@@ -52,6 +58,10 @@ impl KafkaSink {
         ]);
         let batch_size = link.batch_size.load(Relaxed);
         config.set("batch.size", batch_size.to_string());
+        // librdkafka would never take one message larger than its queue, so the bound is kept here.
+        let queue_size =
+            config.get(QUEUE_KBYTES).and_then(|size| size.parse::<usize>().ok()).unwrap_or(16 << 10) << 10;
+        config.set(QUEUE_KBYTES, i32::MAX.to_string());
         if transactional {
             config.set("transactional.id", &link.pipeline);
         }
@@ -59,6 +69,8 @@ impl KafkaSink {
             clients: Admin::around(link, &config)?,
             link: link.clone(),
             batch_size,
+            queue_size,
+            queued: Cell::new(0),
             topics: Vec::new(),
             by_name: HashMap::new(),
             transactional,
@@ -114,15 +126,22 @@ impl KafkaSink {
 
     fn produce(&self, topic: &str, partition: Option<i32>, message: Message<'_>) -> Result<()> {
         let attempt = || {
+            if self.queued.get() - self.producer().context().delivered.load(Relaxed) > self.queue_size {
+                std::thread::sleep(PAUSE);
+                return Ok(None);
+            }
             let mut record: BaseRecord<'_, [u8], [u8]> = BaseRecord::to(topic);
             (record.partition, record.key, record.payload) = (partition, message.key, message.value);
             record.headers = message
                 .header
                 .map(|(key, value)| OwnedHeaders::new().insert(Header { key, value: Some(value) }));
             match self.producer().send(record) {
-                Ok(()) => Ok(Some(())),
+                Ok(()) => {
+                    self.queued.update(|bytes| bytes + Message { header: None, ..message }.size());
+                    Ok(Some(()))
+                }
                 Err((KafkaError::MessageProduction(Kind::QueueFull), _)) => {
-                    std::thread::sleep(Duration::from_millis(2));
+                    std::thread::sleep(PAUSE);
                     Ok(None)
                 }
                 Err((error, _)) => {

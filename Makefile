@@ -1,0 +1,54 @@
+# Each target gets the servers that it needs, and keeps them in ~/.cache/tailrace.
+TARGET = $(abspath $(or $(CARGO_TARGET_DIR),target))
+XTASK = cargo build --workspace --bins --locked && $(TARGET)/debug/xtask
+SEED ?= 1
+FAULTS ?= 40
+STATEMENTS ?= 10000
+FUZZ_SECONDS ?= 600
+SERVERS ?= 5.7 8.0 9 mariadb
+
+.PHONY: demo test up down lint chaos interop test-servers test-large random fuzz tools
+
+demo: tools
+	$(XTASK) demo
+
+test: tools
+	cargo test --workspace --locked
+
+up: tools
+	$(XTASK) up
+
+down:
+	$(XTASK) down
+
+lint:
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
+	shellcheck .ci/run tests/*.sh tests/fuzz/*.sh
+
+chaos: tools
+	$(XTASK) chaos --seed $(SEED) --faults $(FAULTS)
+	$(XTASK) sabotage
+
+interop: tools
+	cargo test --workspace --locked --test interop
+
+# The tests that depend on the kind of MySQL, on each of the other kinds.
+test-servers: tools
+	set -e; for server in $(SERVERS); do \
+		TAILRACE_TEST_SERVER=$$server cargo test --workspace --locked --test integration -- \
+			--skip kafka --skip delivery:: --skip commands::; \
+	done
+
+test-large: tools
+	cargo build --release --locked
+	TAILRACE_BIN=$(TARGET)/release/tailrace cargo test --workspace --locked --test large -- --test-threads=1 --nocapture
+
+random: tools
+	$(XTASK) random --seed $(SEED) --statements $(STATEMENTS)
+
+fuzz:
+	tests/fuzz/run.sh $(FUZZ_SECONDS)
+
+tools:
+	@tests/tools.sh

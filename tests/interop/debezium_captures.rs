@@ -1,0 +1,119 @@
+//! `values = "debezium"` against what Debezium 3.6 wrote for the same SQL.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use tailrace_tests::pipeline::{Pipeline, parse_line};
+use tailrace_tests::servers::{GTIDS, Mysql, Record};
+use tailrace_tests::{Context, Result, ensure};
+
+use crate::capture;
+
+/// Where Debezium differs from SELECT or from itself, as a table, a column and the ids of the rows; no
+/// ids stands for all. The case runner holds Tailrace's own values for these against SELECT.
+const FAULTS: &[(&str, &[&str], &[u64])] = &[];
+
+fn read(path: &str) -> Result<String> {
+    std::fs::read_to_string(capture(path)).with_context(|| format!("cannot read {}", capture(path).display()))
+}
+
+/// The record as one value, without what varies from run to run.
+fn steady(record: &Record) -> Value {
+    let mut whole = json!({"key": record.key, "value": record.value, "headers": record.headers});
+    let envelope = if record.value.get("payload").is_some() { "/value/payload" } else { "/value" };
+    let source = ["version", "gtid", "file", "pos", "thread"].map(|name| format!("source/{name}"));
+    let clocks =
+        ["ts_ms", "ts_us", "ts_ns"].into_iter().flat_map(|name| [name.to_owned(), format!("source/{name}")]);
+    for path in clocks.chain(source) {
+        if let Some(varying) = whole.pointer_mut(&format!("{envelope}/{path}")) {
+            *varying = (!varying.is_null()).into();
+        }
+    }
+    let headers =
+        record.headers.as_object().into_iter().flatten().filter(|(name, _)| !name.contains(".context."));
+    whole["headers"] = headers.map(|(name, value)| (name.clone(), value.clone())).collect();
+    whole
+}
+
+/// Adds the path of each difference. The order of members counts. A schema's field goes by its name.
+fn compare(path: &str, ours: &Value, theirs: &Value, found: &mut Vec<(String, String)>) {
+    match (ours, theirs) {
+        (Value::Object(a), Value::Object(b)) if a.keys().eq(b.keys()) => {
+            a.iter().for_each(|(name, value)| compare(&format!("{path}/{name}"), value, &b[name], found));
+        }
+        (Value::Array(a), Value::Array(b)) if a.len() == b.len() => {
+            for (a, b) in a.iter().zip(b) {
+                compare(&format!("{path}/{}", b["field"].as_str().unwrap_or("*")), a, b, found);
+            }
+        }
+        _ if ours == theirs => {}
+        _ => found.push((path.to_owned(), format!("{ours}, but Debezium has {theirs}"))),
+    }
+}
+
+fn by_topic(records: impl Iterator<Item = Record>) -> BTreeMap<String, Vec<Value>> {
+    let mut topics: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    records.for_each(|record| topics.entry(record.topic.clone()).or_default().push(steady(&record)));
+    topics.retain(|topic, _| topic != "golden" && !topic.ends_with("_gho"));
+    topics
+}
+
+fn scenario(name: &str, database: &str, variants: &[(&str, &str)]) -> Result<()> {
+    let mysql = Mysql::start(&GTIDS)?;
+    mysql.execute(&read(&format!("debezium/{name}/before.sql"))?)?;
+    let base = format!("name = 'golden'; source.databases = ['{database}']; format.values = 'debezium'");
+    let pipelines: Vec<_> = variants
+        .iter()
+        .map(|(_, keys)| Ok(Pipeline::new(&mysql)?.with(&base).with(keys)))
+        .collect::<Result<_>>()?;
+    pipelines.iter().try_for_each(|pipeline| pipeline.catch_up().map(drop))?;
+    mysql.execute(&read(&format!("debezium/{name}/after.sql"))?)?;
+    let mut failures = Vec::new();
+    for ((file, _), pipeline) in variants.iter().zip(pipelines) {
+        pipeline.catch_up()?;
+        let expected = read(&format!("debezium/{name}/{file}.jsonl"))?;
+        let theirs = by_topic(
+            expected.split_terminator('\n').map(parse_line).collect::<Result<Vec<_>>>()?.into_iter(),
+        );
+        let ours = by_topic(pipeline.records()?.into_iter());
+        let sizes = |topics: &BTreeMap<String, Vec<Value>>| {
+            json!(topics.iter().map(|(name, all)| (name, all.len())).collect::<Vec<_>>())
+        };
+        ensure!(sizes(&ours) == sizes(&theirs), "{file}:\n{}\n{}", sizes(&ours), sizes(&theirs));
+        for (topic, records) in &theirs {
+            for (ours, theirs) in ours[topic].iter().zip(records) {
+                let id = theirs["key"].get("payload").unwrap_or(&theirs["key"])["id"].as_u64().unwrap_or(0);
+                let is_fault = |path: &str| {
+                    FAULTS.iter().any(|(table, columns, ids)| {
+                        topic.ends_with(table)
+                            && (ids.is_empty() || ids.contains(&id))
+                            && path.split('/').any(|part| columns.contains(&part))
+                    })
+                };
+                let mut found = Vec::new();
+                compare("", ours, theirs, &mut found);
+                let unexplained = found.iter().filter(|(path, _)| !is_fault(path));
+                failures.extend(
+                    unexplained.map(|(path, difference)| format!("{file} {topic} {id} {path}: {difference}")),
+                );
+            }
+        }
+    }
+    ensure!(failures.is_empty(), "{}", failures.join("\n"));
+    Ok(())
+}
+
+#[test]
+fn types() -> Result<()> {
+    scenario("types", "types", &[("expected", ""), ("expected.schemas", "format.schemas = true")])
+}
+
+#[test]
+fn dml() -> Result<()> {
+    scenario("dml", "shop", &[("expected", ""), ("expected.truncate", "format.truncates = true")])
+}
+
+#[test]
+fn ddl() -> Result<()> {
+    scenario("ddl", "app", &[("expected", "")])
+}
