@@ -15,7 +15,12 @@ fn directives<'a>(script: &'a str, name: &str) -> Vec<&'a str> {
 
 fn run(mysql: &Mysql, script: &str) -> Result<()> {
     let pipeline = |keys: &str| {
-        Ok::<_, anyhow::Error>(Pipeline::new(mysql)?.with(keys).with(&directives(script, "set").join(";")))
+        Ok::<_, anyhow::Error>(
+            Pipeline::new(mysql)?
+                .with("source.tls.mode = 'disabled'")
+                .with(keys)
+                .with(&directives(script, "set").join(";")),
+        )
     };
     let mut pairs = Vec::new();
     for values in ["text", "plain", "debezium"] {

@@ -98,7 +98,7 @@ fn tagged_gtids_are_published_and_resumed_from() -> Result<()> {
     let mysql = with_table(&GTIDS, 0)?;
     let insert = |id: u8| {
         mysql.execute(&format!(
-            "/*!80300 SET gtid_next = 'AUTOMATIC:batch' */; INSERT INTO d.t VALUES ({id}, '')"
+            "SET autocommit = 1 /*!80300 , gtid_next = 'AUTOMATIC:batch' */; INSERT INTO d.t VALUES ({id}, '')"
         ))
     };
     insert(1)?;
@@ -129,7 +129,7 @@ fn a_large_transaction_resumes_in_its_middle() -> Result<()> {
     pipeline.environment.push(("TAILRACE_WHOLE_BYTES", "200000".to_owned()));
     pipeline.catch_up()?;
     for (table, compression) in
-        [("plain", ""), ("packed", "/*!80020 SET binlog_transaction_compression = ON */;")]
+        [("plain", ""), ("packed", "SET autocommit = 1 /*!80020 , binlog_transaction_compression = ON */;")]
     {
         mysql.execute(&format!("{compression} CREATE TABLE d.{table} (PRIMARY KEY (id)) SELECT i id FROM {0}; BEGIN;
              UPDATE d.{table} SET id = id + 10000; INSERT INTO d.t SELECT i, '' FROM {0} ON DUPLICATE KEY UPDATE v = 'again'; COMMIT", numbers(3)))?;

@@ -11,7 +11,33 @@ use crate::capture;
 
 /// Where Debezium differs from SELECT or from itself, as a table, a column and the ids of the rows; no
 /// ids stands for all. The case runner holds Tailrace's own values for these against SELECT.
-const FAULTS: &[(&str, &[&str], &[u64])] = &[];
+const FAULTS: &[(&str, &[&str], &[u64])] = &[
+    // A type that depends on where the table was learnt from.
+    ("t_alias_live", &["bool_c", "real_c", "vc_binary"], &[]),
+    // Java's character sets are not MySQL's.
+    ("t_charset", &["latin1_c", "latin1_vc", "latin1_t"], &[103]),
+    ("t_charset", &["gbk_c", "gbk_vc", "gbk_t", "gb18030_c", "gb18030_vc", "gb18030_t"], &[104]),
+    ("t_charset", &["utf16_c", "utf16_vc", "utf16_t"], &[104]),
+    ("t_charset_more", &["euckr_vc"], &[102]),
+    ("legacy", &["extra"], &[4]),
+    // Years below 100, and a day that the Julian calendar lacks.
+    ("t_date", &["y"], &[3, 103]),
+    ("t_date", &["d", "d_nn"], &[11, 12, 13, 111, 112, 113]),
+    ("t_datetime", &["after"], &[3, 9, 109]),
+    // NULL becomes the column's default, and one default is cut to 63 bits.
+    ("t_default", &["after"], &[99, 199]),
+    ("t_default", &["bu"], &[]),
+    ("t_enum", &["e_odd"], &[101, 105]),
+    ("t_enum", &["e_emoji"], &[]),
+    // Six digits in a snapshot, and a widened FLOAT(M, D).
+    ("t_float", &["f", "f_u"], &[1, 2, 3, 5, 6]),
+    ("t_float", &["f_md"], &[]),
+    // The same float, which Java 17 prints with a digit too many.
+    ("t_float", &["f"], &[103]),
+    ("t_json", &["j"], &[101, 109, 110, 111, 112, 113, 114, 115]),
+    // Trailing zeros are dropped in a snapshot.
+    ("t_timestamp", &["ts1", "ts3", "ts4", "ts6"], &[1, 3, 4, 5]),
+];
 
 fn read(path: &str) -> Result<String> {
     std::fs::read_to_string(capture(path)).with_context(|| format!("cannot read {}", capture(path).display()))

@@ -42,6 +42,7 @@ impl Oracle {
         let columns = self.0.texts(&format!("SHOW COLUMNS FROM {name}"))?;
         let kind = |ty: &str| ty.split(['(', ' ']).next().unwrap_or_default().to_owned();
         let expression = |column: &Vec<String>| match (quote(&column[0]), kind(&column[1]).as_str()) {
+            (name, "float") if column[1].contains('(') => name,
             (name, "float" | "double") => format!("{name} * 1e0"),
             (name, kind)
                 if kind == "bit" || kind == "vector" || BINARY.contains(&kind) || is_spatial(kind) =>
@@ -81,8 +82,8 @@ fn value(kind: &str, ty: &str, bytes: &[u8]) -> Result<Value> {
         "tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "year" => {
             serde_json::from_str(&text.parse::<i128>()?.to_string())?
         }
-        "float" => float(text.parse::<f64>()? as f32)?.into(),
-        "double" => text.parse::<f64>()?.into(),
+        "float" if !ty.contains('(') => float(text.parse::<f64>()? as f32)?.into(),
+        "float" | "double" => text.parse::<f64>()?.into(),
         "decimal" => match text.trim_start_matches('0') {
             rest if rest.is_empty() || rest.starts_with('.') => format!("0{rest}").into(),
             rest => rest.into(),

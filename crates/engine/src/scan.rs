@@ -43,6 +43,8 @@ pub(crate) fn scan(
 /// Where DDL last names each table and database.
 #[derive(Default)]
 pub(crate) struct DdlIndex {
+    /// The server whose positions these are, and where the first scan began.
+    origin: Option<(String, Position)>,
     scanned_to: Option<Position>,
     pub tables: HashMap<TableName, Position>,
     pub databases: HashMap<String, Position>,
@@ -52,14 +54,18 @@ pub(crate) struct DdlIndex {
 }
 
 impl DdlIndex {
-    /// Covers the binlog from `from` to its end. Each call's `from` must be no earlier than the last's.
+    /// Covers the binlog from `from` to its end, and scans only what it has not seen.
     pub fn extend(&mut self, source: &mut Source, from: DumpFrom<'_>) -> Result<()> {
-        let (head, scanned_to) = (source.head()?, self.scanned_to.take());
-        let from = match (from, &scanned_to) {
-            (DumpFrom::Position(from), Some(scanned_to)) => DumpFrom::Position(from.max(scanned_to)),
-            (_, Some(scanned_to)) => DumpFrom::Position(scanned_to),
-            (from, None) => from,
-        };
+        let head = source.head()?;
+        if let DumpFrom::Position(from) = from {
+            let reaches = |(server, start): &(String, Position)| *server == source.server.id && start <= from;
+            let is_within = self.scanned_to.as_ref().is_some_and(|end| from <= end && *end <= head);
+            if !(is_within && self.origin.as_ref().is_some_and(reaches)) {
+                *self = Self { origin: Some((source.server.id.clone(), from.clone())), ..Self::default() };
+            }
+        }
+        let scanned_to = self.scanned_to.take();
+        let from = scanned_to.as_ref().map_or(from, DumpFrom::Position);
         scan(source, (from, &head), false, |step| {
             let Step::Transaction(transaction) = step else { return Ok(true) };
             self.transactions += 1;

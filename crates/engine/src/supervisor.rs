@@ -6,6 +6,7 @@ use tailrace_model::{Code, Error, Position, Result, Stop};
 use tailrace_state::Resume;
 
 use crate::publisher::Publisher;
+use crate::scan::DdlIndex;
 use crate::source::Source;
 use crate::stream::{Ended, Stream};
 use crate::{Ledger, Monitor, Phase, Settings, start};
@@ -27,6 +28,8 @@ struct Supervisor<'a> {
     settings: &'a Settings,
     options: &'a RunOptions,
     ledger: Ledger,
+    /// Kept across attempts: a long scan can outlast the Kafka transaction that waits for it.
+    ahead: DdlIndex,
     has_opened: bool,
     has_warned: bool,
     unserved_since: Option<Instant>,
@@ -41,6 +44,7 @@ pub fn run(settings: &Settings, options: &RunOptions) -> Result<()> {
         settings,
         options,
         ledger,
+        ahead: DdlIndex::default(),
         has_opened: false,
         has_warned: false,
         unserved_since: None,
@@ -107,11 +111,14 @@ impl Supervisor<'_> {
             (_, resume) => self.choose_host(resume.as_ref())?,
         };
         stop.check(Duration::ZERO)?;
+        if resume.is_err() {
+            self.ahead = DdlIndex::default();
+        }
         let zone = source.zone(settings)?;
         let resume = start::prepare(settings, &mut source, resume, &mut checkpoint, monitor)?;
         let publisher = Publisher::new(settings, monitor, sink, zone);
         let mut stream =
-            Stream::new(settings, self.options, &mut self.ledger, source, publisher, checkpoint, resume)?;
+            Stream::new(settings, self.options, (&mut self.ledger, &mut self.ahead), source, publisher, checkpoint, resume)?;
         if !std::mem::replace(&mut self.has_warned, true) {
             stream.warn_of_cascades()?;
         }

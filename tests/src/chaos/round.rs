@@ -147,7 +147,15 @@ impl<'a> Round<'a> {
                 };
                 let (mut doomed, start) =
                     (self.pipeline.spawn(&[], Some(&format!("{name}:{passes}")))?, Instant::now());
+                let mut session = self.servers[0].0.session()?;
+                session.execute("SET innodb_lock_wait_timeout = 1, lock_wait_timeout = 1")?;
                 crate::wait_until("the fault point", || {
+                    // The writers get to these points too seldom. Their own locks may refuse this.
+                    drop(session.execute(match name {
+                        "after-ddl" => "ALTER TABLE chaos.sparse COMMENT 'nudged'; DO SLEEP(0.5)",
+                        "inside-transaction" => "UPDATE chaos.collated SET v = v + 1; DO SLEEP(0.5)",
+                        _ => "DO 1",
+                    }));
                     Ok(doomed.ended()?.is_some() || start.elapsed().as_secs() >= 15)
                 })?;
                 match doomed.ended()? {

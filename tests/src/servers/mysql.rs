@@ -60,6 +60,12 @@ fn command(flavor: Flavor, folder: &Path, container: &str) -> Result<Command> {
         }
     };
     command.arg("--no-defaults").args(nix::unistd::getuid().is_root().then_some("--user=root"));
+    // conda-forge's 5.7 does not find its own messages.
+    let messages = Path::new(command.get_program()).with_file_name("../share/mysql");
+    command.args(
+        (flavor == Flavor::Mysql57 && messages.exists())
+            .then(|| format!("--lc-messages-dir={}", messages.display())),
+    );
     command.args(if flavor >= Flavor::Mysql80 {
         ["--loose-innodb-redo-log-capacity=64M", LOG_SIZE[1]]
     } else {

@@ -141,7 +141,7 @@ impl<'o> Printer<'o> {
             self.put(":");
             // The server breaks its base64 into lines of 76.
             for (at, line) in bytes.chunks(57).enumerate() {
-                self.put(if at > 0 { "\n" } else { "" });
+                self.put(if at > 0 { "\\n" } else { "" });
                 self.put(&BASE64_STANDARD.encode(line));
             }
         }

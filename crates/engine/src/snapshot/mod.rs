@@ -226,7 +226,7 @@ impl Stream<'_> {
             self.options.monitor.warn(Warning::table(WarningKind::TableLock, name, text));
         }
         let task = if is_whole {
-            Task::Whole { lock }
+            Task::Whole { lock, rows }
         } else {
             state.overlays.entry(name.clone()).or_default();
             state.next_start = state.next_start.max(Instant::now()) + limits.time_for(rows);

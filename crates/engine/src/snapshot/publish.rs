@@ -145,8 +145,8 @@ impl Stream<'_> {
                 let mark = match (snapshot.rows == 0 && at == 0, ends_table && at + 1 == rows.len()) {
                     _ if snapshot.repeat => ReadMark::Repeat,
                     (_, true) if self.checkpoint.snapshots.len() == 1 => ReadMark::Last,
-                    (_, true) => ReadMark::LastInTable,
                     (true, _) if is_fresh => ReadMark::First,
+                    (_, true) => ReadMark::LastInTable,
                     (true, _) => ReadMark::FirstInTable,
                     _ => ReadMark::Middle,
                 };

@@ -15,8 +15,8 @@ const PAGE_BYTES: usize = 1 << 20;
 pub(super) enum Task {
     /// At most `rows` rows after `lower`. `upper` is `None` if the worker is to choose it.
     Range { lower: Option<Key>, upper: Option<Option<Key>>, rows: u64, bytes: usize },
-    /// A table with no key, in one statement.
-    Whole { lock: bool },
+    /// A table with no key, in one statement, handed over `rows` at a time.
+    Whole { lock: bool, rows: u64 },
 }
 
 pub(super) struct Job {
@@ -158,7 +158,9 @@ impl Worker {
             reader.check_access(connection)?;
         }
         let (lower, upper, rows, bytes) = match &job.task {
-            Task::Whole { lock } => return self.read_whole(job, connection, *lock).map(|()| None),
+            Task::Whole { lock, rows } => {
+                return self.read_whole(job, connection, *lock, *rows).map(|()| None);
+            }
             Task::Range { lower, upper, rows, bytes } => (lower.as_ref(), upper.clone(), *rows, *bytes),
         };
         let upper = if let Some(upper) = upper {
@@ -187,7 +189,7 @@ impl Worker {
         Ok(Some(page))
     }
 
-    fn read_whole(&self, job: &Job, connection: &mut Connection, lock: bool) -> Result<()> {
+    fn read_whole(&self, job: &Job, connection: &mut Connection, lock: bool, rows: u64) -> Result<()> {
         let reader = &job.reader;
         self.await_visibility(job, connection)?;
         let mut holder = self.server.another_connection(&self.stop)?;
@@ -207,7 +209,7 @@ impl Worker {
         loop {
             let mut next = Page::default();
             if page.is_cut {
-                match reader.fill(&mut cursor, &mut next.rows, &mut next.lossy, (u64::MAX, PAGE_BYTES)) {
+                match reader.fill(&mut cursor, &mut next.rows, &mut next.lossy, (rows, PAGE_BYTES)) {
                     Ok(ended) => (page.is_cut, next.is_cut) = (next.rows.size() > 0, !ended),
                     Err(error) => break drop(sender.send(Err(error))),
                 }

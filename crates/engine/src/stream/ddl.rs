@@ -59,6 +59,9 @@ impl Stream<'_> {
             let table = self.checkpoint.catalog.table(name).cloned();
             match effect {
                 Effect::Created | Effect::Dropped => {
+                    if *effect == Effect::Dropped {
+                        tracing::info!("`{name}` was dropped; its topic keeps its rows");
+                    }
                     self.set_snapshot(name, None);
                     changes.extend(match effect {
                         Effect::Created => table.map(TableChange::Create),
@@ -143,7 +146,8 @@ impl Stream<'_> {
             Arc::new(Table { name: name.clone(), columns: Vec::new(), indexes: Vec::new(), collation: None })
         };
         let table = self.checkpoint.catalog.table(name).cloned().unwrap_or_else(bare);
-        self.publisher.truncate(&table, &origin(transaction, transaction.start.offset))
+        self.publisher
+            .truncate(&table, &Origin { thread: None, ..origin(transaction, transaction.start.offset) })
     }
 
     /// Opens the schema-change topic with the tables that a first start finds.

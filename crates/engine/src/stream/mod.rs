@@ -53,7 +53,7 @@ pub(crate) struct Stream<'a> {
     assembler: Assembler,
     decoders: schemas::Decoders,
     buffers: rows::Buffers,
-    ahead: DdlIndex,
+    ahead: &'a mut DdlIndex,
     prepared: HashMap<Xid, Transaction>,
     /// The end of the binlog on connecting. A dump by GTID leaves nothing out after it.
     first_head: Position,
@@ -71,7 +71,7 @@ impl<'a> Stream<'a> {
     pub fn new(
         settings: &'a Settings,
         options: &'a RunOptions,
-        ledger: &'a mut Ledger,
+        (ledger, ahead): (&'a mut Ledger, &'a mut DdlIndex),
         mut source: Source,
         publisher: Publisher<'a>,
         checkpoint: Checkpoint,
@@ -91,7 +91,7 @@ impl<'a> Stream<'a> {
             assembler: Assembler::new(true),
             decoders: schemas::Decoders::default(),
             buffers: rows::Buffers::default(),
-            ahead: DdlIndex::default(),
+            ahead,
             prepared: HashMap::new(),
             first_head,
             obstacle: None,

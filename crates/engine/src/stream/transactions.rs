@@ -33,8 +33,10 @@ impl Stream<'_> {
         if let Some((_, error)) = self.obstacle.take_if(|(at, _)| *at == transaction.start) {
             return self.commit().and(Err(error));
         }
-        // If it fails, the catalog is no longer that of the transactions before it.
-        if !transaction.statements.is_empty() && self.publisher.out.messages > self.committed {
+        // After DDL that fails, the catalog is no longer that of the transactions before it. The search
+        // for a prepare can take longer than Kafka keeps a transaction open.
+        let searches = matches!(&transaction.ending, Ending::XaCommit(xid) if !self.prepared.contains_key(xid));
+        if (searches || !transaction.statements.is_empty()) && self.publisher.out.messages > self.committed {
             self.commit()?;
         }
         let (sent, committed) = (self.publisher.out.messages, self.committed);

@@ -219,7 +219,7 @@ impl Events {
 
     /// Calls `attempt`, which may block for a [`SLICE`], until it gives a result or patience runs out.
     pub fn wait<T>(&self, what: &str, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-        let start = Instant::now();
+        let (mut start, mut delivered) = (Instant::now(), self.delivered.load(Relaxed));
         loop {
             let outcome = attempt();
             self.check()?;
@@ -227,7 +227,9 @@ impl Events {
                 return Ok(value);
             }
             self.link.stop.check(STOP_GRACE)?;
-            if start.elapsed() > PATIENCE {
+            if std::mem::replace(&mut delivered, self.delivered.load(Relaxed)) < delivered {
+                start = Instant::now();
+            } else if start.elapsed() > PATIENCE {
                 let trouble = self.trouble.lock().unwrap_or_else(PoisonError::into_inner).take();
                 let trouble = trouble.unwrap_or_else(|| format!("no progress in {} s", PATIENCE.as_secs()));
                 return Err(self.link.unreachable(format_args!("cannot {what}: {trouble}")));

@@ -49,6 +49,8 @@ pub(super) fn read(link: &Link, claim: Option<&str>) -> Result<Contents> {
         ("topic.metadata.propagation.max.ms", if claim.is_some() { "30000" } else { "0" }),
     ]);
     let consumer: BaseConsumer<Events> = config.create_with_context(Events::new(link)).map_err(failed)?;
+    // A partition whose leader is not known yet waits half a second for its first offset.
+    drop(consumer.fetch_metadata(Some(&topic), SLICE));
     let mut partition = TopicPartitionList::new();
     partition.add_partition_offset(&topic, 0, Offset::Beginning).map_err(failed)?;
     consumer.assign(&partition).map_err(failed)?;
