@@ -33,11 +33,11 @@ chaos: tools
 interop: tools
 	cargo test --workspace --locked --test interop
 
-# The tests that depend on the kind of MySQL, on each of the other kinds.
+# The tests that depend on the kind of MySQL, on each of the other kinds. This build of 5.7 has no TLS 1.2.
 test-servers: tools
 	set -e; for server in $(SERVERS); do \
 		TAILRACE_TEST_SERVER=$$server cargo test --workspace --locked --test integration -- \
-			--skip kafka --skip delivery:: --skip commands::; \
+			--skip kafka --skip delivery:: --skip commands:: $$([ $$server != 5.7 ] || echo --skip tls_is_verified); \
 	done
 
 test-large: tools

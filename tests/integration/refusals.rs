@@ -55,7 +55,7 @@ fn a_bad_config_and_a_second_process() -> Result<()> {
 }
 
 #[test]
-fn tls_to_mysql_is_verified() -> Result<()> {
+fn tls_is_verified() -> Result<()> {
     let (folder, elsewhere) = (Folder::new()?, Folder::new()?);
     let (own, other) = (Certificates::write(&folder.path)?, Certificates::write(&elsewhere.path)?);
     let options = ["cert", "key"].map(|option| format!("--ssl-{option}={}", own.server.display()));
@@ -76,8 +76,12 @@ fn tls_to_mysql_is_verified() -> Result<()> {
         assert_eq!(outline(&pipeline.records()?), "r0");
     }
     trusting("127.0.0.1", &other)?.fails(&["error[mysql-tls]", "certificate"])?;
-    trusting("localhost", &own)?.fails(&["error[mysql-tls]", "verify-ca"])?;
-    let off = if mysql.flavor >= Flavor::Mysql80 { "--tls-version=" } else { "--skip-ssl" };
+    trusting("localhost", &own)?.fails(&["error[mysql-tls]", "verify-ca"]).map(drop)
+}
+
+#[test]
+fn a_server_that_cannot_encrypt_is_used_only_if_that_is_allowed() -> Result<()> {
+    let off = if Flavor::chosen() >= Flavor::Mysql80 { "--tls-version=" } else { "--skip-ssl" };
     let bare = Mysql::start(&[off])?;
     Pipeline::new(&bare)?.with("source.tls.mode = 'required'").fails(&["does not offer TLS"])?;
     Pipeline::new(&bare)?.catch_up().map(drop)

@@ -1,5 +1,6 @@
 use std::time::Instant;
 
+use tailrace_model::{Collation, Column, ColumnType, KeyPart};
 use tailrace_tests::Result;
 use tailrace_tests::chaos::workload::{Workload, create_tables};
 use tailrace_tests::history::{self, Promise};
@@ -157,8 +158,30 @@ fn wide_rows_make_small_chunks() -> Result<()> {
         numbers(3)
     ))?;
     let pipeline = Pipeline::new(&mysql)?;
-    let process = pipeline.start()?;
-    assert_eq!(pipeline.status().messages, 1000);
+    let mut process = pipeline.start()?;
+    process.wait_until("every row", |_| Ok(pipeline.status().messages == 1000))?;
     assert!(process.peak_memory()? < 200, "{} MiB for a table of 290", process.peak_memory()?);
+    Ok(())
+}
+
+#[test]
+fn keys_that_are_compared_locally_order_as_the_server_orders_them() -> Result<()> {
+    let (mysql, mut rng) = (Mysql::start(&[])?, fastrand::Rng::with_seed(1));
+    let (mut session, mut settled) = (mysql.session()?, 0);
+    for row in session.texts("SHOW COLLATION")?.iter().filter(|row| !row[1].is_empty()) {
+        let mut column = Column::new("k", ColumnType::VarChar { length: 9 });
+        column.collation = Some(Collation::new(&row[0]));
+        let mut text = || KeyPart::Bytes((0..3).map(|_| b"aAcChHlLzZ09-_ \t"[rng.usize(..16)]).collect());
+        let pairs = (0..600).map(|_| (text(), text())).filter(|(a, b)| a != b && !column.is_binary());
+        let (ours, sql): (Vec<_>, Vec<_>) = pairs
+            .filter_map(|(a, b)| Some((a.compare(&b, &column)?, a.literal(&column), b.literal(&column))))
+            .map(|(order, a, b)| ((order as i8).to_string(), format!("STRCMP({a}, {b})")))
+            .unzip();
+        if !ours.is_empty() {
+            assert_eq!(ours, session.texts(&format!("SELECT {}", sql.join(", ")))?[0], "{}", row[0]);
+            settled += ours.len();
+        }
+    }
+    assert!(settled > 3000);
     Ok(())
 }

@@ -124,9 +124,9 @@ fn tagged_gtids_are_published_and_resumed_from() -> Result<()> {
 
 #[test]
 fn a_large_transaction_resumes_in_its_middle() -> Result<()> {
-    let mysql = with_table(&[], 0)?;
+    let mysql = with_table(&["--binlog-row-event-max-size=1024"], 0)?;
     let mut pipeline = Pipeline::new(&mysql)?;
-    pipeline.environment.push(("TAILRACE_WHOLE_BYTES", "200000".to_owned()));
+    pipeline.environment.push(("TAILRACE_WHOLE_BYTES", "50000".to_owned()));
     pipeline.catch_up()?;
     for (table, compression) in
         [("plain", ""), ("packed", "SET autocommit = 1 /*!80020 , binlog_transaction_compression = ON */;")]
@@ -134,7 +134,7 @@ fn a_large_transaction_resumes_in_its_middle() -> Result<()> {
         mysql.execute(&format!("{compression} CREATE TABLE d.{table} (PRIMARY KEY (id)) SELECT i id FROM {0}; BEGIN;
              UPDATE d.{table} SET id = id + 10000; INSERT INTO d.t SELECT i, '' FROM {0} ON DUPLICATE KEY UPDATE v = 'again'; COMMIT", numbers(3)))?;
         let mut crashes = 0;
-        while !pipeline.spawn(&["--until-caught-up"], Some("inside-transaction:2"))?.wait()?.success() {
+        while !pipeline.spawn(&["--until-caught-up"], Some("inside-transaction:6"))?.wait()?.success() {
             crashes += 1;
             assert!(crashes < 50);
         }

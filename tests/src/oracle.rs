@@ -1,6 +1,9 @@
 //! What SELECT says, in the form of `values = "text"`. It shares no code with the product: the server
 //! converts each value.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Map, Value, json};
@@ -20,12 +23,18 @@ fn is_spatial(kind: &str) -> bool {
     ["point", "linestring", "polygon", "geom"].iter().any(|part| kind.contains(part))
 }
 
-pub struct Oracle(Session);
+/// A session, and the columns of each table that it has read.
+pub struct Oracle(Session, HashMap<String, Vec<Vec<String>>>);
 
 impl Oracle {
     pub fn new(mut session: Session) -> Result<Self> {
         session.execute("SET time_zone = '+00:00', sql_mode = ''")?;
-        Ok(Self(session))
+        Ok(Self(session, HashMap::new()))
+    }
+
+    /// Call it after DDL.
+    pub fn forget(&mut self, db: &str, table: &str) {
+        self.1.remove(&format!("{}.{}", quote(db), quote(table)));
     }
 
     /// Every table outside the system's databases.
@@ -39,7 +48,10 @@ impl Oracle {
 
     pub fn rows(&mut self, db: &str, table: &str) -> Result<Vec<Row>> {
         let name = format!("{}.{}", quote(db), quote(table));
-        let columns = self.0.texts(&format!("SHOW COLUMNS FROM {name}"))?;
+        let columns = match self.1.entry(name.clone()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => place.insert(self.0.texts(&format!("SHOW COLUMNS FROM {name}"))?),
+        };
         let kind = |ty: &str| ty.split(['(', ' ']).next().unwrap_or_default().to_owned();
         let expression = |column: &Vec<String>| match (quote(&column[0]), kind(&column[1]).as_str()) {
             (name, "float") if column[1].contains('(') => name,
@@ -58,7 +70,7 @@ impl Oracle {
                     cell.map_or(Ok(Value::Null), |bytes| value(&kind(&column[1]), &column[1], &bytes));
                 Ok((column[0].clone(), value.with_context(|| format!("{name}.{}", column[0]))?))
             };
-            cells.into_iter().zip(&columns).map(member).collect()
+            cells.into_iter().zip(&*columns).map(member).collect()
         };
         self.0.rows(&format!("SELECT {} FROM {name}", list.join(", ")))?.into_iter().map(row).collect()
     }

@@ -117,8 +117,15 @@ impl Supervisor<'_> {
         let zone = source.zone(settings)?;
         let resume = start::prepare(settings, &mut source, resume, &mut checkpoint, monitor)?;
         let publisher = Publisher::new(settings, monitor, sink, zone);
-        let mut stream =
-            Stream::new(settings, self.options, (&mut self.ledger, &mut self.ahead), source, publisher, checkpoint, resume)?;
+        let mut stream = Stream::new(
+            settings,
+            self.options,
+            (&mut self.ledger, &mut self.ahead),
+            source,
+            publisher,
+            checkpoint,
+            resume,
+        )?;
         if !std::mem::replace(&mut self.has_warned, true) {
             stream.warn_of_cascades()?;
         }

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use serde::{Deserialize, Serialize};
 
 use crate::number::compare_decimals;
-use crate::{Column, ColumnType, Date, DateTime, Row, Value, quote_name, write_time};
+use crate::{Collation, Column, ColumnType, Date, DateTime, Row, Value, quote_name, write_time};
 
 const DAY: i128 = 86_400_000_000;
 
@@ -49,12 +49,13 @@ impl KeyPart {
         }
     }
 
-    /// The server's order, or `None` where only the server knows it: between different collated strings.
+    /// The server's order, or `None` where only the server knows it: between some collated strings.
     pub fn compare(&self, other: &Self, column: &Column) -> Option<Ordering> {
         match (self, other) {
             (Self::Number(a), Self::Number(b)) => Some(a.cmp(b)),
             (Self::Decimal(a), Self::Decimal(b)) => Some(compare_decimals(a, b)),
             (Self::Bytes(a), Self::Bytes(b)) if column.is_binary() || a == b => Some(a.cmp(b)),
+            (Self::Bytes(a), Self::Bytes(b)) => evident_order(a, b, column.collation.as_ref()?),
             _ => None,
         }
     }
@@ -77,6 +78,25 @@ impl KeyPart {
             },
         }
     }
+}
+
+/// The order of two strings that first differ in an ASCII letter or digit, under the common collations
+/// that tailor none of those. Most keys are settled so, without a query.
+fn evident_order(a: &[u8], b: &[u8], collation: &Collation) -> Option<Ordering> {
+    let (charset, rules) = collation.name().split_once('_')?;
+    matches!(charset, "utf8mb4" | "utf8mb3" | "latin1" | "ascii" | "gbk").then_some(())?;
+    let fold: fn(&u8) -> u8 = match (charset, rules) {
+        (_, "bin" | "0900_bin") => |byte| *byte,
+        (
+            _,
+            "general_ci" | "0900_ai_ci" | "unicode_ci" | "unicode_520_ci" | "uca1400_ai_ci" | "chinese_ci",
+        )
+        | ("latin1", "swedish_ci") => u8::to_ascii_lowercase,
+        _ => return None,
+    };
+    let (a, b) =
+        a.iter().map(fold).zip(b.iter().map(fold)).find(|(a, b)| a != b || !(b' '..=b'~').contains(a))?;
+    (a.is_ascii_alphanumeric() && b.is_ascii_alphanumeric()).then(|| a.cmp(&b))
 }
 
 fn number_literal(number: i128, ty: &ColumnType) -> String {
@@ -121,7 +141,6 @@ mod as_text {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Collation;
 
     #[test]
     fn literals_give_the_value_back() {
@@ -138,11 +157,12 @@ mod tests {
     }
 
     #[test]
-    fn collated_strings_are_left_to_the_server() {
+    fn collated_strings_are_left_to_the_server_unless_their_order_is_evident() {
         let mut column = Column::new("k", ColumnType::VarChar { length: 9 });
         column.collation = Some(Collation::new("utf8mb4_general_ci"));
         let (a, b) = (KeyPart::of(Value::text("a'")), KeyPart::of(Value::text("B")));
-        assert_eq!(a.compare(&b, &column), None);
+        assert_eq!(a.compare(&b, &column), Some(Ordering::Less));
+        assert_eq!(a.compare(&KeyPart::of(Value::text("A_")), &column), None);
         assert_eq!(a.literal(&column), "_utf8mb4 x'6127' COLLATE `utf8mb4_general_ci`");
         column.collation = Some(Collation::binary());
         assert_eq!(a.compare(&b, &column), Some(Ordering::Greater));

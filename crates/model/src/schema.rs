@@ -308,6 +308,14 @@ impl Table {
         index.parts.iter().map(column).collect()
     }
 
+    /// Whether an index covers a whole TEXT or BLOB, which only MariaDB can do, by a hash.
+    pub fn is_hashed(&self, index: &Index) -> bool {
+        let is_long = |at: usize| matches!(self.columns[at].ty, ColumnType::Text { .. });
+        index.parts.iter().any(
+            |part| matches!(part, IndexPart::Column(name) if self.column_index(name).is_some_and(is_long)),
+        )
+    }
+
     /// The columns of the primary key, or of the first unique key that can stand in for it. Empty if
     /// there is neither.
     pub fn key(&self) -> Vec<usize> {

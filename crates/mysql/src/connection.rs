@@ -230,7 +230,8 @@ impl Cursor<'_> {
     }
 }
 
-/// Text as SQL. Hex needs no escaping under any `sql_mode`.
+/// A name as an SQL string. Hex needs no escaping under any `sql_mode`, and in the server's own character
+/// set for names it can use the dictionary's indexes.
 pub(crate) fn literal(text: &str) -> String {
-    format!("_utf8mb4 x'{}'", hex::encode(text))
+    format!("_utf8 x'{}'", hex::encode(text))
 }

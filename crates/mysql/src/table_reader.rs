@@ -23,7 +23,9 @@ pub fn is_chunkable(table: &Table) -> bool {
             ColumnType::Float { digits: Some(_) } | ColumnType::Double { digits: Some(_) }
         )
     };
-    !key.is_empty() && !key.iter().any(is_fuzzy)
+    // It sorts long values by their beginnings only.
+    let is_hashed = |index| table.is_hashed(index) && table.identifying_columns(index).as_ref() == Some(&key);
+    !key.is_empty() && !key.iter().any(is_fuzzy) && !table.indexes.iter().any(is_hashed)
 }
 
 /// How each of `keys` compares with `bound` in the server's order. It asks the server only about

@@ -234,7 +234,14 @@ impl<'a> Round<'a> {
         }
         (self.workload, self.process) = (None, None);
         let pipeline = self.pipeline.with("snapshot.rows_per_second =");
-        pipeline.catch_up()?;
+        let mut last = pipeline.spawn(&["--until-caught-up"], None)?;
+        ends_with(&mut last, 0).with_context(|| {
+            let running = self.servers[0]
+                .0
+                .session()
+                .and_then(|mut session| session.texts("SHOW FULL PROCESSLIST; XA RECOVER"));
+            format!("{:?}\n{running:?}", pipeline.status())
+        })?;
         Ok(history::check(&self.broker.kafka.read(&pipeline.name)?, &self.servers[0].0, Promise::Unbroken))
     }
 }

@@ -140,7 +140,7 @@ fn transaction(rng: &mut Rng, writer: u64, added: &mut Option<String>) -> String
 fn write(shared: &Shared, writer: u64, mut rng: Rng) {
     let (mut connected, mut added): (Option<(u16, Session)>, _) = (None, None);
     while !shared.ended.load(SeqCst) {
-        std::thread::sleep(Duration::from_millis(rng.u64(..30)));
+        std::thread::sleep(Duration::from_millis(rng.u64(..50)));
         let _running = shared.pause.read().unwrap();
         let port = shared.port.load(SeqCst);
         let session =

@@ -128,7 +128,7 @@ struct Expected {
 }
 
 pub fn run(seed: u64, statements: usize) -> Result<Tally> {
-    let mysql = Mysql::start(&[])?;
+    let mysql = Mysql::start(&["--innodb-file-per-table=OFF", "--innodb-stats-persistent=OFF"])?;
     let mut tracker = Tracker::new(&mysql)?;
     let (mut session, mut oracle) = (mysql.session()?, Oracle::new(mysql.session()?)?);
     let mut generator = Generator::new(seed, mysql.flavor);
@@ -154,6 +154,7 @@ pub fn run(seed: u64, statements: usize) -> Result<Tally> {
             tally.dml += 1;
         } else {
             tally.ddl += 1;
+            statement.tables.iter().for_each(|name| oracle.forget(&name.db, &name.table));
             statement.tables.iter().try_for_each(|name| tracker.compare(name)).with_context(context)?;
         }
         let after =

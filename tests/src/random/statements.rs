@@ -74,7 +74,8 @@ impl Generator {
             String::new()
         };
         let sql = format!("SET sql_mode = '{}'{options}; {sql}", mode.trim_start_matches(','));
-        Statement { sql, kind, tables: vec![name, other] }
+        let tables = [name].into_iter().chain(sql.contains(&that).then_some(other)).collect();
+        Statement { sql, kind, tables }
     }
 
     fn column(&mut self) -> String {

@@ -149,7 +149,8 @@ fn collations(
             _ => {}
         }
     }
-    if default == CharsetSpec::default() {
+    let is_old = !context.dialect.mariadb && context.dialect.version < 80000;
+    if default == CharsetSpec::default() || is_old && converted.is_some() {
         return Ok((converted.clone().or_else(|| old.collation.clone()), converted));
     }
     let inherited = if default.charset.is_some() { database } else { old.collation.as_ref() };

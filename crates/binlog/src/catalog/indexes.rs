@@ -84,9 +84,10 @@ fn rank(table: &Table, index: &Index) -> (u8, bool) {
     let has_prefix = index.parts.iter().any(|part| matches!(part, IndexPart::Prefix(_)));
     match index.kind {
         IndexKind::Primary => (0, false),
+        IndexKind::Unique if table.is_hashed(index) => (3, false),
         IndexKind::Unique if table.identifying_columns(index).is_some() => (1, has_prefix),
         IndexKind::Unique => (2, has_prefix),
-        IndexKind::Plain | IndexKind::Implicit => (3, false),
+        IndexKind::Plain | IndexKind::Implicit => (4, false),
     }
 }
 

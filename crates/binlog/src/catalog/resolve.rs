@@ -111,10 +111,14 @@ impl<'a> Context<'a> {
         Some(((1_u64 << (8 * length_bytes.min(4))) - 1) / u64::from(self.dialect.max_bytes(collation)))
     }
 
-    /// Beside `CONVERT TO CHARACTER SET`, a changed TEXT column takes its size from what it was, whatever
+    /// Beside `CONVERT TO CHARACTER SET`, MySQL 8 sizes a changed TEXT column by what it was, whatever
     /// size the statement names.
     pub fn sized_like(&self, mut column: Column, old: &Column) -> Column {
-        if let (ColumnType::Text { .. }, Some(collation)) = (&column.ty, column.collation.clone()) {
+        if let (ColumnType::Text { .. }, Some(collation)) = (&column.ty, column.collation.clone())
+            && !collation.is_binary()
+            && !self.dialect.mariadb
+            && self.dialect.version >= 80000
+        {
             let characters = match (&old.ty, &old.collation) {
                 (ColumnType::Char { length } | ColumnType::VarChar { length }, _) => Some(u64::from(*length)),
                 (ColumnType::Json | ColumnType::Spatial(_), _) => Some(u32::MAX.into()),

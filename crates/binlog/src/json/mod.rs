@@ -17,11 +17,13 @@ const BAD: Malformed = Malformed("it has a damaged JSON value");
 pub struct Style {
     /// 5.7 prints the double 2.0 as `2`.
     bare_whole_doubles: bool,
+    /// Older servers leave the line breaks in base64 unescaped.
+    raw_line_breaks: bool,
 }
 
 impl Style {
     pub fn of(dialect: &Dialect) -> Self {
-        Self { bare_whole_doubles: dialect.version < 80004 }
+        Self { bare_whole_doubles: dialect.version < 80004, raw_line_breaks: dialect.version < 80000 }
     }
 }
 

@@ -141,7 +141,9 @@ impl<'o> Printer<'o> {
             self.put(":");
             // The server breaks its base64 into lines of 76.
             for (at, line) in bytes.chunks(57).enumerate() {
-                self.put(if at > 0 { "\\n" } else { "" });
+                if at > 0 {
+                    self.put(if self.style.raw_line_breaks { "\n" } else { "\\n" });
+                }
                 self.put(&BASE64_STANDARD.encode(line));
             }
         }

@@ -124,7 +124,6 @@ impl Stream<'_> {
                 self.commit()?;
                 since = self.publisher.out.bytes;
             }
-            self.report_if_due();
             // A stop ends the pause, and then has its period of grace.
             drop(self.options.stop.sleep(self.settings.snapshot.time_for(rows.len() as u64)));
         }

@@ -1,5 +1,6 @@
 //! What becomes of a change to a table that is still to be read.
 
+use std::collections::HashSet;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tailrace_model::{Change, Column, Key, Result, Row, Table, TableName};
@@ -42,9 +43,35 @@ impl Stream<'_> {
         }
     }
 
+    /// Those of an event's keys that a first snapshot has passed. Judging them together costs at most one
+    /// query for hundreds of rows.
+    pub(crate) fn done_keys(
+        &mut self,
+        table: &Table,
+        keys: impl FnOnce() -> Result<HashSet<Key>>,
+    ) -> Result<HashSet<Key>> {
+        let first = self.checkpoint.snapshots.get(&table.name).filter(|snapshot| !snapshot.repeat);
+        let Some(Progress::Through(through)) = first.map(|snapshot| &snapshot.progress) else {
+            return Ok(HashSet::new());
+        };
+        let keys: Vec<_> = keys()?.into_iter().collect();
+        let orders = compare_keys(
+            &mut self.source.connection,
+            &key_columns(table),
+            &keys.iter().collect::<Vec<_>>(),
+            through,
+        )?;
+        Ok(keys.into_iter().zip(orders).filter(|(_, order)| order.is_le()).map(|(key, _)| key).collect())
+    }
+
     /// Collects a change for the chunks in flight, and returns the part of it to publish. A change of key
     /// is a delete and an insert, judged apart.
-    pub(crate) fn route<'r>(&mut self, table: &Table, change: Change<'r>) -> Result<Option<Change<'r>>> {
+    pub(crate) fn route<'r>(
+        &mut self,
+        table: &Table,
+        change: Change<'r>,
+        done: &HashSet<Key>,
+    ) -> Result<Option<Change<'r>>> {
         let Some(snapshot) = self.checkpoint.snapshots.get(&table.name) else { return Ok(Some(change)) };
         let (before, after) = match change {
             Change::Insert(row) | Change::Read(row, _) => (None, Some(row)),
@@ -55,17 +82,9 @@ impl Stream<'_> {
         let key = |row: Option<Row<'_>>| row.map(|row| Key::of(row, &columns));
         let (old, new) = (key(before), key(after));
         let is_same = old == new;
-        let (old_is_done, new_is_done) = match &snapshot.progress {
-            Progress::Through(through) if !snapshot.repeat => {
-                let keys: Vec<_> = old.iter().chain(new.iter().filter(|_| !is_same)).collect();
-                let orders = compare_keys(&mut self.source.connection, &key_columns(table), &keys, through)?;
-                (
-                    orders.first().is_some_and(|order| order.is_le()),
-                    orders.last().is_some_and(|order| order.is_le()),
-                )
-            }
-            _ => (snapshot.repeat, snapshot.repeat),
-        };
+        let is_done =
+            |key: &Option<Key>| snapshot.repeat || key.as_ref().is_some_and(|key| done.contains(key));
+        let (old_is_done, new_is_done) = (is_done(&old), is_done(&new));
         let state = &mut self.snapshots;
         if let Some(overlay) = state.overlays.get_mut(&table.name) {
             for (key, row, is_done) in [(old, None, old_is_done), (new, after, new_is_done)] {

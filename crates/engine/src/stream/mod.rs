@@ -125,7 +125,7 @@ impl<'a> Stream<'a> {
         }
         self.take_requests()?;
         self.report();
-        let mut goal = None;
+        let (mut goal, mut looked_at) = (None, Instant::now());
         while !self.options.stop.is_requested() {
             if self.assembler.is_between_transactions() {
                 self.serve_snapshots()?;
@@ -142,8 +142,10 @@ impl<'a> Stream<'a> {
                 return Ok(ended);
             }
             self.commit_if_due()?;
-            if self.report_if_due() {
+            self.report_if_due();
+            if looked_at.elapsed() >= REPORT {
                 self.take_requests()?;
+                looked_at = Instant::now();
             }
         }
         self.commit()?;
@@ -259,6 +261,7 @@ impl<'a> Stream<'a> {
             let messages = self.publisher.out.messages - self.committed;
             self.committed += messages;
             self.options.monitor.update(|status| status.messages += messages);
+            self.report_if_due();
         }
         self.committed_at = Instant::now();
         self.clean_at = self.committed_at;
@@ -288,12 +291,11 @@ impl<'a> Stream<'a> {
         Ok(())
     }
 
-    pub fn report_if_due(&mut self) -> bool {
-        let is_due = self.reported_at.elapsed() >= REPORT;
-        if is_due {
+    /// The status must not run ahead of what consumers can see.
+    fn report_if_due(&mut self) {
+        if self.reported_at.elapsed() >= REPORT && !self.checkpoint.is_touched() {
             self.report();
         }
-        is_due
     }
 
     fn report(&mut self) {

@@ -1,12 +1,12 @@
 //! A committed transaction's rows, from event bytes to messages.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 
 use tailrace_binlog::Malformed;
 use tailrace_binlog::event::{Event, Header, Rows, RowsKind};
 use tailrace_binlog::row::{Note, Scratch};
-use tailrace_model::{Change, Origin, Result, RowBuf, TableName};
+use tailrace_model::{Change, Key, Origin, Result, RowBuf, TableName};
 use tailrace_state::Partial;
 
 use super::Stream;
@@ -78,7 +78,6 @@ impl Stream<'_> {
         let statements = transaction.statements.len() as u32;
         self.resume.partial = Some(Partial { transaction: name, rows: rows.collect(), statements });
         self.commit()?;
-        self.report_if_due();
         faults::point("inside-transaction");
         self.options.stop.check(std::time::Duration::ZERO)?;
         Ok(true)
@@ -101,6 +100,17 @@ impl Stream<'_> {
         // A label that turns out to be misprinted starts the event over with a new decoder.
         'event: while let Some(decoder) = self.decoder(mapped, transaction)? {
             let Decoder { rows: reader, outlet } = &*decoder;
+            let keys = || {
+                let (mut cursor, columns, mut keys) =
+                    (reader.rows(rows, &data)?, reader.table().key(), HashSet::new());
+                let count = if matches!(rows.kind, RowsKind::Insert | RowsKind::Delete) { 1 } else { 2 };
+                while cursor.next(images, scratch)? {
+                    keys.extend(images[..count].iter().map(|image| Key::of(image.row(), &columns)));
+                }
+                Ok(keys)
+            };
+            let done =
+                (interest == Interest::Route).then(|| self.done_keys(reader.table(), keys)).transpose()?;
             let mut cursor = reader.rows(rows, &data)?;
             self.publisher.begin(outlet, origin);
             let mut index = 0;
@@ -136,8 +146,8 @@ impl Stream<'_> {
                         Change::Update { before: first, after: second }
                     }
                 });
-                if let (Interest::Route, Some(whole)) = (interest, change) {
-                    change = self.route(reader.table(), whole)?;
+                if let (Some(done), Some(whole)) = (&done, change) {
+                    change = self.route(reader.table(), whole, done)?;
                 }
                 if let Some(change) = change {
                     self.publisher.change(outlet, change, index - 1)?;

@@ -35,7 +35,8 @@ impl Stream<'_> {
         }
         // After DDL that fails, the catalog is no longer that of the transactions before it. The search
         // for a prepare can take longer than Kafka keeps a transaction open.
-        let searches = matches!(&transaction.ending, Ending::XaCommit(xid) if !self.prepared.contains_key(xid));
+        let searches =
+            matches!(&transaction.ending, Ending::XaCommit(xid) if !self.prepared.contains_key(xid));
         if (searches || !transaction.statements.is_empty()) && self.publisher.out.messages > self.committed {
             self.commit()?;
         }
