@@ -68,15 +68,17 @@ fn a_busy_table_with_no_key_is_read_at_one_exact_point() -> Result<()> {
 
 #[test]
 fn a_crash_repeats_a_large_table_with_no_key_and_says_so() -> Result<()> {
-    let mysql = with_table(&[], 20_000)?;
+    let mysql = with_table(&[], 2000)?;
     mysql.execute("ALTER TABLE d.t DROP PRIMARY KEY")?;
     let mut pipeline = Pipeline::new(&mysql)?;
     pipeline.environment.push(("TAILRACE_WHOLE_BYTES", "1".to_owned()));
     let pipeline = pipeline.with(SLOW);
     drop(midway(&pipeline)?);
+    mysql.execute("DELETE FROM d.t LIMIT 1")?;
     let pipeline = pipeline.with("snapshot.rows_per_second =");
     mentions(&pipeline.catch_up()?, &["[repeated-read] `d.t`"])?;
-    assert!(pipeline.records()?.len() > 20_000);
+    let records = pipeline.records()?;
+    assert!(records.len() > 2000 && outline(&records).contains(" d0 "));
     Ok(())
 }
 
@@ -183,5 +185,35 @@ fn keys_that_are_compared_locally_order_as_the_server_orders_them() -> Result<()
         }
     }
     assert!(settled > 3000);
+    Ok(())
+}
+
+#[test]
+fn a_read_that_waits_for_a_lock_is_not_taken_for_a_dead_connection() -> Result<()> {
+    let mysql = with_table(&[], 300)?;
+    let pipeline = Pipeline::new(&mysql)?.with(SLOW);
+    let mut process = midway(&pipeline)?;
+    mysql.execute("LOCK TABLES d.t WRITE; DO SLEEP(12); UNLOCK TABLES")?;
+    pipeline.sync(&mut process, &mysql)?;
+    assert_eq!((is_whole(&pipeline, &mysql)?, pipeline.status().retries), (300, 0));
+    Ok(())
+}
+
+#[test]
+fn a_table_that_was_hidden_or_is_swapped_in_two_steps_is_read() -> Result<()> {
+    let mysql = with_table(&[], 2)?;
+    let grant = "REVOKE SELECT ON *.* FROM cdc; CREATE DATABASE e; GRANT SELECT ON e.* TO cdc";
+    mysql.execute(grant)?;
+    let pipeline = Pipeline::new(&mysql)?.with("source.databases = ['e']");
+    pipeline.catch_up()?;
+    mysql.execute("GRANT SELECT ON d.* TO cdc; ALTER TABLE d.t ADD w INT")?;
+    let pipeline = pipeline.with("source.databases = ['d', 'e']");
+    pipeline.catch_up()?;
+    mysql.execute(
+        "CREATE TABLE d._t_new LIKE d.t; INSERT INTO d._t_new SELECT * FROM d.t; DROP TABLE d.t;
+         RENAME TABLE d._t_new TO d.t; DELETE FROM d.t WHERE id = 1",
+    )?;
+    pipeline.catch_up()?;
+    assert_eq!(outline(&pipeline.records()?), "r0 r1 d1 r0");
     Ok(())
 }

@@ -52,7 +52,7 @@ fn rows_from_before_a_tables_last_ddl_are_never_guessed_at() -> Result<()> {
 
 #[test]
 fn a_commit_that_is_logged_and_not_yet_visible_is_not_lost() -> Result<()> {
-    for options in [&GTIDS[..], &[]] {
+    for options in [&GTIDS[..], &["--loose-gtid-mode=ON_PERMISSIVE"], &[]] {
         let mysql = with_table(options, 0)?;
         let (mut session, pipeline) = (mysql.session()?, Pipeline::new(&mysql)?);
         let before = session.head()?;

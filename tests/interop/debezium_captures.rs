@@ -143,3 +143,27 @@ fn dml() -> Result<()> {
 fn ddl() -> Result<()> {
     scenario("ddl", "app", &[("expected", "")])
 }
+
+#[test]
+fn schema_changes() -> Result<()> {
+    let mysql = Mysql::start(&GTIDS)?;
+    mysql.execute(&read("debezium/ddl/before.sql")?)?;
+    let pipeline = Pipeline::new(&mysql)?
+        .with("name = 'golden'; source.databases = ['app']; sink.schema_topic = '{name}'");
+    pipeline.catch_up()?;
+    mysql.execute(&read("debezium/ddl/after.sql")?)?;
+    pipeline.catch_up()?;
+    let (ours, mut found, mut count) = (pipeline.records()?, Vec::new(), 0);
+    for line in read("debezium/ddl/expected.jsonl")?.split_terminator('\n') {
+        let theirs = parse_line(line)?;
+        let is_same = |ours: &&Record| ours.topic == "golden" && ours.value["ddl"] == theirs.value["ddl"];
+        if let Some(ours) =
+            ours.iter().find(is_same).filter(|_| theirs.value["source"]["snapshot"] == "false")
+        {
+            compare(&theirs.value["ddl"].to_string(), &steady(ours), &steady(&theirs), &mut found);
+            count += 1;
+        }
+    }
+    ensure!(count > 15 && found.is_empty(), "{count} statements: {found:#?}");
+    Ok(())
+}

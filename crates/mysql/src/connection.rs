@@ -17,6 +17,8 @@ pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_millis(250);
 /// After this many silent ticks, a second connection asks whether the query still runs.
 const SILENT_TICKS: u32 = 40;
+/// A server that is still sending may have one huge row for a slow link, or a peer that is gone.
+const SENDING_LOOKUPS: u32 = 30;
 const STOP_GRACE: Duration = Duration::from_secs(2);
 
 /// Values come back as they are stored, and nothing in the server's defaults may cut a read short.
@@ -68,16 +70,20 @@ impl Watch {
     fn run<T>(&self, work: impl Future<Output = mysql_async::Result<T>>) -> Result<T> {
         self.runtime.block_on(async {
             let mut work = pin!(work);
-            let mut silent = 0;
+            let (mut silent, mut lookups) = (0, 0);
             loop {
                 if let Ok(result) = timeout(TICK, &mut work).await {
                     return result.map_err(|error| failure::from_driver(&self.host, error));
                 }
                 self.stop.check(STOP_GRACE)?;
-                silent = if self.heard.take() { 0 } else { silent + 1 };
+                (silent, lookups) = if self.heard.take() { (0, 0) } else { (silent + 1, lookups) };
                 if silent >= SILENT_TICKS {
-                    let running = matches!(timeout(CONNECT_TIMEOUT, self.is_running()).await, Ok(Ok(true)));
-                    // One more period lets an answer that is on its way arrive.
+                    lookups += 1;
+                    let running = matches!(
+                        timeout(CONNECT_TIMEOUT, self.is_running(lookups <= SENDING_LOOKUPS)).await,
+                        Ok(Ok(true))
+                    );
+                    // One more tick lets an answer that is on its way arrive.
                     if !running && silent > SILENT_TICKS {
                         return Err(failure::lost(&self.host, "the server does not answer"));
                     }
@@ -87,14 +93,14 @@ impl Watch {
         })
     }
 
-    async fn is_running(&self) -> mysql_async::Result<bool> {
+    async fn is_running(&self, may_be_sending: bool) -> mysql_async::Result<bool> {
         if self.id == 0 {
             return Ok(false);
         }
         let mut conn = Conn::new(self.opts.clone()).await?;
         let sql = format!(
             "SELECT 1 FROM information_schema.PROCESSLIST WHERE ID = {} AND COMMAND = 'Query' \
-             AND STATE NOT IN ('Sending to client', 'Writing to net')",
+             AND ({may_be_sending} OR STATE NOT IN ('Sending to client', 'Writing to net'))",
             self.id
         );
         let found = conn.query_first::<mysql_async::Row, _>(sql).await?.is_some();

@@ -217,10 +217,13 @@ pub fn stored_label(
     let name = quote_name(&column.name);
     let number = format!("CAST({name} AS UNSIGNED)");
     let (condition, is_set) = match column.ty {
-        ColumnType::Set(_) => (format!("{number} >> {label} & 1"), true),
-        _ => (format!("{number} = {}", label + 1), false),
+        ColumnType::Set(_) => (format!("n >> {label} & 1"), true),
+        _ => (format!("n = {}", label + 1), false),
     };
-    let sql = format!("SELECT {name}, {number} FROM {} WHERE {condition} LIMIT 1", table.quoted());
+    // A Kafka transaction may be waiting, so the scan has a bound.
+    let rows =
+        format!("(SELECT {name} AS label, {number} AS n FROM {} LIMIT 3000000) AS sample", table.quoted());
+    let sql = format!("SELECT label, n FROM {rows} WHERE {condition} LIMIT 1");
     let row = source.connection.first(&sql)?;
     let (Some(stored), Some(number), Some(collation)) =
         (row.bytes(0), row.number::<u64>(1), &column.collation)

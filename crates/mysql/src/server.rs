@@ -164,8 +164,11 @@ impl Server {
             return Ok(committed >= point.position
                 || point.gtids.minus(&self.gtids_at(connection, &committed)?).is_empty());
         }
-        if self.has_gtids {
-            return Ok(point.gtids.minus(&self.executed(connection)?).is_empty());
+        // In the permissive modes, transactions with and without GTIDs mix.
+        let has_executed =
+            point.gtids.is_empty() || point.gtids.minus(&self.executed(connection)?).is_empty();
+        if self.has_gtids || !has_executed {
+            return Ok(has_executed);
         }
         // Commits are ordered, so one that is unfinished before the point holds up all after it. The
         // half allows for a group whose members are counted out in any order.

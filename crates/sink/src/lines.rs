@@ -3,6 +3,7 @@
 use std::fs::{File, OpenOptions};
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use tailrace_model::{Code, Error, Message, Result, write_json_string};
@@ -48,8 +49,13 @@ impl LineSink {
         let failed = |error| failed(Some(&shown), error);
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         std::fs::create_dir_all(folder).map_err(failed)?;
-        let mut file =
-            OpenOptions::new().create(true).write(true).truncate(false).open(path).map_err(failed)?;
+        let mut file = OpenOptions::new()
+            .create(true)
+            .read(true)
+            .write(true)
+            .truncate(false)
+            .open(path)
+            .map_err(failed)?;
         File::open(folder).and_then(|folder| folder.sync_all()).map_err(failed)?;
         if file.try_lock().is_err() {
             return Err(Error::new(Code::Output, format!("another pipeline is writing to {shown}"))
@@ -67,7 +73,17 @@ impl LineSink {
                 length = *committed;
                 file.set_len(length).map_err(failed)?;
             }
-            _ => {}
+            // What is there stays, but a line that a full disk has cut must not run into the next.
+            _ => {
+                let mut last = [b'\n'];
+                if length > 0 {
+                    file.read_exact_at(&mut last, length - 1).map_err(failed)?;
+                }
+                if last != [b'\n'] {
+                    file.write_all_at(b"\n", length).map_err(failed)?;
+                    length += 1;
+                }
+            }
         }
         file.seek(SeekFrom::Start(length)).map_err(failed)?;
         Ok(Self::new(file, Some(name), length, with_key))
@@ -147,5 +163,8 @@ mod tests {
         assert_eq!(std::fs::read(&path).unwrap(), b"1\n2\n");
         std::fs::write(&path, "1\n").unwrap();
         assert_eq!(write(second.as_ref(), b"3").unwrap_err().code(), Code::Output);
+        std::fs::write(&path, "torn").unwrap();
+        write(None, b"4").unwrap();
+        assert_eq!(std::fs::read(&path).unwrap(), b"torn\n4\n");
     }
 }

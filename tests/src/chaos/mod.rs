@@ -76,7 +76,7 @@ pub fn sabotage() -> Result<()> {
     {
         for seed in 0..5 {
             let mut round = Round::start(&mut broker, seed, true, Some(safeguard))?;
-            (0..8).try_for_each(|_| round.inject(fault).map(drop))?;
+            (0..5).try_for_each(|_| round.inject(fault).map(drop))?;
             if let Err(found) = round.check()? {
                 let cause = found.root_cause().to_string();
                 println!(

@@ -75,7 +75,7 @@ impl<'a> Round<'a> {
         create_tables(primary)?;
         let ports: Vec<_> = servers.iter().map(|(_, proxy)| proxy.port).collect();
         let mut pipeline = Pipeline::new(primary)?.with(&format!(
-            "source.url = {}; sink.kind = 'kafka'; sink.brokers = '127.0.0.1:{}'; sink.partitions = 3; \
+            "source.url = {}; source.tls.mode = 'disabled'; sink.kind = 'kafka'; sink.brokers = '127.0.0.1:{}'; sink.partitions = 3; \
              snapshot.chunk_rows = 40; snapshot.rows_per_second = 400",
             url(&ports),
             broker.proxy.port
@@ -236,10 +236,8 @@ impl<'a> Round<'a> {
         let pipeline = self.pipeline.with("snapshot.rows_per_second =");
         let mut last = pipeline.spawn(&["--until-caught-up"], None)?;
         ends_with(&mut last, 0).with_context(|| {
-            let running = self.servers[0]
-                .0
-                .session()
-                .and_then(|mut session| session.texts("SHOW FULL PROCESSLIST; XA RECOVER"));
+            let running =
+                self.servers[0].0.session().and_then(|mut session| session.texts("SHOW FULL PROCESSLIST"));
             format!("{:?}\n{running:?}", pipeline.status())
         })?;
         Ok(history::check(&self.broker.kafka.read(&pipeline.name)?, &self.servers[0].0, Promise::Unbroken))

@@ -112,17 +112,20 @@ impl<'a> Context<'a> {
     }
 
     /// Beside `CONVERT TO CHARACTER SET`, MySQL 8 sizes a changed TEXT column by what it was, whatever
-    /// size the statement names.
+    /// size short of LONGTEXT the statement names.
     pub fn sized_like(&self, mut column: Column, old: &Column) -> Column {
-        if let (ColumnType::Text { .. }, Some(collation)) = (&column.ty, column.collation.clone())
-            && !collation.is_binary()
+        if let (ColumnType::Text { length_bytes: ..4 }, Some(collation)) =
+            (&column.ty, column.collation.clone())
             && !self.dialect.mariadb
             && self.dialect.version >= 80000
         {
             let characters = match (&old.ty, &old.collation) {
                 (ColumnType::Char { length } | ColumnType::VarChar { length }, _) => Some(u64::from(*length)),
                 (ColumnType::Json | ColumnType::Spatial(_), _) => Some(u32::MAX.into()),
-                (ColumnType::Decimal { precision, .. }, _) => Some(u64::from(*precision) + 2),
+                (ColumnType::Decimal { precision, scale }, _) => {
+                    Some(u64::from(*precision) + 1 + u64::from(*scale > 0))
+                }
+                (ColumnType::Bit { bits }, _) => Some(u64::from(*bits)),
                 (ty, Some(old)) => self.text_characters(ty, old).or(Some(1)),
                 _ => Some(1),
             };

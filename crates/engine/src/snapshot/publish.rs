@@ -101,6 +101,7 @@ impl Stream<'_> {
         self.commit()?;
         let snapshot = self.checkpoint.snapshots.entry(name.clone()).or_default();
         if snapshot.rows > 0 {
+            snapshot.repeat = true;
             let text = format!(
                 "it has no key, so its interrupted snapshot starts over; consumers get {} rows twice",
                 std::mem::take(&mut snapshot.rows)

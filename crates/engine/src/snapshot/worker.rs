@@ -191,11 +191,14 @@ impl Worker {
 
     fn read_whole(&self, job: &Job, connection: &mut Connection, lock: bool, rows: u64) -> Result<()> {
         let reader = &job.reader;
-        self.await_visibility(job, connection)?;
         let mut holder = self.server.another_connection(&self.stop)?;
         let estimate = Some(reader.estimate(&mut holder)?);
         self.report(Report::Bounded { id: job.id, upper: None, estimate });
         let exact = lock && reader.hold(&mut holder)?;
+        // The lock has waited for the table's own commits already.
+        if !exact {
+            self.await_visibility(job, connection)?;
+        }
         let mut cursor = reader.select_all(connection)?;
         // The read view exists once a row has come.
         let mut page = Page::default();

@@ -101,6 +101,11 @@ fn present(source: &mut Source) -> Result<Resume> {
         let resume = resume_at(source, position, gtids);
         return if is_quiet { Ok(resume) } else { by_gtids(source, resume) };
     }
+    while server.variable("gtid_mode").ends_with("PERMISSIVE")
+        && server.is_committing(&mut source.connection)?
+    {
+        source.stop.sleep(Duration::from_millis(1))?;
+    }
     let point = Visibility { position, gtids };
     let mut since = DdlIndex::default();
     while !server.shows(&mut source.connection, &point, since.transactions)? {

@@ -169,7 +169,10 @@ fn refilter(
     if !unseen.is_empty() {
         let mut ahead = DdlIndex::default();
         ahead.extend(source, dump_from(resume))?;
-        for (name, definition) in unseen.into_iter().filter(|(name, _)| ahead.last(name).is_none()) {
+        for (name, mut definition) in unseen {
+            if let Some(at) = ahead.last(&name) {
+                definition = Definition::Unknown(format!("it came into view before DDL that ends at {at}"));
+            }
             checkpoint.touch_table(&name);
             checkpoint.catalog.tables.insert(name, definition);
         }

@@ -116,8 +116,10 @@ impl Stream<'_> {
         }
         // Debezium's consumers expect no READ rows after a rename.
         let reads = self.settings.snapshot.new_tables && self.settings.format.values != Values::Debezium;
-        self.set_snapshot(to, reads.then(|| Snapshot { repeat: former.is_some(), ..Snapshot::default() }));
-        if former.is_some() || !reads {
+        // A swap in two statements drops the table first. Consumers still have its rows, and need every delete.
+        let repeat = former.is_some() || is_swap;
+        self.set_snapshot(to, reads.then(|| Snapshot { repeat, ..Snapshot::default() }));
+        if repeat || !reads {
             self.values_changed(to, &format!("it now holds the rows of `{from}`"));
         }
     }
@@ -157,9 +159,12 @@ impl Stream<'_> {
         }
         let tables = start::captured(&self.checkpoint, &self.source)
             .filter_map(|name| self.checkpoint.catalog.table(name));
-        for table in tables.cloned().collect::<Vec<_>>() {
-            let sql =
-                tailrace_mysql::show_create(&mut self.source.connection, &table.name)?.unwrap_or_default();
+        let (tables, connection) = (tables.cloned().collect::<Vec<_>>(), &mut self.source.connection);
+        // The queries come first, so that Kafka's transaction does not wait for them.
+        let described =
+            |table: &Arc<Table>| Ok((table.clone(), tailrace_mysql::show_create(connection, &table.name)?));
+        for (table, sql) in tables.iter().map(described).collect::<Result<Vec<_>>>()? {
+            let sql = sql.unwrap_or_default();
             let (file, offset) = (&*self.resume.position.file, self.resume.position.offset);
             let origin =
                 Origin { time: crate::now() / 1000, server_id: 0, gtid: None, file, offset, thread: None };

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{RecvTimeoutError, select_biased};
 use feed::Feed;
 use tailrace_binlog::ddl::Xid;
-use tailrace_model::{Error, Position, Result};
+use tailrace_model::{Code, Error, Position, Result};
 use tailrace_mysql::Batch;
 use tailrace_state::{Checkpoint, Resume};
 
@@ -189,7 +189,9 @@ impl<'a> Stream<'a> {
         if !self.has_pending() {
             self.clean_at = Instant::now();
         }
-        batch.transpose().or_else(|error| self.commit().and(Err(error)))
+        // The next attempt names what is missing, tries the other hosts, and follows `on_purged`.
+        let judge = |error: Error| if error.code() == Code::BinlogPurged { error.retryable() } else { error };
+        batch.transpose().or_else(|error| self.commit().and(Err(judge(error))))
     }
 
     fn take_batch(&mut self, batch: &Batch) -> Result<Option<Ended>> {
@@ -202,14 +204,16 @@ impl<'a> Stream<'a> {
                 Ok(Some(Step::PreviousGtids(_))) if self.source.server.dialect.mariadb => {}
                 Ok(Some(Step::PreviousGtids(set))) => self.resume.gtids.extend(&set),
                 Ok(Some(Step::Transaction(transaction))) => {
+                    // A chunk goes at its very place, which may be after the events that open a file.
+                    if self.snapshots.is_due(&transaction.start) {
+                        self.move_to(transaction.start.clone(), batch);
+                        self.publish_chunks()?;
+                    }
                     let end = transaction.end_position();
                     if let Some(ended) = self.take_transaction(transaction)? {
                         return Ok(Some(ended));
                     }
                     self.move_to(end, batch);
-                    if self.snapshots.is_due(&self.resume.position) {
-                        self.publish_chunks()?;
-                    }
                 }
                 Err(error) => return self.commit().and(Err(error)),
             }

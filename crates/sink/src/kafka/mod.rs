@@ -15,6 +15,8 @@ use serde::{Deserialize, Serialize};
 use tailrace_model::{Code, Error, Result, Secret, Stop};
 use uuid::Uuid;
 
+type StateRecords = BTreeMap<String, Vec<u8>>;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Delivery {
@@ -63,7 +65,7 @@ impl Kafka {
     }
 
     /// The committed checkpoint records, read without disturbing a running pipeline.
-    pub fn stored_state(&self) -> Result<BTreeMap<String, Vec<u8>>> {
+    pub fn stored_state(&self) -> Result<StateRecords> {
         Ok(state_topic::read(&self.link, None)?.records)
     }
 
@@ -74,7 +76,7 @@ impl Kafka {
 
     /// Opens a sink. Under exactly-once that fences every older producer of the pipeline, and also gives
     /// the checkpoint records in its state topic.
-    pub fn open(&mut self) -> Result<(KafkaSink, Option<BTreeMap<String, Vec<u8>>>)> {
+    pub fn open(&mut self) -> Result<(KafkaSink, Option<StateRecords>)> {
         let mut sink = KafkaSink::new(&self.link)?;
         if self.link.options.delivery == Delivery::AtLeastOnce {
             sink.reach()?;
