@@ -164,6 +164,6 @@ fn schema_changes() -> Result<()> {
             count += 1;
         }
     }
-    ensure!(count > 15 && found.is_empty(), "{count} statements: {found:#?}");
+    ensure!(count > 15 && found.is_empty(), "{count} statements: {found:?}");
     Ok(())
 }

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use tailrace_tests::pipeline::{Pipeline, stop};
+use tailrace_tests::process::free_port;
 use tailrace_tests::servers::{Kafka, Mysql};
 use tailrace_tests::sql::numbers;
 use tailrace_tests::{Context, Result};
@@ -11,18 +12,29 @@ const ROOMY: [&str; 2] = ["--innodb-buffer-pool-size=2G", "--loose-innodb-redo-l
 
 #[test]
 fn ten_million_rows_in_one_transaction_pass_in_150_mib() -> Result<()> {
-    let (kafka, mysql) = (Kafka::start()?, Mysql::start(&ROOMY)?);
+    let port = free_port();
+    let (kafka, mysql) = (Kafka::start_on(port, port, true)?, Mysql::start(&[])?);
+    // BLACKHOLE logs its rows like any table, and spares the time to store them.
     mysql
         .execute("CREATE DATABASE d; CREATE TABLE d.t (id INT PRIMARY KEY, v CHAR(32)) ENGINE = BLACKHOLE")?;
     for compression in ["OFF", "ON"] {
         let pipeline = Pipeline::new(&mysql)?.to_kafka(&kafka).with("source.startup = 'latest'");
         pipeline.catch_up()?;
-        mysql.execute(&format!(
-            "SET binlog_transaction_compression = {compression}; CREATE TABLE d.{compression}_ LIKE d.t; ALTER TABLE d.{compression}_ ENGINE = InnoDB;
-             INSERT INTO d.{compression}_ SELECT STRAIGHT_JOIN ROW_NUMBER() OVER (), MD5(i) FROM {}",
+        let mut session = mysql.session()?;
+        let start = session.head()?;
+        session.execute(&format!(
+            "SET binlog_transaction_compression = {compression}; INSERT INTO d.t SELECT i, MD5(i) FROM {}",
             numbers(7)
         ))?;
+        let events = session
+            .texts(&format!("SHOW BINLOG EVENTS IN '{}' FROM {} LIMIT 2", start.file, start.offset))?;
+        assert_eq!(events[1][2] == "Transaction_payload", compression == "ON");
         let mut process = pipeline.start()?;
+        // Each wait has its own limit, so a slow machine passes as long as it makes progress.
+        for millions in 1..10 {
+            process
+                .wait_until("a million more", |_| Ok(pipeline.status().messages >= millions * 1_000_000))?;
+        }
         pipeline.sync(&mut process, &mysql)?;
         let memory = process.peak_memory()?;
         println!("compression {compression}: {memory} MiB");

@@ -79,7 +79,8 @@ impl Oracle {
 fn value(kind: &str, ty: &str, bytes: &[u8]) -> Result<Value> {
     let text = String::from_utf8_lossy(bytes);
     let is_on_calendar = || chrono::NaiveDate::parse_from_str(&text[..10], "%Y-%m-%d").is_ok();
-    let float = |single: f32| single.to_string().parse::<f64>();
+    let float =
+        |single: f32| serde_json::to_string(&single).and_then(|text| serde_json::from_str::<f64>(&text));
     Ok(match kind {
         _ if is_spatial(kind) => {
             let (srid, wkb) = bytes.split_first_chunk().context("no SRID")?;

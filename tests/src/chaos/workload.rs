@@ -28,7 +28,7 @@ const TABLES: [(&str, &str, &str, &str); 4] = [
         "ELT(1 + # % 3, 'z', 'a', 'm'), # / 4 - 100",
     ),
     ("sparse", "k", "k BIGINT", "# * # * # - 5000"),
-    ("uuid", "k", "k BINARY(16)", "UNHEX(MD5(#))"),
+    ("uuid", "k", "k BINARY(16)", "UNHEX(LEFT(SHA2(#, 256), 32))"),
 ];
 
 /// Creates the database `chaos`, with half of the possible keys in use.

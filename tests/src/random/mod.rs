@@ -177,7 +177,14 @@ pub fn run(seed: u64, statements: usize) -> Result<Tally> {
 fn check_messages(pipeline: &Pipeline, expected: &[Expected]) -> Result<usize> {
     let path = pipeline.folder.path.join("out.jsonl");
     let start = std::fs::metadata(&path)?.len() as usize;
-    let log = pipeline.catch_up()?;
+    let log = pipeline.catch_up().with_context(|| {
+        let reached = pipeline.status().checkpoint.map(|resume| resume.position);
+        let next = expected.iter().find(|statement| Some(&statement.end) > reached.as_ref());
+        format!(
+            "at or after {:?}",
+            next.map(|statement| (&statement.sql, serde_json::json!(statement.after)))
+        )
+    })?;
     ensure!(!log.contains("schema-recovered"), "{log}");
     let text = std::fs::read_to_string(path)?;
     let records =

@@ -11,7 +11,9 @@ pub const PASSWORD: &str = "cdc-secret";
 pub const GTIDS: [&str; 2] = ["--loose-gtid-mode=ON", "--loose-enforce-gtid-consistency=ON"];
 
 /// Small and quick. A killed process still loses no commit.
-const OPTIONS: [&str; 14] = [
+const OPTIONS: [&str; 16] = [
+    "--loose-gtid-mode=OFF",
+    "--loose-enforce-gtid-consistency=OFF",
     "--bind-address=127.0.0.1",
     "--loose-mysqlx=OFF",
     "--server-id=1",

@@ -98,10 +98,12 @@ fn moved(part: &IndexPart, old: &Table, new: &Table, origins: &Origins) -> Optio
     // A column that is dropped and added again in one statement keeps its place in indexes.
     let readded = || new.column_index(name).filter(|&at| origins[at].is_none());
     let column = &new.columns[origins.iter().position(|from| *from == Some(origin)).or_else(readded)?];
-    let is_string =
-        matches!(column.ty, ColumnType::Char { .. } | ColumnType::VarChar { .. } | ColumnType::Text { .. });
+    let is_longer = matches!(
+        column.ty,
+        ColumnType::Char { length: 2.. } | ColumnType::VarChar { length: 2.. } | ColumnType::Text { .. }
+    );
     let name = column.name.clone();
-    Some(if is_string && matches!(part, IndexPart::Prefix(_)) {
+    Some(if is_longer && matches!(part, IndexPart::Prefix(_)) {
         IndexPart::Prefix(name)
     } else {
         IndexPart::Column(name)
@@ -117,7 +119,9 @@ fn add(indexes: &mut Vec<Index>, spec: &IndexSpec, table: &Table) -> Result<(), 
             ColumnType::Char { length: full } | ColumnType::VarChar { length: full } => {
                 length.is_none_or(|n| n == full)
             }
-            _ => length.is_none(),
+            ColumnType::Text { .. } | ColumnType::Spatial(_) => length.is_none(),
+            // Any other type takes a length only if that is all of it.
+            _ => true,
         };
         Ok(if whole {
             IndexPart::Column(column.name.clone())

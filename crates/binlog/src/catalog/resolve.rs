@@ -88,7 +88,9 @@ impl<'a> Context<'a> {
             | ColumnType::Enum(_)
             | ColumnType::Set(_) => {
                 let own = self.collation(&spec.charset, table)?;
-                let collation = converted.filter(|_| !own.is_binary()).cloned().unwrap_or(own);
+                let only_binary = CharsetSpec { binary: spec.charset.binary, ..CharsetSpec::default() };
+                let converted = converted.filter(|_| !own.is_binary());
+                let collation = converted.map_or(Ok(own), |to| self.collation(&only_binary, Some(to)))?;
                 if let ColumnType::Enum(labels) | ColumnType::Set(labels) = &mut column.ty {
                     *labels = self.labels(&spec.labels, &collation)?;
                 }

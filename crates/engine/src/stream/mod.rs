@@ -264,7 +264,10 @@ impl<'a> Stream<'a> {
             self.ledger.commit(&mut *self.publisher.out.sink, &mut self.checkpoint)?;
             let messages = self.publisher.out.messages - self.committed;
             self.committed += messages;
-            self.options.monitor.update(|status| status.messages += messages);
+            self.options.monitor.update(|status| {
+                status.messages += messages;
+                status.checkpoint.clone_from(&self.checkpoint.head.resume);
+            });
             self.report_if_due();
         }
         self.committed_at = Instant::now();

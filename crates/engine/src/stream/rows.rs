@@ -6,7 +6,7 @@ use std::rc::Rc;
 use tailrace_binlog::Malformed;
 use tailrace_binlog::event::{Event, Header, Rows, RowsKind};
 use tailrace_binlog::row::{Note, Scratch};
-use tailrace_model::{Change, Key, Origin, Result, RowBuf, TableName};
+use tailrace_model::{Change, Error, Key, Origin, Result, RowBuf, TableName};
 use tailrace_state::Partial;
 
 use super::Stream;
@@ -114,7 +114,10 @@ impl Stream<'_> {
             let mut cursor = reader.rows(rows, &data)?;
             self.publisher.begin(outlet, origin);
             let mut index = 0;
-            while cursor.next(images, scratch)? {
+            while cursor
+                .next(images, scratch)
+                .map_err(|error| Error::from(error).at(format_args!("a row of `{}`", mapped.name)))?
+            {
                 index += 1;
                 if index <= published {
                     continue;

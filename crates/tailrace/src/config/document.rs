@@ -84,6 +84,11 @@ impl<'a> Document<'a> {
         } else {
             let expected =
                 message.rsplit_once("expected ").map_or("another kind of value", |(_, expected)| expected);
+            let expected = if expected.starts_with("a nonzero") {
+                "a whole number above 0, without quotes"
+            } else {
+                expected
+            };
             self.error_at(offset, format_args!("`{key}` has a value that it cannot take"))
                 .fix(format!("give it {expected}"))
         }

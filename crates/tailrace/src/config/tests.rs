@@ -38,7 +38,7 @@ fn a_mistake_gives_its_line_and_the_nearest_word_and_no_secret() {
         (kafka("topic = 'all'\ncompact = true"), ["line 8", "`sink.compact`", "lose rows"]),
         (kafka("[sink.properties]\nacks = 1"), ["line 8", "acks", "lose or reorder"]),
         (kafka("[sink.properties]\nsasl.pasword = '${PASSWORD}'"), ["line 8", "sasl.pasword", "librdkafka"]),
-        (kafka("[snapshot]\nchunk_rows = 0"), ["line 8", "`snapshot.chunk_rows`", "nonzero"]),
+        (kafka("[snapshot]\nchunk_rows = 0"), ["line 8", "`snapshot.chunk_rows`", "above 0"]),
     ] {
         let error = read(&text).unwrap_err().to_string();
         assert!(expected.iter().all(|part| error.contains(part)) && !error.contains("p@ss"), "{error}");
