@@ -164,6 +164,14 @@ fn schema_changes() -> Result<()> {
             count += 1;
         }
     }
-    ensure!(count > 15 && found.is_empty(), "{count} statements: {found:?}");
+    // Debezium does not follow `legacy`'s character sets, names the table of an index as "", and gives
+    // one statement a thread.
+    let is_known = |path: &str| {
+        path.contains("TABLE legacy")
+            || path.ends_with("(full_name)\"/value/source/table")
+            || path.ends_with("TRANSACTION\"/value/source/thread")
+    };
+    found.retain(|(path, _)| !is_known(path));
+    ensure!(count > 15 && found.is_empty(), "{count} statements: {found:#?}");
     Ok(())
 }

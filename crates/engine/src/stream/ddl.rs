@@ -22,6 +22,11 @@ struct Former {
     snapshot: Option<Snapshot>,
 }
 
+/// Debezium gives a statement no thread.
+fn statement_origin(transaction: &Transaction) -> Origin<'_> {
+    Origin { thread: None, ..origin(transaction, transaction.start.offset) }
+}
+
 impl Stream<'_> {
     pub(super) fn follow(&mut self, logged: &Logged, transaction: &Transaction) -> Result<()> {
         let Statement::Ddl(ddl) = &logged.statement else { return Ok(()) };
@@ -73,7 +78,14 @@ impl Stream<'_> {
                     if self.checkpoint.catalog.tables.contains_key(name) {
                         self.carry_snapshot(name, snapshot, old.as_deref());
                     }
-                    changes.extend(table.map(TableChange::Alter));
+                    // A change of indexes or options is no change to what consumers see.
+                    let differs = |new: &Arc<Table>| {
+                        old.as_ref().is_none_or(|old| {
+                            (&old.columns, old.key(), &old.collation)
+                                != (&new.columns, new.key(), &new.collation)
+                        })
+                    };
+                    changes.extend(table.filter(differs).map(TableChange::Alter));
                 }
                 Effect::RenamedFrom(from) => {
                     self.renamed(from, name, formers.get(name));
@@ -91,7 +103,7 @@ impl Stream<'_> {
         }
         let Some(db) = db else { return Ok(()) };
         let change = SchemaChange { db, sql: &logged.sql, tables: changes, from_snapshot: false };
-        self.publisher.schema_change(&change, &origin(transaction, transaction.start.offset))
+        self.publisher.schema_change(&change, &statement_origin(transaction))
     }
 
     /// The captured name `to` now holds the rows that `from` had.
@@ -148,8 +160,7 @@ impl Stream<'_> {
             Arc::new(Table { name: name.clone(), columns: Vec::new(), indexes: Vec::new(), collation: None })
         };
         let table = self.checkpoint.catalog.table(name).cloned().unwrap_or_else(bare);
-        self.publisher
-            .truncate(&table, &Origin { thread: None, ..origin(transaction, transaction.start.offset) })
+        self.publisher.truncate(&table, &statement_origin(transaction))
     }
 
     /// Opens the schema-change topic with the tables that a first start finds.
