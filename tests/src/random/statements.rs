@@ -58,7 +58,10 @@ impl Generator {
             (_, 6) => (Kind::Ddl, format!("ALTER DATABASE {} {}", name.db, charset(&mut self.rng))),
             (Some(table), 7..45) => {
                 let clauses: Vec<_> = (0..self.rng.u8(1..4)).map(|_| self.clause(table)).collect();
-                (Kind::Ddl, format!("ALTER TABLE {this} {}", clauses.join(", ")))
+                // MySQL 8.4.2 has corrupted rows, and has crashed, in runs that mixed instant changes to columns.
+                let rebuilds = clauses.len() > 1 && self.flavor >= Flavor::Mysql80;
+                let force = if rebuilds { ", FORCE" } else { "" };
+                (Kind::Ddl, format!("ALTER TABLE {this} {}{force}", clauses.join(", ")))
             }
             (Some(table), _) => (Kind::Dml, self.dml(table)),
         };

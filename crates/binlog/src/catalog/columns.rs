@@ -145,7 +145,13 @@ fn collations(
                 default.charset = spec.charset.clone().or(default.charset);
                 default.collation = spec.collation.clone().or(default.collation);
             }
-            Clause::ConvertCharset(spec) => converted = Some(context.collation(spec, database)?),
+            Clause::ConvertCharset(spec) => {
+                converted = Some(context.collation(spec, database)?);
+                // It overrides an earlier default of its own character set.
+                if default.charset == spec.charset {
+                    default = CharsetSpec::default();
+                }
+            }
             _ => {}
         }
     }
