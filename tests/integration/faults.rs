@@ -2,11 +2,12 @@
 
 use std::process::Command;
 
+use tailrace_mysql::{Endpoint, Server};
 use tailrace_state::{Store, Writes};
 use tailrace_tests::Result;
 use tailrace_tests::history::{self, Promise};
 use tailrace_tests::pipeline::{Pipeline, ends_with, mentions, stop, url};
-use tailrace_tests::process::Process;
+use tailrace_tests::process::{Process, free_port};
 use tailrace_tests::proxy::Proxy;
 use tailrace_tests::servers::{Flavor, GTIDS, Kafka, Mysql};
 use tailrace_tests::sql::numbers;
@@ -29,6 +30,29 @@ fn a_half_open_connection_and_a_restart_are_survived() -> Result<()> {
     process.wait_until("a retry", |_| Ok(pipeline.status().error.is_some()))?;
     stop(process)?;
     assert_eq!(outline(&pipeline.records()?), "r0 c1 c2");
+    Ok(())
+}
+
+#[test]
+fn a_half_open_connection_to_kafka_or_for_queries_is_noticed() -> Result<()> {
+    let (mysql, port) = (with_table(&[], 1)?, free_port());
+    let proxy = Proxy::to(port)?;
+    let kafka = Kafka::start_on(port, proxy.port, false)?;
+    let pipeline = Pipeline::new(&mysql)?.to_kafka(&kafka);
+    let mut process = pipeline.start()?;
+    proxy.silence();
+    mysql.execute("INSERT INTO d.t VALUES (1, '')")?;
+
+    let proxy = Proxy::to(mysql.port)?;
+    let endpoint = Endpoint::parse(&format!("mysql://root@127.0.0.1:{}", proxy.port)).unwrap();
+    let (server, mut connection) = Server::connect(&endpoint, &endpoint.hosts[0], &Default::default())?;
+    proxy.silence();
+    let error = server.head(&mut connection).unwrap_err();
+    assert!(error.is_retryable() && error.summary().contains("does not answer"), "{error}");
+
+    pipeline.sync(&mut process, &mysql)?;
+    mentions(&process.log(), &["no answer from Kafka"])?;
+    assert_eq!(outline(&kafka.read(&pipeline.name)?), "r0 c1");
     Ok(())
 }
 

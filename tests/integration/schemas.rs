@@ -119,3 +119,17 @@ fn ddl_that_races_with_a_first_start_is_followed_once() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_table_that_is_renamed_away_and_back_keeps_its_deletes() -> Result<()> {
+    let mysql = with_table(&[], 2)?;
+    let pipeline = Pipeline::new(&mysql)?.with("source.tables = ['d.t']");
+    for sql in
+        ["DO 1", "RENAME TABLE d.t TO d.away", "RENAME TABLE d.away TO d.t; DELETE FROM d.t WHERE id = 1"]
+    {
+        mysql.execute(sql)?;
+        pipeline.catch_up()?;
+    }
+    assert_eq!(outline(&pipeline.records()?), "r0 r1 d1 r0");
+    Ok(())
+}

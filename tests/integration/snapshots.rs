@@ -50,13 +50,15 @@ fn a_busy_table_with_no_key_is_read_at_one_exact_point() -> Result<()> {
         "CREATE DATABASE d; CREATE TABLE d.t (v INT); INSERT INTO d.t SELECT i % 7 FROM {}",
         numbers(3)
     ))?;
-    for grant in ["DO 1", "GRANT LOCK TABLES ON d.* TO cdc"] {
+    let grant = "GRANT LOCK TABLES ON d.* TO cdc";
+    for (grant, between) in [("DO 1", "DO 1"), (grant, "DO 1"), (grant, "FLUSH BINARY LOGS")] {
         let (pipeline, mut session) = (Pipeline::new(&mysql)?, mysql.session()?);
         session.execute(grant)?;
         std::thread::scope(|scope| {
             let run = scope.spawn(|| pipeline.catch_up());
             while !run.is_finished() {
                 session.execute("UPDATE d.t SET v = v + 1 LIMIT 1; DO SLEEP(0.001)")?;
+                session.execute(between)?;
             }
             mentions(&run.join().unwrap()?, &["[table-lock] `d.t`"])
         })?;
@@ -79,6 +81,36 @@ fn a_crash_repeats_a_large_table_with_no_key_and_says_so() -> Result<()> {
     mentions(&pipeline.catch_up()?, &["[repeated-read] `d.t`"])?;
     let records = pipeline.records()?;
     assert!(records.len() > 2000 && outline(&records).contains(" d0 "));
+    Ok(())
+}
+
+#[test]
+fn a_cut_read_with_no_key_is_a_repeat_after_a_purge_too() -> Result<()> {
+    let mysql = with_table(&[], 2000)?;
+    mysql.execute("ALTER TABLE d.t DROP PRIMARY KEY")?;
+    let mut pipeline = Pipeline::new(&mysql)?.with(SLOW).with("source.on_purged = 'snapshot'");
+    pipeline.environment.push(("TAILRACE_WHOLE_BYTES", "1".to_owned()));
+    drop(midway(&pipeline)?);
+    mysql.purge()?;
+    let pipeline = pipeline.with("snapshot.rows_per_second =");
+    pipeline.catch_up()?;
+    assert_eq!(pipeline.records()?.last().unwrap().value["source"]["snapshot"], "incremental");
+    Ok(())
+}
+
+#[test]
+fn a_label_added_with_the_binlog_off_does_not_restart_a_snapshot() -> Result<()> {
+    let mysql = with_table(&[], 300)?;
+    mysql.execute("ALTER TABLE d.t MODIFY v ENUM('first')")?;
+    let pipeline = Pipeline::new(&mysql)?.with(SLOW);
+    let mut process = midway(&pipeline)?;
+    mysql.execute(
+        "SET sql_log_bin = 0; ALTER TABLE d.t MODIFY v ENUM('first', 'second');
+         SET sql_log_bin = 1; UPDATE d.t SET v = 'second' WHERE id = 0",
+    )?;
+    pipeline.sync(&mut process, &mysql)?;
+    assert!(!process.log().contains("[repeated-read]"));
+    assert_eq!(is_whole(&pipeline, &mysql)?, 301);
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! Looks at a pipeline's servers without changing anything.
 
 use tailrace_model::{Code, Definition, Error, Result, Stop, TableName};
-use tailrace_mysql::{Scope, is_chunkable};
+use tailrace_mysql::is_chunkable;
 use tailrace_sink::Kafka;
 
 use crate::source::Source;
@@ -17,8 +17,7 @@ pub enum Finding {
 /// The captured tables as the server has them now.
 pub fn captured_tables(settings: &Settings) -> Result<Vec<TableName>> {
     let (mut source, _) = start::choose_host(settings, None, &Stop::default()).map_err(|none| none.error)?;
-    let tables = source.catalog(Scope::All)?.tables.into_keys();
-    Ok(tables.filter(|name| source.filter.captures(name)).collect())
+    Ok(source.captured()?.into_keys().collect())
 }
 
 /// Tests each host and the sink.
@@ -52,8 +51,7 @@ fn check_source(settings: &Settings, mut source: Source, findings: &mut Vec<Find
         Ok(_) => {}
         Err(error) => findings.push(Finding::Problem(error)),
     }
-    let mut tables = source.catalog(Scope::All)?.tables;
-    tables.retain(|name, _| source.filter.captures(name));
+    let tables = source.captured()?;
     findings.push(match tables.len() {
         0 => Finding::Warning("no table matches; check the globs and the SELECT grant".to_owned()),
         count => Finding::Fine(format!("tables captured: {count}")),

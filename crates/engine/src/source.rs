@@ -1,12 +1,14 @@
 //! The engine's own connection to the server that it follows.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
 use tailrace_binlog::Charset;
 use tailrace_binlog::catalog::Catalog;
-use tailrace_model::{Position, Result, Stop, TableFilter, TableName, Warning, WarningKind, Zone};
+use tailrace_model::{
+    Definition, Position, Result, Stop, TableFilter, TableName, Warning, WarningKind, Zone,
+};
 use tailrace_mysql::{Connection, Host, Scope, Server, ServerCharsets};
 
 use crate::Settings;
@@ -50,6 +52,13 @@ impl Source {
         tailrace_mysql::read_catalog(&mut self.charsets(), scope)
     }
 
+    /// The captured tables as the server has them now.
+    pub fn captured(&mut self) -> Result<BTreeMap<TableName, Definition>> {
+        let mut tables = self.catalog(Scope::All)?.tables;
+        tables.retain(|name, _| self.filter.captures(name));
+        Ok(tables)
+    }
+
     /// A warning if this server does not log the changes that `parent` causes in `child`.
     pub fn cascade(&self, child: &TableName, parent: &TableName) -> Option<Warning> {
         let text = format!(
@@ -61,7 +70,7 @@ impl Source {
     }
 
     pub fn cascades(&mut self) -> Result<Vec<Warning>> {
-        let pairs = tailrace_mysql::cascades(&mut self.connection, &self.server.dialect)?;
+        let pairs = tailrace_mysql::cascades(&mut self.connection, &self.server.dialect, &self.filter)?;
         Ok(pairs.iter().filter_map(|(child, parent)| self.cascade(child, parent)).collect())
     }
 

@@ -1,6 +1,6 @@
 //! A change on its way from the source, and a message on its way to a sink.
 
-use crate::{Gtid, Row};
+use crate::{Gtid, Position, Row};
 
 /// Where a snapshot row stands in its snapshot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +32,13 @@ pub struct Origin<'a> {
     pub file: &'a str,
     pub offset: u64,
     pub thread: Option<u32>,
+}
+
+impl<'a> Origin<'a> {
+    /// Of what a query found while the stream stood at `position`.
+    pub fn read(position: &'a Position, time: i64) -> Self {
+        Self { time, server_id: 0, gtid: None, file: &position.file, offset: position.offset, thread: None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -165,6 +165,15 @@ pub enum ColumnType {
     Inet6,
 }
 
+impl ColumnType {
+    pub fn has_collation(&self) -> bool {
+        matches!(
+            self,
+            Self::Char { .. } | Self::VarChar { .. } | Self::Text { .. } | Self::Enum(_) | Self::Set(_)
+        )
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ColumnDefault {
@@ -264,15 +273,15 @@ pub enum IndexKind {
 #[serde(rename_all = "snake_case")]
 pub enum IndexPart {
     Column(String),
-    /// The first characters of a column.
-    Prefix(String),
+    /// This many characters of a column.
+    Prefix(String, u32),
     Expression,
 }
 
 impl IndexPart {
     pub fn column(&self) -> Option<&str> {
         match self {
-            Self::Column(name) | Self::Prefix(name) => Some(name),
+            Self::Column(name) | Self::Prefix(name, _) => Some(name),
             Self::Expression => None,
         }
     }

@@ -45,8 +45,12 @@ impl Record {
     }
 
     pub fn number<T: FromStr>(&self, at: usize) -> Option<T> {
-        std::str::from_utf8(self.bytes(at)?).ok()?.parse().ok()
+        number(self.bytes(at)?)
     }
+}
+
+pub(crate) fn number<T: FromStr>(text: &[u8]) -> Option<T> {
+    std::str::from_utf8(text).ok()?.parse().ok()
 }
 
 pub struct Connection {
@@ -161,10 +165,6 @@ impl Connection {
         connection.query(SESSION)?;
         connection.query("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")?;
         Ok(connection)
-    }
-
-    pub fn host(&self) -> &Host {
-        &self.watch.host
     }
 
     /// False once it must be replaced.

@@ -8,7 +8,7 @@ use tailrace_binlog::ddl::{Label, parse_column_type};
 use tailrace_binlog::{Charsets, Dialect};
 use tailrace_model::{
     Collation, Column, ColumnDefault, ColumnType, Definition, Index, IndexKind, IndexPart, Labels, Result,
-    Table, TableName, quote_name,
+    Table, TableFilter, TableName, quote_name,
 };
 
 use crate::connection::{Record, literal};
@@ -101,10 +101,10 @@ fn complete(
     parts.sort_by_key(|row| row.number::<u32>(3));
     for row in parts {
         let name = row.text(2);
-        let part = match (row.bytes(5), row.bytes(6)) {
+        let part = match (row.bytes(5), row.number(6)) {
             (None, _) => IndexPart::Expression,
             (_, None) => IndexPart::Column(row.text(5)),
-            _ => IndexPart::Prefix(row.text(5)),
+            (_, Some(length)) => IndexPart::Prefix(row.text(5), length),
         };
         if let Some(index) = table.indexes.iter_mut().find(|index| index.name == name) {
             index.parts.push(part);
@@ -136,14 +136,7 @@ fn column(row: &Record, dialect: &Dialect) -> Result<Column, String> {
     column.nullable = row.text(5) == "YES";
     column.auto_increment = extra.contains("AUTO_INCREMENT");
     column.generated = extra.contains("VIRTUAL GENERATED") || extra.contains("STORED GENERATED");
-    if matches!(
-        column.ty,
-        ColumnType::Char { .. }
-            | ColumnType::VarChar { .. }
-            | ColumnType::Text { .. }
-            | ColumnType::Enum(_)
-            | ColumnType::Set(_)
-    ) {
+    if column.ty.has_collation() {
         let collation = row.bytes(6).map_or_else(Collation::binary, |_| Collation::new(&row.text(6)));
         if let ColumnType::Enum(own) | ColumnType::Set(own) = &mut column.ty {
             let text = |label| match label {
@@ -191,15 +184,20 @@ pub fn show_create(connection: &mut Connection, name: &TableName) -> Result<Opti
     }
 }
 
-/// Each table whose rows a foreign key can change, with the parent that does it.
-pub fn cascades(connection: &mut Connection, dialect: &Dialect) -> Result<Vec<(TableName, TableName)>> {
+/// Each captured table whose rows a foreign key can change, with the parent that does it.
+pub fn cascades(
+    connection: &mut Connection,
+    dialect: &Dialect,
+    filter: &TableFilter,
+) -> Result<Vec<(TableName, TableName)>> {
     let keys = connection.query(
         "SELECT DISTINCT TABLE_SCHEMA, TABLE_NAME FROM information_schema.KEY_COLUMN_USAGE \
          WHERE REFERENCED_TABLE_NAME IS NOT NULL",
     )?;
     let mut found = Vec::new();
     // Some servers hide REFERENTIAL_CONSTRAINTS from an account that has only SELECT.
-    for child in keys.iter().map(|row| dialect.table_name(&row.text(0), &row.text(1))) {
+    let children = keys.iter().map(|row| dialect.table_name(&row.text(0), &row.text(1)));
+    for child in children.filter(|child| filter.captures(child)) {
         let Some(sql) = show_create(connection, &child)? else { continue };
         let statement = tailrace_binlog::ddl::parse(&sql, &child.db, Default::default(), dialect);
         found.extend(statement.cascading_parents().map(|parent| (child.clone(), parent.clone())));

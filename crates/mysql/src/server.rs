@@ -11,7 +11,7 @@ pub(crate) const PURGED_FIX: &str = "point `source.url` at a replica that still 
     `source.on_purged = \"snapshot\"` to read every table again; raise binlog_expire_logs_seconds";
 
 const VARIABLES: &str = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'server_uuid', 'server_id', \
-    'gtid_mode', 'log_bin', 'binlog_format', 'binlog_row_image', 'binlog_order_commits', 'time_zone', \
+    'gtid_mode', 'binlog_format', 'binlog_row_image', 'binlog_order_commits', 'time_zone', \
     'lower_case_table_names', 'explicit_defaults_for_timestamp', 'log_slave_updates', 'log_replica_updates', \
     'innodb_native_foreign_keys', 'aurora_version', 'basedir')";
 

@@ -10,7 +10,7 @@ use tailrace_model::{
     quote_name,
 };
 
-use crate::connection::literal;
+use crate::connection::{literal, number};
 use crate::{Connection, Cursor};
 
 /// Whether the table has a key whose ranges the server can select exactly.
@@ -267,10 +267,6 @@ impl TableReader {
             .cause("the table was changed with the binlog turned off")
             .fix("run `tailrace state reset` to start again from the server's definitions")
     }
-}
-
-fn number<T: std::str::FromStr>(text: &[u8]) -> Option<T> {
-    std::str::from_utf8(text).ok()?.parse().ok()
 }
 
 fn value<'a>(ty: &ColumnType, stored: &'a [u8]) -> Option<Value<'a>> {

@@ -9,6 +9,9 @@ use uuid::Uuid;
 
 use crate::record::{self, RecordKey, Records, Writes};
 
+/// How many vacated names are remembered.
+const VACATED: usize = 1000;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Head {
     pub pipeline: Uuid,
@@ -65,6 +68,13 @@ pub struct Snapshot {
     pub then_repeat: bool,
 }
 
+impl Snapshot {
+    /// Whether consumers have none of the table's rows.
+    pub fn is_new(&self) -> bool {
+        !self.repeat && self.progress == Progress::Unread
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Progress {
@@ -80,6 +90,8 @@ pub struct Checkpoint {
     /// After a change here or in `snapshots`, call the matching `touch_` method.
     pub catalog: Catalog,
     pub snapshots: BTreeMap<TableName, Snapshot>,
+    /// Names with no table, whose rows consumers still have, each with the sequence at which it went.
+    vacated: BTreeMap<TableName, u64>,
     touched: BTreeSet<RecordKey>,
 }
 
@@ -107,6 +119,9 @@ impl Checkpoint {
                 RecordKey::Snapshot(name) => {
                     drop(checkpoint.snapshots.insert(name, record::decode(text, value)?))
                 }
+                RecordKey::Vacated(name) => {
+                    drop(checkpoint.vacated.insert(name, record::decode(text, value)?))
+                }
             }
         }
         if checkpoint.count() != count {
@@ -120,15 +135,43 @@ impl Checkpoint {
 
     /// Records besides the head, which stores this number so that a lost one is noticed.
     fn count(&self) -> usize {
-        self.catalog.databases.len() + self.catalog.tables.len() + self.snapshots.len()
+        self.catalog.databases.len() + self.catalog.tables.len() + self.snapshots.len() + self.vacated.len()
     }
 
-    pub fn to_records(&self) -> Records {
+    fn keys(&self) -> impl Iterator<Item = RecordKey> {
         let databases = self.catalog.databases.keys().cloned().map(RecordKey::Database);
         let tables = self.catalog.tables.keys().cloned().map(RecordKey::Table);
         let snapshots = self.snapshots.keys().cloned().map(RecordKey::Snapshot);
-        let keys = databases.chain(tables).chain(snapshots).chain([RecordKey::Head]);
-        keys.filter_map(|key| Some((key.text(), self.encode(&key)?))).collect()
+        databases.chain(tables).chain(snapshots).chain(self.vacated.keys().cloned().map(RecordKey::Vacated))
+    }
+
+    pub fn to_records(&self) -> Records {
+        self.keys()
+            .chain([RecordKey::Head])
+            .filter_map(|key| Some((key.text(), self.encode(&key)?)))
+            .collect()
+    }
+
+    /// Notes that a published table has been dropped or renamed away.
+    pub fn vacate(&mut self, name: &TableName) {
+        self.vacated.insert(name.clone(), self.head.sequence);
+        self.touched.insert(RecordKey::Vacated(name.clone()));
+        if self.vacated.len() > VACATED
+            && let Some((oldest, _)) = self.vacated.iter().min_by_key(|(_, sequence)| **sequence)
+        {
+            self.occupy(&oldest.clone());
+        }
+    }
+
+    /// Notes that the name has a table. Returns whether it was vacated.
+    pub fn occupy(&mut self, name: &TableName) -> bool {
+        let was_vacated = self.vacated.remove(name).is_some();
+        self.touched.extend(was_vacated.then(|| RecordKey::Vacated(name.clone())));
+        was_vacated
+    }
+
+    pub fn touch_all(&mut self) {
+        self.touched.extend(self.keys().collect::<Vec<_>>());
     }
 
     pub fn touch_database(&mut self, name: &str) {
@@ -161,6 +204,7 @@ impl Checkpoint {
             RecordKey::Database(name) => record::encode(self.catalog.databases.get(name)?),
             RecordKey::Table(name) => record::encode(self.catalog.tables.get(name)?),
             RecordKey::Snapshot(name) => record::encode(self.snapshots.get(name)?),
+            RecordKey::Vacated(name) => record::encode(self.vacated.get(name)?),
         })
     }
 }
@@ -177,6 +221,8 @@ mod tests {
         let progress = Progress::Through(Key(vec![KeyPart::Number(u64::MAX.into())]));
         checkpoint.catalog.tables.insert(name.clone(), Definition::Unknown("why".into()));
         checkpoint.snapshots.insert(name, Snapshot { progress, ..Snapshot::default() });
+        checkpoint.vacate(&TableName::new("a", "gone"));
+        checkpoint.advance();
         checkpoint
     }
 
@@ -184,6 +230,16 @@ mod tests {
     fn survives_its_records() {
         let checkpoint = sample();
         assert_eq!(Checkpoint::from_records(&checkpoint.to_records()).unwrap(), Some(checkpoint));
+    }
+
+    #[test]
+    fn only_the_latest_vacated_names_are_kept() {
+        let (mut checkpoint, name) = (Checkpoint::new(), |at: usize| TableName::new("d", at.to_string()));
+        for at in (0..=VACATED).rev() {
+            checkpoint.vacate(&name(at));
+            checkpoint.advance();
+        }
+        assert_eq!([VACATED, 0, 0].map(|at| checkpoint.occupy(&name(at))), [false, true, false]);
     }
 
     #[test]

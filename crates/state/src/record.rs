@@ -30,6 +30,7 @@ pub(crate) enum RecordKey {
     Database(String),
     Table(TableName),
     Snapshot(TableName),
+    Vacated(TableName),
 }
 
 impl RecordKey {

@@ -116,7 +116,7 @@ impl Generator {
             10 | 11 => format!("CHANGE COLUMN {one} {}{place}", self.column()),
             12 => format!("RENAME COLUMN {one} TO {two}, RENAME COLUMN {two} TO {one}"),
             13 => format!("ADD {} ({one})", pick(&mut self.rng, &["PRIMARY KEY", "UNIQUE", "INDEX"])),
-            14 => format!("ADD UNIQUE KEY ({one}, {two}{})", pick(&mut self.rng, &["", "(1)"])),
+            14 => format!("ADD UNIQUE KEY ({one}, {two}{})", pick(&mut self.rng, &["", "(1)", "(3)"])),
             15 => "DROP PRIMARY KEY".to_owned(),
             16 => format!("DROP INDEX {index}"),
             17 => format!("RENAME INDEX {index} TO i{}", self.rng.u8(..4)),

@@ -3,7 +3,7 @@
 //! Only the unique ones decide a row's key. The others are followed because they take names: the second
 //! unnamed index on `a` is `a_2`, and a later `DROP INDEX a_2` must find it.
 
-use tailrace_model::{ColumnType, Index, IndexKind, IndexPart, Table};
+use tailrace_model::{Column, ColumnType, Index, IndexKind, IndexPart, Table};
 
 use super::columns::Origins;
 use crate::ddl::{Clause, IndexSpec};
@@ -81,7 +81,7 @@ fn depends_on_names(table: &Table) -> bool {
 
 /// The server's order: keys that can identify a row first, whole columns before prefixes.
 fn rank(table: &Table, index: &Index) -> (u8, bool) {
-    let has_prefix = index.parts.iter().any(|part| matches!(part, IndexPart::Prefix(_)));
+    let has_prefix = index.parts.iter().any(|part| matches!(part, IndexPart::Prefix(..)));
     match index.kind {
         IndexKind::Primary => (0, false),
         IndexKind::Unique if table.is_hashed(index) => (3, false),
@@ -98,36 +98,28 @@ fn moved(part: &IndexPart, old: &Table, new: &Table, origins: &Origins) -> Optio
     // A column that is dropped and added again in one statement keeps its place in indexes.
     let readded = || new.column_index(name).filter(|&at| origins[at].is_none());
     let column = &new.columns[origins.iter().position(|from| *from == Some(origin)).or_else(readded)?];
-    let is_longer = matches!(
-        column.ty,
-        ColumnType::Char { length: 2.. } | ColumnType::VarChar { length: 2.. } | ColumnType::Text { .. }
-    );
+    Some(covering(column, if let IndexPart::Prefix(_, length) = part { Some(*length) } else { None }))
+}
+
+/// A length that covers all of a column is no prefix.
+fn covering(column: &Column, length: Option<u32>) -> IndexPart {
+    let is_prefix = |length: &u32| match column.ty {
+        ColumnType::Char { length: full } | ColumnType::VarChar { length: full } => *length < full,
+        ColumnType::Text { .. } | ColumnType::Spatial(_) => true,
+        _ => false,
+    };
     let name = column.name.clone();
-    Some(if is_longer && matches!(part, IndexPart::Prefix(_)) {
-        IndexPart::Prefix(name)
-    } else {
-        IndexPart::Column(name)
-    })
+    match length.filter(is_prefix) {
+        Some(length) => IndexPart::Prefix(name, length),
+        None => IndexPart::Column(name),
+    }
 }
 
 fn add(indexes: &mut Vec<Index>, spec: &IndexSpec, table: &Table) -> Result<(), String> {
     let part = |(part, length): &(IndexPart, Option<u32>)| {
         let Some(name) = part.column() else { return Ok(IndexPart::Expression) };
-        let column = &table.columns
-            [table.column_index(name).ok_or_else(|| format!("the table has no column `{name}`"))?];
-        let whole = match column.ty {
-            ColumnType::Char { length: full } | ColumnType::VarChar { length: full } => {
-                length.is_none_or(|n| n == full)
-            }
-            ColumnType::Text { .. } | ColumnType::Spatial(_) => length.is_none(),
-            // Any other type takes a length only if that is all of it.
-            _ => true,
-        };
-        Ok(if whole {
-            IndexPart::Column(column.name.clone())
-        } else {
-            IndexPart::Prefix(column.name.clone())
-        })
+        let at = table.column_index(name).ok_or_else(|| format!("the table has no column `{name}`"))?;
+        Ok(covering(&table.columns[at], *length))
     };
     let parts: Vec<_> = spec.parts.iter().map(part).collect::<Result<_, String>>()?;
     let name =

@@ -82,11 +82,7 @@ impl<'a> Context<'a> {
             ColumnType::Timestamp { .. } if !explicit && !spec.says_null && !column.generated => {
                 column.nullable = false
             }
-            ColumnType::Char { .. }
-            | ColumnType::VarChar { .. }
-            | ColumnType::Text { .. }
-            | ColumnType::Enum(_)
-            | ColumnType::Set(_) => {
+            _ if column.ty.has_collation() => {
                 let own = self.collation(&spec.charset, table)?;
                 let only_binary = CharsetSpec { binary: spec.charset.binary, ..CharsetSpec::default() };
                 let converted = converted.filter(|_| !own.is_binary());

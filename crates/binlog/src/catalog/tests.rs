@@ -89,3 +89,16 @@ fn statements_that_change_rows_name_their_tables() {
     assert_eq!(read("CREATE DEFINER=`a`@`%` PROCEDURE p() BEGIN DROP TABLE t; END"), Statement::Other);
     assert_eq!(read("DROP TEMPORARY TABLE IF EXISTS t"), Statement::Other);
 }
+
+#[test]
+fn a_prefix_becomes_whole_when_its_column_shrinks_to_it() {
+    let key = |size: u8| {
+        let create = "CREATE TABLE t (a CHAR(9) NOT NULL, b CHAR(9) NOT NULL, UNIQUE (a(3)), UNIQUE (b(3)))";
+        run(&format!("{create}; ALTER TABLE t MODIFY b CHAR({size}) NOT NULL"))
+            .0
+            .table(&name("t"))
+            .unwrap()
+            .key()
+    };
+    assert_eq!([4, 3, 2].map(key), [[0], [1], [1]]);
+}

@@ -101,7 +101,6 @@ impl Stream<'_> {
         self.commit()?;
         let snapshot = self.checkpoint.snapshots.entry(name.clone()).or_default();
         if snapshot.rows > 0 {
-            snapshot.repeat = true;
             let text = format!(
                 "it has no key, so its interrupted snapshot starts over; consumers get {} rows twice",
                 std::mem::take(&mut snapshot.rows)
@@ -136,10 +135,7 @@ impl Stream<'_> {
         page.lossy.iter().for_each(|&column| self.warn_of_lossy_text(table, column));
         if !rows.is_empty() {
             let outlet = self.publisher.outlet(table)?;
-            let (file, offset) = (&*self.resume.position.file, self.resume.position.offset);
-            let origin =
-                Origin { time: crate::now() / 1000, server_id: 0, gtid: None, file, offset, thread: None };
-            self.publisher.begin(&outlet, &origin);
+            self.publisher.begin(&outlet, &Origin::read(&self.resume.position, crate::now() / 1000));
             for (at, row) in rows.iter().enumerate() {
                 let is_fresh = std::mem::take(&mut self.snapshots.is_fresh);
                 let mark = match (snapshot.rows == 0 && at == 0, ends_table && at + 1 == rows.len()) {

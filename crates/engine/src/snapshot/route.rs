@@ -34,8 +34,7 @@ impl Stream<'_> {
         let has_key = || self.checkpoint.catalog.table(name).is_some_and(|table| is_chunkable(table));
         if state.overlays.contains_key(name) {
             Interest::Route
-        } else if snapshot.repeat || snapshot.progress == Progress::Unread && snapshot.rows > 0 {
-            // The second is a whole table's read that was cut short, part of which consumers have.
+        } else if snapshot.repeat {
             Interest::Publish
         } else if snapshot.progress != Progress::Unread || state.may_have_leaked && has_key() {
             Interest::Route

@@ -4,8 +4,8 @@ mod first;
 mod resume;
 
 use tailrace_model::{Code, Definition, Error, Result, Stop, TableName, Warning, WarningKind};
-use tailrace_mysql::{DumpFrom, Scope};
-use tailrace_state::{Checkpoint, Progress, Resume, Snapshot};
+use tailrace_mysql::DumpFrom;
+use tailrace_state::{Checkpoint, Resume, Snapshot};
 
 use crate::scan::DdlIndex;
 use crate::source::Source;
@@ -79,6 +79,9 @@ pub(crate) fn prepare(
     checkpoint: &mut Checkpoint,
     monitor: &Monitor,
 ) -> Result<Resume> {
+    // A table with no key can't go on where its read was cut short, and consumers have part of it.
+    let cut = checkpoint.snapshots.iter_mut().filter(|(_, snapshot)| snapshot.is_new() && snapshot.rows > 0);
+    cut.for_each(|(_, snapshot)| snapshot.repeat = true);
     let resume = match resume {
         Ok(Some(resume)) => {
             tracing::info!("resuming on {} from {}", source.server.host, describe(&resume));
@@ -92,11 +95,10 @@ pub(crate) fn prepare(
             let text =
                 format!("{}; reading every table again, which brings no missed deletes", gap.summary());
             monitor.warn(Warning::pipeline(WarningKind::BinlogGap, text));
-            let is_new = |snapshot: &Snapshot| !snapshot.repeat && snapshot.progress == Progress::Unread;
             let unread = checkpoint.snapshots.clone();
             let resume = begin(&Startup::Initial, source, checkpoint)?;
             for (name, snapshot) in &mut checkpoint.snapshots {
-                snapshot.repeat = !unread.get(name).is_some_and(is_new);
+                snapshot.repeat = !unread.get(name).is_some_and(Snapshot::is_new);
             }
             resume
         }
@@ -112,15 +114,6 @@ fn describe(resume: &Resume) -> String {
     }
 }
 
-fn touch_all(checkpoint: &mut Checkpoint) {
-    let tables: Vec<_> = checkpoint.catalog.tables.keys().cloned().collect();
-    tables.iter().for_each(|name| checkpoint.touch_table(name));
-    let databases: Vec<_> = checkpoint.catalog.databases.keys().cloned().collect();
-    databases.iter().for_each(|name| checkpoint.touch_database(name));
-    let snapshots: Vec<_> = checkpoint.snapshots.keys().cloned().collect();
-    snapshots.iter().for_each(|name| checkpoint.touch_snapshot(name));
-}
-
 /// The captured tables that hold data.
 pub(crate) fn captured<'a>(
     checkpoint: &'a Checkpoint,
@@ -133,7 +126,7 @@ pub(crate) fn captured<'a>(
 
 fn begin(startup: &Startup, source: &mut Source, checkpoint: &mut Checkpoint) -> Result<Resume> {
     let (resume, catalog) = first::start(startup, source)?;
-    touch_all(checkpoint);
+    checkpoint.touch_all();
     checkpoint.catalog = catalog;
     let tables: Vec<_> = captured(checkpoint, source).cloned().collect();
     tracing::info!(
@@ -152,7 +145,7 @@ fn begin(startup: &Startup, source: &mut Source, checkpoint: &mut Checkpoint) ->
     working.for_each(log_working_table);
     let unread = tables.into_iter().filter(|_| *startup == Startup::Initial);
     checkpoint.snapshots = unread.map(|name| (name, Snapshot::default())).collect();
-    touch_all(checkpoint);
+    checkpoint.touch_all();
     Ok(resume)
 }
 
@@ -164,8 +157,8 @@ fn refilter(
     checkpoint: &mut Checkpoint,
 ) -> Result<()> {
     // The account may have been granted a new table only now.
-    let mut unseen = source.catalog(Scope::All)?.tables;
-    unseen.retain(|name, _| source.filter.captures(name) && !checkpoint.catalog.tables.contains_key(name));
+    let mut unseen = source.captured()?;
+    unseen.retain(|name, _| !checkpoint.catalog.tables.contains_key(name));
     if !unseen.is_empty() {
         let mut ahead = DdlIndex::default();
         ahead.extend(source, dump_from(resume))?;

@@ -52,7 +52,7 @@ impl Stream<'_> {
             if let Effect::RenamedFrom(from) = effect
                 && !self.checkpoint.catalog.tables.contains_key(from)
             {
-                self.set_snapshot(from, None);
+                self.vacated(from);
             }
             if !self.source.filter.captures(name) {
                 if matches!(effect, Effect::RenamedFrom(from) if self.source.filter.captures(from)) {
@@ -67,7 +67,12 @@ impl Stream<'_> {
                     if *effect == Effect::Dropped {
                         tracing::info!("`{name}` was dropped; its topic keeps its rows");
                     }
-                    self.set_snapshot(name, None);
+                    if self.checkpoint.catalog.tables.contains_key(name) {
+                        self.set_snapshot(name, None);
+                        self.checkpoint.occupy(name);
+                    } else {
+                        self.vacated(name);
+                    }
                     changes.extend(match effect {
                         Effect::Created => table.map(TableChange::Create),
                         _ => Some(TableChange::Drop(name.clone())),
@@ -106,6 +111,14 @@ impl Stream<'_> {
         self.publisher.schema_change(&change, &statement_origin(transaction))
     }
 
+    /// No table has this name any more.
+    fn vacated(&mut self, name: &TableName) {
+        let is_new = self.set_snapshot(name, None).is_some_and(|snapshot| snapshot.is_new());
+        if !is_new && self.source.filter.captures(name) {
+            self.checkpoint.vacate(name);
+        }
+    }
+
     /// The captured name `to` now holds the rows that `from` had.
     fn renamed(&mut self, from: &TableName, to: &TableName, former: Option<&Former>) {
         let table = match self.checkpoint.catalog.tables.get(to) {
@@ -128,8 +141,8 @@ impl Stream<'_> {
         }
         // Debezium's consumers expect no READ rows after a rename.
         let reads = self.settings.snapshot.new_tables && self.settings.format.values != Values::Debezium;
-        // A swap in two statements drops the table first. Consumers still have its rows, and need every delete.
-        let repeat = former.is_some() || is_swap;
+        // Consumers that have rows under this name need every delete.
+        let repeat = self.checkpoint.occupy(to) || former.is_some();
         self.set_snapshot(to, reads.then(|| Snapshot { repeat, ..Snapshot::default() }));
         if repeat || !reads {
             self.values_changed(to, &format!("it now holds the rows of `{from}`"));
@@ -176,9 +189,7 @@ impl Stream<'_> {
             |table: &Arc<Table>| Ok((table.clone(), tailrace_mysql::show_create(connection, &table.name)?));
         for (table, sql) in tables.iter().map(described).collect::<Result<Vec<_>>>()? {
             let sql = sql.unwrap_or_default();
-            let (file, offset) = (&*self.resume.position.file, self.resume.position.offset);
-            let origin =
-                Origin { time: crate::now() / 1000, server_id: 0, gtid: None, file, offset, thread: None };
+            let origin = Origin::read(&self.resume.position, crate::now() / 1000);
             let tables = vec![TableChange::Create(table.clone())];
             self.publisher.schema_change(
                 &SchemaChange { db: &table.name.db, sql: &sql, tables, from_snapshot: true },

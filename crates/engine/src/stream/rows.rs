@@ -132,7 +132,7 @@ impl Stream<'_> {
                             continue 'event;
                         }
                         Note::UnknownLabel => {
-                            self.distrust(reader.table(), column, mapped)?;
+                            self.distrust(reader.table(), column, mapped, transaction)?;
                             continue 'event;
                         }
                     }

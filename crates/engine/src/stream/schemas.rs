@@ -184,13 +184,20 @@ impl Stream<'_> {
     }
 
     /// A row has shown the definition to be wrong in a way that no table map can.
-    pub(super) fn distrust(&mut self, table: &Table, column: usize, mapped: &Mapped) -> Result<()> {
+    pub(super) fn distrust(
+        &mut self,
+        table: &Table,
+        column: usize,
+        mapped: &Mapped,
+        at: &Transaction,
+    ) -> Result<()> {
         let reason =
             format!("a row uses a label that the column `{}` does not have", table.columns[column].name);
         if mapped.was_distrusted.replace(true) {
             return Err(unknown(&table.name, reason));
         }
-        self.define(&table.name, Definition::Unknown(reason));
+        let layout = Layout::parse(&mapped.columns, self.source.server.dialect.mariadb)?;
+        self.recovered(&table.name, &layout, &reason, at)?;
         mapped.forget();
         Ok(())
     }
