@@ -119,9 +119,7 @@ impl Checkpoint {
                 RecordKey::Snapshot(name) => {
                     drop(checkpoint.snapshots.insert(name, record::decode(text, value)?))
                 }
-                RecordKey::Vacated(name) => {
-                    drop(checkpoint.vacated.insert(name, record::decode(text, value)?))
-                }
+                RecordKey::Vacated(name) => _ = checkpoint.vacated.insert(name, record::decode(text, value)?),
             }
         }
         if checkpoint.count() != count {

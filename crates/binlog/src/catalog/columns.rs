@@ -46,10 +46,11 @@ pub(super) fn apply(
             Clause::ChangeColumn { old: name, spec, .. } => {
                 if let Some(at) = was(&columns, name) {
                     let column = context.column(spec, collation.as_ref(), converted.as_ref())?;
-                    columns[at].0 = match columns[at].1.filter(|_| converted.is_some()) {
-                        Some(origin) => context.sized_like(column, &old.columns[origin]),
-                        None => column,
-                    };
+                    columns[at].0 =
+                        match columns[at].1.filter(|_| converted.is_some() && spec.text_length.is_none()) {
+                            Some(origin) => context.sized_like(column, &old.columns[origin]),
+                            None => column,
+                        };
                 }
             }
             Clause::RenameColumn { old: name, new } => {

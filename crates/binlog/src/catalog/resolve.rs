@@ -109,8 +109,8 @@ impl<'a> Context<'a> {
         Some(((1_u64 << (8 * length_bytes.min(4))) - 1) / u64::from(self.dialect.max_bytes(collation)))
     }
 
-    /// Beside `CONVERT TO CHARACTER SET`, MySQL 8 sizes a changed TEXT column by what it was, whatever
-    /// size short of LONGTEXT the statement names.
+    /// Beside `CONVERT TO CHARACTER SET`, MySQL 8 sizes a changed TEXT column by what it was, unless the
+    /// statement says LONGTEXT or gives a length.
     pub fn sized_like(&self, mut column: Column, old: &Column) -> Column {
         if let (ColumnType::Text { length_bytes: ..4 }, Some(collation)) =
             (&column.ty, column.collation.clone())

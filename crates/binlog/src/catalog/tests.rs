@@ -39,6 +39,13 @@ fn clauses_read_old_names_and_place_by_new_ones() {
 }
 
 #[test]
+fn beside_a_conversion_a_text_is_sized_by_its_length_or_else_by_what_it_was() {
+    let (catalog, _) = run("CREATE TABLE t (a INT, b INT, c TINYBLOB);
+         ALTER TABLE t MODIFY a BLOB(70000), MODIFY b MEDIUMTEXT, MODIFY c TINYTEXT, CONVERT TO CHARSET utf8mb4");
+    assert_eq!(columns(&catalog, "t"), "a mediumblob, b tinytext, c text");
+}
+
+#[test]
 fn a_rename_chain_swaps_tables() {
     let (catalog, _) =
         run("CREATE TABLE a (x INT); CREATE TABLE b (y DATE); RENAME TABLE a TO c, b TO a, c TO b");
