@@ -7,7 +7,7 @@ STATEMENTS ?= 10000
 FUZZ_SECONDS ?= 600
 SERVERS ?= 5.7 8.0 9 mariadb
 
-.PHONY: demo test up down lint chaos interop test-servers test-large random fuzz tools
+.PHONY: demo test up down lint chaos interop test-servers test-large random fuzz bench micro tools
 
 demo: tools
 	$(XTASK) demo
@@ -43,6 +43,15 @@ test-servers: tools
 test-large: tools
 	cargo build --release --locked
 	TAILRACE_BIN=$(TARGET)/release/tailrace cargo test --workspace --locked --test large -- --test-threads=1 --nocapture
+
+bench: tools
+	cargo build --release --locked -p tailrace -p tailrace-bench
+	cargo build --workspace --bins --locked
+	TAILRACE_BIN=$(TARGET)/release/tailrace $(TARGET)/debug/xtask bench $(BENCH)
+
+micro:
+	cargo build --release --locked -p tailrace -p tailrace-bench
+	$(TARGET)/release/micro --bench
 
 random: tools
 	$(XTASK) random --seed $(SEED) --statements $(STATEMENTS)

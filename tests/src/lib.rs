@@ -1,6 +1,7 @@
 //! What the tests, the chaos runs and the demo share: real servers, a running Tailrace, and the checks
 //! that hold its output against MySQL's own answers.
 
+pub mod bench;
 pub mod chaos;
 pub mod demo;
 pub mod history;

@@ -114,6 +114,12 @@ impl Process {
         self.wait_until(text, |process| Ok(process.log().contains(text)))
     }
 
+    /// User and system time so far, of all its threads.
+    pub fn cpu_seconds(&self) -> Result<f64> {
+        let clock = nix::time::clock_getcpuclockid(Pid::from_raw(self.id() as i32))?;
+        Ok(std::time::Duration::from(clock.now()?).as_secs_f64())
+    }
+
     /// The most memory that it has held, in MiB.
     pub fn peak_memory(&self) -> Result<u64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.id()))?;

@@ -1,7 +1,7 @@
 //! The Makefile's longer targets.
 
 use clap::Parser;
-use tailrace_tests::{Result, chaos, demo, random};
+use tailrace_tests::{Result, bench, chaos, demo, random};
 
 #[derive(Parser)]
 enum Task {
@@ -10,6 +10,8 @@ enum Task {
     Down,
     /// What `up` runs in the background.
     Serve,
+    /// Measure Tailrace beside Debezium.
+    Bench(bench::Options),
     /// Inject faults, and check every key's history.
     Chaos {
         #[arg(long, default_value_t = 1)]
@@ -34,6 +36,7 @@ fn main() -> Result<()> {
         Task::Up => demo::up(),
         Task::Down => demo::down(),
         Task::Serve => demo::serve(),
+        Task::Bench(options) => bench::run(&options),
         Task::Chaos { seed, faults } => chaos::run(seed, faults),
         Task::Sabotage => chaos::sabotage(),
         Task::Random { seed, statements } => random::run(seed, statements).map(|tally| println!("{tally:?}")),

@@ -1,0 +1,111 @@
+//! What MySQL is made to log. Every workload changes `b.t`, whose key is `id`.
+
+use super::Part;
+use super::topic::Tally;
+use crate::sql::numbers;
+
+pub(super) const COLUMNS: &str =
+    "(id INT PRIMARY KEY, k INT, c CHAR(120), pad CHAR(60), at DATETIME(3), amount DECIMAL(12,2))";
+/// The base table's columns after its key.
+pub(super) const VALUES: &str = "RAND() * 1e9, HEX(RANDOM_BYTES(60)), HEX(RANDOM_BYTES(30)), \
+    '2024-01-01' + INTERVAL RAND() * 3e13 MICROSECOND, RAND() * 1e9";
+
+/// The database `b`, and `h.n`, whose column `i` runs from 0 to 999.
+pub(super) fn helpers() -> String {
+    format!(
+        "CREATE DATABASE b; CREATE DATABASE h; CREATE TABLE h.n (i INT PRIMARY KEY) SELECT i FROM {}",
+        numbers(3)
+    )
+}
+
+/// Runs `body` on the server for each `x` from 0 up to `end`.
+pub(super) fn repeat(end: u64, step: u64, body: &str) -> String {
+    format!(
+        "CREATE PROCEDURE h.p() BEGIN DECLARE x INT DEFAULT 0; WHILE x < {end} DO {body}; SET x = x + {step}; \
+         END WHILE; END; CALL h.p(); DROP PROCEDURE h.p"
+    )
+}
+
+/// Inserts base rows, a thousand to a transaction.
+pub(super) fn fill(rows: u64) -> String {
+    repeat(rows, 1000, &format!("INSERT INTO b.t SELECT x + i, {VALUES} FROM h.n"))
+}
+
+pub(super) struct Workload {
+    pub name: &'static str,
+    /// Run before the pipelines start.
+    pub setup: Vec<String>,
+    pub load: String,
+    /// The rows that `load` logs, captured or not.
+    pub rows: u64,
+    pub expected: Tally,
+}
+
+/// A key, and 99 columns of which 20 are Chinese text and 9 are JSON: their definitions and their values.
+fn wide() -> (String, String) {
+    let chinese = "CONCAT(SUBSTRING('订单已发货请注意查收客户要求周末配送仓库缺货等待补充退款申请正在审核', 1 + RAND() * 20, 12), x + i)";
+    let json = "JSON_OBJECT('id', x + i, 'city', '杭州', 'tags', JSON_ARRAY(HEX(RANDOM_BYTES(4)), 'new'), 'paid', TRUE)";
+    let kinds = [
+        (30, "INT", "RAND() * 1e9"),
+        (20, "VARCHAR(40)", "HEX(RANDOM_BYTES(10))"),
+        (20, "VARCHAR(40)", chinese),
+        (10, "DECIMAL(12,2)", "RAND() * 1e9"),
+        (10, "DATETIME(3)", "'2024-01-01' + INTERVAL RAND() * 3e13 MICROSECOND"),
+        (9, "JSON", json),
+    ];
+    let columns = kinds.iter().flat_map(|&(count, ty, value)| vec![(ty, value); count]).enumerate();
+    let (columns, values): (Vec<_>, Vec<_>) =
+        columns.map(|(at, (ty, value))| (format!("c{at} {ty}"), value)).unzip();
+    (format!("(id INT PRIMARY KEY, {})", columns.join(", ")), values.join(", "))
+}
+
+impl Workload {
+    pub fn of(part: Part) -> Self {
+        let inserts = |name, rows, load| Self {
+            name,
+            setup: vec![format!("CREATE TABLE b.t {COLUMNS}")],
+            load,
+            rows,
+            expected: Tally::of(0..rows),
+        };
+        let base = |name| inserts(name, 2_000_000, fill(2_000_000));
+        match part {
+            Part::Discarded => base("the same, output discarded"),
+            Part::Single => {
+                let load = repeat(600_000, 1, &format!("INSERT INTO b.t VALUES (x, {VALUES})"));
+                inserts("single-row transactions", 600_000, load)
+            }
+            Part::Mixed => {
+                // Seven updates to three deletes. A tombstone follows each delete.
+                let (rows, range) = (1_000_000, "id >= x AND id < x + 1000");
+                let body = format!(
+                    "START TRANSACTION; UPDATE b.t SET k = k + 1, c = HEX(RANDOM_BYTES(60)) WHERE {range} AND id % 10 < 7; \
+                     DELETE FROM b.t WHERE {range} AND id % 10 >= 7; COMMIT"
+                );
+                let mut mixed = inserts("updates and deletes", rows, repeat(rows, 1000, &body));
+                mixed.setup.push(fill(rows));
+                Self { expected: Tally::of((0..rows).chain((0..rows).filter(|id| id % 10 >= 7))), ..mixed }
+            }
+            Part::Wide => {
+                let ((columns, values), rows) = (wide(), 300_000);
+                let load = repeat(rows, 1000, &format!("INSERT INTO b.t SELECT x + i, {values} FROM h.n"));
+                let setup = vec![format!("CREATE TABLE b.t {columns}")];
+                Self { setup, ..inserts("100 columns, JSON and Chinese", rows, load) }
+            }
+            Part::Filtered => {
+                let insert = |table| format!("INSERT INTO {table} SELECT x + i, {VALUES} FROM h.n");
+                let body =
+                    format!("IF x % 100000 = 0 THEN {}; ELSE {}; END IF", insert("b.t"), insert("h.t"));
+                let mut filtered = inserts("99% filtered out", 4_000_000, repeat(4_000_000, 1000, &body));
+                filtered.setup.push("CREATE TABLE h.t LIKE b.t".to_owned());
+                Self { expected: Tally::of((0..filtered.rows).filter(|id| id % 100_000 < 1000)), ..filtered }
+            }
+            Part::Tables => {
+                let mut many = base("8,000 tables, one busy");
+                many.setup.extend((1..8000).map(|at| format!("CREATE TABLE b.idle{at} {COLUMNS}")));
+                many
+            }
+            _ => base("1,000-row transactions"),
+        }
+    }
+}

@@ -1,0 +1,83 @@
+use std::process::Command;
+
+use super::install::{cached, digest};
+use super::{Kafka, Mysql, PASSWORD, maven_jars};
+use crate::process::{Folder, Process, free_port, run};
+use crate::{Result, project};
+
+/// Debezium's MySQL connector in a standalone Kafka Connect worker, with its offsets in a folder.
+pub struct Debezium {
+    /// Begins its topics' names.
+    pub name: String,
+    folder: Folder,
+}
+
+impl Debezium {
+    /// JSON with no schemas, lz4, and `acks=all` with idempotence. `keys` are more lines for the connector.
+    pub fn new(mysql: &Mysql, kafka: &Kafka, keys: &str) -> Result<Self> {
+        let (folder, port) = (Folder::new()?, free_port());
+        let name = format!("debezium{port}");
+        let worker = format!(
+            "bootstrap.servers={}
+            listeners=http://127.0.0.1:{port}
+            plugin.discovery=service_load
+            offset.storage.file.filename=offsets
+            key.converter=org.apache.kafka.connect.json.JsonConverter
+            value.converter=org.apache.kafka.connect.json.JsonConverter
+            key.converter.schemas.enable=false
+            value.converter.schemas.enable=false
+            producer.acks=all
+            producer.enable.idempotence=true
+            producer.compression.type=lz4",
+            kafka.brokers()
+        );
+        let connector = format!(
+            "name={name}
+            connector.class=io.debezium.connector.mysql.MySqlConnector
+            topic.prefix={name}
+            database.hostname=127.0.0.1
+            database.port={}
+            database.user=cdc
+            database.password={PASSWORD}
+            database.server.id={port}
+            snapshot.locking.mode=none
+            include.schema.changes=false
+            schema.history.internal=io.debezium.storage.file.history.FileSchemaHistory
+            schema.history.internal.file.filename=history
+            {keys}",
+            mysql.port
+        );
+        std::fs::write(folder.path.join("worker.properties"), worker)?;
+        std::fs::write(folder.path.join("connector.properties"), connector)?;
+        Ok(Self { name, folder })
+    }
+
+    /// The class path, with `Discard.java` compiled under all of javac's lints.
+    pub fn classes() -> Result<String> {
+        let (jars, source) = (maven_jars("debezium")?, project("tests/servers/Discard.java"));
+        let own = cached(&format!("discard-{}", digest(&std::fs::read_to_string(&source)?)), |folder| {
+            let mut javac = Command::new("javac");
+            javac.args(["-Xlint:all,-path", "-Werror", "-proc:none", "-cp"]).arg(&jars);
+            run(javac.arg("-d").arg(folder).arg(&source))
+        })?;
+        Ok(format!("{}:{}", jars.display(), own.display()))
+    }
+
+    pub fn spawn(&self) -> Result<Process> {
+        let mut java = Command::new("java");
+        java.current_dir(&self.folder.path).args(["-Xmx1g", "-XX:+UseParallelGC", "-cp", &Self::classes()?]);
+        java.args([
+            "org.apache.kafka.connect.cli.ConnectStandalone",
+            "worker.properties",
+            "connector.properties",
+        ]);
+        Process::spawn(&mut java, &self.folder.path.join("connect.log"), None)
+    }
+
+    /// Runs it until it follows the binlog.
+    pub fn start(&self) -> Result<Process> {
+        let mut process = self.spawn()?;
+        process.wait_for_log("Connected to binlog at")?;
+        Ok(process)
+    }
+}
