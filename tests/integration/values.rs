@@ -136,3 +136,20 @@ fn random_statements_agree_with_the_server() -> Result<()> {
     assert!(tally.ddl > 100 && tally.rows > 300, "{tally:?}");
     Ok(())
 }
+
+#[test]
+fn every_pair_of_character_set_clauses_agrees_with_the_server() -> Result<()> {
+    let clauses = [
+        "CONVERT TO CHARSET utf8",
+        "CONVERT TO CHARSET utf8 COLLATE utf8_bin",
+        "CONVERT TO CHARSET binary",
+        "DEFAULT CHARSET utf8",
+        "DEFAULT CHARSET utf8 COLLATE utf8_unicode_ci",
+        "DEFAULT COLLATE utf8_swedish_ci",
+        "DEFAULT CHARSET gbk",
+    ];
+    let pairs =
+        clauses.iter().flat_map(|first| clauses.map(|second| format!("{first}, ADD b TEXT, {second}")));
+    assert!(random::alter_each("(a CHAR(1)) CHARSET latin1", &pairs.collect::<Vec<_>>())? > 20);
+    Ok(())
+}

@@ -119,6 +119,25 @@ impl Tracker {
     }
 }
 
+/// Runs each `ALTER TABLE` on a new table with this `definition`, and holds the tracked result against the
+/// server's. Returns how many the server took.
+pub fn alter_each(definition: &str, alterations: &[String]) -> Result<usize> {
+    let mysql = Mysql::start(&["--innodb-file-per-table=OFF"])?;
+    let (mut tracker, mut session) = (Tracker::new(&mysql)?, mysql.session()?);
+    let (mut taken, mut faults) = (0, Vec::new());
+    session.execute("CREATE DATABASE d")?;
+    for clauses in alterations {
+        session.execute(&format!("DROP TABLE IF EXISTS d.t; CREATE TABLE d.t {definition}"))?;
+        taken += usize::from(session.execute(&format!("ALTER TABLE d.t {clauses}")).is_ok());
+        tracker.follow(&session.head()?)?;
+        faults.extend(
+            tracker.compare(&TableName::new("d", "t")).err().map(|fault| format!("{clauses}: {fault}")),
+        );
+    }
+    ensure!(faults.is_empty(), "{}", faults.join("\n"));
+    Ok(taken)
+}
+
 /// What one statement did to a table's rows.
 struct Expected {
     sql: String,

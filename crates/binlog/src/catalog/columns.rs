@@ -138,26 +138,27 @@ fn collations(
     database: Option<&Collation>,
     context: &Context<'_>,
 ) -> Result<(Option<Collation>, Option<Collation>), String> {
-    let mut default = CharsetSpec::default();
-    let mut converted = None;
+    let (mut default, mut converted) = (CharsetSpec::default(), None);
+    let (is_mariadb, version) = (context.dialect.mariadb, context.dialect.version);
     for clause in clauses {
         match clause {
+            // Only in 5.7 does a character set undo an earlier collation.
+            Clause::DefaultCharset(spec) if !is_mariadb && version < 80000 => default = spec.clone(),
             Clause::DefaultCharset(spec) => {
                 default.charset = spec.charset.clone().or(default.charset);
                 default.collation = spec.collation.clone().or(default.collation);
             }
             Clause::ConvertCharset(spec) => {
                 converted = Some(context.collation(spec, database)?);
-                // It overrides an earlier default of its own character set.
-                if default.charset == spec.charset {
-                    default = CharsetSpec::default();
+                // In MariaDB a default outranks a conversion, wherever it stands.
+                if !is_mariadb {
+                    default = spec.clone();
                 }
             }
             _ => {}
         }
     }
-    let is_old = !context.dialect.mariadb && context.dialect.version < 80000;
-    if default == CharsetSpec::default() || is_old && converted.is_some() {
+    if default == CharsetSpec::default() {
         return Ok((converted.clone().or_else(|| old.collation.clone()), converted));
     }
     let inherited = if default.charset.is_some() { database } else { old.collation.as_ref() };
