@@ -138,7 +138,7 @@ fn collations(
     database: Option<&Collation>,
     context: &Context<'_>,
 ) -> Result<(Option<Collation>, Option<Collation>), String> {
-    let (mut default, mut converted) = (CharsetSpec::default(), None);
+    let (mut default, mut converted, mut stated) = (CharsetSpec::default(), None, None);
     let (is_mariadb, version) = (context.dialect.mariadb, context.dialect.version);
     for clause in clauses {
         match clause {
@@ -149,8 +149,12 @@ fn collations(
                 default.collation = spec.collation.clone().or(default.collation);
             }
             Clause::ConvertCharset(spec) => {
-                converted = Some(context.collation(spec, database)?);
-                // In MariaDB a default outranks a conversion, wherever it stands.
+                stated = spec.collation.clone().or(stated.filter(|_| is_mariadb));
+                converted = Some(
+                    context
+                        .collation(&CharsetSpec { collation: stated.clone(), ..spec.clone() }, database)?,
+                );
+                // In MariaDB a default outranks a conversion, and a stated collation outlasts its clause.
                 if !is_mariadb {
                     default = spec.clone();
                 }
