@@ -25,6 +25,7 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
 	shellcheck .ci/run tests/*.sh tests/fuzz/*.sh
+	checkstyle -c /google_checks.xml tests/servers/*.java | { ! grep '^\['; }
 
 chaos: tools
 	$(XTASK) chaos --seed $(SEED) --faults $(FAULTS)

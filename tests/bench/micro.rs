@@ -9,7 +9,7 @@ use tailrace_binlog::catalog::Catalog;
 use tailrace_binlog::ddl::{Logged, Mode, parse};
 use tailrace_binlog::event::{Event, HEADER_SIZE, Header, Layout, Session};
 use tailrace_binlog::row::{RowDecoder, Scratch};
-use tailrace_format::{Encoder, Envelope, FormatOptions, Values};
+use tailrace_format::{Encoder, FormatOptions, Place, Shape, Values};
 use tailrace_model::{Change, Origin, Position, RowBuf, Table, TableName, Zone};
 
 fn table() -> Arc<Table> {
@@ -58,11 +58,11 @@ fn decode(bencher: Bencher<'_, '_>) {
 fn encode(bencher: Bencher<'_, '_>, options: FormatOptions) {
     let (mut images, mut encoder) = (Default::default(), Encoder::new("p", options, Zone::Fixed(8 * 3600)));
     decoder()(&mut images);
-    let plan = encoder.plan(table(), "p.b.t").unwrap();
+    let plan = encoder.plan(Shape::whole(table()), &["p"]).unwrap();
     encoder.begin(&plan, &Origin::read(&Position::start_of("binlog.000001"), 1 << 50), 1 << 60);
     let change = Change::Insert(images[0].row());
     bencher.bench_local(|| {
-        let written = encoder.change(&plan, black_box(change), 0, &mut |message| {
+        let written = encoder.change(&plan, black_box(change), Place::default(), &mut |message| {
             black_box(message);
             Ok(())
         });
@@ -70,9 +70,9 @@ fn encode(bencher: Bencher<'_, '_>, options: FormatOptions) {
     });
 }
 
-#[divan::bench(args = [Envelope::DebeziumJson, Envelope::ChangelogJson])]
-fn envelope(bencher: Bencher<'_, '_>, envelope: Envelope) {
-    encode(bencher, FormatOptions { envelope, ..FormatOptions::default() });
+#[divan::bench(args = ["debezium-json", "changelog-json", "maxwell-json", "canal-json", "ogg-json", "flat-json", "avro", "protobuf"])]
+fn envelope(bencher: Bencher<'_, '_>, name: &str) {
+    encode(bencher, FormatOptions { envelope: name.parse().unwrap(), ..FormatOptions::default() });
 }
 
 #[divan::bench(args = [Values::Debezium, Values::Text])]

@@ -2,10 +2,13 @@
 
 mod cases;
 mod commands;
+mod convert;
 mod delivery;
+mod envelopes;
 mod faults;
 mod kafka;
 mod refusals;
+mod rules;
 mod schemas;
 mod snapshots;
 mod start_points;

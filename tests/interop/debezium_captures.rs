@@ -39,18 +39,24 @@ const FAULTS: &[(&str, &[&str], &[u64])] = &[
     ("t_timestamp", &["ts1", "ts3", "ts4", "ts6"], &[1, 3, 4, 5]),
 ];
 
-fn read(path: &str) -> Result<String> {
+pub fn read(path: &str) -> Result<String> {
     std::fs::read_to_string(capture(path)).with_context(|| format!("cannot read {}", capture(path).display()))
 }
 
 /// The record as one value, without what varies from run to run.
-fn steady(record: &Record) -> Value {
+pub fn steady(record: &Record) -> Value {
     let mut whole = json!({"key": record.key, "value": record.value, "headers": record.headers});
     let envelope = if record.value.get("payload").is_some() { "/value/payload" } else { "/value" };
     let source = ["version", "gtid", "file", "pos", "thread"].map(|name| format!("source/{name}"));
     let clocks =
         ["ts_ms", "ts_us", "ts_ns"].into_iter().flat_map(|name| [name.to_owned(), format!("source/{name}")]);
-    for path in clocks.chain(source) {
+    if let Some(Value::Array(collections)) = whole.pointer_mut("/value/data_collections") {
+        collections.sort_by_key(Value::to_string);
+    }
+    if record.topic.ends_with(".transaction") {
+        whole["key"] = Value::Null;
+    }
+    for path in clocks.chain(source).chain(["id", "transaction/id"].map(str::to_owned)) {
         if let Some(varying) = whole.pointer_mut(&format!("{envelope}/{path}")) {
             *varying = (!varying.is_null()).into();
         }
@@ -62,7 +68,7 @@ fn steady(record: &Record) -> Value {
 }
 
 /// Adds the path of each difference. The order of members counts. A schema's field goes by its name.
-fn compare(path: &str, ours: &Value, theirs: &Value, found: &mut Vec<(String, String)>) {
+pub fn compare(path: &str, ours: &Value, theirs: &Value, found: &mut Vec<(String, String)>) {
     match (ours, theirs) {
         (Value::Object(a), Value::Object(b)) if a.keys().eq(b.keys()) => {
             a.iter().for_each(|(name, value)| compare(&format!("{path}/{name}"), value, &b[name], found));
@@ -73,7 +79,7 @@ fn compare(path: &str, ours: &Value, theirs: &Value, found: &mut Vec<(String, St
             }
         }
         _ if ours == theirs => {}
-        _ => found.push((path.to_owned(), format!("{ours}, but Debezium has {theirs}"))),
+        _ => found.push((path.to_owned(), format!("{ours}, but the original has {theirs}"))),
     }
 }
 
@@ -85,7 +91,7 @@ fn by_topic(records: impl Iterator<Item = Record>) -> BTreeMap<String, Vec<Value
 }
 
 fn scenario(name: &str, database: &str, variants: &[(&str, &str)]) -> Result<()> {
-    let mysql = Mysql::start(&GTIDS)?;
+    let mysql = Mysql::start(&[GTIDS[0], GTIDS[1], "--binlog-rows-query-log-events=ON"])?;
     mysql.execute(&read(&format!("debezium/{name}/before.sql"))?)?;
     let base = format!("name = 'golden'; source.databases = ['{database}']; format.values = 'debezium'");
     let pipelines: Vec<_> = variants
@@ -93,7 +99,10 @@ fn scenario(name: &str, database: &str, variants: &[(&str, &str)]) -> Result<()>
         .map(|(_, keys)| Ok(Pipeline::new(&mysql)?.with(&base).with(keys)))
         .collect::<Result<_>>()?;
     pipelines.iter().try_for_each(|pipeline| pipeline.catch_up().map(drop))?;
-    mysql.execute(&read(&format!("debezium/{name}/after.sql"))?)?;
+    // The mysql client, which made the captures, sends a comment line apart from the next statement.
+    let after = read(&format!("debezium/{name}/after.sql"))?;
+    mysql
+        .execute(&after.split_inclusive('\n').filter(|line| !line.starts_with("-- ")).collect::<String>())?;
     let mut failures = Vec::new();
     for ((file, _), pipeline) in variants.iter().zip(pipelines) {
         pipeline.catch_up()?;
@@ -110,11 +119,19 @@ fn scenario(name: &str, database: &str, variants: &[(&str, &str)]) -> Result<()>
             for (ours, theirs) in ours[topic].iter().zip(records) {
                 let id = theirs["key"].get("payload").unwrap_or(&theirs["key"])["id"].as_u64().unwrap_or(0);
                 let is_fault = |path: &str| {
-                    FAULTS.iter().any(|(table, columns, ids)| {
-                        topic.ends_with(table)
-                            && (ids.is_empty() || ids.contains(&id))
-                            && path.split('/').any(|part| columns.contains(&part))
-                    })
+                    // These modes lose a TIME that is not within one day.
+                    let loses_time = (file.ends_with("connect") || file.ends_with("isostring"))
+                        && topic.ends_with("t_time");
+                    let is_lost = |json: &Value| json.is_null() || json == "00:00:00Z" || json == 0;
+                    // Debezium reads tables in the order of its include list.
+                    let is_reordered = file.ends_with("isostring") && id == 99 && path.ends_with("/snapshot");
+                    is_reordered
+                        || loses_time && theirs.pointer(path).is_some_and(is_lost)
+                        || FAULTS.iter().any(|(table, columns, ids)| {
+                            topic.ends_with(table)
+                                && (ids.is_empty() || ids.contains(&id))
+                                && path.split('/').any(|part| columns.contains(&part))
+                        })
                 };
                 let mut found = Vec::new();
                 compare("", ours, theirs, &mut found);
@@ -131,12 +148,35 @@ fn scenario(name: &str, database: &str, variants: &[(&str, &str)]) -> Result<()>
 
 #[test]
 fn types() -> Result<()> {
-    scenario("types", "types", &[("expected", ""), ("expected.schemas", "format.schemas = true")])
+    let modes = "format.decimal = 'string'; format.bigint_unsigned = 'base64'; format.binary = 'hex'; format.time_precision = 'connect'";
+    let iso = "format.time_precision = 'isostring'; source.tables = ['types.t_date*', 'types.t_time*', 'types.t_default']";
+    scenario(
+        "types",
+        "types",
+        &[
+            ("expected", ""),
+            ("expected.schemas", "format.schemas = true"),
+            ("expected.string-precise-hex-connect", modes),
+            ("expected.isostring", iso),
+        ],
+    )
 }
 
 #[test]
 fn dml() -> Result<()> {
-    scenario("dml", "shop", &[("expected", ""), ("expected.truncate", "format.truncates = true")])
+    scenario(
+        "dml",
+        "shop",
+        &[
+            ("expected", ""),
+            ("expected.truncate", "format.truncates = true"),
+            ("expected.include-query", "format.truncates = true; format.query = true"),
+            (
+                "expected.transaction-metadata",
+                "format.truncates = true; sink.transaction_topic = '{name}.transaction'",
+            ),
+        ],
+    )
 }
 
 #[test]

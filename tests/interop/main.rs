@@ -1,6 +1,9 @@
 //! Tailrace's messages against those of software that we did not write.
 
 mod debezium_captures;
+mod flink;
+mod originals;
+mod registry;
 
 use std::path::PathBuf;
 

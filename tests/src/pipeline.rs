@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::io::{Seek, Write};
 use std::path::PathBuf;
 use std::process::{Command, Output};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -32,6 +33,14 @@ fn program() -> Result<PathBuf> {
         .map(PathBuf::from)
         .or(beside)
         .context("tailrace-faulty has not been built")
+}
+
+/// `tailrace convert` with these flags.
+pub fn convert(flags: &str, input: &[u8]) -> Result<Output> {
+    let mut file = tempfile::tempfile()?;
+    file.write_all(input)?;
+    file.rewind()?;
+    Ok(Command::new(program()?).arg("convert").args(flags.split(' ')).stdin(file).output()?)
 }
 
 pub fn url(ports: &[u16]) -> String {

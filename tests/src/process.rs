@@ -139,10 +139,15 @@ impl Drop for Process {
 
 /// Runs a command to its end.
 pub fn run(command: &mut Command) -> Result<()> {
+    output(command).map(drop)
+}
+
+/// The standard output of a command that must succeed.
+pub fn output(command: &mut Command) -> Result<String> {
     let output = command.output().with_context(|| format!("cannot start {:?}", command.get_program()))?;
     let (out, errors) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
     ensure!(output.status.success(), "{command:?} failed:\n{out}{errors}");
-    Ok(())
+    Ok(out.into_owned())
 }
 
 /// A port below those that the system gives to clients, so that it is still free after a restart. Holding

@@ -2,8 +2,9 @@
 
 use tailrace_model::{Code, Definition, Error, Result, Stop, TableName};
 use tailrace_mysql::is_chunkable;
-use tailrace_sink::Kafka;
+use tailrace_sink::{Kafka, RegistryClient};
 
+use crate::publish::plans;
 use crate::source::Source;
 use crate::{Output, Settings, start};
 
@@ -31,6 +32,12 @@ pub fn check(settings: &Settings) -> Vec<Finding> {
     if let Output::Kafka(options) = &settings.output {
         findings.push(match Kafka::new(&settings.name, options, &stop).check() {
             Ok(()) => Finding::Fine(format!("Kafka at {} answers", options.brokers)),
+            Err(error) => Finding::Problem(error),
+        });
+    }
+    if let Some(options) = &settings.registry {
+        findings.push(match RegistryClient::new(options).and_then(|registry| registry.check()) {
+            Ok(()) => Finding::Fine(format!("the schema registry at {} answers", options.url)),
             Err(error) => Finding::Problem(error),
         });
     }
@@ -70,6 +77,13 @@ fn check_source(settings: &Settings, mut source: Source, findings: &mut Vec<Find
             _ => None,
         });
     }
+    let known: Vec<_> = tables.values().filter_map(Definition::table).cloned().collect();
+    findings.extend(
+        plans::problems(settings, &mut source, &mut Default::default(), &known)
+            .into_iter()
+            .map(Finding::Problem),
+    );
+    findings.extend(plans::doubts(settings, &source, &known).into_iter().map(Finding::Warning));
     findings.extend(source.cascades()?.into_iter().map(|warning| {
         Finding::Warning(format!(
             "`{}`: {}",

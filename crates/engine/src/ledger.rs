@@ -182,7 +182,17 @@ impl Ledger {
         };
         // It must outrank every copy of the old one, on any machine.
         for old in local.iter().chain(&remote) {
+            // Rules hide values by former names too. A first start takes these over.
+            let renamed = old
+                .catalog
+                .tables
+                .iter()
+                .filter(|(_, table)| table.table().is_some_and(|table| !table.past.is_empty()));
+            if checkpoint.head.resume.is_none() {
+                checkpoint.catalog.tables.extend(renamed.map(|(name, table)| (name.clone(), table.clone())));
+            }
             checkpoint.head.pipeline = old.head.pipeline;
+            checkpoint.head.version = checkpoint.head.version.max(old.head.version);
             checkpoint.head.sequence = checkpoint.head.sequence.max(old.head.sequence);
         }
         checkpoint.head.sequence += 1;

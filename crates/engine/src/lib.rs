@@ -7,7 +7,7 @@ pub mod faults;
 mod inspect;
 mod ledger;
 mod monitor;
-mod publisher;
+mod publish;
 mod requests;
 mod scan;
 mod settings;

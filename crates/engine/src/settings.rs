@@ -1,13 +1,14 @@
 //! A pipeline's config, checked and with every default filled in.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tailrace_format::{FormatOptions, Values};
+use tailrace_format::{FormatOptions, Rule, Subjects, Values};
 use tailrace_model::{GtidSet, Position, TableFilter, TableName, Zone};
 use tailrace_mysql::Endpoint;
-use tailrace_sink::{Delivery, KafkaOptions};
+use tailrace_sink::{Delivery, KafkaOptions, RegistryOptions};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Startup {
@@ -78,10 +79,21 @@ pub struct Settings {
     pub topic: String,
     pub schema_topic: Option<String>,
     pub dead_letter_topic: Option<String>,
+    pub transaction_topic: Option<String>,
+    /// How often, and to which topic.
+    pub heartbeat: Option<(Duration, String)>,
+    pub rules: Vec<Rule>,
+    pub registry: Option<RegistryOptions>,
+    pub subjects: Subjects,
 }
 
 impl Settings {
     pub const DEFAULT_TOPIC: &str = "{name}.{db}.{table}";
+
+    /// A statement can name a hidden value even if it only reads that table, or reaches it through a view.
+    pub fn sends_queries(&self) -> bool {
+        self.format.query && !self.rules.iter().any(Rule::hides)
+    }
 
     /// The pattern with its placeholders filled in. A name that looks like a placeholder stays text.
     pub fn fill(&self, pattern: &str, table: &TableName) -> String {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use tailrace_binlog::Charset;
 use tailrace_binlog::catalog::Catalog;
+use tailrace_format::Rules;
 use tailrace_model::{
     Definition, Position, Result, Stop, TableFilter, TableName, Warning, WarningKind, Zone,
 };
@@ -50,6 +51,10 @@ impl Source {
 
     pub fn catalog(&mut self, scope: Scope<'_>) -> Result<Catalog> {
         tailrace_mysql::read_catalog(&mut self.charsets(), scope)
+    }
+
+    pub fn rules<'a>(&'a self, settings: &'a Settings) -> Rules<'a> {
+        Rules { all: &settings.rules, filter: &self.filter }
     }
 
     /// The captured tables as the server has them now.

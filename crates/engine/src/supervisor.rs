@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use tailrace_model::{Code, Error, Position, Result, Stop};
 use tailrace_state::Resume;
 
-use crate::publisher::Publisher;
+use crate::publish::Publisher;
 use crate::scan::DdlIndex;
 use crate::source::Source;
 use crate::stream::{Ended, Stream};
@@ -116,7 +116,7 @@ impl Supervisor<'_> {
         }
         let zone = source.zone(settings)?;
         let resume = start::prepare(settings, &mut source, resume, &mut checkpoint, monitor)?;
-        let publisher = Publisher::new(settings, monitor, sink, zone);
+        let publisher = Publisher::new(settings, monitor, sink, zone)?;
         let mut stream = Stream::new(
             settings,
             self.options,
@@ -126,9 +126,7 @@ impl Supervisor<'_> {
             checkpoint,
             resume,
         )?;
-        if !std::mem::replace(&mut self.has_warned, true) {
-            stream.warn_of_cascades()?;
-        }
+        stream.check_tables(!std::mem::replace(&mut self.has_warned, true))?;
         stream.run(self.obstacle.take())
     }
 

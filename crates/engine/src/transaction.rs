@@ -20,6 +20,7 @@ pub(crate) struct Transaction {
     pub time: i64,
     pub server_id: u32,
     pub thread: Option<u32>,
+    pub xid: Option<u64>,
     pub ending: Ending,
     /// DDL, which comes before any rows.
     pub statements: Vec<Logged>,
@@ -27,7 +28,7 @@ pub(crate) struct Transaction {
     pub dml: Vec<Dml>,
     /// Why the log does not say what it changed.
     pub defect: Option<String>,
-    /// The table maps and row events of captured tables.
+    /// The table maps and row events of captured tables, and if they are wanted the statements' texts.
     pub events: Spool,
     has_commit_time: bool,
     has_begun: bool,
@@ -62,6 +63,7 @@ pub(crate) enum Step {
 
 pub(crate) struct Assembler {
     keeps_rows: bool,
+    pub keeps_queries: bool,
     open: Option<Transaction>,
     savepoints: Vec<(String, u64)>,
     /// Whether each table id of the open transaction is captured.
@@ -85,7 +87,14 @@ struct Placed<'a> {
 
 impl Assembler {
     pub fn new(keeps_rows: bool) -> Self {
-        Self { keeps_rows, open: None, savepoints: Vec::new(), ids: HashMap::new(), names: HashMap::new() }
+        Self {
+            keeps_rows,
+            keeps_queries: false,
+            open: None,
+            savepoints: Vec::new(),
+            ids: HashMap::new(),
+            names: HashMap::new(),
+        }
     }
 
     pub fn is_between_transactions(&self) -> bool {
@@ -114,6 +123,7 @@ impl Assembler {
             time: start.commit_time.unwrap_or(0),
             server_id: at.header.server_id,
             thread: None,
+            xid: None,
             ending: Ending::Commit,
             statements: Vec::new(),
             dml: Vec::new(),
@@ -161,7 +171,14 @@ impl Assembler {
                 }
                 _ => {}
             },
-            Event::Commit | Event::XaPrepare { one_phase: true, .. } => return self.end(at, Ending::Commit),
+            Event::RowsQuery(_) if self.keeps_queries => {
+                self.inside()?.events.push(at.frame.start(), at.bytes)?
+            }
+            Event::Commit(xid) => {
+                self.open.iter_mut().for_each(|open| open.xid = Some(xid));
+                return self.end(at, Ending::Commit);
+            }
+            Event::XaPrepare { one_phase: true, .. } => return self.end(at, Ending::Commit),
             Event::XaPrepare { xid, .. } => return self.end(at, Ending::Prepare(xid)),
             Event::Payload { .. } if !std::ptr::eq(at.header, &at.frame.header) => {
                 return Err(Malformed("it is compressed twice").into());
@@ -177,7 +194,7 @@ impl Assembler {
                     format!("it has an event of type {}, which this version does not know", at.header.code);
                 return self.defect(at, defect, source);
             }
-            Event::Inert => {}
+            Event::Inert | Event::RowsQuery(_) => {}
         }
         Ok(None)
     }

@@ -5,30 +5,30 @@ use serde_json::value::RawValue;
 use tailrace_model::{Column, ColumnDefault, ColumnType, Date, DateTime, Labels, Value, parse_time};
 
 use crate::plan::{Fallback, Field};
-use crate::value::Form;
-use crate::{DecimalForm, FormatOptions, TablePlan};
+use crate::value::{Form, Temporal, Unit};
+use crate::{BinaryForm, DecimalForm, FormatOptions, TablePlan, TimePrecision};
 
 #[derive(Clone, Default, Serialize)]
 pub(crate) struct Schema {
     #[serde(rename = "type")]
-    kind: &'static str,
+    pub kind: &'static str,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    fields: Vec<Schema>,
+    pub fields: Vec<Schema>,
     #[serde(skip_serializing_if = "Option::is_none")]
     items: Option<Box<Schema>>,
-    optional: bool,
+    pub optional: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    name: Option<String>,
+    pub name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     version: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     doc: Option<&'static str>,
     #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "in_order")]
-    parameters: Vec<(&'static str, String)>,
+    pub parameters: Vec<(&'static str, String)>,
     #[serde(skip_serializing_if = "Option::is_none")]
     default: Option<Box<RawValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    field: Option<String>,
+    pub field: Option<String>,
 }
 
 fn in_order<S: serde::Serializer>(
@@ -61,6 +61,10 @@ impl Schema {
 
     fn logical(self, name: &str) -> Self {
         Self { name: Some(format!("io.debezium.{name}")), version: Some(1), ..self }
+    }
+
+    fn connect(self, name: &str) -> Self {
+        Self { name: Some(format!("org.apache.kafka.connect.data.{name}")), version: Some(1), ..self }
     }
 
     fn with(mut self, parameter: &'static str, value: impl ToString) -> Self {
@@ -96,9 +100,10 @@ impl Schema {
     }
 }
 
-pub(crate) fn wrap(plan: &mut TablePlan, stem: &str, options: &FormatOptions) {
+/// The schemas of a table's key and of its value.
+pub(crate) fn of_table(plan: &TablePlan, stem: &str, options: &FormatOptions) -> [Schema; 2] {
     let columns = |fields: &[Field]| {
-        fields.iter().map(|field| column_schema(&plan.table.columns[field.column], field, options)).collect()
+        fields.iter().map(|field| column_schema(&plan.columns()[field.column], field, options)).collect()
     };
     let row = Schema::record(format!("{stem}.Value"), None, columns(&plan.row.fields)).optional();
     let block = Schema::fields("id:string total_order:int64 data_collection_order:int64");
@@ -109,17 +114,27 @@ pub(crate) fn wrap(plan: &mut TablePlan, stem: &str, options: &FormatOptions) {
         Schema::record("event.block", Some(1), block).optional().field("transaction"),
     ];
     fields.extend(Schema::fields("op:string ts_ms:int64? ts_us:int64? ts_ns:int64?"));
-    plan.wrapper = Schema::record(format!("{stem}.Envelope"), Some(2), fields).wrapper();
-    let key = Schema::record(format!("{stem}.Key"), None, columns(&plan.key.fields));
+    [
+        Schema::record(format!("{stem}.Key"), None, columns(&plan.key.fields)),
+        Schema::record(format!("{stem}.Envelope"), Some(2), fields),
+    ]
+}
+
+/// Wraps the plan's key, and returns the text that goes before a value.
+pub(crate) fn wrap(plan: &mut TablePlan, stem: &str, options: &FormatOptions) -> Vec<u8> {
+    let [key, value] = of_table(plan, stem, options);
     plan.key.open = [&key.wrapper()[..], b"{"].concat();
     plan.key.close = b"}}".to_vec();
+    value.wrapper()
 }
 
 fn column_schema(column: &Column, field: &Field, options: &FormatOptions) -> Schema {
-    let is_date =
-        matches!(column.ty, ColumnType::Date | ColumnType::DateTime { .. } | ColumnType::Timestamp { .. });
-    let mut schema = type_schema(column, field).field(&column.name);
-    schema.optional = column.nullable || is_date && field.fallback == Fallback::Null;
+    let mut schema = type_schema(column, field.form, options).field(&column.name);
+    let may_be_unfit = match (&column.ty, field.form) {
+        (ColumnType::Time { .. }, form) => form == Form::Temporal(Temporal::TimeOfDay),
+        (_, form) => matches!(form, Form::Temporal(_)),
+    };
+    schema.optional = column.nullable || may_be_unfit && field.fallback == Fallback::Null;
     // Connect's converters read a null as the field's default, so only Debezium's own form has defaults.
     if options.like_debezium() {
         let json = column.default.as_ref().and_then(|default| default_json(column, default, field.form));
@@ -128,13 +143,33 @@ fn column_schema(column: &Column, field: &Field, options: &FormatOptions) -> Sch
     schema
 }
 
-fn type_schema(column: &Column, field: &Field) -> Schema {
+fn temporal_schema(ty: &ColumnType, temporal: Temporal, precision: TimePrecision) -> Schema {
+    let of = Schema::of;
+    let name = match ty {
+        ColumnType::Date => "Date",
+        ColumnType::Time { .. } => "Time",
+        _ => "Timestamp",
+    };
+    let count = of(if name == "Date" || temporal == Temporal::TimeOfDay { "int32" } else { "int64" });
+    match temporal {
+        Temporal::Text { .. } | Temporal::Wall { .. } => of("string"),
+        Temporal::Iso { .. } => of("string").logical("time.ZonedTimestamp"),
+        Temporal::Trimmed { .. } => of("string").logical(&format!("time.Iso{name}")),
+        _ if precision == TimePrecision::Connect => count.connect(name),
+        Temporal::Count { unit: Unit::Micros, .. } if name != "Date" => {
+            count.logical(&format!("time.Micro{name}"))
+        }
+        Temporal::Count { unit: Unit::Nanos, .. } if name != "Date" => {
+            count.logical(&format!("time.Nano{name}"))
+        }
+        _ => count.logical(&format!("time.{name}")),
+    }
+}
+
+fn type_schema(column: &Column, form: Form, options: &FormatOptions) -> Schema {
     let of = Schema::of;
     let decimal = |precision: u8, scale: u8| {
-        let name = Some("org.apache.kafka.connect.data.Decimal".to_owned());
-        Schema { name, version: Some(1), ..of("bytes") }
-            .with("scale", scale)
-            .with("connect.decimal.precision", precision)
+        of("bytes").connect("Decimal").with("scale", scale).with("connect.decimal.precision", precision)
     };
     let allowed = |labels: &Labels| {
         labels
@@ -144,9 +179,12 @@ fn type_schema(column: &Column, field: &Field) -> Schema {
             .collect::<Vec<_>>()
             .join(",")
     };
-    match (&column.ty, field.form) {
-        (_, Form::Text { .. }) | (_, Form::Decimal(DecimalForm::String)) => of("string"),
-        (ColumnType::Int { bytes: 8, unsigned: true }, Form::Natural) => decimal(20, 0),
+    match (&column.ty, form) {
+        (ty, Form::Temporal(temporal)) => temporal_schema(ty, temporal, options.time_precision),
+        (_, Form::Decimal(DecimalForm::String)) => of("string"),
+        (_, Form::Decimal(DecimalForm::Double)) => of("double"),
+        (_, Form::Binary(BinaryForm::Bytes)) => of("bytes"),
+        (ColumnType::Int { bytes: 8, unsigned: true }, Form::Natural | Form::Decimal(_)) => decimal(20, 0),
         (ColumnType::Int { bytes, unsigned }, _) => match bytes + u8::from(*unsigned) {
             ..=2 => of("int16"),
             3 | 4 => of("int32"),
@@ -158,11 +196,6 @@ fn type_schema(column: &Column, field: &Field) -> Schema {
         (ColumnType::Bit { bits: 1 }, _) => of("boolean"),
         (ColumnType::Bit { bits }, _) => of("bytes").logical("data.Bits").with("length", bits),
         (ColumnType::Year, _) => of("int32").logical("time.Year"),
-        (ColumnType::Date, _) => of("int32").logical("time.Date"),
-        (ColumnType::Time { .. }, _) => of("int64").logical("time.MicroTime"),
-        (ColumnType::DateTime { fraction: ..=3 }, _) => of("int64").logical("time.Timestamp"),
-        (ColumnType::DateTime { .. }, _) => of("int64").logical("time.MicroTimestamp"),
-        (ColumnType::Timestamp { .. }, _) => of("string").logical("time.ZonedTimestamp"),
         (ColumnType::Enum(labels), _) => of("string").logical("data.Enum").with("allowed", allowed(labels)),
         (ColumnType::Set(labels), _) => of("string").logical("data.EnumSet").with("allowed", allowed(labels)),
         (ColumnType::Json, _) => of("string").logical("data.Json"),
@@ -175,7 +208,6 @@ fn type_schema(column: &Column, field: &Field) -> Schema {
             Schema { fields, doc: Some("Geometry"), ..of("struct") }.logical("data.geometry.Geometry")
         }
         (ColumnType::Vector { .. }, _) => Schema::array(of("float")).logical("data.FloatVector"),
-        _ if column.is_binary() => of("bytes"),
         _ => of("string"),
     }
 }
@@ -189,7 +221,8 @@ fn default_json(column: &Column, default: &ColumnDefault, form: Form) -> Option<
         ColumnDefault::Bytes(bytes) => bytes,
         // Debezium's stand-in, which it leaves out for a nullable TIMESTAMP.
         ColumnDefault::Now if matches!(column.ty, ColumnType::DateTime { .. }) || !column.nullable => {
-            form.write_epoch(&column.ty, &mut out);
+            let Form::Temporal(temporal) = form else { return None };
+            temporal.write_epoch(&column.ty, &mut out);
             return Some(out);
         }
         ColumnDefault::Now | ColumnDefault::Expression => return None,

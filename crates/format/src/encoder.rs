@@ -1,22 +1,46 @@
-use std::sync::Arc;
+use tailrace_model::{Change, Message, Origin, Result, Route, RowBuf, Warning, Zone};
 
-use tailrace_model::{Change, Message, Origin, Result, Table, Warning, Zone};
-
-use crate::debezium::Stamp;
-use crate::{Envelope, FormatOptions, TablePlan};
+use crate::envelope::debezium::Stamp;
+use crate::plan::Layout;
+use crate::{FormatOptions, Shape, TablePlan};
 
 /// Takes each message while its buffers are still borrowed.
 pub type Emit<'a> = dyn FnMut(Message<'_>) -> Result<()> + 'a;
 
+/// How many records of a transaction came before a change.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Order {
+    pub in_transaction: u64,
+    pub in_table: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Place {
+    /// The row's index in its binlog event.
+    pub row: u32,
+    /// `None` for a row that is in no transaction.
+    pub order: Option<Order>,
+}
+
 /// Writes one pipeline's messages.
 #[derive(Debug)]
 pub struct Encoder {
+    pub(crate) name: String,
     pub(crate) options: FormatOptions,
-    zone: Zone,
+    pub(crate) zone: Zone,
     pub(crate) stamp: Stamp,
     pub(crate) key: Vec<u8>,
-    pub(crate) old_key: Vec<u8>,
     pub(crate) value: Vec<u8>,
+    pub(crate) scratch: Vec<u8>,
+    images: [RowBuf; 2],
+    /// Where the last maxwell-json value has its `xoffset`.
+    pub(crate) xoffset: std::ops::Range<usize>,
+    /// canal-json's `id`.
+    pub(crate) batch: u64,
+    /// The last `__version` that flat-json has given.
+    pub version: u64,
+    /// Whether Debezium's envelopes get their `transaction` block.
+    pub counts_transactions: bool,
     /// Raised by the changes encoded so far; the caller drains them.
     pub warnings: Vec<Warning>,
 }
@@ -24,13 +48,28 @@ pub struct Encoder {
 impl Encoder {
     /// `zone` is the one in which DATETIME values were written.
     pub fn new(name: &str, options: FormatOptions, zone: Zone) -> Self {
-        let (key, old_key, value, warnings) = Default::default();
-        Self { options, zone, stamp: Stamp::new(name), key, old_key, value, warnings }
+        let (key, value, scratch, images, warnings) = Default::default();
+        Self {
+            name: name.to_owned(),
+            options,
+            zone,
+            stamp: Stamp::new(name),
+            key,
+            value,
+            scratch,
+            images,
+            xoffset: 0..0,
+            batch: 0,
+            version: 0,
+            counts_transactions: false,
+            warnings,
+        }
     }
 
-    /// `default_topic` is the table's topic before any routing, which names its Connect schemas.
-    pub fn plan(&self, table: Arc<Table>, default_topic: &str) -> Result<TablePlan> {
-        TablePlan::new(table, default_topic, &self.options, self.zone)
+    /// `stem` has the parts of the name that the table's schemas begin with. An Avro or Protobuf plan must
+    /// then be [registered](TablePlan::register).
+    pub fn plan(&self, shape: Shape, stem: &[&str]) -> Result<TablePlan> {
+        TablePlan::new(shape, stem, &self.options, self.zone)
     }
 
     /// Starts a group of changes to one table. `now` is in nanoseconds since 1970.
@@ -38,22 +77,69 @@ impl Encoder {
         // One huge row must not hold its memory for good.
         self.value.clear();
         self.value.shrink_to(1 << 20);
-        if self.options.envelope == Envelope::DebeziumJson {
-            self.stamp.set(&plan.names[0], &plan.names[1], origin, now);
+        self.stamp.clear();
+        match &plan.layout {
+            Layout::Debezium(_) => self.stamp.set(&plan.names, origin, now, self.counts_transactions),
+            Layout::Binary(parts) => self.begin_binary(plan, parts, origin, now),
+            Layout::Changelog => {}
+            Layout::Flat => self.begin_flat(plan, origin, now),
+            Layout::Maxwell(_) => self.begin_maxwell(plan, origin),
+            Layout::Canal(_) => self.begin_canal(&plan.names, origin, now),
+            Layout::Ogg(parts) => self.begin_ogg(parts, origin, now),
         }
     }
 
-    /// `index` is the row's place in its binlog event.
+    /// Returns how many records the change counts as in its transaction. The caller leaves out those that
+    /// the plan [skips](TablePlan::skips).
+    #[inline]
     pub fn change(
         &mut self,
         plan: &TablePlan,
         change: Change<'_>,
-        index: u32,
+        place: Place,
         emit: &mut Emit<'_>,
-    ) -> Result<()> {
-        match self.options.envelope {
-            Envelope::DebeziumJson => self.debezium(plan, change, index, emit),
-            Envelope::ChangelogJson => self.changelog(plan, change, emit),
+    ) -> Result<u64> {
+        if !plan.shape.projects() {
+            return self.write(plan, change, place, emit);
         }
+        let mut images = std::mem::take(&mut self.images);
+        let change = plan.shape.project(change, &mut images, &mut self.scratch);
+        let outcome = self.write(plan, change, place, emit);
+        if images[0].size() < 1 << 20 {
+            self.images = images;
+        }
+        outcome
+    }
+
+    fn write(
+        &mut self,
+        plan: &TablePlan,
+        change: Change<'_>,
+        place: Place,
+        emit: &mut Emit<'_>,
+    ) -> Result<u64> {
+        match &plan.layout {
+            Layout::Debezium(_) | Layout::Binary(_) => return self.debezium(plan, change, place, emit),
+            Layout::Changelog => self.changelog(plan, change, emit),
+            Layout::Flat => self.flat(plan, change, emit),
+            Layout::Maxwell(parts) => self.maxwell(plan, parts, change, place, emit),
+            Layout::Canal(parts) => self.canal(plan, parts, change, emit),
+            Layout::Ogg(parts) => self.ogg(plan, parts, change, emit),
+        }
+        .map(|()| 1)
+    }
+
+    /// The message for a TRUNCATE of the table last given to [`Self::begin`], if the envelope has one.
+    pub fn truncate(&mut self, plan: &TablePlan) -> Result<Option<Message<'_>>> {
+        match &plan.layout {
+            Layout::Debezium(_) | Layout::Binary(_) => self.debezium_truncate(plan)?,
+            Layout::Canal(_) => {
+                self.canal_statement("TRUNCATE", &format!("TRUNCATE TABLE {}", plan.name().quoted()))
+            }
+            Layout::Ogg(parts) => self.ogg_value(plan, parts, b'T', [None, None])?,
+            Layout::Changelog | Layout::Flat | Layout::Maxwell(_) => return Ok(None),
+        }
+        let (value, content) = (Some(&self.value[..]), plan.content());
+        Ok(Some(Message { value, route: Route::EveryPartition, content, ..Message::default() }))
     }
 }

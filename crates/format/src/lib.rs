@@ -1,23 +1,34 @@
-//! Changes as the messages that consumers read. This crate knows nothing of binlogs or sinks.
+//! Changes as the messages that consumers read, and back. This crate knows nothing of binlogs or sinks.
 //!
-//! A [`TablePlan`] is compiled once for each table version: an escaped name and a way of writing for each
-//! column. An [`Encoder`] then writes rows straight into buffers that it reuses.
+//! [`Rules`] give a table its [`Shape`]. From that a [`TablePlan`] is compiled once for each table version:
+//! an escaped name and a way of writing for each column. An [`Encoder`] then writes rows straight into
+//! buffers that it reuses.
 
-mod changelog;
+mod binary;
 mod connect_schema;
-mod debezium;
+mod convert;
+mod ddl;
+pub mod decode;
 mod encoder;
+mod envelope;
 mod options;
+mod partition;
 mod plan;
-mod schema_change;
+mod rules;
+mod shape;
 mod value;
 
-pub use encoder::{Emit, Encoder};
+pub use binary::Subject;
+pub use convert::Converter;
+pub use ddl::{DdlKind, SchemaChange, TableChange};
+pub use encoder::{Emit, Encoder, Order, Place};
 pub use options::{
-    DateTimeForm, DecimalForm, Envelope, FormatOptions, InvalidDates, TemporalForm, UnsignedForm, Values,
+    BinaryForm, DateTimeForm, DecimalForm, Deletes, Envelope, Extra, FormatOptions, InvalidDates, Subjects,
+    TemporalForm, TimePrecision, UnsignedForm, Values,
 };
 pub use plan::TablePlan;
-pub use schema_change::{SchemaChange, TableChange};
+pub use rules::{Mask, Operation, PartitionBy, PartitionHash, Rule, Rules};
+pub use shape::Shape;
 
 #[cfg(test)]
 mod tests;

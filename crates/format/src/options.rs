@@ -5,10 +5,42 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Envelope {
     #[default]
     DebeziumJson,
     ChangelogJson,
+    MaxwellJson,
+    CanalJson,
+    OggJson,
+    FlatJson,
+    Avro,
+    Protobuf,
+}
+
+impl Envelope {
+    /// Whether its schemas go to a registry.
+    pub fn is_binary(self) -> bool {
+        matches!(self, Self::Avro | Self::Protobuf)
+    }
+
+    /// Whether it has Debezium's `before`, `after` and `source`.
+    pub fn is_debezium(self) -> bool {
+        self == Self::DebeziumJson || self.is_binary()
+    }
+
+    /// Whether it writes values as its original does, whatever `values` says.
+    pub fn has_own_values(self) -> bool {
+        matches!(self, Self::MaxwellJson | Self::CanalJson | Self::OggJson)
+    }
+}
+
+impl std::str::FromStr for Envelope {
+    type Err = serde::de::value::Error;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        Self::deserialize(serde::de::IntoDeserializer::into_deserializer(name))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -34,6 +66,7 @@ pub enum DecimalForm {
     String,
     Base64,
     Number,
+    Double,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -41,6 +74,7 @@ pub enum DecimalForm {
 pub enum UnsignedForm {
     Exact,
     Wrap,
+    Base64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -59,21 +93,96 @@ pub enum InvalidDates {
     Stop,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum TimePrecision {
+    #[default]
+    Adaptive,
+    Connect,
+    Isostring,
+    Microseconds,
+    Nanoseconds,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum BinaryForm {
+    #[default]
+    Bytes,
+    Base64,
+    Base64UrlSafe,
+    Hex,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Deletes {
+    #[default]
+    Tombstone,
+    Rewrite,
+    RewriteWithTombstone,
+    Drop,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Subjects {
+    #[default]
+    Topic,
+    Record,
+    TopicRecord,
+}
+
+/// An optional member of a flat-json or maxwell-json message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Extra {
+    Op,
+    Db,
+    Table,
+    TsMs,
+    #[serde(rename = "source.ts_ms")]
+    SourceTsMs,
+    Version,
+    Position,
+    Gtid,
+    ServerId,
+    ThreadId,
+    PrimaryKey,
+    PrimaryKeyColumns,
+}
+
+impl Extra {
+    pub fn fits(self, envelope: Envelope) -> bool {
+        match self {
+            Self::Position | Self::Gtid | Self::ServerId | Self::ThreadId => {
+                matches!(envelope, Envelope::FlatJson | Envelope::MaxwellJson)
+            }
+            Self::PrimaryKey | Self::PrimaryKeyColumns => envelope == Envelope::MaxwellJson,
+            _ => envelope == Envelope::FlatJson,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct FormatOptions {
     /// The shape of each message.
     pub envelope: Envelope,
-    /// How column values are written; the six keys from `datetime` on each override it for one type.
+    /// How column values are written; the keys from `datetime` to `binary` override it for single types.
+    /// maxwell-json, canal-json and ogg-json follow their originals instead.
     pub values: Values,
     /// Wrap debezium-json in Kafka Connect's `{schema, payload}`.
     pub schemas: bool,
-    /// Follow each debezium-json delete with a tombstone.
+    /// Follow each delete with a tombstone, in debezium-json, avro and protobuf.
     pub tombstones: bool,
     /// Send TRUNCATE to every partition of the table's topic.
     pub truncates: bool,
-    /// What becomes of a date that is not on the calendar.
-    pub invalid_dates: InvalidDates,
+    /// Add each statement's text, if the server logs it. For Debezium's envelopes and maxwell-json.
+    pub query: bool,
+    /// What becomes of a date that is not on the calendar. By default `"null"`, but `"text"` in
+    /// maxwell-json and canal-json.
+    pub invalid_dates: Option<InvalidDates>,
     /// DATETIME columns.
     pub datetime: Option<DateTimeForm>,
     /// DATE columns.
@@ -82,10 +191,24 @@ pub struct FormatOptions {
     pub time: Option<TemporalForm>,
     /// TIMESTAMP columns.
     pub timestamp: Option<TemporalForm>,
+    /// Debezium's `time.precision.mode`, for DATE, TIME and DATETIME columns that are not text.
+    pub time_precision: TimePrecision,
     /// DECIMAL columns.
     pub decimal: Option<DecimalForm>,
     /// BIGINT UNSIGNED columns.
     pub bigint_unsigned: Option<UnsignedForm>,
+    /// BINARY, VARBINARY and BLOB columns. In JSON, `bytes` is base64 too.
+    pub binary: BinaryForm,
+    /// Optional members of flat-json and maxwell-json.
+    pub fields: Vec<Extra>,
+    /// What a delete becomes in flat-json.
+    pub deletes: Deletes,
+    /// Write maxwell-json's snapshots as `bootstrap-*`. Set it to false for Flink, which takes only `insert`.
+    pub bootstrap: bool,
+    /// Write maxwell-json's keys as arrays.
+    pub array_keys: bool,
+    /// List every column in `old`, not only those that changed. For maxwell-json and canal-json.
+    pub whole_old: bool,
     /// The member of a changelog-json row that names its database.
     pub db_field: String,
     /// The member of a changelog-json row that names its table.
@@ -100,7 +223,15 @@ impl Default for FormatOptions {
             schemas: false,
             tombstones: true,
             truncates: false,
-            invalid_dates: InvalidDates::default(),
+            query: false,
+            invalid_dates: None,
+            time_precision: TimePrecision::default(),
+            binary: BinaryForm::default(),
+            fields: Vec::new(),
+            deletes: Deletes::default(),
+            bootstrap: true,
+            array_keys: false,
+            whole_old: false,
             datetime: None,
             date: None,
             time: None,
@@ -114,8 +245,18 @@ impl Default for FormatOptions {
 }
 
 impl FormatOptions {
-    pub(crate) fn like_debezium(&self) -> bool {
-        self.values == Values::Debezium
+    pub fn like_debezium(&self) -> bool {
+        self.values == Values::Debezium && !self.envelope.has_own_values()
+    }
+
+    /// Whether consumers are given a schema, which every value must then fit.
+    pub fn is_typed(&self) -> bool {
+        self.schemas || self.envelope.is_binary()
+    }
+
+    pub(crate) fn invalid_dates(&self) -> InvalidDates {
+        let keeps = matches!(self.envelope, Envelope::MaxwellJson | Envelope::CanalJson);
+        self.invalid_dates.unwrap_or(if keeps { InvalidDates::Text } else { InvalidDates::Null })
     }
 
     pub(crate) fn datetime(&self) -> DateTimeForm {
@@ -128,7 +269,8 @@ impl FormatOptions {
 
     /// Whether a message depends on the zone in which DATETIME values were written.
     pub fn needs_zone(&self) -> bool {
-        self.datetime() == DateTimeForm::Instant
+        self.envelope == Envelope::CanalJson
+            || !self.envelope.has_own_values() && self.datetime() == DateTimeForm::Instant
     }
 
     pub(crate) fn is_text(&self, form: Option<TemporalForm>) -> bool {
@@ -136,10 +278,15 @@ impl FormatOptions {
     }
 
     pub(crate) fn decimal(&self) -> DecimalForm {
-        self.decimal.unwrap_or(if self.like_debezium() { DecimalForm::Base64 } else { DecimalForm::String })
+        let is_bytes = self.like_debezium() || self.envelope.is_binary();
+        self.decimal.unwrap_or(if is_bytes { DecimalForm::Base64 } else { DecimalForm::String })
     }
 
-    pub(crate) fn wraps_unsigned(&self) -> bool {
-        self.bigint_unsigned.map_or(self.like_debezium(), |form| form == UnsignedForm::Wrap)
+    pub(crate) fn unsigned(&self) -> UnsignedForm {
+        self.bigint_unsigned.unwrap_or(if self.like_debezium() {
+            UnsignedForm::Wrap
+        } else {
+            UnsignedForm::Exact
+        })
     }
 }

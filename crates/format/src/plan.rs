@@ -1,11 +1,13 @@
 //! Everything about a table's messages that does not change from row to row.
 
-use std::sync::Arc;
+use tailrace_model::{
+    Change, Code, Column, Error, Result, Row, Value, Warning, WarningKind, Zone, write_json_string,
+};
 
-use tailrace_model::{Code, Error, Result, Row, Table, Value, Warning, WarningKind, Zone, write_json_string};
-
-use crate::value::{Form, write_stored_date};
-use crate::{Envelope, FormatOptions, InvalidDates, changelog, connect_schema};
+use crate::envelope::{canal, changelog, flat, maxwell, ogg};
+use crate::partition::Partitioner;
+use crate::value::{Form, Temporal, write_stored};
+use crate::{Envelope, FormatOptions, InvalidDates, Shape, binary, connect_schema};
 
 /// What to do with a date that is not on the calendar.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -16,31 +18,44 @@ pub(crate) enum Fallback {
     Stop,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Field {
     pub column: usize,
     /// `"name":`, after a comma unless it is the first.
-    label: Vec<u8>,
+    pub label: Vec<u8>,
     pub form: Form,
     pub fallback: Fallback,
 }
 
 /// A JSON object of columns, between fixed text.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Object {
     pub open: Vec<u8>,
     pub fields: Vec<Field>,
     pub close: Vec<u8>,
 }
 
+/// The envelope, with what only it needs.
+#[derive(Debug)]
+pub(crate) enum Layout {
+    /// With the text before a message's value: the schema wrapper, or nothing.
+    Debezium(Vec<u8>),
+    Binary(Box<binary::Parts>),
+    Changelog,
+    Flat,
+    Maxwell(maxwell::Parts),
+    Canal(canal::Parts),
+    Ogg(ogg::Parts),
+}
+
 #[derive(Debug)]
 pub struct TablePlan {
-    pub(crate) table: Arc<Table>,
+    pub(crate) shape: Shape,
     pub(crate) row: Object,
     /// Has no fields if the table has no key.
     pub(crate) key: Object,
-    /// The text before a message's value: the schema wrapper, or nothing.
-    pub(crate) wrapper: Vec<u8>,
+    pub(crate) layout: Layout,
+    pub(crate) partitioner: Partitioner,
     /// The database's and the table's names as JSON strings.
     pub(crate) names: [Vec<u8>; 2],
 }
@@ -51,51 +66,108 @@ pub(crate) fn json_string(text: &str) -> Vec<u8> {
     out
 }
 
+impl Object {
+    /// Gives each field the label that `label` makes of its column's name.
+    pub fn relabel(&mut self, columns: &[Column], label: impl Fn(&str) -> Vec<u8>) {
+        for (at, field) in self.fields.iter_mut().enumerate() {
+            field.label =
+                [if at == 0 { &b""[..] } else { b"," }, &label(&columns[field.column].name)].concat();
+        }
+    }
+}
+
 impl TablePlan {
-    /// `stem` begins the names of the table's Connect schemas.
-    pub(crate) fn new(table: Arc<Table>, stem: &str, options: &FormatOptions, zone: Zone) -> Result<Self> {
+    /// `stem` begins the names of the table's schemas.
+    pub(crate) fn new(shape: Shape, stem: &[&str], options: &FormatOptions, zone: Zone) -> Result<Self> {
+        let table = shape.table.clone();
         let object = |columns: &[usize], is_key: bool| {
-            let field = |(at, &index): (usize, &usize)| {
-                let column = &table.columns[index];
-                let fallback = match options.invalid_dates {
+            let field = |&index: &usize| {
+                let (column, form) = (&table.columns[index], Form::of(&table.columns[index], options, zone));
+                let has_epoch = !column.nullable && form != Form::Temporal(Temporal::TimeOfDay);
+                let fallback = match options.invalid_dates() {
                     InvalidDates::Stop => Fallback::Stop,
                     InvalidDates::Text => Fallback::Text,
-                    InvalidDates::Null if options.like_debezium() && !column.nullable => Fallback::Epoch,
+                    InvalidDates::Null if options.like_debezium() && has_epoch => Fallback::Epoch,
                     // Null would give different rows one key.
-                    InvalidDates::Null if is_key && !options.schemas => Fallback::Text,
+                    InvalidDates::Null if is_key && !options.is_typed() => Fallback::Text,
                     InvalidDates::Null => Fallback::Null,
                 };
-                let label =
-                    [if at == 0 { &b""[..] } else { b"," }, &json_string(&column.name), b":"].concat();
-                Field { column: index, label, form: Form::of(column, options, zone), fallback }
+                Field { column: index, label: Vec::new(), form, fallback }
             };
-            Object {
+            let mut object = Object {
                 open: b"{".to_vec(),
-                fields: columns.iter().enumerate().map(field).collect(),
+                fields: columns.iter().map(field).collect(),
                 close: b"}".to_vec(),
-            }
+            };
+            object.relabel(&table.columns, |name| [&json_string(name)[..], b":"].concat());
+            object
         };
         let mut plan = Self {
-            row: object(&(0..table.columns.len()).collect::<Vec<_>>(), false),
-            key: object(&table.key(), true),
-            wrapper: Vec::new(),
+            row: object(&(0..shape.width).collect::<Vec<_>>(), false),
+            key: object(&shape.key, true),
+            layout: Layout::Debezium(Vec::new()),
+            partitioner: Partitioner::new(&shape, options.envelope, zone),
             names: [json_string(&table.name.db), json_string(&table.name.table)],
-            table,
+            shape,
         };
-        match options.envelope {
-            Envelope::ChangelogJson => changelog::add_names(&mut plan, options)?,
-            Envelope::DebeziumJson if options.schemas => connect_schema::wrap(&mut plan, stem, options),
-            Envelope::DebeziumJson => {}
-        }
+        plan.layout = match options.envelope {
+            Envelope::DebeziumJson if options.schemas => {
+                Layout::Debezium(connect_schema::wrap(&mut plan, &stem.join("."), options))
+            }
+            Envelope::DebeziumJson => return Ok(plan),
+            Envelope::Avro | Envelope::Protobuf => {
+                Layout::Binary(Box::new(binary::Parts::new(&plan, stem, options)))
+            }
+            Envelope::ChangelogJson => {
+                changelog::add_names(&mut plan, options).map(|()| Layout::Changelog)?
+            }
+            Envelope::FlatJson => flat::prepare(&mut plan, options).map(|()| Layout::Flat)?,
+            Envelope::MaxwellJson => Layout::Maxwell(maxwell::Parts::new(&mut plan, options)),
+            Envelope::CanalJson => Layout::Canal(canal::Parts::new(&plan)),
+            Envelope::OggJson => Layout::Ogg(ogg::Parts::new(&plan)),
+        };
         Ok(plan)
     }
 
-    pub fn table(&self) -> &Arc<Table> {
-        &self.table
+    pub fn name(&self) -> &tailrace_model::TableName {
+        &self.shape.table.name
+    }
+
+    /// Whether a rule leaves this change out.
+    #[inline]
+    pub fn skips(&self, change: &Change<'_>) -> bool {
+        self.shape.skips(change)
+    }
+
+    pub(crate) fn columns(&self) -> &[Column] {
+        &self.shape.table.columns
     }
 
     pub(crate) fn has_key(&self) -> bool {
         !self.key.fields.is_empty()
+    }
+
+    pub(crate) fn changes_key(&self, before: Row<'_>, after: Row<'_>) -> bool {
+        self.shape.key.iter().any(|&at| !before.get(at).is_same(after.get(at)))
+    }
+
+    /// The names of the key's columns, without the shard, as a JSON array.
+    pub(crate) fn key_names(&self, key: &[usize]) -> Vec<u8> {
+        let (mut out, own) = (Vec::new(), key.iter().filter(|&&at| at < self.shape.width));
+        crate::value::write_array(&mut out, own, |out, &at| {
+            write_json_string(out, self.columns()[at].name.as_bytes())
+        });
+        out
+    }
+
+    /// Fails if an added member would hide a column. `option` is the key that adds it.
+    pub(crate) fn reserve(&self, member: &str, option: &str) -> Result<()> {
+        if self.columns().iter().all(|column| column.name != member) {
+            return Ok(());
+        }
+        Err(Error::new(Code::NameClash, format!("`{}` has a column named `{member}`", self.name()))
+            .cause("the envelope puts a member of that name in every row, and one would hide the other")
+            .fix(format!("change `format.{option}`, or leave the column out with a rule")))
     }
 
     pub(crate) fn write_key(&self, row: Row<'_>, out: &mut Vec<u8>) -> Result<()> {
@@ -103,16 +175,8 @@ impl TablePlan {
         self.write(&self.key, row, out, &mut Vec::new())
     }
 
-    pub(crate) fn write_row(
-        &self,
-        row: Row<'_>,
-        out: &mut Vec<u8>,
-        warnings: &mut Vec<Warning>,
-    ) -> Result<()> {
-        self.write(&self.row, row, out, warnings)
-    }
-
-    fn write(
+    #[inline]
+    pub(crate) fn write(
         &self,
         object: &Object,
         row: Row<'_>,
@@ -122,35 +186,74 @@ impl TablePlan {
         out.extend_from_slice(&object.open);
         for field in &object.fields {
             out.extend_from_slice(&field.label);
-            let value = row.get(field.column);
-            if field.form.write(value, out).is_err() {
-                warnings.push(self.write_off_calendar(field, value, out)?);
-            }
+            self.write_field(field, row.get(field.column), out, warnings)?;
         }
         out.extend_from_slice(&object.close);
         Ok(())
     }
 
+    /// The columns of `before` that differ in `after`, or with `whole` all of them.
+    pub(crate) fn write_old(
+        &self,
+        [before, after]: [Row<'_>; 2],
+        whole: bool,
+        out: &mut Vec<u8>,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<()> {
+        out.push(b'{');
+        let start = out.len();
+        for field in &self.row.fields {
+            let value = before.get(field.column);
+            if whole || !value.is_same(after.get(field.column)) {
+                out.extend_from_slice(&field.label[usize::from(out.len() == start && field.column > 0)..]);
+                self.write_field(field, value, out, warnings)?;
+            }
+        }
+        out.push(b'}');
+        Ok(())
+    }
+
+    #[inline]
+    fn write_field(
+        &self,
+        field: &Field,
+        value: Value<'_>,
+        out: &mut Vec<u8>,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<()> {
+        if field.form.write(value, out).is_err() {
+            warnings.push(self.write_unfit(field, value, out)?);
+        }
+        Ok(())
+    }
+
+    /// Writes, as JSON, what stands in for a value that its form can't carry.
     #[cold]
-    fn write_off_calendar(&self, field: &Field, value: Value<'_>, out: &mut Vec<u8>) -> Result<Warning> {
-        let (table, column) = (&self.table.name, &self.table.columns[field.column]);
-        let what = format!("column `{}` of `{table}` holds a date that is not on the calendar", column.name);
-        let outcome = match field.fallback {
-            Fallback::Null => {
+    pub(crate) fn write_unfit(&self, field: &Field, value: Value<'_>, out: &mut Vec<u8>) -> Result<Warning> {
+        let (table, column) = (self.name(), &self.columns()[field.column]);
+        let is_real = Form::Temporal(Temporal::Text { fraction: 0 }).write(value, &mut Vec::new()).is_ok();
+        let kind = if is_real {
+            "a time that `format.time_precision` cannot carry"
+        } else {
+            "a date that is not on the calendar"
+        };
+        let what = format!("column `{}` of `{table}` holds {kind}", column.name);
+        let outcome = match (field.fallback, field.form) {
+            (Fallback::Epoch, Form::Temporal(temporal)) => {
+                temporal.write_epoch(&column.ty, out);
+                "1970-01-01, as Debezium writes it"
+            }
+            (Fallback::Null | Fallback::Epoch, _) => {
                 out.extend_from_slice(b"null");
                 "null"
             }
-            Fallback::Epoch => {
-                field.form.write_epoch(&column.ty, out);
-                "1970-01-01, as Debezium writes it"
-            }
-            Fallback::Text => {
-                write_stored_date(value, &column.ty, out);
+            (Fallback::Text, _) => {
+                write_stored(value, &column.ty, out);
                 "its stored text"
             }
-            Fallback::Stop => {
+            (Fallback::Stop, _) => {
                 let mut stored = Vec::new();
-                write_stored_date(value, &column.ty, &mut stored);
+                write_stored(value, &column.ty, &mut stored);
                 return Err(Error::new(Code::InvalidDate, what)
                     .cause(format_args!("the value is {}", String::from_utf8_lossy(&stored)))
                     .fix("set `format.invalid_dates` to \"null\" or \"text\" to pass it"));

@@ -13,22 +13,18 @@ fn table(second_column: &str) -> Arc<Table> {
         parts: vec![IndexPart::Column("id".into())],
     };
     let columns = vec![id, Column::new(second_column, ColumnType::DateTime { fraction: 0 })];
-    Arc::new(Table { name: TableName::new("shop", "or\"ders"), columns, indexes: vec![key], collation: None })
+    Arc::new(Table { indexes: vec![key], ..Table::new(TableName::new("shop", "or\"ders"), columns, None) })
 }
 
 /// Each message of an update from id 7 to id 8, as `key value header`.
 fn key_change(options: FormatOptions) -> Vec<String> {
     let mut encoder = Encoder::new("p", options, "+08:00".parse().unwrap());
-    let plan = encoder.plan(table("time"), "p.shop.orders").unwrap();
+    let plan = encoder.plan(crate::Shape::whole(table("time")), &["p"]).unwrap();
     let mut rows = RowBuf::default();
     let time = Value::DateTime(DateTime::parse(b"2024-03-01 08:00:00").unwrap());
     [Value::Int(7), time, Value::Int(8), Value::Null].into_iter().for_each(|value| rows.push(value));
     let [before, after] = rows.rows(2).collect::<Vec<_>>()[..] else { panic!("two rows were pushed") };
-    encoder.begin(
-        &plan,
-        &Origin { time: 0, server_id: 1, gtid: None, file: "b.1", offset: 4, thread: None },
-        0,
-    );
+    encoder.begin(&plan, &Origin { file: "b.1", offset: 4, xid: Some(88), ..Origin::default() }, 0);
     let text = |bytes: Option<&[u8]>| String::from_utf8(bytes.unwrap_or(b"-").to_vec()).unwrap();
     let mut lines = Vec::new();
     let mut emit = |message: Message<'_>| {
@@ -40,7 +36,7 @@ fn key_change(options: FormatOptions) -> Vec<String> {
         ));
         Ok(())
     };
-    encoder.change(&plan, Change::Update { before, after }, 0, &mut emit).unwrap();
+    encoder.change(&plan, Change::Update { before, after }, Place::default(), &mut emit).unwrap();
     lines
 }
 
@@ -73,7 +69,8 @@ fn a_key_change_is_a_delete_a_tombstone_and_an_insert() {
 #[test]
 fn a_column_named_like_an_added_member_is_refused() {
     let options = FormatOptions { envelope: Envelope::ChangelogJson, ..FormatOptions::default() };
-    let error = Encoder::new("p", options, Zone::UTC).plan(table("db"), "t").unwrap_err();
+    let error =
+        Encoder::new("p", options, Zone::UTC).plan(crate::Shape::whole(table("db")), &["t"]).unwrap_err();
     assert!(error.to_string().contains("format.db_field"));
 }
 

@@ -1,6 +1,6 @@
 //! A change on its way from the source, and a message on its way to a sink.
 
-use crate::{Gtid, Position, Row};
+use crate::{Gtid, GtidSet, Position, Row};
 
 /// Where a snapshot row stands in its snapshot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub enum Change<'a> {
 }
 
 /// Where and when a group of changes happened: one binlog event, or one snapshot chunk.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Origin<'a> {
     /// Microseconds since 1970.
     pub time: i64,
@@ -31,14 +31,42 @@ pub struct Origin<'a> {
     pub gtid: Option<&'a Gtid>,
     pub file: &'a str,
     pub offset: u64,
+    /// The offset at which the transaction begins.
+    pub start: u64,
     pub thread: Option<u32>,
+    /// The number in the transaction's closing event.
+    pub xid: Option<u64>,
+    /// The statement's text, if it is logged, wanted and safe to show.
+    pub query: Option<&'a str>,
+    /// Every transaction before this one.
+    pub earlier: Option<&'a GtidSet>,
 }
 
 impl<'a> Origin<'a> {
     /// Of what a query found while the stream stood at `position`.
     pub fn read(position: &'a Position, time: i64) -> Self {
-        Self { time, server_id: 0, gtid: None, file: &position.file, offset: position.offset, thread: None }
+        Self { time, file: &position.file, offset: position.offset, ..Self::default() }
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Route {
+    /// The partition that Kafka's Java client picks for the key; the first if there is no key.
+    #[default]
+    ByKey,
+    /// The remainder of this number, without its sign.
+    Hash(i32),
+    EveryPartition,
+}
+
+/// What a message's bytes are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Content {
+    #[default]
+    Json,
+    /// The value is JSON, and the key is plain text.
+    TextKey,
+    Binary,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -47,6 +75,8 @@ pub struct Message<'a> {
     /// `None` is a tombstone.
     pub value: Option<&'a [u8]>,
     pub header: Option<(&'static str, &'a [u8])>,
+    pub route: Route,
+    pub content: Content,
 }
 
 impl Message<'_> {

@@ -7,7 +7,9 @@ mod gtid;
 mod json;
 mod key;
 pub mod number;
+mod past;
 mod position;
+mod registry;
 mod row;
 mod schema;
 mod secret;
@@ -16,13 +18,15 @@ mod time;
 mod warning;
 mod zone;
 
-pub use change::{Change, Message, Origin, ReadMark};
+pub use change::{Change, Content, Message, Origin, ReadMark, Route};
 pub use error::{Code, Error, Result};
 pub use filter::{TableFilter, is_system_database, online_change_target};
 pub use gtid::{Gtid, GtidSet};
 pub use json::write_json_string;
 pub use key::{Key, KeyPart};
+pub use past::Past;
 pub use position::Position;
+pub use registry::{Refusal, Registry};
 pub use row::{Row, RowBuf, Value};
 pub use schema::{
     Collation, Column, ColumnDefault, ColumnType, Definition, Index, IndexKind, IndexPart, Labels, Shape,

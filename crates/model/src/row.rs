@@ -42,6 +42,15 @@ impl<'a> Value<'a> {
     pub fn text(text: &'a str) -> Self {
         Self::Text { text, stored: text.as_bytes() }
     }
+
+    /// Unlike `==`, it tells 0.0 from -0.0.
+    pub fn is_same(self, other: Self) -> bool {
+        match (self, other) {
+            (Self::Float(a), Self::Float(b)) => a.to_bits() == b.to_bits(),
+            (Self::Double(a), Self::Double(b)) => a.to_bits() == b.to_bits(),
+            _ => self == other,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

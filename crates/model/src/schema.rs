@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Past;
+
 /// A name as SQL, in backticks.
 pub fn quote_name(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
@@ -302,9 +304,16 @@ pub struct Table {
     pub indexes: Vec<Index>,
     /// What a new column gets by default. `None` if the log did not say.
     pub collation: Option<Collation>,
+    #[serde(default, skip_serializing_if = "Past::is_empty")]
+    pub past: Past,
 }
 
 impl Table {
+    /// With no indexes.
+    pub fn new(name: TableName, columns: Vec<Column>, collation: Option<Collation>) -> Self {
+        Self { name, columns, indexes: Vec::new(), collation, past: Past::default() }
+    }
+
     pub fn column_index(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column.is_named(name))
     }

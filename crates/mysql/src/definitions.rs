@@ -67,7 +67,7 @@ pub fn read_catalog(source: &mut ServerCharsets<'_>, scope: Scope<'_>) -> Result
         let definition = match rows[0].text(2).as_str() {
             "BASE TABLE" => {
                 let collation = rows[0].bytes(3).map(|_| Collation::new(&rows[0].text(3)));
-                let table = Table { name: name.clone(), columns: Vec::new(), indexes: Vec::new(), collation };
+                let table = Table::new(name.clone(), Vec::new(), collation);
                 let (columns, indexes) = (columns.remove(&name), indexes.remove(&name));
                 complete(table, columns.unwrap_or_default(), indexes.unwrap_or_default(), source)?
             }

@@ -2,11 +2,13 @@
 
 mod kafka;
 mod lines;
+mod registry;
 
 use std::collections::BTreeMap;
 
 pub use kafka::{Delivery, Kafka, KafkaOptions, KafkaSink, TopicOptions};
 pub use lines::LineSink;
+pub use registry::{RegistryClient, RegistryOptions};
 use tailrace_model::{Message, Result};
 
 /// Checkpoint records to set, or with `None` to remove.
@@ -15,13 +17,6 @@ pub type StateWrites = BTreeMap<String, Option<Vec<u8>>>;
 /// A topic of the sink that returned it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Topic(usize);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Route {
-    /// The partition that Kafka's Java client picks for the key; the first if there is no key.
-    ByKey,
-    EveryPartition,
-}
 
 /// After any error a sink must be dropped: what it holds since the last commit is of unknown fate.
 pub trait Sink {
@@ -32,7 +27,7 @@ pub trait Sink {
     fn max_size(&self, topic: Topic) -> usize;
 
     /// Queues a message, and waits while the queue is full.
-    fn send(&mut self, topic: Topic, message: Message<'_>, route: Route) -> Result<()>;
+    fn send(&mut self, topic: Topic, message: Message<'_>) -> Result<()>;
 
     /// The path and length that an output file has with all that was sent.
     fn output(&self) -> Option<(String, u64)> {

@@ -6,9 +6,11 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use tailrace_model::{Code, Error, Message, Result, write_json_string};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use tailrace_model::{Code, Content, Error, Message, Result, write_json_string};
 
-use crate::{Route, Sink, StateWrites, Topic};
+use crate::{Sink, StateWrites, Topic};
 
 pub struct LineSink {
     /// Holds only whole lines, so that an end between two writes cuts none in half.
@@ -28,6 +30,16 @@ fn failed(path: Option<&str>, error: io::Error) -> Error {
         None => Error::new(Code::Output, "cannot write to standard output")
             .cause(error)
             .fix("start again with a reader; the pipeline goes on from the last line it flushed"),
+    }
+}
+
+#[inline]
+fn write_json(line: &mut Vec<u8>, bytes: Option<&[u8]>, content: Content) {
+    match (bytes, content) {
+        (None, _) => line.extend_from_slice(b"null"),
+        (Some(json), Content::Json) => line.extend_from_slice(json),
+        (Some(text), Content::TextKey) => write_json_string(line, text),
+        (Some(bytes), Content::Binary) => write_json_string(line, BASE64_STANDARD.encode(bytes).as_bytes()),
     }
 }
 
@@ -106,15 +118,16 @@ impl Sink for LineSink {
         usize::MAX
     }
 
-    fn send(&mut self, topic: Topic, message: Message<'_>, _: Route) -> Result<()> {
+    fn send(&mut self, topic: Topic, message: Message<'_>) -> Result<()> {
+        let value_content = if message.content == Content::Binary { Content::Binary } else { Content::Json };
         let line = &mut self.line;
         line.clear();
         line.shrink_to(1 << 20);
         if self.with_key {
             line.extend_from_slice(&self.openings[topic.0]);
-            line.extend_from_slice(message.key.unwrap_or(b"null"));
+            write_json(line, message.key, message.content);
             line.extend_from_slice(br#","value":"#);
-            line.extend_from_slice(message.value.unwrap_or(b"null"));
+            write_json(line, message.value, value_content);
             if let Some((name, value)) = message.header {
                 line.extend_from_slice(
                     &[br#","headers":{""#, name.as_bytes(), br#"":"#, value, b"}"].concat(),
@@ -123,7 +136,7 @@ impl Sink for LineSink {
             line.push(b'}');
         } else {
             let Some(value) = message.value else { return Ok(()) };
-            line.extend_from_slice(value);
+            write_json(line, Some(value), value_content);
         }
         line.push(b'\n');
         self.length += line.len() as u64;
@@ -154,7 +167,7 @@ mod tests {
         let write = |checkpoint: Option<&(String, u64)>, value: &[u8]| {
             let mut sink = LineSink::file(&path, false, checkpoint)?;
             let topic = sink.topic("t")?;
-            sink.send(topic, Message { value: Some(value), ..Message::default() }, Route::ByKey)?;
+            sink.send(topic, Message { value: Some(value), ..Message::default() })?;
             sink.commit(&StateWrites::new()).map(|()| sink.output())
         };
         let first = write(None, b"1").unwrap();

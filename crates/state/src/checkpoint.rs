@@ -26,6 +26,13 @@ pub struct Head {
     /// The file sink's path and its length at this checkpoint.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<(String, u64)>,
+    /// No message has had a higher `__version`.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub version: u64,
+}
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
 }
 
 /// A boundary between two transactions of the source.
@@ -51,6 +58,9 @@ pub struct Partial {
     pub transaction: String,
     /// How many rows of each table are done. A count for each table stays right if the filter changes.
     pub rows: Vec<(TableName, u64)>,
+    /// How many records those rows made, for the envelopes that number them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub records: Vec<(TableName, u64)>,
     /// How many of its statements the catalog has followed.
     pub statements: u32,
 }
@@ -66,6 +76,9 @@ pub struct Snapshot {
     /// Another read was asked for, to follow this one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub then_repeat: bool,
+    /// What is stored in the place of a key that a rule hides.
+    #[serde(skip)]
+    pub sealed: Option<Vec<u8>>,
 }
 
 impl Snapshot {
@@ -82,6 +95,8 @@ pub enum Progress {
     Unread,
     /// Every key up to this one, in the server's order, is done.
     Through(Key),
+    /// That key, encrypted, since a rule hides it.
+    Sealed(#[serde(with = "hex")] Vec<u8>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -168,6 +183,10 @@ impl Checkpoint {
         was_vacated
     }
 
+    pub fn vacated(&self) -> impl Iterator<Item = &TableName> {
+        self.vacated.keys()
+    }
+
     pub fn touch_all(&mut self) {
         self.touched.extend(self.keys().collect::<Vec<_>>());
     }
@@ -201,7 +220,11 @@ impl Checkpoint {
             RecordKey::Head => record::encode(&(&self.head, self.count())),
             RecordKey::Database(name) => record::encode(self.catalog.databases.get(name)?),
             RecordKey::Table(name) => record::encode(self.catalog.tables.get(name)?),
-            RecordKey::Snapshot(name) => record::encode(self.snapshots.get(name)?),
+            RecordKey::Snapshot(name) => {
+                let mut snapshot = self.snapshots.get(name)?.clone();
+                snapshot.progress = snapshot.sealed.take().map_or(snapshot.progress, Progress::Sealed);
+                record::encode(&snapshot)
+            }
             RecordKey::Vacated(name) => record::encode(self.vacated.get(name)?),
         })
     }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
+use tailrace_format::Envelope;
 use tailrace_model::{Code, Error};
 
 use crate::commands;
@@ -40,6 +41,8 @@ enum Command {
     /// Inspect, move or rewind the checkpoint.
     #[command(subcommand)]
     State(State),
+    /// Write the messages on standard input, one to a line, in another envelope.
+    Convert(Convert),
 }
 
 #[derive(Args)]
@@ -122,6 +125,29 @@ pub(crate) struct Report {
     pub json: bool,
 }
 
+#[derive(Args)]
+pub(crate) struct Convert {
+    /// debezium-json, changelog-json, maxwell-json, canal-json, ogg-json or flat-json.
+    #[arg(long, value_name = "ENVELOPE", value_parser = json_envelope)]
+    pub from: Envelope,
+    /// One of the same.
+    #[arg(long, value_name = "ENVELOPE", value_parser = json_envelope)]
+    pub to: Envelope,
+    /// Keep only these tables: globs on db.table, between commas.
+    #[arg(long, value_delimiter = ',')]
+    pub tables: Vec<String>,
+    /// Skip and count each message that can't be converted.
+    #[arg(long)]
+    pub ignore_parse_errors: bool,
+}
+
+fn json_envelope(name: &str) -> Result<Envelope, String> {
+    let envelope = name.parse().ok().filter(|envelope: &Envelope| !envelope.is_binary());
+    envelope.ok_or_else(|| {
+        "write debezium-json, changelog-json, maxwell-json, canal-json, ogg-json or flat-json".to_owned()
+    })
+}
+
 #[derive(Subcommand)]
 pub(crate) enum State {
     /// Print the checkpoint's position and unfinished snapshots.
@@ -160,6 +186,7 @@ pub fn main() -> ExitCode {
         Command::Status(report) => commands::status(&report),
         Command::Snapshot { config, tables } => commands::snapshot(&config, &tables),
         Command::State(state) => commands::state(&state),
+        Command::Convert(convert) => commands::convert(&convert),
     };
     outcome.unwrap_or_else(|error| {
         crate::logging::report(&bars, &error);

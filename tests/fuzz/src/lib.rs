@@ -8,7 +8,7 @@ use tailrace_binlog::ddl::{Logged, Mode, parse};
 use tailrace_binlog::event::{Event, HEADER_SIZE, Header, Layout, Session};
 use tailrace_binlog::row::{RowDecoder, Scratch, mismatch, table_from_metadata};
 use tailrace_binlog::{Dialect, json};
-use tailrace_format::{Encoder, FormatOptions, Values};
+use tailrace_format::{Encoder, Envelope, FormatOptions, Place, Shape, Values};
 use tailrace_model::{Change, Collation, Key, Origin, TableName, Zone};
 
 static DIALECTS: LazyLock<[Dialect; 2]> =
@@ -44,13 +44,13 @@ pub fn rows(data: &[u8]) -> bool {
             Arc::new(table_from_metadata(&TableName::new("d", "t"), &layout, dialect, &mut ()).ok()??);
         mismatch(&table, &layout, dialect).is_none().then_some(())?;
         let values = [Values::Plain, Values::Debezium, Values::Text][usize::from(flags >> 4) % 3];
-        let mut encoder = Encoder::new("p", FormatOptions { values, ..FormatOptions::default() }, Zone::UTC);
-        let plan = encoder.plan(table.clone(), "p.d.t").ok()?;
-        encoder.begin(
-            &plan,
-            &Origin { time: 0, server_id: 1, gtid: None, file: "f", offset: 4, thread: None },
-            0,
-        );
+        let envelopes =
+            [Envelope::DebeziumJson, Envelope::CanalJson, Envelope::OggJson, Envelope::MaxwellJson];
+        let envelope = envelopes[usize::from(flags >> 6)];
+        let mut encoder =
+            Encoder::new("p", FormatOptions { envelope, values, ..FormatOptions::default() }, Zone::UTC);
+        let plan = encoder.plan(Shape::whole(table.clone()), &["p"]).ok()?;
+        encoder.begin(&plan, &Origin::default(), 0);
         let decoder = RowDecoder::new(table.clone(), &layout, dialect, &mut ()).ok()?;
         let data = rows.data().ok()?;
         let (mut cursor, mut images, mut scratch) =
@@ -58,16 +58,17 @@ pub fn rows(data: &[u8]) -> bool {
         let mut any = None;
         while cursor.next(&mut images, &mut scratch).unwrap_or(false) {
             Key::of(images[0].row(), &[0]).0[0].literal(&table.columns[0]);
-            let written = encoder.change(&plan, Change::Insert(images[0].row()), 0, &mut |message| {
-                let value = message.value.unwrap_or_default();
-                assert!(
-                    serde_json::from_slice::<&serde_json::value::RawValue>(value).is_ok(),
-                    "{}",
-                    value.escape_ascii()
-                );
-                Ok(())
-            });
-            any = any.or(written.ok());
+            let written =
+                encoder.change(&plan, Change::Insert(images[0].row()), Place::default(), &mut |message| {
+                    let value = message.value.unwrap_or_default();
+                    assert!(
+                        serde_json::from_slice::<&serde_json::value::RawValue>(value).is_ok(),
+                        "{}",
+                        value.escape_ascii()
+                    );
+                    Ok(())
+                });
+            any = any.or(written.ok().map(drop));
         }
         any
     };
@@ -104,7 +105,7 @@ pub fn ddl(data: &[u8]) -> bool {
         .tables
         .values()
         .filter_map(|table| table.table())
-        .for_each(|table| drop(encoder.plan(table.clone(), "p")));
+        .for_each(|table| drop(encoder.plan(Shape::whole(table.clone()), &["p"])));
     has_effect
 }
 

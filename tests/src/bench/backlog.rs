@@ -134,6 +134,31 @@ pub(super) fn drain(bench: &Bench<'_>, part: Part, report: &mut Report) -> Resul
     Ok(())
 }
 
+/// The base backlog to Kafka in each JSON envelope. Their keys differ, so only the count is checked.
+pub(super) fn envelopes(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
+    let (rows, mut session) = (1_000_000, bench.mysql.session()?);
+    session.execute(&format!("CREATE TABLE b.t {COLUMNS}"))?;
+    let names = ["debezium-json", "changelog-json", "maxwell-json", "canal-json", "ogg-json", "flat-json"];
+    let primed = |name| {
+        let pipeline = bench.tailrace(&format!("source.startup = 'latest'; format.envelope = '{name}'"))?;
+        pipeline.catch_up().map(|_| pipeline)
+    };
+    let runs = |name| (0..bench.options.runs).map(|_| primed(name)).collect::<Result<Vec<_>>>();
+    let pipelines: Vec<_> = names.into_iter().map(runs).collect::<Result<_>>()?;
+    session.execute(&fill(rows))?;
+    bench.settle()?;
+    let run = |pipeline: &Pipeline| {
+        let _topic = Topic::create(bench.kafka, &pipeline.name)?;
+        let cost = whole_run(&mut pipeline.command(&["run", "t.toml", "--until-caught-up"])?, rows)?;
+        ensure!(pipeline.status().messages == rows, "{:?}", pipeline.status());
+        Ok(cost)
+    };
+    for (name, pipelines) in names.into_iter().zip(pipelines) {
+        report.costs(name, TAILRACE, &pipelines.iter().map(run).collect::<Result<Vec<_>>>()?);
+    }
+    Ok(())
+}
+
 fn send_floor(bench: &Bench<'_>, sample: &[u8], rows: u64) -> Result<Vec<Cost>> {
     let path = bench.mysql.folder.path.join("sample");
     std::fs::write(&path, sample)?;

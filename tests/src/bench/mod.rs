@@ -20,6 +20,7 @@ use crate::{Context, Result};
 pub enum Part {
     Backlog,
     Discarded,
+    Envelopes,
     Single,
     Mixed,
     Wide,
@@ -97,6 +98,7 @@ pub fn run(options: &Options) -> Result<()> {
         bench.mysql.execute(&workloads::helpers())?;
         match part {
             Part::Snapshot => backlog::snapshot(&bench, &mut report),
+            Part::Envelopes => backlog::envelopes(&bench, &mut report),
             Part::Latency => live::latency(&bench, &mut report),
             Part::Start => live::start_and_idle(&bench, &mut report),
             _ => backlog::drain(&bench, part, &mut report),

@@ -1,9 +1,8 @@
 use std::process::Command;
 
-use super::install::{cached, digest};
-use super::{Kafka, Mysql, PASSWORD, maven_jars};
-use crate::process::{Folder, Process, free_port, run};
-use crate::{Result, project};
+use super::{Kafka, Mysql, PASSWORD, class_path};
+use crate::Result;
+use crate::process::{Folder, Process, free_port};
 
 /// Debezium's MySQL connector in a standalone Kafka Connect worker, with its offsets in a folder.
 pub struct Debezium {
@@ -26,6 +25,8 @@ impl Debezium {
             value.converter=org.apache.kafka.connect.json.JsonConverter
             key.converter.schemas.enable=false
             value.converter.schemas.enable=false
+            header.converter=org.apache.kafka.connect.json.JsonConverter
+            header.converter.schemas.enable=false
             producer.acks=all
             producer.enable.idempotence=true
             producer.compression.type=lz4",
@@ -52,20 +53,14 @@ impl Debezium {
         Ok(Self { name, folder })
     }
 
-    /// The class path, with `Discard.java` compiled under all of javac's lints.
-    pub fn classes() -> Result<String> {
-        let (jars, source) = (maven_jars("debezium")?, project("tests/servers/Discard.java"));
-        let own = cached(&format!("discard-{}", digest(&std::fs::read_to_string(&source)?)), |folder| {
-            let mut javac = Command::new("javac");
-            javac.args(["-Xlint:all,-path", "-Werror", "-proc:none", "-cp"]).arg(&jars);
-            run(javac.arg("-d").arg(folder).arg(&source))
-        })?;
-        Ok(format!("{}:{}", jars.display(), own.display()))
-    }
-
     pub fn spawn(&self) -> Result<Process> {
         let mut java = Command::new("java");
-        java.current_dir(&self.folder.path).args(["-Xmx1g", "-XX:+UseParallelGC", "-cp", &Self::classes()?]);
+        java.current_dir(&self.folder.path).args([
+            "-Xmx1g",
+            "-XX:+UseParallelGC",
+            "-cp",
+            &class_path("debezium", "Discard")?,
+        ]);
         java.args([
             "org.apache.kafka.connect.cli.ConnectStandalone",
             "worker.properties",

@@ -69,6 +69,36 @@ pub fn maven_jars(name: &str) -> Result<PathBuf> {
     Ok(folder.join("*"))
 }
 
+/// Those jars, and `tests/servers/CLASS.java`, compiled with javac's lints as errors.
+pub fn class_path(name: &str, class: &str) -> Result<String> {
+    let (jars, source) = (maven_jars(name)?, project(&format!("tests/servers/{class}.java")));
+    let own = cached(&format!("{class}-{}", digest(&std::fs::read_to_string(&source)?)), |folder| {
+        let mut javac = Command::new("javac");
+        javac
+            .args(["-Xlint:all,-path,-classfile", "-Werror", "--release=11", "-proc:none", "-cp"])
+            .arg(&jars);
+        run(javac.arg("-d").arg(folder).arg(&source))
+    })?;
+    Ok(format!("{}:{}", jars.display(), own.display()))
+}
+
+/// For programs that need the JavaScript engine which later versions lack.
+pub fn java_11() -> Result<Command> {
+    let create = ["create", "-q", "-y", "-c", "conda-forge", "openjdk=11", "-p"];
+    let folder = cached("java-11", |folder| run(Command::new("micromamba").args(create).arg(folder)))?;
+    Ok(Command::new(folder.join("bin/java")))
+}
+
+/// A Python that has the packages of `tests/interop/requirements.txt`.
+pub fn python() -> Result<PathBuf> {
+    let list = project("tests/interop/requirements.txt");
+    let folder = cached(&format!("python-{}", digest(&std::fs::read_to_string(&list)?)), |folder| {
+        run(Command::new("python3").args(["-m", "venv"]).arg(folder))?;
+        run(Command::new(folder.join("bin/pip")).args(["install", "-q", "-r"]).arg(&list))
+    })?;
+    Ok(folder.join("bin/python"))
+}
+
 impl Flavor {
     /// The server that `TAILRACE_TEST_SERVER` names: 5.7, 8.0, 8.4, 9 or mariadb. By default 8.4, or what
     /// the `mysqld` on the PATH is if there is no micromamba.

@@ -185,7 +185,9 @@ impl Kafka {
                 }
                 other => other?,
             };
-            let header = message.headers().and_then(|headers| headers.iter().next());
+            let header = message
+                .headers()
+                .and_then(|headers| headers.iter().find(|header| !header.key.contains(".context.")));
             records.push(Record {
                 topic: message.topic().to_owned(),
                 partition: message.partition(),

@@ -1,13 +1,15 @@
-//! Real MySQL, Kafka and Debezium on loopback. Programs are cached between runs; data is not.
+//! Real MySQL, Kafka, Debezium and a schema registry on loopback. Programs are cached between runs; data is not.
 
 mod certificates;
 mod debezium;
 mod install;
 mod kafka;
 mod mysql;
+mod registry;
 
 pub use certificates::Certificates;
 pub use debezium::Debezium;
-pub use install::{Flavor, maven_jars};
+pub use install::{Flavor, class_path, java_11, maven_jars, python};
 pub use kafka::{Kafka, Record};
 pub use mysql::{GTIDS, Mysql, PASSWORD};
+pub use registry::Registry;

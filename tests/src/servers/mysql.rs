@@ -97,7 +97,15 @@ impl Mysql {
     }
 
     pub fn start_on(port: u16, options: &[&str], environment: &[(&str, &str)]) -> Result<Self> {
-        let flavor = Flavor::chosen();
+        Self::start_as(Flavor::chosen(), port, options, environment)
+    }
+
+    pub fn start_as(
+        flavor: Flavor,
+        port: u16,
+        options: &[&str],
+        environment: &[(&str, &str)],
+    ) -> Result<Self> {
         let options: Vec<_> = OPTIONS.iter().chain(options).map(ToString::to_string).collect();
         let lasting: Vec<_> = options.iter().filter(|option| option.contains("lower-case")).collect();
         let identity = format!("{:?} {lasting:?}", command(flavor, Path::new("/"), "")?);

@@ -118,7 +118,9 @@ pub(super) fn apply(
     if names.is_empty() || names.windows(2).any(|pair| pair[0] == pair[1]) {
         return Err(Stuck::Unknown("it leaves no columns, or two with one name".to_owned()));
     }
-    Ok((Table { name: old.name.clone(), columns, indexes: Vec::new(), collation }, origins))
+    let fate = |at| origins.iter().position(|from| *from == Some(at)).map(|at| columns[at].name.as_str());
+    let past = old.past.after(&old.columns, fate);
+    Ok((Table { past, ..Table::new(old.name.clone(), columns, collation) }, origins))
 }
 
 /// `CONVERT TO CHARACTER SET` keeps the bytes of labels, and reads them in the new character set.

@@ -125,7 +125,7 @@ impl Catalog {
             },
             TableBody::Clauses(clauses) => {
                 let collation = self.databases.get(&name.db).cloned().flatten();
-                let empty = Table { name: name.clone(), columns: Vec::new(), indexes: Vec::new(), collation };
+                let empty = Table::new(name.clone(), Vec::new(), collation);
                 self.changed(&empty, clauses, context, &mut Vec::new())?
             }
         };
@@ -217,7 +217,9 @@ impl Catalog {
     fn rename(&mut self, from: &TableName, to: &TableName, effects: &mut Effects) {
         let definition = match self.tables.remove(from) {
             Some(Definition::Known(table)) => {
-                known(Table { name: to.clone(), ..Arc::unwrap_or_clone(table) })
+                let mut table = Arc::unwrap_or_clone(table);
+                table.past.add_name(from);
+                known(Table { name: to.clone(), ..table })
             }
             Some(other) => other,
             None => {

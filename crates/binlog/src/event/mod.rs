@@ -69,7 +69,10 @@ pub enum Event<'a> {
     Query(Query<'a>),
     TableMap(TableMap<'a>),
     Rows(Rows<'a>),
-    Commit,
+    /// With the transaction's number.
+    Commit(u64),
+    /// The text of the statement whose rows follow.
+    RowsQuery(&'a [u8]),
     XaPrepare {
         xid: Xid,
         one_phase: bool,
@@ -97,7 +100,9 @@ impl<'a> Event<'a> {
             2 => Self::Query(Query::parse(body, 0, false)?),
             165 => Self::Query(Query::parse(body, 0, true)?),
             18 => Self::LoadData(Query::parse(body, 13, false)?),
-            16 => Self::Commit,
+            16 => Self::Commit(body.le(8)?),
+            29 => Self::RowsQuery(body.0.get(1..).unwrap_or_default()),
+            160 => Self::RowsQuery(body.0),
             19 => Self::TableMap(TableMap::parse(body)?),
             23..=25 | 30..=32 | 39 | 166..=171 => Self::Rows(Rows::parse(header.code, body)?),
             33 | 34 => Self::Start(TransactionStart::mysql(body, header.code == 34)?),
@@ -108,9 +113,9 @@ impl<'a> Event<'a> {
             26 => Self::Incident(String::from_utf8_lossy(body.0.get(3..).unwrap_or_default()).into_owned()),
             38 => xa_prepare(body)?,
             code::PAYLOAD => payload(body, event.len())?,
-            // Stop, rotate, format and heartbeats; context for a statement, which is judged itself; the
-            // text of a statement whose rows follow; group replication's and MariaDB's bookkeeping.
-            3..=5 | 9 | 11 | 13..=15 | 17 | 27..=29 | 36 | 37 | 41 | 160 | 161 | 164 => Self::Inert,
+            // Stop, rotate, format and heartbeats; context for a statement, which is judged itself;
+            // group replication's and MariaDB's bookkeeping.
+            3..=5 | 9 | 11 | 13..=15 | 17 | 27 | 28 | 36 | 37 | 41 | 161 | 164 => Self::Inert,
             _ if header.is_ignorable() => Self::Inert,
             _ => Self::Unknown,
         })

@@ -134,7 +134,7 @@ pub fn table_from_metadata(
     dialect: &Dialect,
     charsets: &mut dyn Charsets,
 ) -> Result<Option<Table>> {
-    let mut table = Table { name: name.clone(), columns: Vec::new(), indexes: Vec::new(), collation: None };
+    let mut table = Table::new(name.clone(), Vec::new(), None);
     let mut hidden = Vec::new();
     for logged in &layout.columns {
         let Some(name) = logged.name else { return Ok(None) };

@@ -11,6 +11,7 @@
 mod overlay;
 mod publish;
 mod route;
+mod seal;
 mod tables;
 mod worker;
 

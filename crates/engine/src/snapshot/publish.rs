@@ -91,7 +91,10 @@ impl Stream<'_> {
             let rest = self.start_chunk(chunk.reader.clone(), Some(through.clone()), Some(upper))?;
             self.snapshots.queue.push_front(rest);
         }
-        self.checkpoint.snapshots.entry(name.clone()).or_default().progress = Progress::Through(through);
+        let secret = self.source.rules(self.settings).key_secret(table)?;
+        let sealed = secret.map(|secret| super::seal::seal(&through, &secret)).transpose()?;
+        let snapshot = self.checkpoint.snapshots.entry(name.clone()).or_default();
+        (snapshot.progress, snapshot.sealed) = (Progress::Through(through), sealed);
         Ok(())
     }
 
@@ -133,9 +136,13 @@ impl Stream<'_> {
         let (table, name) = (chunk.reader.table(), chunk.name());
         let mut snapshot = self.checkpoint.snapshots.get(name).cloned().unwrap_or_default();
         page.lossy.iter().for_each(|&column| self.warn_of_lossy_text(table, column));
-        if !rows.is_empty() {
-            let outlet = self.publisher.outlet(table)?;
+        let is_start = snapshot.rows == 0 && snapshot.progress == Progress::Unread;
+        if !rows.is_empty() || self.publisher.encoder.marks_snapshots() {
+            let outlet = self.publisher.outlet(table, &mut self.source)?;
             self.publisher.begin(&outlet, &Origin::read(&self.resume.position, crate::now() / 1000));
+            if is_start {
+                self.publisher.mark_snapshot(&outlet, false)?;
+            }
             for (at, row) in rows.iter().enumerate() {
                 let is_fresh = std::mem::take(&mut self.snapshots.is_fresh);
                 let mark = match (snapshot.rows == 0 && at == 0, ends_table && at + 1 == rows.len()) {
@@ -146,7 +153,10 @@ impl Stream<'_> {
                     (true, _) => ReadMark::FirstInTable,
                     _ => ReadMark::Middle,
                 };
-                self.publisher.change(&outlet, Change::Read(*row, mark), 0)?;
+                self.publisher.change(&outlet, Change::Read(*row, mark), Default::default())?;
+            }
+            if ends_table {
+                self.publisher.mark_snapshot(&outlet, true)?;
             }
         }
         snapshot.rows += rows.len() as u64;

@@ -80,7 +80,7 @@ impl Stream<'_> {
             }
         };
         match self.definition_from_server(name)? {
-            Ok(Some(table)) => self.recover(table, &reason),
+            Ok(Some(table)) => drop(self.recover(table, &reason)),
             Err(later) => self.snapshots.not_before = later,
             Ok(None) => {
                 return Err(Error::new(Code::SchemaUnknown, format!("cannot read `{name}`"))

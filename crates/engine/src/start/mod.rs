@@ -125,7 +125,12 @@ pub(crate) fn captured<'a>(
 }
 
 fn begin(startup: &Startup, source: &mut Source, checkpoint: &mut Checkpoint) -> Result<Resume> {
-    let (resume, catalog) = first::start(startup, source)?;
+    let (resume, mut catalog) = first::start(startup, source)?;
+    for (name, definition) in &mut catalog.tables {
+        if let (Definition::Known(table), Some(old)) = (definition, checkpoint.catalog.table(name)) {
+            std::sync::Arc::make_mut(table).past.clone_from(&old.past);
+        }
+    }
     checkpoint.touch_all();
     checkpoint.catalog = catalog;
     let tables: Vec<_> = captured(checkpoint, source).cloned().collect();

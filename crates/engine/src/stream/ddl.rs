@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use tailrace_binlog::catalog::Effect;
-use tailrace_binlog::ddl::{Logged, Statement};
-use tailrace_format::{SchemaChange, TableChange, Values};
+use tailrace_binlog::ddl::{Ddl, Logged, Statement};
+use tailrace_format::{DdlKind, SchemaChange, TableChange};
 use tailrace_model::{
     Definition, Origin, Result, Table, TableName, Warning, WarningKind, online_change_target,
 };
@@ -13,7 +13,7 @@ use tailrace_state::Snapshot;
 
 use super::Stream;
 use super::transactions::origin;
-use crate::start;
+use crate::publish::plans;
 use crate::transaction::Transaction;
 
 /// A captured table as it was before a statement.
@@ -25,6 +25,19 @@ struct Former {
 /// Debezium gives a statement no thread.
 fn statement_origin(transaction: &Transaction) -> Origin<'_> {
     Origin { thread: None, ..origin(transaction, transaction.start.offset) }
+}
+
+fn kind(ddl: &Ddl) -> DdlKind {
+    match ddl {
+        Ddl::CreateDatabase { .. } => DdlKind::CreateDatabase,
+        Ddl::AlterDatabase { .. } => DdlKind::AlterDatabase,
+        Ddl::DropDatabase(_) => DdlKind::DropDatabase,
+        Ddl::CreateTable { .. } => DdlKind::CreateTable,
+        Ddl::AlterTable { .. } => DdlKind::AlterTable,
+        Ddl::Rename(_) => DdlKind::RenameTable,
+        Ddl::Drop(_) => DdlKind::DropTable,
+        Ddl::Truncate(_) => DdlKind::Truncate,
+    }
 }
 
 impl Stream<'_> {
@@ -90,11 +103,15 @@ impl Stream<'_> {
                                 != (&new.columns, new.key(), &new.collation)
                         })
                     };
-                    changes.extend(table.filter(differs).map(TableChange::Alter));
+                    changes.extend(
+                        table.filter(differs).map(|new| TableChange::Alter { old: old.clone(), new }),
+                    );
                 }
                 Effect::RenamedFrom(from) => {
                     self.renamed(from, name, formers.get(name));
-                    changes.extend(table.map(TableChange::Alter));
+                    let old =
+                        table.as_ref().map(|new| Arc::new(Table { name: from.clone(), ..Table::clone(new) }));
+                    changes.extend(table.map(|new| TableChange::Alter { old, new }));
                 }
                 Effect::Truncated => self.truncated(name, transaction)?,
                 Effect::ValuesChanged(how) => self.values_changed(name, how),
@@ -107,8 +124,24 @@ impl Stream<'_> {
             }
         }
         let Some(db) = db else { return Ok(()) };
-        let change = SchemaChange { db, sql: &logged.sql, tables: changes, from_snapshot: false };
-        self.publisher.schema_change(&change, &statement_origin(transaction))
+        let mut named: Vec<_> =
+            effects.iter().map(|(name, _)| name).filter(|name| self.source.filter.captures(name)).collect();
+        named.dedup();
+        let (rules, catalog) = (self.source.rules(self.settings), &self.checkpoint.catalog);
+        let leaning =
+            named.iter().filter(|name| catalog.table(name).is_some_and(|table| rules.leans_on_past(table)));
+        leaning.for_each(|name| tracing::warn!("{}", plans::renamed(name)));
+        let collation = self.checkpoint.catalog.databases.get(db).and_then(Option::as_ref);
+        let change = SchemaChange {
+            kind: kind(ddl),
+            db,
+            collation,
+            sql: &logged.sql,
+            named,
+            tables: changes,
+            from_snapshot: false,
+        };
+        self.publisher.schema_change(change, &statement_origin(transaction), &self.source, catalog)
     }
 
     /// No table has this name any more.
@@ -125,6 +158,12 @@ impl Stream<'_> {
             None | Some(Definition::Sequence) => return,
             Some(definition) => definition.table().cloned(),
         };
+        // pt-online-schema-change makes its copy from the text of a definition, which has no past.
+        if let (Some(old), Some(Definition::Known(new))) =
+            (former.and_then(|former| former.table.as_ref()), self.checkpoint.catalog.tables.get_mut(to))
+        {
+            Arc::make_mut(new).past.inherit(&old.past);
+        }
         let is_swap = from.db == to.db
             && online_change_target(&from.table)
                 .is_some_and(|target| target.trim_start_matches('_') == to.table.trim_start_matches('_'));
@@ -140,7 +179,7 @@ impl Stream<'_> {
             return;
         }
         // Debezium's consumers expect no READ rows after a rename.
-        let reads = self.settings.snapshot.new_tables && self.settings.format.values != Values::Debezium;
+        let reads = self.settings.snapshot.new_tables && !self.settings.format.like_debezium();
         // Consumers that have rows under this name need every delete.
         let repeat = self.checkpoint.occupy(to) || former.is_some();
         self.set_snapshot(to, reads.then(|| Snapshot { repeat, ..Snapshot::default() }));
@@ -169,11 +208,10 @@ impl Stream<'_> {
             return Ok(());
         }
         // The message names no column, so an unknown definition need not stop it.
-        let bare = || {
-            Arc::new(Table { name: name.clone(), columns: Vec::new(), indexes: Vec::new(), collation: None })
-        };
+        let bare = || Arc::new(Table::new(name.clone(), Vec::new(), None));
         let table = self.checkpoint.catalog.table(name).cloned().unwrap_or_else(bare);
-        self.publisher.truncate(&table, &statement_origin(transaction))
+        let outlet = self.publisher.outlet(&table, &mut self.source)?;
+        self.publisher.truncate(&outlet, &statement_origin(transaction))
     }
 
     /// Opens the schema-change topic with the tables that a first start finds.
@@ -181,9 +219,7 @@ impl Stream<'_> {
         if self.settings.schema_topic.is_none() {
             return Ok(());
         }
-        let tables = start::captured(&self.checkpoint, &self.source)
-            .filter_map(|name| self.checkpoint.catalog.table(name));
-        let (tables, connection) = (tables.cloned().collect::<Vec<_>>(), &mut self.source.connection);
+        let (tables, connection) = (self.captured_tables(), &mut self.source.connection);
         // The queries come first, so that Kafka's transaction does not wait for them.
         let described =
             |table: &Arc<Table>| Ok((table.clone(), tailrace_mysql::show_create(connection, &table.name)?));
@@ -191,10 +227,10 @@ impl Stream<'_> {
             let sql = sql.unwrap_or_default();
             let origin = Origin::read(&self.resume.position, crate::now() / 1000);
             let tables = vec![TableChange::Create(table.clone())];
-            self.publisher.schema_change(
-                &SchemaChange { db: &table.name.db, sql: &sql, tables, from_snapshot: true },
-                &origin,
-            )?;
+            let (kind, db, named) = (DdlKind::CreateTable, &table.name.db, vec![&table.name]);
+            let change =
+                SchemaChange { kind, db, collation: None, sql: &sql, named, tables, from_snapshot: true };
+            self.publisher.schema_change(change, &origin, &self.source, &self.checkpoint.catalog)?;
         }
         Ok(())
     }

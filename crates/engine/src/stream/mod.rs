@@ -4,19 +4,22 @@ mod ddl;
 mod feed;
 mod rows;
 mod schemas;
+mod tally;
 mod transactions;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{RecvTimeoutError, select_biased};
 use feed::Feed;
 use tailrace_binlog::ddl::Xid;
-use tailrace_model::{Code, Error, Position, Result};
+use tailrace_format::Extra;
+use tailrace_model::{Code, Error, Position, Result, Table};
 use tailrace_mysql::Batch;
 use tailrace_state::{Checkpoint, Resume};
 
-use crate::publisher::Publisher;
+use crate::publish::{Publisher, plans};
 use crate::requests::Request;
 use crate::scan::DdlIndex;
 use crate::snapshot::Snapshots;
@@ -32,6 +35,8 @@ const QUIET_COMMIT: Duration = Duration::from_secs(5);
 /// Beyond either, one MySQL transaction spans commits. Kafka aborts a transaction after 60 s.
 const WHOLE_BYTES: u64 = 64 << 20;
 const WHOLE_TIME: Duration = Duration::from_secs(30);
+/// More messages than can be sent after a checkpoint and before the next.
+const VERSION_GAP: u64 = 100_000_000;
 const REPORT: Duration = Duration::from_millis(500);
 
 pub(crate) enum Ended {
@@ -73,12 +78,16 @@ impl<'a> Stream<'a> {
         options: &'a RunOptions,
         (ledger, ahead): (&'a mut Ledger, &'a mut DdlIndex),
         mut source: Source,
-        publisher: Publisher<'a>,
+        mut publisher: Publisher<'a>,
         checkpoint: Checkpoint,
         resume: Resume,
     ) -> Result<Self> {
         let (first_head, now) = (source.head()?, Instant::now());
         let is_fresh = checkpoint.head.resume.is_none();
+        let may_have_leaked = !settings.output.is_exact() && settings.format.fields.contains(&Extra::Version);
+        publisher.encoder.version = checkpoint.head.version + if may_have_leaked { VERSION_GAP } else { 0 };
+        let mut assembler = Assembler::new(true);
+        assembler.keeps_queries = settings.sends_queries();
         Ok(Self {
             snapshots: Snapshots::new(first_head.clone(), is_fresh, settings.output.is_exact()),
             settings,
@@ -88,7 +97,7 @@ impl<'a> Stream<'a> {
             checkpoint,
             resume,
             ledger,
-            assembler: Assembler::new(true),
+            assembler,
             decoders: schemas::Decoders::default(),
             buffers: rows::Buffers::default(),
             ahead,
@@ -103,23 +112,36 @@ impl<'a> Stream<'a> {
         })
     }
 
-    pub fn warn_of_cascades(&mut self) -> Result<()> {
-        self.source.cascades()?.into_iter().for_each(|warning| self.options.monitor.warn(warning));
-        Ok(())
+    /// Fails before the first message if a table can't be published as the config asks.
+    pub fn check_tables(&mut self, warns: bool) -> Result<()> {
+        let (settings, tables) = (self.settings, self.captured_tables());
+        if warns {
+            self.source.cascades()?.into_iter().for_each(|warning| self.options.monitor.warn(warning));
+            plans::doubts(settings, &self.source, &tables).iter().for_each(|text| tracing::warn!("{text}"));
+        }
+        // A table that is gone still has its rows in its topic. Two such have clashed already, if at all.
+        for name in self.checkpoint.vacated().filter(|name| self.source.filter.captures(name)) {
+            drop(self.publisher.out.topics.of_table(settings, &self.source, name));
+        }
+        let problems = plans::problems(settings, &mut self.source, &mut self.publisher.out.topics, &tables);
+        problems.into_iter().next().map_or(Ok(()), Err)
+    }
+
+    fn captured_tables(&self) -> Vec<Arc<Table>> {
+        let names = start::captured(&self.checkpoint, &self.source);
+        names.filter_map(|name| self.checkpoint.catalog.table(name).cloned()).collect()
     }
 
     /// `obstacle` is what an earlier run ended with: this one commits up to it, and then fails.
     pub fn run(mut self, obstacle: Option<(Position, Error)>) -> Result<Ended> {
         self.obstacle = obstacle;
+        self.unseal_progress();
         let feed = Feed::open(&self.source, start::dump_from(&self.resume))?;
         if self.checkpoint.head.resume.is_none() {
             self.publish_definitions()?;
         }
         // No message may leave before there is a checkpoint to go back to.
-        if self.checkpoint.is_touched()
-            || self.checkpoint.head.resume.is_none()
-            || self.checkpoint.head.output != self.publisher.out.sink.output()
-        {
+        if self.checkpoint.is_touched() || self.checkpoint.head.resume.is_none() || self.has_new_output() {
             self.commit()?;
             self.ledger.save()?;
         }
@@ -128,6 +150,7 @@ impl<'a> Stream<'a> {
         let (mut goal, mut looked_at) = (None, Instant::now());
         while !self.options.stop.is_requested() {
             if self.assembler.is_between_transactions() {
+                self.publisher.heartbeat_if_due()?;
                 self.serve_snapshots()?;
                 if self.options.until_caught_up && self.checkpoint.snapshots.is_empty() {
                     let end = goal.take().map_or_else(|| self.source.head(), Ok)?;
@@ -236,6 +259,11 @@ impl<'a> Stream<'a> {
         }
     }
 
+    fn has_new_output(&self) -> bool {
+        let head = &self.checkpoint.head;
+        head.output != self.publisher.out.sink.output() || head.version != self.publisher.encoder.version
+    }
+
     fn has_pending(&self) -> bool {
         self.publisher.out.messages > self.committed || self.checkpoint.is_touched()
     }
@@ -256,10 +284,11 @@ impl<'a> Stream<'a> {
     }
 
     pub fn commit(&mut self) -> Result<()> {
-        let head = &mut self.checkpoint.head;
-        let has_moved =
-            head.resume.as_ref() != Some(&self.resume) || head.output != self.publisher.out.sink.output();
-        if has_moved || self.has_pending() {
+        if self.checkpoint.head.resume.as_ref() != Some(&self.resume)
+            || self.has_new_output()
+            || self.has_pending()
+        {
+            self.checkpoint.head.version = self.publisher.encoder.version;
             self.checkpoint.head.resume = Some(self.resume.clone());
             self.ledger.commit(&mut *self.publisher.out.sink, &mut self.checkpoint)?;
             let messages = self.publisher.out.messages - self.committed;

@@ -6,11 +6,13 @@ use std::rc::Rc;
 use tailrace_binlog::Malformed;
 use tailrace_binlog::event::{Event, Header, Rows, RowsKind};
 use tailrace_binlog::row::{Note, Scratch};
-use tailrace_model::{Change, Error, Key, Origin, Result, RowBuf, TableName};
+use tailrace_format::{Envelope, Place};
+use tailrace_model::{Change, Error, Key, Origin, Result, RowBuf};
 use tailrace_state::Partial;
 
 use super::Stream;
 use super::schemas::{Decoder, Mapped};
+use super::tally::Tally;
 use super::transactions::origin;
 use crate::faults;
 use crate::snapshot::Interest;
@@ -23,43 +25,51 @@ pub(super) struct Buffers {
     scratch: Scratch,
 }
 
-/// How far a transaction has got in one of its tables.
-struct Count {
-    seen: u64,
-    /// Rows that were committed before a restart.
-    done: u64,
-}
-
 impl Stream<'_> {
     pub(super) fn publish_events(&mut self, transaction: &Transaction, done: Partial) -> Result<()> {
-        let mut buffers = std::mem::take(&mut self.buffers);
-        let mut counts: BTreeMap<Rc<TableName>, _> =
-            done.rows.into_iter().map(|(name, done)| (Rc::new(name), Count { seen: 0, done })).collect();
+        let (mut buffers, mut tally) = (std::mem::take(&mut self.buffers), Tally::after(done));
         let mut maps: BTreeMap<u64, Rc<Mapped>> = BTreeMap::new();
         let mut since = self.publisher.out.bytes;
+        let (mut query, mut has_rows) = (None, false);
+        let earlier =
+            (self.settings.format.envelope == Envelope::CanalJson).then(|| self.resume.gtids.clone());
         transaction.events.replay(|offset, bytes| {
             match Event::parse(&Header::parse(bytes)?, bytes)? {
+                Event::RowsQuery(text) => {
+                    (query, has_rows) = (Some(String::from_utf8_lossy(text).into_owned()), false)
+                }
                 Event::TableMap(map) => {
-                    drop(maps.insert(map.table_id, self.decoders.mapped(&map, &self.source)))
+                    // After rows, a map begins another statement.
+                    query.take_if(|_| has_rows);
+                    maps.insert(map.table_id, self.decoders.mapped(&map, &self.source));
                 }
                 Event::Rows(rows) => {
-                    if self.must_split(since) && self.split(transaction, &counts)? {
+                    has_rows = true;
+                    if self.must_split(since) && self.split(transaction, &tally)? {
                         since = self.publisher.out.bytes;
                     }
                     let mapped = maps.get(&rows.table_id).ok_or(Malformed("its rows have no table map"))?;
-                    let count = counts.entry(mapped.name.clone()).or_insert(Count { seen: 0, done: 0 });
-                    self.publish_event(
-                        transaction,
-                        mapped,
-                        (&rows, &origin(transaction, offset)),
-                        count,
-                        &mut buffers,
-                    )?;
+                    let origin = Origin {
+                        query: query.as_deref(),
+                        earlier: earlier.as_ref(),
+                        ..origin(transaction, offset)
+                    };
+                    self.publish_event(transaction, mapped, (&rows, &origin), &mut tally, &mut buffers)?;
                 }
                 _ => {}
             }
             Ok(())
         })?;
+        self.publisher.release()?;
+        if self.settings.transaction_topic.is_some()
+            && (tally.total > 0 || self.settings.format.like_debezium())
+        {
+            let origin = origin(transaction, transaction.start.offset);
+            if tally.total == 0 {
+                self.publisher.transaction(&origin, None)?;
+            }
+            self.publisher.transaction(&origin, Some(&tally.records(None)))?;
+        }
         // One huge row must not hold its memory for good.
         if buffers.images[0].size() < 1 << 20 {
             self.buffers = buffers;
@@ -68,15 +78,19 @@ impl Stream<'_> {
     }
 
     /// Commits in the middle of a transaction. Returns false if the checkpoint can't say that.
-    fn split(&mut self, transaction: &Transaction, counts: &BTreeMap<Rc<TableName>, Count>) -> Result<bool> {
+    fn split(&mut self, transaction: &Transaction, tally: &Tally) -> Result<bool> {
         let name = transaction.name();
         // After a failover, the transaction that was cut can come later than this one.
         if self.resume.partial.as_ref().is_some_and(|partial| partial.transaction != name) {
             return Ok(false);
         }
-        let rows = counts.iter().map(|(table, count)| (TableName::clone(table), count.seen.max(count.done)));
-        let statements = transaction.statements.len() as u32;
-        self.resume.partial = Some(Partial { transaction: name, rows: rows.collect(), statements });
+        let (held, statements) = (self.publisher.held(), transaction.statements.len() as u32);
+        self.resume.partial = Some(Partial {
+            transaction: name,
+            rows: tally.rows(held),
+            records: tally.records(held),
+            statements,
+        });
         self.commit()?;
         faults::point("inside-transaction");
         self.options.stop.check(std::time::Duration::ZERO)?;
@@ -88,14 +102,14 @@ impl Stream<'_> {
         transaction: &Transaction,
         mapped: &Mapped,
         (rows, origin): (&Rows<'_>, &Origin<'_>),
-        count: &mut Count,
+        Tally { tables, total }: &mut Tally,
         Buffers { images, scratch }: &mut Buffers,
     ) -> Result<()> {
         let interest = self.interest(&mapped.name);
         if interest == Interest::Ignore {
             return Ok(());
         }
-        let data = rows.data()?;
+        let (data, count) = (rows.data()?, tables.entry(mapped.name.clone()).or_default());
         let mut published = 0;
         // A label that turns out to be misprinted starts the event over with a new decoder.
         'event: while let Some(decoder) = self.decoder(mapped, transaction)? {
@@ -149,11 +163,16 @@ impl Stream<'_> {
                         Change::Update { before: first, after: second }
                     }
                 });
+                let is_skipped = change.is_some_and(|change| outlet.plan.skips(&change));
                 if let (Some(done), Some(whole)) = (&done, change) {
                     change = self.route(reader.table(), whole, done)?;
                 }
-                if let Some(change) = change {
-                    self.publisher.change(outlet, change, index - 1)?;
+                if let Some(change) = change.filter(|_| !is_skipped) {
+                    if *total == 0 {
+                        self.publisher.transaction(origin, None)?;
+                    }
+                    let place = Place { row: index - 1, order: Some(count.order(*total)) };
+                    count.add(self.publisher.change(outlet, change, place)?, total);
                 }
             }
             break;

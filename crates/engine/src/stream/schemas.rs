@@ -13,13 +13,13 @@ use tailrace_model::{
 use tailrace_mysql::{DumpFrom, Scope};
 
 use super::Stream;
-use crate::publisher::Outlet;
+use crate::publish::Outlet;
 use crate::source::Source;
 use crate::transaction::{Transaction, table_name};
 
 pub(super) struct Decoder {
     pub rows: RowDecoder,
-    pub outlet: Outlet,
+    pub outlet: Rc<Outlet>,
 }
 
 /// A table as one table map describes it. Its decoder is made when a row first needs it.
@@ -99,7 +99,7 @@ impl Stream<'_> {
             self.define(name, Definition::Known(table.clone()));
         }
         let rows = RowDecoder::new(table.clone(), &layout, &server.dialect, &mut self.source.charsets())?;
-        let decoder = Rc::new(Decoder { rows, outlet: self.publisher.outlet(&table)? });
+        let decoder = Rc::new(Decoder { rows, outlet: self.publisher.outlet(&table, &mut self.source)? });
         mapped.decoder.replace(Some(decoder.clone()));
         Ok(Some(decoder))
     }
@@ -115,8 +115,7 @@ impl Stream<'_> {
         let obstacle = match self.definition_after(name, &at.end_position())? {
             Ok(Some(table)) => match mismatch(&table, layout, &server.dialect) {
                 None => {
-                    self.recover(table.clone(), reason);
-                    return Ok(table);
+                    return Ok(self.recover(table, reason));
                 }
                 Some(difference) => format!("the server's definition does not fit either: {difference}"),
             },
@@ -127,8 +126,7 @@ impl Stream<'_> {
         };
         let logged = table_from_metadata(name, layout, &server.dialect, &mut self.source.charsets())?;
         let table = Arc::new(logged.ok_or_else(|| unknown(name, format_args!("{reason}; {obstacle}")))?);
-        self.adopt(table.clone(), format!("{reason}; going on with the row metadata in the binlog"));
-        Ok(table)
+        Ok(self.adopt(table, format!("{reason}; going on with the row metadata in the binlog")))
     }
 
     /// The server's definition, if it also held where the stream stands; or else the end of the DDL that
@@ -166,21 +164,23 @@ impl Stream<'_> {
         self.define(name, Definition::Unknown("the binlog has not shown its definition".to_owned()));
     }
 
-    pub(crate) fn recover(&mut self, table: Arc<Table>, reason: &str) {
+    pub(crate) fn recover(&mut self, table: Arc<Table>, reason: &str) -> Arc<Table> {
         self.adopt(
             table,
             format!("{reason}; going on with the server's definition, which no later DDL changes"),
-        );
+        )
     }
 
-    fn adopt(&mut self, table: Arc<Table>, text: String) {
+    fn adopt(&mut self, mut table: Arc<Table>, text: String) -> Arc<Table> {
+        let old = self.checkpoint.catalog.table(&table.name).cloned();
+        old.iter().for_each(|old| Arc::make_mut(&mut table).past.clone_from(&old.past));
         let name = &table.name;
         self.options.monitor.warn(Warning::table(WarningKind::SchemaRecovered, name, text));
-        let old = self.checkpoint.catalog.table(name).cloned();
         self.define(name, Definition::Known(table.clone()));
         self.decoders.forget(name);
         let snapshot = self.set_snapshot(name, None);
         self.carry_snapshot(name, snapshot, old.as_deref());
+        table
     }
 
     /// A row has shown the definition to be wrong in a way that no table map can.

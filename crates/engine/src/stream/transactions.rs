@@ -15,7 +15,11 @@ pub(super) fn origin(transaction: &Transaction, offset: u64) -> Origin<'_> {
         gtid: transaction.gtid.as_ref(),
         file: &transaction.start.file,
         offset,
+        start: transaction.start.offset,
         thread: transaction.thread,
+        xid: transaction.xid,
+        query: None,
+        earlier: None,
     }
 }
 
@@ -124,7 +128,15 @@ impl Stream<'_> {
                 self.truncated(name, transaction)?;
             }
         }
-        if transaction.events.size() > 0 { self.publish_events(transaction, done) } else { Ok(()) }
+        // Debezium also brackets a transaction that changes no captured table.
+        let is_bracketed = self.settings.transaction_topic.is_some()
+            && self.settings.format.like_debezium()
+            && transaction.xid.is_some();
+        if transaction.events.size() > 0 || is_bracketed {
+            self.publish_events(transaction, done)
+        } else {
+            Ok(())
+        }
     }
 
     /// Fails if the transaction may have changed a captured table in a way that the log does not show.

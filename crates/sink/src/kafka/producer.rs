@@ -8,12 +8,12 @@ use std::time::Duration;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Kind};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, Producer, PurgeConfig, ThreadedProducer};
-use tailrace_model::{Message, Result};
+use tailrace_model::{Message, Result, Route};
 
 use super::client::{Events, Link, SLICE};
 use super::topics::Admin;
 use super::{Delivery, state_topic};
-use crate::{Route, Sink, StateWrites, Topic};
+use crate::{Sink, StateWrites, Topic};
 
 const QUEUE_KBYTES: &str = "queue.buffering.max.kbytes";
 const PAUSE: Duration = Duration::from_millis(2);
@@ -193,11 +193,14 @@ impl Sink for KafkaSink {
         self.topics[topic.0].max_size
     }
 
-    fn send(&mut self, topic: Topic, message: Message<'_>, route: Route) -> Result<()> {
+    fn send(&mut self, topic: Topic, message: Message<'_>) -> Result<()> {
         self.begin()?;
         let topic = &self.topics[topic.0];
-        match route {
+        match message.route {
             Route::ByKey => self.produce(&topic.name, message.key.is_none().then_some(0), message),
+            Route::Hash(hash) => {
+                self.produce(&topic.name, Some((hash % topic.partitions as i32).abs()), message)
+            }
             Route::EveryPartition => {
                 let partitions = self.clients.partitions(&topic.name)?.unwrap_or(topic.partitions);
                 (0..partitions as i32).try_for_each(|at| self.produce(&topic.name, Some(at), message))
@@ -212,7 +215,8 @@ impl Sink for KafkaSink {
         self.begin()?;
         let topic = self.link.state_topic();
         for (key, value) in state {
-            let message = Message { key: Some(key.as_bytes()), value: value.as_deref(), header: None };
+            let message =
+                Message { key: Some(key.as_bytes()), value: value.as_deref(), ..Message::default() };
             self.produce(&topic, Some(0), message)?;
         }
         self.flush()?;

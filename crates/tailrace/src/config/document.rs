@@ -112,7 +112,11 @@ impl<'a> Document<'a> {
         match value.get_mut() {
             DeValue::Table(table) => self.walk(&format!("{key}."), table, environment)?,
             DeValue::Array(items) => {
-                items.iter_mut().try_for_each(|item| self.visit(key, item, environment))?
+                for (at, item) in items.iter_mut().enumerate() {
+                    let own = if item.get_ref().is_table() { format!("{key}[{at}]") } else { key.to_owned() };
+                    self.offsets.entry(own.clone()).or_insert(item.span().start);
+                    self.visit(&own, item, environment)?;
+                }
             }
             DeValue::String(text) if text.contains("${") => {
                 *text = self.expand(key, text, environment)?.into()

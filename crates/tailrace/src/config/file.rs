@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tailrace_engine::{OnPurged, Settings};
-use tailrace_format::FormatOptions;
+use tailrace_format::{FormatOptions, Rule, Subjects};
 use tailrace_model::Secret;
 use tailrace_mysql::TlsOptions;
 use tailrace_sink::Delivery;
@@ -28,6 +28,10 @@ pub(super) struct Config {
     #[serde(default)]
     pub format: FormatOptions,
     pub sink: Sink,
+    pub registry: Option<Registry>,
+    #[serde(default)]
+    #[schemars(!default)]
+    pub rules: Vec<Rule>,
 }
 
 fn default_state_dir() -> PathBuf {
@@ -125,8 +129,17 @@ pub(super) struct Sink {
     /// Create them as compacted topics.
     #[serde(default)]
     pub compact: bool,
-    /// A topic for DDL, in Debezium's form. Debezium's own is `"{name}"`.
+    /// A topic for DDL: in Maxwell's or Canal's form for their envelopes, and else in Debezium's. Debezium's
+    /// own is `"{name}"`. `"{topic}"` is each table's topic, as with Maxwell and Canal.
     pub schema_topic: Option<String>,
+    /// A topic for Debezium's BEGIN and END; rows then name their transaction. Debezium's own is
+    /// `"{name}.transaction"`.
+    pub transaction_topic: Option<String>,
+    /// Send one of Debezium's heartbeats this often.
+    pub heartbeat_ms: Option<NonZeroU32>,
+    /// Where heartbeats go.
+    #[serde(default = "default_heartbeat_topic")]
+    pub heartbeat_topic: String,
     /// A topic that gets a notice in place of each message that is too large. Without it, such a message
     /// stops the pipeline.
     pub dead_letter_topic: Option<String>,
@@ -143,4 +156,31 @@ pub(super) struct Sink {
 
 fn default_topic() -> String {
     Settings::DEFAULT_TOPIC.to_owned()
+}
+
+fn default_heartbeat_topic() -> String {
+    "__debezium-heartbeat.{name}".to_owned()
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Registry {
+    /// A Confluent-compatible schema registry, for avro and protobuf: `http://` or `https://`.
+    #[schemars(with = "String")]
+    pub url: Secret,
+    /// For HTTP Basic authentication.
+    pub user: Option<String>,
+    /// That user's password.
+    #[schemars(with = "Option<String>")]
+    pub password: Option<Secret>,
+    /// A bearer token, in place of a user.
+    #[schemars(with = "Option<String>")]
+    pub token: Option<Secret>,
+    /// A PEM file of the authorities to trust, in place of the system's.
+    pub ca: Option<PathBuf>,
+    /// A PEM file with a client certificate and its key.
+    pub identity: Option<PathBuf>,
+    /// What a subject is named after. Tables that share a topic and are not shards need one of the last two.
+    #[serde(default)]
+    pub subjects: Subjects,
 }

@@ -2,18 +2,19 @@
 
 mod document;
 mod file;
+mod messages;
 mod reference;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::time::Duration;
 
 use document::{Document, Environment, nearest};
 use file::{Config, SinkKind};
 pub(crate) use reference::{json_schema, reference_page};
 use tailrace_engine::{Output, Settings, SnapshotSettings, Startup};
-use tailrace_format::{Envelope, InvalidDates};
 use tailrace_model::{Code, Error, Position, Result, Secret, TableFilter, Zone};
 use tailrace_mysql::Endpoint;
 use tailrace_sink::{KafkaOptions, TopicOptions};
@@ -44,8 +45,7 @@ pub(crate) fn parse(
             .error("name", "cannot name a topic")
             .fix("use letters, digits, `.`, `_` and `-`"));
     }
-    check_topics(&document, &config)?;
-    check_format(&document, &config)?;
+    messages::check(&document, &config)?;
     let endpoint = endpoint(&document, &config.source, base)?;
     let startup =
         config.source.startup.as_ref().map_or(Ok(Startup::Initial), |value| startup(&document, value))?;
@@ -61,6 +61,8 @@ pub(crate) fn parse(
             new_tables: config.snapshot.new_tables.unwrap_or(startup == Startup::Initial),
             after_ddl: config.snapshot.after_ddl,
         },
+        registry: messages::registry(&document, &config, base)?,
+        subjects: config.registry.map(|registry| registry.subjects).unwrap_or_default(),
         name: config.name,
         endpoint,
         startup,
@@ -70,6 +72,12 @@ pub(crate) fn parse(
         topic: config.sink.topic,
         schema_topic: config.sink.schema_topic,
         dead_letter_topic: config.sink.dead_letter_topic,
+        transaction_topic: config.sink.transaction_topic,
+        heartbeat: config
+            .sink
+            .heartbeat_ms
+            .map(|time| (Duration::from_millis(time.get().into()), config.sink.heartbeat_topic)),
+        rules: config.rules,
     })
 }
 
@@ -94,15 +102,19 @@ fn endpoint(document: &Document<'_>, source: &file::Source, base: &Path) -> Resu
     Ok(endpoint)
 }
 
+fn check_globs(document: &Document<'_>, key: &str, patterns: &[String]) -> Result<()> {
+    patterns.iter().find(|pattern| !pattern.contains(['.', '*'])).map_or(Ok(()), |pattern| {
+        Err(document
+            .error(key, format_args!("has `{pattern}`, which names no database"))
+            .fix(format!("write `db.{pattern}` or `*.{pattern}`")))
+    })
+}
+
 fn filter(document: &Document<'_>, source: &file::Source, endpoint: &Endpoint) -> Result<TableFilter> {
     for (key, patterns) in
         [("source.tables", &source.tables), ("source.exclude_tables", &source.exclude_tables)]
     {
-        if let Some(pattern) = patterns.iter().find(|pattern| !pattern.contains(['.', '*'])) {
-            return Err(document
-                .error(key, format_args!("has `{pattern}`, which names no database"))
-                .fix(format!("write `db.{pattern}` or `*.{pattern}`")));
-        }
+        check_globs(document, key, patterns)?;
     }
     Ok(TableFilter {
         databases: if source.databases.is_empty() {
@@ -167,61 +179,6 @@ fn startup(document: &Document<'_>, value: &Value) -> Result<Startup> {
         }
         _ => Err(wrong("does not name one start point", None)),
     }
-}
-
-fn check_topics(document: &Document<'_>, config: &Config) -> Result<()> {
-    let sink = &config.sink;
-    for (key, pattern, placeholders) in [
-        ("sink.topic", Some(&sink.topic), &["{name}", "{db}", "{table}"][..]),
-        ("sink.schema_topic", sink.schema_topic.as_ref(), &["{name}", "{db}"]),
-        ("sink.dead_letter_topic", sink.dead_letter_topic.as_ref(), &["{name}", "{db}", "{table}"]),
-    ] {
-        let Some(pattern) = pattern else { continue };
-        if !is_legal(
-            &placeholders.iter().fold(pattern.clone(), |text, placeholder| text.replace(placeholder, "x")),
-        ) {
-            let fix = format!("use letters, digits, `.`, `_`, `-` and {}", placeholders.join(", "));
-            return Err(document
-                .error(key, format_args!("has `{pattern}`, which cannot name a topic"))
-                .fix(fix));
-        }
-    }
-    Ok(())
-}
-
-/// Refuses settings that can't hold together.
-fn check_format(document: &Document<'_>, config: &Config) -> Result<()> {
-    let (format, sink) = (&config.format, &config.sink);
-    let is_debezium = format.envelope == Envelope::DebeziumJson;
-    let is_shared = !sink.topic.contains("{table}") || !sink.topic.contains("{db}");
-    let conflicts = [
-        (format.schemas && !is_debezium, "format.schemas", "is only for debezium-json"),
-        (
-            format.truncates && !is_debezium,
-            "format.truncates",
-            "needs an envelope that has a TRUNCATE message",
-        ),
-        (
-            format.schemas && format.invalid_dates == InvalidDates::Text,
-            "format.invalid_dates",
-            "would put text where the published schema has a number",
-        ),
-        (
-            sink.compact && is_shared && is_debezium,
-            "sink.compact",
-            "would lose rows: tables share a topic, and debezium-json's keys do not name the table",
-        ),
-        (
-            sink.compact && format.truncates,
-            "sink.compact",
-            "refuses the keyless messages of `format.truncates`",
-        ),
-        (format.db_field == format.table_field, "format.table_field", "is the same as `format.db_field`"),
-    ];
-    let found = conflicts.into_iter().find(|(holds, ..)| *holds);
-    found.map_or(Ok(()), |(_, key, what)| {
-        Err(document.error(key, what).fix("remove it, or change the other setting"))
-    })
 }
 
 fn output(document: &Document<'_>, sink: &file::Sink, base: &Path) -> Result<Output> {

@@ -28,12 +28,13 @@ fn choices(schema: &Value) -> Vec<String> {
     let list = |name: &str| schema[name].as_array().into_iter().flatten();
     let own =
         list("enum").chain([&schema["const"]]).filter_map(Value::as_str).map(|word| format!("`{word}`"));
-    own.chain(list("anyOf").chain(list("oneOf")).flat_map(choices)).collect()
+    own.chain(list("anyOf").chain(list("oneOf")).chain(schema.get("items")).flat_map(choices)).collect()
 }
 
 fn section(page: &mut String, path: &str, schema: &Value) {
     let keys = schema["properties"].as_object().into_iter().flatten();
-    let (sections, keys): (Vec<_>, Vec<_>) = keys.partition(|(_, key)| key.get("properties").is_some());
+    let (sections, keys): (Vec<_>, Vec<_>) =
+        keys.partition(|(_, key)| key.get("items").unwrap_or(key).get("properties").is_some());
     if !path.is_empty() {
         page.push_str(&format!("\n## `[{path}]`\n"));
     }
@@ -49,11 +50,15 @@ fn section(page: &mut String, path: &str, schema: &Value) {
         let (mut meaning, choices) =
             (key["description"].as_str().unwrap_or_default().replace('\n', " "), choices(key));
         if !choices.is_empty() {
-            meaning.push_str(&format!(" One of {}.", choices.join(", ")));
+            let some = if key.get("items").is_some() { "Any" } else { "One" };
+            meaning.push_str(&format!(" {some} of {}.", choices.join(", ")));
         }
         page.push_str(&format!("| `{name}` | {default} | {meaning} |\n"));
     }
     for (name, inner) in sections {
-        section(page, format!("{path}.{name}").trim_start_matches('.'), inner);
+        match inner.get("items") {
+            Some(item) => section(page, &format!("[{name}]"), item),
+            None => section(page, format!("{path}.{name}").trim_start_matches('.'), inner),
+        }
     }
 }

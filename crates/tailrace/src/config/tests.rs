@@ -38,6 +38,16 @@ fn a_mistake_gives_its_line_and_the_nearest_word_and_no_secret() {
         (kafka("topic = 'all'\ncompact = true"), ["line 8", "`sink.compact`", "lose rows"]),
         (kafka("[sink.properties]\nacks = 1"), ["line 8", "acks", "lose or reorder"]),
         (kafka("[sink.properties]\nsasl.pasword = '${PASSWORD}'"), ["line 8", "sasl.pasword", "librdkafka"]),
+        (
+            kafka("[[rules]]\ntables = ['d.t']\ntopik = 't'\n[[rules]]\ntables = ['d.u']"),
+            ["line 9", "`rules[0].topik`", "`topic`?"],
+        ),
+        (kafka("[[rules]]\ntables = ['d.t']\nmask.a = 'hash'"), ["line 9", "`rules[0].mask`", "`hash_key`"]),
+        (kafka("[format]\nenvelope = 'avro'"), ["line 8", "`format.envelope`", "[registry]"]),
+        (
+            kafka("[format]\nenvelope = 'avro'\n[registry]\nurl = 'http://u:${PASSWORD}@r'"),
+            ["line 10", "`registry.url`", "`password`"],
+        ),
         (kafka("[snapshot]\nchunk_rows = 0"), ["line 8", "`snapshot.chunk_rows`", "above 0"]),
     ] {
         let error = read(&text).unwrap_err().to_string();

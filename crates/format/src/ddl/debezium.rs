@@ -1,43 +1,19 @@
 //! DDL as Debezium's schema-change messages.
 
-use std::sync::Arc;
-
 use serde_json::{Value, json};
-use tailrace_model::{Column, ColumnDefault, ColumnType, Message, Origin, Table, TableName};
+use tailrace_model::{Column, ColumnDefault, ColumnType, Message, Origin};
 
+use super::{SchemaChange, TableChange};
 use crate::Encoder;
 use crate::connect_schema::Schema;
+use crate::envelope::Members;
 use crate::plan::json_string;
-use crate::value::write_integer;
-
-#[derive(Debug)]
-pub enum TableChange {
-    Create(Arc<Table>),
-    Alter(Arc<Table>),
-    Drop(TableName),
-}
-
-#[derive(Debug)]
-pub struct SchemaChange<'a> {
-    pub db: &'a str,
-    pub sql: &'a str,
-    pub tables: Vec<TableChange>,
-    /// It describes a table as the snapshot found it, and comes from no binlog.
-    pub from_snapshot: bool,
-}
 
 impl TableChange {
-    fn name(&self) -> &TableName {
-        match self {
-            Self::Create(table) | Self::Alter(table) => &table.name,
-            Self::Drop(name) => name,
-        }
-    }
-
     fn json(&self) -> Value {
         let (kind, table) = match self {
             Self::Create(table) => ("CREATE", Some(table)),
-            Self::Alter(table) => ("ALTER", Some(table)),
+            Self::Alter { new: table, .. } => ("ALTER", Some(table)),
             Self::Drop(_) => ("DROP", None),
         };
         let quoted = |name: &str| format!("\"{}\"", name.replace('"', "\"\""));
@@ -131,33 +107,24 @@ fn schemas() -> [Schema; 2] {
 }
 
 impl Encoder {
-    /// `now` is in nanoseconds since 1970.
-    pub fn schema_change(&mut self, change: &SchemaChange<'_>, origin: &Origin<'_>, now: i64) -> Message<'_> {
-        let db = json_string(change.db);
+    pub(super) fn debezium_ddl(
+        &mut self,
+        change: &SchemaChange<'_>,
+        origin: &Origin<'_>,
+        now: i64,
+    ) -> Message<'_> {
         let names: Vec<_> = change.tables.iter().map(|table| table.name().table.as_str()).collect();
         let table = if names.is_empty() { b"null".to_vec() } else { json_string(&names.join(",")) };
-        self.stamp.set(&db, &table, origin, now);
+        self.stamp.clear();
+        self.stamp.set(&[json_string(change.db), table], origin, now, false);
         let mut value = br#"{"source":"#.to_vec();
         self.stamp.write_source(&mut value, if change.from_snapshot { "true" } else { "false" }, 0);
-        value.extend_from_slice(br#","ts_ms":"#);
-        write_integer(&mut value, now / 1_000_000);
-        let tables = Value::from_iter(change.tables.iter().map(TableChange::json)).to_string();
-        let rest: [&[u8]; 7] = [
-            br#","databaseName":"#,
-            &db,
-            br#","schemaName":null,"ddl":"#,
-            &json_string(change.sql),
-            br#","tableChanges":"#,
-            tables.as_bytes(),
-            b"}",
-        ];
-        (self.key, self.value) =
-            ([br#"{"databaseName":"#, &db[..], b"}"].concat(), [value, rest.concat()].concat());
-        if self.options.schemas {
-            for (text, schema) in [&mut self.key, &mut self.value].into_iter().zip(schemas()) {
-                *text = [&schema.wrapper()[..], text, b"}"].concat();
-            }
-        }
-        Message { key: Some(&self.key), value: Some(&self.value), header: None }
+        value.number(r#","ts_ms":"#, now / 1_000_000);
+        value.text(r#","databaseName":"#, Some(change.db));
+        value.text(r#","schemaName":null,"ddl":"#, Some(change.sql));
+        let tables = Value::from_iter(change.tables.iter().map(TableChange::json));
+        value.raw(r#","tableChanges":"#, tables.to_string().as_bytes());
+        value.push(b'}');
+        self.notice(&json!({"databaseName": change.db}), value, schemas)
     }
 }

@@ -1,24 +1,14 @@
 //! changelog-json: inserts and deletes only, with the table's name inside each row.
 
-use tailrace_model::{Change, Code, Error, Message, Result, Row};
+use tailrace_model::{Change, Message, Result, Row};
 
 use crate::plan::json_string;
 use crate::{Emit, Encoder, FormatOptions, TablePlan};
 
 /// Puts the database and table after a row's columns, and before a key's.
 pub(crate) fn add_names(plan: &mut TablePlan, options: &FormatOptions) -> Result<()> {
-    for (option, field) in [("db_field", &options.db_field), ("table_field", &options.table_field)] {
-        if plan.table.columns.iter().any(|column| column.name == *field) {
-            return Err(Error::new(
-                Code::NameClash,
-                format!("`{}` has a column named `{field}`", plan.table.name),
-            )
-            .cause("changelog-json puts a member of that name in every row, and one would hide the other")
-            .fix(format!(
-                "set `format.{option}` to another name, or list the table in `source.exclude_tables`"
-            )));
-        }
-    }
+    plan.reserve(&options.db_field, "db_field")?;
+    plan.reserve(&options.table_field, "table_field")?;
     let (db, table) = (json_string(&options.db_field), json_string(&options.table_field));
     let names = [&db[..], b":", &plan.names[0], b",", &table, b":", &plan.names[1]].concat();
     plan.row.close = [b",", &names[..], b"}"].concat();
@@ -39,9 +29,10 @@ impl Encoder {
             plan.write_key(row, &mut self.key)?;
             self.value.clear();
             self.value.extend_from_slice(open);
-            plan.write_row(row, &mut self.value, &mut self.warnings)?;
+            plan.write(&plan.row, row, &mut self.value, &mut self.warnings)?;
             self.value.extend_from_slice(close);
-            emit(Message { key: Some(&self.key), value: Some(&self.value), header: None })
+            let route = plan.partitioner.route(row, &mut self.scratch);
+            emit(Message { key: Some(&self.key), value: Some(&self.value), route, ..Message::default() })
         };
         match change {
             Change::Read(row, _) | Change::Insert(row) => send(INSERT, row),

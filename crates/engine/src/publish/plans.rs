@@ -1,0 +1,130 @@
+//! Each table's topic and plan, under the config's rules.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tailrace_format::{Encoder, Envelope, Subjects, TablePlan};
+use tailrace_model::{Code, Error, Result, Table, TableName};
+use tailrace_mysql::Scope;
+
+use crate::source::Source;
+use crate::{Output, Settings};
+
+/// Keeps tables that a pattern is meant to part from meeting in one topic.
+#[derive(Default)]
+pub(crate) struct Topics {
+    /// For each pattern and topic, the first table that came to it.
+    owners: HashMap<(String, String), TableName>,
+    /// For each topic of rows, the first pattern and table that came to it.
+    patterns: HashMap<String, (String, TableName)>,
+}
+
+fn clash(first: &TableName, second: &TableName, topic: &str) -> Error {
+    Error::new(Code::NameClash, format!("`{first}` and `{second}` would share the topic `{topic}`"))
+        .fix("give one of them its own `topic` in `[[rules]]`; to merge them, name both in one rule")
+}
+
+impl Topics {
+    pub fn name(&mut self, settings: &Settings, pattern: &str, table: &TableName) -> Result<String> {
+        let name = settings.legal_topic(&settings.fill(pattern, table));
+        let first = self.owners.entry((pattern.to_owned(), name.clone())).or_insert_with(|| table.clone());
+        if pattern.contains("{db}") && first.db != table.db
+            || pattern.contains("{table}") && first.table != table.table
+        {
+            return Err(clash(first, table, &name)
+                .cause("Kafka allows only letters, digits, `.`, `_` and `-` in a name"));
+        }
+        Ok(name)
+    }
+
+    pub fn of_table(&mut self, settings: &Settings, source: &Source, table: &TableName) -> Result<String> {
+        let pattern = source.rules(settings).topic(table).unwrap_or(&settings.topic);
+        let name = self.name(settings, pattern, table)?;
+        let (other, first) =
+            self.patterns.entry(name.clone()).or_insert_with(|| (pattern.to_owned(), table.clone()));
+        if other != pattern {
+            return Err(clash(first, table, &name)
+                .cause(format_args!("`{other}` and `{pattern}` both give that name")));
+        }
+        Ok(name)
+    }
+}
+
+pub(super) fn plan(
+    settings: &Settings,
+    source: &mut Source,
+    encoder: &Encoder,
+    table: &Arc<Table>,
+    topic: &str,
+) -> Result<TablePlan> {
+    let (name, envelope) = (&table.name, settings.format.envelope);
+    let own_topic = settings.legal_topic(&settings.fill(Settings::DEFAULT_TOPIC, name));
+    // Cleaned names can be alike, and a shard's must not be.
+    let shard = settings.fill(Settings::DEFAULT_TOPIC, name);
+    let shape = match source.rules(settings).shape(table, envelope, &shard, None) {
+        // The stream may be behind the DDL that adds a rule's column.
+        Err(_) => {
+            let later = source.catalog(Scope::Table(name))?;
+            source.rules(settings).shape(table, envelope, &shard, later.table(name).map(|table| &**table))?
+        }
+        Ok(shape) => shape,
+    };
+    let is_compacted = matches!(&settings.output, Output::Kafka(options) if options.topics.compact);
+    if shape.moves_keys() && (is_compacted || envelope == Envelope::FlatJson) {
+        return Err(Error::new(
+            Code::Config,
+            format!("a rule for `{name}` partitions by a column outside the key"),
+        )
+        .cause("an update of that column would leave the old row behind in another partition")
+        .fix("add the column to `key_columns`"));
+    }
+    // The schemas of one subject must have one name.
+    let stem = match (envelope.is_binary(), settings.subjects) {
+        (true, Subjects::Topic) => topic.split('.').collect(),
+        (true, _) => settings.name.split('.').chain([&*name.db, &*name.table]).collect(),
+        (false, _) => vec![&*own_topic],
+    };
+    encoder.plan(shape, &stem)
+}
+
+/// Everything that would stop a row of these tables, short of the sink and the registry.
+pub(crate) fn problems(
+    settings: &Settings,
+    source: &mut Source,
+    topics: &mut Topics,
+    tables: &[Arc<Table>],
+) -> Vec<Error> {
+    let encoder = Encoder::new(&settings.name, settings.format.clone(), tailrace_model::Zone::UTC);
+    let mut check = |table: &Arc<Table>| {
+        let topic = topics.of_table(settings, source, &table.name)?;
+        let rules = source.rules(settings);
+        // A start is quick with many tables if it plans only those that can fail.
+        let may_fail = matches!(settings.format.envelope, Envelope::ChangelogJson | Envelope::FlatJson);
+        if may_fail || rules.all.iter().any(|rule| rules.applies(rule, &table.name)) {
+            plan(settings, source, &encoder, table, &topic)?;
+        }
+        Ok(())
+    };
+    tables.iter().filter_map(|table| check(table).err()).collect()
+}
+
+/// What the rules may not do as their author expects. A misspelt table would be left in the open.
+pub(crate) fn doubts(settings: &Settings, source: &Source, tables: &[Arc<Table>]) -> Vec<String> {
+    let (rules, patterns) = (source.rules(settings), settings.rules.iter().flat_map(|rule| &rule.tables));
+    let idle = patterns.filter(|pattern| {
+        !tables.iter().any(|table| source.filter.matches(pattern, &table.name.to_string()))
+    });
+    let query = settings.format.query && !settings.sends_queries();
+    (idle.map(|pattern| format!("the rule for `{pattern}` matches no captured table yet")))
+        .chain(tables.iter().filter(|table| rules.leans_on_past(table)).map(|table| renamed(&table.name)))
+        .chain(query.then(|| {
+            "no statement's text is sent, since it could spell out a value that a rule hides".to_owned()
+        }))
+        .collect()
+}
+
+pub(crate) fn renamed(table: &TableName) -> String {
+    format!(
+        "a rule hides values of `{table}` by a former name; add the new name to it, in case the checkpoint is lost"
+    )
+}

@@ -1,0 +1,226 @@
+//! Protobuf schemas as text, and the numbers of their fields.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tailrace_model::Table;
+
+use super::subject::Declared;
+use super::types::{Kind, Member};
+use super::{Parts, names};
+
+/// Protobuf keeps these numbers for itself.
+const KEPT: std::ops::Range<u32> = 19_000..20_000;
+
+/// What columns that are gone had.
+#[derive(Default)]
+pub(super) struct Retired {
+    numbers: BTreeSet<u32>,
+    names: BTreeSet<String>,
+}
+
+struct Printer<'a> {
+    parts: &'a Parts,
+    retired: &'a Retired,
+    imports: BTreeSet<&'static str>,
+    nested: BTreeMap<&'a str, String>,
+}
+
+impl<'a> Printer<'a> {
+    fn import(&mut self, file: &'static str, name: &'static str) -> &'static str {
+        self.imports.insert(file);
+        name
+    }
+
+    fn nest(&mut self, name: &'a str, members: &'a [Member]) -> &'a str {
+        let body = self.body(name, members, "    ");
+        self.nested.insert(name, format!("  message {name} {{\n{body}  }}\n"));
+        name
+    }
+
+    fn body(&mut self, name: &str, members: &'a [Member], indent: &str) -> String {
+        let (numbers, names) = (self.retired.numbers.iter(), self.retired.names.iter());
+        let retired = numbers.map(u32::to_string).chain(names.map(|name| format!("\"{name}\"")));
+        let retired = retired.filter(|_| matches!(name, "Key" | "Value"));
+        let mut text: String = retired.map(|what| format!("{indent}reserved {what};\n")).collect();
+        for member in members {
+            let ty = match &member.kind {
+                Kind::Int | Kind::TimeOfDay => "int32",
+                Kind::Long => "int64",
+                Kind::Unsigned => "uint64",
+                Kind::Float => "float",
+                Kind::Double => "double",
+                Kind::Boolean => "bool",
+                Kind::String => "string",
+                Kind::Bytes => "bytes",
+                Kind::Vector => "repeated float",
+                Kind::Decimal { .. } => {
+                    self.import("confluent/type/decimal.proto", ".confluent.type.Decimal")
+                }
+                Kind::Date => self.import("google/type/date.proto", ".google.type.Date"),
+                Kind::Duration => self.import("google/protobuf/duration.proto", ".google.protobuf.Duration"),
+                Kind::Instant { .. } => {
+                    self.import("google/protobuf/timestamp.proto", ".google.protobuf.Timestamp")
+                }
+                Kind::Row => self.nest("Value", &self.parts.row),
+                Kind::Record { name, members } => self.nest(name.rsplit('.').next().unwrap_or(name), members),
+            };
+            let has_presence =
+                ty.contains(['.', ' ']) || matches!(member.kind, Kind::Row | Kind::Record { .. });
+            let label = if member.slot.optional && !has_presence { "optional " } else { "" };
+            text += &format!("{indent}{label}{ty} {} = {};\n", member.name, member.slot.number);
+        }
+        text
+    }
+}
+
+pub(super) fn print(parts: &Parts, name: &str, members: &[Member], retired: &Retired) -> String {
+    let mut printer = Printer { parts, retired, imports: BTreeSet::new(), nested: BTreeMap::new() };
+    let body = printer.body(name, members, "  ");
+    let imports: String = printer.imports.iter().map(|file| format!("import \"{file}\";\n")).collect();
+    let nested: String = printer.nested.into_values().collect();
+    format!(
+        "syntax = \"proto3\";\npackage {};\n{imports}message {name} {{\n{body}{nested}}}\n",
+        parts.namespace
+    )
+}
+
+/// The fields of the message `Key` or `Value`, however a registry has laid the text out. A reserved number
+/// has no name.
+pub(super) fn columns(text: &str) -> Vec<Declared> {
+    let (mut scopes, mut found) = (Vec::new(), Vec::new());
+    let text: String = text.lines().flat_map(|line| [line.split("//").next().unwrap_or(line), " "]).collect();
+    for statement in text.split_inclusive(['{', '}', ';']) {
+        let words: Vec<_> = statement
+            .split(|c: char| c.is_whitespace() || "{};=,[".contains(c))
+            .filter(|word| !word.is_empty())
+            .collect();
+        let in_columns = matches!(scopes.iter().flatten().last(), Some(&("Key" | "Value")));
+        let words = words.strip_prefix(&["optional"]).or(words.strip_prefix(&["repeated"])).unwrap_or(&words);
+        match words {
+            ["reserved", numbers @ ..] if in_columns => {
+                let numbers = numbers.iter().filter_map(|number| number.parse().ok());
+                found.extend(numbers.map(|number| Declared { name: String::new(), ty: "".into(), number }));
+            }
+            [ty, name, number, ..] if in_columns => {
+                let ty = ty.rsplit('.').next().into();
+                found.extend(number.parse().map(|number| Declared { name: (*name).to_owned(), ty, number }));
+            }
+            _ => {}
+        }
+        if statement.ends_with('{') {
+            scopes.push(if let ["message", name] = words { Some(*name) } else { None });
+        } else if statement.ends_with('}') {
+            scopes.pop();
+        }
+    }
+    found
+}
+
+/// Gives each column the number that it has in the subject's latest version, under this name or a former
+/// one, and any other a number that has never been used. `own` are the columns as they would be declared.
+pub(super) fn number(
+    members: &mut [Member],
+    own: &[Declared],
+    table: &Table,
+    versions: &[Vec<Declared>],
+) -> Retired {
+    let key = |name: &str| names::original(name).to_lowercase();
+    let is_reborn =
+        |name: &str| table.past.columns.iter().any(|(former, _)| former.to_lowercase() == key(name));
+    let first =
+        |name: &str| versions.iter().flatten().find(|field| field.name == name).map(|field| field.number);
+    // A replay, or a shard that is behind, meets an older version again, and must find it as it was.
+    let is_this = |version: &Vec<Declared>| {
+        let fields = version.iter().filter(|field| !field.name.is_empty());
+        fields
+            .clone()
+            .map(|field| (&field.name, &field.ty))
+            .eq(own.iter().map(|field| (&field.name, &field.ty)))
+            && !fields.clone().any(|field| is_reborn(&field.name) && first(&field.name) == Some(field.number))
+    };
+    let versions = versions.iter().rposition(is_this).map_or(versions, |at| &versions[..=at]);
+    let latest = |name: &str| versions.last()?.iter().find(|field| key(&field.name) == name.to_lowercase());
+    let renamed = |field: &Declared| {
+        let name = key(&field.name);
+        let mut former = table.past.names_of(&table.columns[table.column_index(&name)?]).skip(1);
+        former.find_map(|former| {
+            latest(former).filter(|_| latest(&name).is_none() || table.column_index(former).is_none())
+        })
+    };
+    let kept = |field: &Declared| {
+        latest(&key(&field.name)).filter(|was| was.ty == field.ty || !is_reborn(&field.name))
+    };
+    let mut numbers = vec![None; own.len()];
+    for by_former_name in [true, false] {
+        for (at, field) in own.iter().enumerate() {
+            let found = if by_former_name { renamed(field) } else { kept(field) };
+            numbers[at] = numbers[at]
+                .or(found.map(|was| was.number).filter(|number| !numbers.contains(&Some(*number))));
+        }
+    }
+    let history = versions.iter().flatten();
+    let mut next = history.clone().map(|field| field.number).max().unwrap_or(0);
+    for (member, number) in members.iter_mut().zip(&numbers) {
+        member.slot.number = number.unwrap_or_else(|| {
+            next = if KEPT.contains(&(next + 1)) { KEPT.end } else { next + 1 };
+            next
+        });
+    }
+    let is_gone = |name: &String| !name.is_empty() && own.iter().all(|field| field.name != *name);
+    Retired {
+        numbers: history
+            .clone()
+            .map(|field| field.number)
+            .filter(|number| !numbers.contains(&Some(*number)))
+            .collect(),
+        names: history.map(|field| field.name.clone()).filter(is_gone).collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tailrace_model::{Column, ColumnType, Past, TableName};
+
+    use super::*;
+    use crate::binary::codec::Slot;
+
+    /// Versions are written `name=number`, and the past `former>name`.
+    fn numbers(versions: &[&str], past: &str, columns: &str) -> Vec<u32> {
+        let declared = |name: &str, number| Declared { name: name.to_owned(), ty: "int32".into(), number };
+        let field =
+            |text: &str| text.split_once('=').map(|(name, number)| declared(name, number.parse().unwrap()));
+        let versions: Vec<_> =
+            versions.iter().map(|text| text.split(' ').filter_map(field).collect()).collect();
+        let entry =
+            |(former, name): (&str, &str)| (former.to_owned(), (!name.is_empty()).then(|| name.to_owned()));
+        let past = Past {
+            names: Vec::new(),
+            columns: past.split(' ').filter_map(|text| text.split_once('>')).map(entry).collect(),
+        };
+        let table = Table::new(
+            TableName::new("d", "t"),
+            columns.split(' ').map(|name| Column::new(name, ColumnType::Year)).collect(),
+            None,
+        );
+        let member = |name: &str| Member {
+            name: name.to_owned(),
+            slot: Slot::optional(0),
+            kind: Kind::Int,
+            connect: None,
+        };
+        let (mut members, own): (Vec<_>, Vec<_>) =
+            columns.split(' ').map(|name| (member(name), declared(name, 0))).unzip();
+        number(&mut members, &own, &Table { past, ..table }, &versions);
+        members.iter().map(|member| member.slot.number).collect()
+    }
+
+    #[test]
+    fn a_number_stays_with_its_column_and_dies_with_it() {
+        assert_eq!(numbers(&["a=1 b=2", "a=1"], "", "a b"), [1, 2], "a replay");
+        assert_eq!(numbers(&["a=1 b=2", "a=1"], "b>", "a b"), [1, 3], "dropped and added again");
+        assert_eq!(numbers(&["a=1 b=2", "a=1", "a=1 b=3"], "b>", "c a b"), [4, 1, 3]);
+        assert_eq!(numbers(&["a=1 b=2"], "a> b>a", "a"), [2], "renamed onto a dropped one");
+        assert_eq!(numbers(&["a=1"], "a>old", "a old"), [2, 1]);
+        assert_eq!(numbers(&["a=1", "a=2 old=1"], "a>old", "a old c"), [2, 1, 3]);
+    }
+}

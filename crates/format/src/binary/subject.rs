@@ -1,0 +1,114 @@
+//! Registers a table's schemas.
+
+use serde_json::Value;
+use tailrace_model::{Code, Error, Refusal, Registry, Result, Table};
+
+use super::codec::Codec;
+use super::{Parts, avro, names, protobuf};
+use crate::plan::Layout;
+use crate::{Subjects, TablePlan};
+
+/// What names a table's subjects.
+#[derive(Clone, Copy, Debug)]
+pub struct Subject<'a> {
+    pub strategy: Subjects,
+    pub topic: &'a str,
+}
+
+/// A column in a registered schema.
+#[derive(Debug)]
+pub(super) struct Declared {
+    pub name: String,
+    pub ty: Value,
+    pub number: u32,
+}
+
+impl Codec {
+    fn columns(self, schema: &str) -> Vec<Declared> {
+        if self == Self::Avro { avro::columns(schema) } else { protobuf::columns(schema) }
+    }
+}
+
+/// The columns whose type has changed, or else those that have come or gone.
+fn suspects(old: &[Declared], new: &[Declared]) -> Vec<String> {
+    let has = |list: &[Declared], name: &str| name.is_empty() || list.iter().any(|field| field.name == name);
+    let is_retyped = |field: &&Declared| old.iter().any(|was| was.name == field.name && was.ty != field.ty);
+    let mut found: Vec<_> = new.iter().filter(is_retyped).collect();
+    if found.is_empty() {
+        found.extend(new.iter().filter(|field| !has(old, &field.name)));
+        found.extend(old.iter().filter(|field| !has(new, &field.name)));
+    }
+    found.iter().map(|field| format!("`{}`", names::original(&field.name))).collect()
+}
+
+fn refused(table: &Table, subject: &str, refusal: &Refusal, suspects: &[String]) -> Error {
+    let Refusal { rule, reason } = refusal;
+    let change = if suspects.is_empty() {
+        "it".to_owned()
+    } else {
+        format!("the change to the column {}", suspects.join(", "))
+    };
+    Error::new(Code::RegistryRefused, format!("the schema registry refuses the schema of `{}`", table.name))
+        .cause(format_args!("under the compatibility rule {rule}, the subject `{subject}` does not take {change}: {reason}"))
+        .fix("once consumers can read the new type, set the subject's compatibility to NONE and start again; or give the table a new topic")
+}
+
+impl Parts {
+    fn register(
+        &mut self,
+        is_key: bool,
+        table: &Table,
+        subject: Subject<'_>,
+        registry: &mut dyn Registry,
+    ) -> Result<Vec<u8>> {
+        let (name, codec) = (if is_key { "Key" } else { "Envelope" }, self.codec);
+        let subject = match subject.strategy {
+            Subjects::Topic => format!("{}-{}", subject.topic, if is_key { "key" } else { "value" }),
+            Subjects::Record => format!("{}.{name}", self.namespace),
+            Subjects::TopicRecord => format!("{}-{}.{name}", subject.topic, self.namespace),
+        };
+        let mut retired = protobuf::Retired::default();
+        if codec == Codec::Protobuf {
+            let versions: Vec<_> =
+                registry.versions(&subject)?.iter().map(|text| codec.columns(text)).collect();
+            let own = codec.columns(&protobuf::print(
+                self,
+                name,
+                if is_key { &self.key } else { &self.envelope },
+                &retired,
+            ));
+            retired =
+                protobuf::number(if is_key { &mut self.key } else { &mut self.row }, &own, table, &versions);
+        }
+        let members = if is_key { &self.key } else { &self.envelope };
+        // Protobuf's frame ends in the message's index in its file.
+        let (kind, text, index) = match codec {
+            Codec::Avro => ("AVRO", avro::print(self, name, members), None),
+            Codec::Protobuf => ("PROTOBUF", protobuf::print(self, name, members, &retired), Some(0)),
+        };
+        match registry.register(&subject, kind, &text)? {
+            Ok(id) => Ok([0].into_iter().chain(id.to_be_bytes()).chain(index).collect()),
+            Err(refusal) => {
+                let latest = registry.versions(&subject)?.pop().unwrap_or_else(|| text.clone());
+                Err(refused(
+                    table,
+                    &subject,
+                    &refusal,
+                    &suspects(&codec.columns(&latest), &codec.columns(&text)),
+                ))
+            }
+        }
+    }
+}
+
+impl TablePlan {
+    /// Does nothing for a JSON envelope.
+    pub fn register(&mut self, subject: Subject<'_>, registry: &mut dyn Registry) -> Result<()> {
+        let Layout::Binary(parts) = &mut self.layout else { return Ok(()) };
+        if !parts.key.is_empty() {
+            parts.frames[0] = parts.register(true, &self.shape.table, subject, registry)?;
+        }
+        parts.frames[1] = parts.register(false, &self.shape.table, subject, registry)?;
+        Ok(())
+    }
+}

@@ -1,0 +1,125 @@
+//! The `[[rules]]` of a config: where a table's rows go, and what of them is shown.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tailrace_model::{Secret, Table, TableFilter, TableName};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum PartitionBy {
+    Key,
+    Table,
+    Database,
+    Columns,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum PartitionHash {
+    Murmur2,
+    Maxwell,
+    MaxwellMurmur3,
+    Canal,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Operation {
+    Insert,
+    Update,
+    Delete,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mask {
+    Hash,
+    Constant(String),
+    Truncate(u32),
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    /// Globs on `db.table`. Every rule that matches a table applies; where two disagree, the later wins.
+    pub tables: Vec<String>,
+    /// In place of `sink.topic`.
+    pub topic: Option<String>,
+    /// Name the table in each key, so that equal ids can't collide. By default, if `topic` merges tables.
+    pub shard_key: Option<bool>,
+    /// In place of the primary key.
+    pub key_columns: Option<Vec<String>>,
+    /// What chooses the partition. By default `"key"`, but `"database"` for maxwell-json and `"table"` for
+    /// canal-json.
+    pub partition_by: Option<PartitionBy>,
+    /// For `partition_by = "columns"`, which it implies.
+    pub partition_columns: Option<Vec<String>>,
+    /// By default `"murmur2"`, but Maxwell's and Canal's own for their envelopes.
+    pub partition_hash: Option<PartitionHash>,
+    /// Names or globs. If set, all other columns are left out.
+    pub include_columns: Option<Vec<String>>,
+    /// Names or globs of columns to leave out.
+    #[serde(default)]
+    pub exclude_columns: Vec<String>,
+    /// For each name or glob of columns: `"hash"`, `{ constant = "***" }` or `{ truncate = 3 }`.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, serde_json::Value>", !default)]
+    pub mask: BTreeMap<String, Mask>,
+    /// The secret key of this rule's hashes.
+    #[schemars(with = "Option<String>")]
+    pub hash_key: Option<Secret>,
+    /// Changes to leave out. Snapshot rows are always sent.
+    #[serde(default)]
+    #[schemars(!default)]
+    pub skip_operations: Vec<Operation>,
+}
+
+impl Rule {
+    pub fn hides(&self) -> bool {
+        self.include_columns.is_some() || !self.exclude_columns.is_empty() || !self.mask.is_empty()
+    }
+}
+
+/// A pipeline's rules, under one server's rule for case.
+#[derive(Clone, Copy, Debug)]
+pub struct Rules<'a> {
+    pub all: &'a [Rule],
+    pub filter: &'a TableFilter,
+}
+
+impl<'a> Rules<'a> {
+    pub fn applies(self, rule: &Rule, name: &TableName) -> bool {
+        let full = name.to_string();
+        rule.tables.iter().any(|pattern| self.filter.matches(pattern, &full))
+    }
+
+    pub(crate) fn of(self, name: &TableName) -> impl DoubleEndedIterator<Item = &'a Rule> {
+        self.all.iter().filter(move |rule| self.applies(rule, name))
+    }
+
+    /// The rules that hide some of a table's values. A table that is renamed keeps those of its old name.
+    pub fn hiding(self, table: &Table) -> impl Iterator<Item = &'a Rule> {
+        let names = || std::iter::once(&table.name).chain(&table.past.names);
+        self.all.iter().filter(move |rule| rule.hides() && names().any(|name| self.applies(rule, name)))
+    }
+
+    /// The table's own pattern for its topic.
+    pub fn topic(self, name: &TableName) -> Option<&'a str> {
+        self.of(name).rev().find_map(|rule| rule.topic.as_deref())
+    }
+
+    pub(crate) fn has_shard_key(self, name: &TableName) -> bool {
+        let merges = |topic: &str| {
+            let sharing = self.all.iter().filter(|rule| rule.topic.as_deref() == Some(topic));
+            let patterns: Vec<_> = sharing.flat_map(|rule| &rule.tables).collect();
+            !(topic.contains("{db}") && topic.contains("{table}"))
+                && patterns.iter().any(|pattern| pattern.contains(['*', '?']) || *pattern != patterns[0])
+        };
+        self.of(name)
+            .rev()
+            .find_map(|rule| rule.shard_key)
+            .unwrap_or_else(|| self.topic(name).is_some_and(merges))
+    }
+}

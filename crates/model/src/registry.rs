@@ -1,0 +1,19 @@
+//! A schema registry, as those who write schemas see it.
+
+use crate::Result;
+
+/// Why a registry does not take a schema.
+#[derive(Debug)]
+pub struct Refusal {
+    /// The subject's compatibility rule, such as `BACKWARD`.
+    pub rule: String,
+    pub reason: String,
+}
+
+pub trait Registry {
+    /// The texts of a subject's schemas, oldest first.
+    fn versions(&mut self, subject: &str) -> Result<Vec<String>>;
+
+    /// The id of the schema, which is added to the subject if it is new. `kind` is `AVRO` or `PROTOBUF`.
+    fn register(&mut self, subject: &str, kind: &str, schema: &str) -> Result<Result<u32, Refusal>>;
+}

@@ -1,0 +1,82 @@
+use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::process::ExitCode;
+
+use tailrace_format::Converter;
+use tailrace_format::decode::{Event, decode};
+use tailrace_model::{Code, Error, Result, TableFilter};
+
+use crate::cli::Convert;
+
+/// Appends all that one message becomes to `lines`. Returns whether it had any change.
+fn convert_message(
+    options: &Convert,
+    converter: &mut Converter,
+    message: &[u8],
+    lines: &mut Vec<u8>,
+) -> Result<bool, String> {
+    let events = decode(options.from, message).map_err(|error| error.to_string())?;
+    let is_wanted = |event: &&Event| {
+        let matches =
+            |glob: &String| TableFilter::default().matches(glob, &format!("{}.{}", event.db, event.table));
+        options.tables.is_empty() || options.tables.iter().any(matches)
+    };
+    let now = chrono::Utc::now().timestamp_nanos_opt().unwrap_or(0);
+    for event in events.iter().filter(is_wanted) {
+        let written = converter.write(event, now, &mut |message| {
+            lines.extend(message.value.into_iter().flat_map(|value| value.iter().chain(b"\n")));
+            Ok(())
+        });
+        written.map_err(|error| error.summary())?;
+    }
+    Ok(!events.is_empty())
+}
+
+pub(crate) fn convert(options: &Convert) -> Result<ExitCode> {
+    let (mut input, mut output) =
+        (BufReader::new(std::io::stdin()), BufWriter::new(std::io::stdout().lock()));
+    let (mut converter, mut line, mut lines) = (Converter::new(options.to), Vec::new(), Vec::new());
+    let (mut skipped, mut rowless) = (0_u64, 0_u64);
+    for number in 1_u64.. {
+        line.clear();
+        lines.clear();
+        let unreadable = |cause: &dyn std::fmt::Display| {
+            Error::new(Code::BadMessage, format!("cannot convert line {number}")).cause(cause)
+        };
+        if input
+            .read_until(b'\n', &mut line)
+            .map_err(|error| unreadable(&error).fix("check what is on standard input"))?
+            == 0
+        {
+            break;
+        }
+        let message = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+        match (!message.is_empty()).then(|| convert_message(options, &mut converter, message, &mut lines)) {
+            None | Some(Ok(true)) => {}
+            Some(Ok(false)) => rowless += 1,
+            Some(Err(cause)) if options.ignore_parse_errors => {
+                lines.clear();
+                skipped += 1;
+                tracing::warn!("skipping line {number}: {cause}");
+            }
+            Some(Err(cause)) => {
+                return Err(
+                    unreadable(&cause).fix("check `--from`, or skip such lines with `--ignore-parse-errors`")
+                );
+            }
+        }
+        // A reader must not wait for input that has not come yet.
+        let written = output
+            .write_all(&lines)
+            .and_then(|()| if input.buffer().contains(&b'\n') { Ok(()) } else { output.flush() });
+        if written.is_err() {
+            return super::printed(written);
+        }
+    }
+    if rowless > 0 {
+        tracing::info!("messages with no rows, such as DDL and tombstones, left out: {rowless}");
+    }
+    if skipped > 0 {
+        tracing::warn!("bad messages skipped: {skipped}");
+    }
+    super::printed(output.flush())
+}

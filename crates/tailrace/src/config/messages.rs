@@ -1,0 +1,178 @@
+//! Checks the keys that say what messages look like and where they go.
+
+use std::path::Path;
+
+use tailrace_format::{Envelope, InvalidDates, Mask, PartitionBy, Rule, Subjects};
+use tailrace_model::Result;
+use tailrace_sink::RegistryOptions;
+
+use super::document::Document;
+use super::file::Config;
+use super::{check_globs, is_legal};
+
+const PLACEHOLDERS: [&str; 3] = ["{name}", "{db}", "{table}"];
+
+pub(super) fn check(document: &Document<'_>, config: &Config) -> Result<()> {
+    let sink = &config.sink;
+    let is_own_topic = sink.schema_topic.as_deref() == Some("{topic}");
+    for (key, pattern, placeholders) in [
+        ("sink.topic", Some(&sink.topic), 3),
+        ("sink.schema_topic", sink.schema_topic.as_ref().filter(|_| !is_own_topic), 2),
+        ("sink.dead_letter_topic", sink.dead_letter_topic.as_ref(), 3),
+        ("sink.transaction_topic", sink.transaction_topic.as_ref(), 1),
+        ("sink.heartbeat_topic", Some(&sink.heartbeat_topic), 1),
+    ] {
+        check_topic(document, key, pattern, &PLACEHOLDERS[..placeholders])?;
+    }
+    check_format(document, config)?;
+    config
+        .rules
+        .iter()
+        .enumerate()
+        .try_for_each(|(at, rule)| check_rule(document, &format!("rules[{at}]."), rule))
+}
+
+fn check_topic(
+    document: &Document<'_>,
+    key: &str,
+    pattern: Option<&String>,
+    placeholders: &[&str],
+) -> Result<()> {
+    let filled = |pattern: &String| {
+        placeholders.iter().fold(pattern.clone(), |text, placeholder| text.replace(placeholder, "x"))
+    };
+    pattern.filter(|pattern| !is_legal(&filled(pattern))).map_or(Ok(()), |pattern| {
+        Err(document
+            .error(key, format_args!("has `{pattern}`, which cannot name a topic"))
+            .fix(format!("use letters, digits, `.`, `_`, `-` and {}", placeholders.join(", "))))
+    })
+}
+
+/// Refuses the first setting whose conflict holds.
+fn refuse(document: &Document<'_>, prefix: &str, conflicts: &[(bool, &str, &str)]) -> Result<()> {
+    conflicts.iter().find(|(holds, ..)| *holds).map_or(Ok(()), |(_, key, what)| {
+        Err(document.error(&format!("{prefix}{key}"), what).fix("remove it, or change the other setting"))
+    })
+}
+
+fn check_format(document: &Document<'_>, config: &Config) -> Result<()> {
+    use Envelope::*;
+    let (format, sink, envelope) = (&config.format, &config.sink, config.format.envelope);
+    let is_shared = !sink.topic.contains("{table}") || !sink.topic.contains("{db}");
+    let keys_name_table = matches!(envelope, ChangelogJson | MaxwellJson)
+        || config.rules.iter().any(|rule| {
+            rule.shard_key == Some(true) && rule.tables.iter().any(|glob| glob == "*" || glob == "*.*")
+        });
+    let by_topic = config.registry.as_ref().is_some_and(|registry| registry.subjects == Subjects::Topic);
+    let is_own_topic = sink.schema_topic.as_deref() == Some("{topic}");
+    refuse(
+        document,
+        "",
+        &[
+            (format.schemas && envelope != DebeziumJson, "format.schemas", "is only for debezium-json"),
+            (
+                format.truncates && matches!(envelope, ChangelogJson | MaxwellJson | FlatJson),
+                "format.truncates",
+                "needs an envelope that has a TRUNCATE message",
+            ),
+            (
+                format.query && !envelope.is_debezium() && envelope != MaxwellJson,
+                "format.query",
+                "needs an envelope that has a place for it",
+            ),
+            (
+                format.fields.iter().any(|extra| !extra.fits(envelope)),
+                "format.fields",
+                "has a member that this envelope lacks",
+            ),
+            (
+                format.is_typed() && format.invalid_dates == Some(InvalidDates::Text),
+                "format.invalid_dates",
+                "would put text where the published schema has a number",
+            ),
+            (sink.compact && envelope == CanalJson, "sink.compact", "needs keys, and canal-json has none"),
+            (
+                sink.compact && is_shared && !keys_name_table,
+                "sink.compact",
+                "would lose rows: tables share a topic, and this envelope's keys do not name the table",
+            ),
+            (
+                sink.compact && format.truncates,
+                "sink.compact",
+                "refuses the keyless messages of `format.truncates`",
+            ),
+            (format.db_field == format.table_field, "format.table_field", "is the same as `format.db_field`"),
+            (
+                sink.transaction_topic.is_some() && !envelope.is_debezium(),
+                "sink.transaction_topic",
+                "is only for debezium-json, avro and protobuf",
+            ),
+            (
+                is_own_topic && !matches!(envelope, MaxwellJson | CanalJson),
+                "sink.schema_topic",
+                "can be \"{topic}\" only for maxwell-json and canal-json",
+            ),
+            (
+                envelope.is_binary() && config.registry.is_none(),
+                "format.envelope",
+                "needs a `[registry]` with its `url`",
+            ),
+            (!envelope.is_binary() && config.registry.is_some(), "registry", "is only for avro and protobuf"),
+            (
+                by_topic && !sink.topic.contains("{table}"),
+                "sink.topic",
+                "gives all tables one subject; set `registry.subjects` to \"record\" or \"topic-record\"",
+            ),
+        ],
+    )
+}
+
+fn check_rule(document: &Document<'_>, prefix: &str, rule: &Rule) -> Result<()> {
+    check_globs(document, &format!("{prefix}tables"), &rule.tables)?;
+    check_topic(document, &format!("{prefix}topic"), rule.topic.as_ref(), &PLACEHOLDERS)?;
+    let has_columns = rule.partition_columns.as_ref().is_some_and(|columns| !columns.is_empty());
+    let by_columns =
+        rule.partition_by.map_or(rule.partition_columns.is_some(), |by| by == PartitionBy::Columns);
+    let has_key = rule.hash_key.as_ref().is_some_and(|key| !key.expose().is_empty());
+    refuse(
+        document,
+        prefix,
+        &[
+            (rule.tables.is_empty(), "tables", "names no table"),
+            (by_columns && !has_columns, "partition_by", "needs `partition_columns`"),
+            (has_columns && !by_columns, "partition_columns", "needs `partition_by = \"columns\"`"),
+            (
+                !has_key && rule.mask.values().any(|mask| *mask == Mask::Hash),
+                "mask",
+                "has a hash, which needs a `hash_key`",
+            ),
+        ],
+    )
+}
+
+pub(super) fn registry(
+    document: &Document<'_>,
+    config: &Config,
+    base: &Path,
+) -> Result<Option<RegistryOptions>> {
+    let Some(registry) = &config.registry else { return Ok(None) };
+    let url = registry.url.expose();
+    let host = ["http://", "https://"].iter().find_map(|scheme| url.strip_prefix(scheme));
+    if host.is_none_or(|rest| {
+        rest.is_empty()
+            || rest.contains(['@', '?', '#', ','])
+            || !rest.bytes().all(|byte| byte.is_ascii_graphic())
+    }) {
+        return Err(document.error("registry.url", "cannot be used").fix(
+            "write http://host:port or https://host:port, and put credentials in `user` and `password`",
+        ));
+    }
+    Ok(Some(RegistryOptions {
+        url: url.to_owned(),
+        user: registry.user.clone(),
+        password: registry.password.clone().unwrap_or_default(),
+        token: registry.token.clone(),
+        ca: registry.ca.as_ref().map(|path| base.join(path)),
+        identity: registry.identity.as_ref().map(|path| base.join(path)),
+    }))
+}

@@ -1,0 +1,155 @@
+//! Debezium, Maxwell and Canal, each on the same binlog as Tailrace.
+
+use std::fs::File;
+use std::process::Command;
+
+use serde_json::Value;
+use tailrace_tests::pipeline::Pipeline;
+use tailrace_tests::process::{Folder, Process, free_port};
+use tailrace_tests::servers::{
+    Debezium, Flavor, GTIDS, Kafka, Mysql, PASSWORD, Record, class_path, java_11, maven_jars,
+};
+use tailrace_tests::{Result, ensure};
+
+use crate::debezium_captures::{compare, steady};
+
+const CHANGES: &str = include_str!("changes.sql");
+
+fn assert_alike(ours: &[Value], theirs: &[Value]) -> Result<()> {
+    ensure!(ours.len() == theirs.len() && ours.len() >= 9, "{}\n{}", Value::from(ours), Value::from(theirs));
+    let mut found = Vec::new();
+    ours.iter()
+        .zip(theirs)
+        .enumerate()
+        .for_each(|(at, (ours, theirs))| compare(&at.to_string(), ours, theirs, &mut found));
+    ensure!(found.is_empty(), "{found:#?}");
+    Ok(())
+}
+
+#[test]
+fn debezium() -> Result<()> {
+    let (kafka, mysql) = (Kafka::shared(), Mysql::start(&GTIDS)?);
+    mysql.execute("CREATE DATABASE d")?;
+    let modes =
+        "time.precision.mode=nanoseconds\ndecimal.handling.mode=double\nbinary.handling.mode=base64-url-safe";
+    let peer = Debezium::new(
+        &mysql,
+        kafka,
+        &format!("database.include.list=d\nprovide.transaction.metadata=true\n{modes}"),
+    )?;
+    let pipeline = Pipeline::new(&mysql)?
+        .with(&format!("name = '{}'; sink.transaction_topic = '{{name}}.transaction'", peer.name));
+    let pipeline = pipeline.with("format.values = 'debezium'; format.time_precision = 'nanoseconds'; format.decimal = 'double'; format.binary = 'base64-url-safe'");
+    pipeline.catch_up()?;
+    let mut process = peer.start()?;
+    mysql.execute(CHANGES)?;
+    pipeline.catch_up()?;
+    let mut ours = pipeline.records()?;
+    process.wait_until("as many messages", |_| Ok(kafka.read(&peer.name)?.len() >= ours.len()))?;
+    let mut theirs = kafka.read(&peer.name)?;
+    let sorted = |records: &mut [Record]| {
+        records.sort_by(|a, b| a.topic.cmp(&b.topic));
+        // Here even the places in the binlog are the same.
+        let whole = |record: &Record| {
+            let source = ["gtid", "file", "pos", "row", "thread"].map(|name| &record.value["source"][name]);
+            serde_json::json!([steady(record), source, record.value["id"]])
+        };
+        records.iter().map(whole).collect::<Vec<_>>()
+    };
+    assert_alike(&sorted(&mut ours), &sorted(&mut theirs))
+}
+
+/// These versions of Maxwell and Canal are older than MySQL 8.4.
+fn old_server() -> Result<Mysql> {
+    let mysql = Mysql::start_as(Flavor::Mysql57, free_port(), &[], &[])?;
+    mysql.execute("CREATE DATABASE d; CREATE DATABASE maxwell; GRANT ALL ON maxwell.* TO cdc")?;
+    Ok(mysql)
+}
+
+/// Runs the changes under Tailrace and under a program that prints messages. Returns the values of both.
+fn beside(mysql: &Mysql, keys: &str, java: &mut Command) -> Result<[Vec<Value>; 2]> {
+    let (pipeline, folder) =
+        (Pipeline::new(mysql)?.with("source.databases = ['d']").with(keys), Folder::new()?);
+    let path = folder.path.join("out");
+    let mut process =
+        Process::spawn(java.current_dir(&folder.path), &folder.path.join("log"), Some(File::create(&path)?))?;
+    let mut session = mysql.session()?;
+    let dumps = "SELECT 1 FROM information_schema.PROCESSLIST WHERE STATE LIKE 'Master has sent all%'";
+    let printed = || std::fs::read_to_string(&path);
+    process
+        .wait_until("its dump", |_| Ok(!session.rows(dumps)?.is_empty()))
+        .map_err(|error| error.context(printed().unwrap_or_default()))?;
+    pipeline.catch_up()?;
+    // Canal asks the server for definitions, so it must keep up with DDL.
+    let (before, after) = CHANGES.split_at(CHANGES.find("ALTER TABLE").unwrap_or(0));
+    for (sql, mark) in [(before, r#""old":[{"b""#), (after, r#""last""#)] {
+        session.execute(sql.trim_end().trim_end_matches(';'))?;
+        process
+            .wait_until(mark, |_| Ok(printed()?.replace(r#""old":{"#, r#""old":[{"#).contains(mark)))
+            .map_err(|error| error.context(printed().unwrap_or_default()))?;
+    }
+    pipeline.catch_up()?;
+    let theirs = printed()?
+        .lines()
+        .filter(|line| line.starts_with('{'))
+        .map(serde_json::from_str)
+        .collect::<Result<_, _>>()?;
+    Ok([pipeline.records()?.into_iter().map(|record| record.value).collect(), theirs])
+}
+
+#[test]
+fn maxwell() -> Result<()> {
+    let (mysql, mut java) = (old_server()?, java_11()?);
+    java.args(["-Duser.timezone=UTC", "-Dfile.encoding=UTF-8", "-cp"])
+        .arg(maven_jars("maxwell")?)
+        .arg("com.zendesk.maxwell.Maxwell");
+    java.args([
+        "--host=127.0.0.1",
+        &format!("--port={}", mysql.port),
+        "--user=cdc",
+        &format!("--password={PASSWORD}"),
+    ]);
+    java.args([
+        "--producer=stdout",
+        "--output_xoffset=true",
+        "--output_server_id=true",
+        "--output_thread_id=true",
+    ]);
+    let keys = "format.envelope = 'maxwell-json'; format.fields = ['server_id', 'thread_id']";
+    let [ours, theirs] = beside(&mysql, keys, &mut java)?;
+    assert_alike(&ours, &theirs)
+}
+
+#[test]
+fn canal() -> Result<()> {
+    let (mysql, mut java) = (old_server()?, java_11()?);
+    let start = mysql.session()?.head()?;
+    java.args(["-Duser.timezone=GMT+8", "-cp", &class_path("canal", "CanalReader")?, "CanalReader"]);
+    java.args([&mysql.port.to_string(), "cdc", PASSWORD, &start.file, &start.offset.to_string()]);
+    let [ours, theirs] =
+        beside(&mysql, "format.envelope = 'canal-json'; sink.schema_topic = '{topic}'", &mut java)?;
+    // One row to a message, with no clock, no batch and no display width.
+    let steady = |message: Value| {
+        let rows = message["data"].as_array().map_or(1, Vec::len);
+        (0..rows).map(move |at| {
+            let mut message = message.clone();
+            (message["id"], message["ts"], message["data"]) =
+                (Value::Null, Value::Null, message["data"][at].clone());
+            // Canal gives a NULL document another code.
+            if message["sqlType"]["j"] == 1111 && message["data"]["j"].is_null() {
+                message["sqlType"]["j"] = 12.into();
+            }
+            for ty in message["mysqlType"].as_object_mut().into_iter().flat_map(|types| types.values_mut()) {
+                let text = ty.as_str().unwrap_or_default();
+                if text.contains("int(") || text.starts_with("year") {
+                    *ty = text.replace(|c: char| c.is_ascii_digit() || c == '(' || c == ')', "").into();
+                }
+            }
+            message
+        })
+    };
+    assert_alike(
+        &ours.into_iter().flat_map(steady).collect::<Vec<_>>(),
+        &theirs.into_iter().flat_map(steady).collect::<Vec<_>>(),
+    )
+}
