@@ -81,10 +81,8 @@ impl Charset {
     #[inline]
     fn unchanged<'a>(&self, stored: &'a [u8]) -> Option<&'a str> {
         match self {
-            Self::Utf8 => simdutf8::basic::from_utf8(stored).ok(),
-            Self::Mapped(map) if map.keeps_ascii && stored.is_ascii() => {
-                simdutf8::basic::from_utf8(stored).ok()
-            }
+            Self::Utf8 => crate::reader::utf8(stored).ok(),
+            Self::Mapped(map) if map.keeps_ascii && stored.is_ascii() => crate::reader::utf8(stored).ok(),
             _ => None,
         }
     }

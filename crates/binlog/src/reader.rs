@@ -57,12 +57,20 @@ impl<'a> Reader<'a> {
     /// A little-endian number of up to eight bytes.
     #[inline]
     pub fn le(&mut self, bytes: usize) -> Parsed<u64> {
+        if let (Some(word), 1..=8) = (self.0.first_chunk(), bytes) {
+            self.0 = &self.0[bytes..];
+            return Ok(u64::from_le_bytes(*word) & u64::MAX >> (64 - 8 * bytes));
+        }
         Ok(self.take(bytes)?.iter().rev().fold(0, |sum, &byte| sum << 8 | u64::from(byte)))
     }
 
     /// A big-endian number of up to eight bytes.
     #[inline]
     pub fn be(&mut self, bytes: usize) -> Parsed<u64> {
+        if let (Some(word), 1..=8) = (self.0.first_chunk(), bytes) {
+            self.0 = &self.0[bytes..];
+            return Ok(u64::from_be_bytes(*word) >> (64 - 8 * bytes));
+        }
         Ok(self.take(bytes)?.iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte)))
     }
 
@@ -100,7 +108,24 @@ impl<'a> Reader<'a> {
     }
 }
 
+const HIGH_BITS: u64 = u64::from_ne_bytes([0x80; 8]);
+
+#[inline]
+#[allow(unsafe_code)]
 pub(crate) fn utf8(bytes: &[u8]) -> Parsed<&str> {
+    // Most values are short and plain, and the full check costs several times this one.
+    let is_ascii = bytes.last_chunk().map_or_else(
+        || bytes.is_ascii(),
+        |last| {
+            bytes.as_chunks().0.iter().chain([last]).fold(0, |any, word| any | u64::from_ne_bytes(*word))
+                & HIGH_BITS
+                == 0
+        },
+    );
+    if is_ascii {
+        // SAFETY: ASCII is UTF-8.
+        return Ok(unsafe { std::str::from_utf8_unchecked(bytes) });
+    }
     simdutf8::basic::from_utf8(bytes).map_err(|_| Malformed("it has text that is not UTF-8"))
 }
 
@@ -120,4 +145,19 @@ pub(crate) fn inflate(bytes: &[u8]) -> Parsed<Vec<u8>> {
         return Err(Malformed("its compressed data does not inflate"));
     }
     Ok(out)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bad_byte_is_found_at_any_place() {
+        for (length, at) in (1..40).flat_map(|length| (0..length).map(move |at| (length, at))) {
+            let mut bytes = vec![b'a'; length];
+            assert!(utf8(&bytes).is_ok());
+            bytes[at] = 0x80;
+            assert!(utf8(&bytes).is_err(), "{at} of {length}");
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! A transaction's events, held until its end is seen: in memory up to a bound, then in a nameless file.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek};
 use std::os::unix::fs::FileExt;
@@ -25,6 +26,21 @@ fn read_prefix(prefix: [u8; PREFIX]) -> (u64, usize) {
     (u64::from_le_bytes(offset), u32::from_le_bytes([a, b, c, d]) as usize)
 }
 
+thread_local! {
+    /// The memory of the last spool that was dropped. A new block for each transaction would be grown by copying,
+    /// and be cold.
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+impl Drop for Spool {
+    fn drop(&mut self) {
+        if (1..=IN_MEMORY).contains(&self.tail.capacity()) {
+            self.tail.clear();
+            SPARE.set(std::mem::take(&mut self.tail));
+        }
+    }
+}
+
 impl Spool {
     pub fn new(folder: &Arc<Path>) -> Self {
         Self { folder: folder.clone(), tail: Vec::new(), file: None, in_file: 0 }
@@ -39,7 +55,9 @@ impl Spool {
     }
 
     pub fn push(&mut self, offset: u64, event: &[u8]) -> Result<()> {
-        self.tail.reserve(512.max(PREFIX + event.len()));
+        if self.tail.capacity() == 0 {
+            self.tail = SPARE.take();
+        }
         self.tail.extend_from_slice(&(event.len() as u32).to_le_bytes());
         self.tail.extend_from_slice(&offset.to_le_bytes());
         self.tail.extend_from_slice(event);
@@ -54,8 +72,8 @@ impl Spool {
             self.file = Some(file.map_err(|error| self.failed(error))?);
             self.in_file += self.tail.len() as u64;
             self.tail.clear();
-            self.tail.shrink_to(2 * bytes);
         }
+        self.tail.shrink_to(2 * bytes);
         Ok(())
     }
 

@@ -1,8 +1,8 @@
 //! Gathers events into transactions. It decodes no row, and drops those of other tables unread.
 
-use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 
+use foldhash::{HashMap, HashMapExt};
 use tailrace_binlog::Malformed;
 use tailrace_binlog::ddl::{Dml, Logged, Statement, Xid};
 use tailrace_binlog::event::{Event, HEADER_SIZE, Header, Query, TableMap, TransactionStart};

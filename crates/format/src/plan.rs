@@ -213,7 +213,7 @@ impl TablePlan {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_field(
         &self,
         field: &Field,

@@ -65,14 +65,14 @@ pub struct Rule {
     pub exclude_columns: Vec<String>,
     /// For each name or glob of columns: `"hash"`, `{ constant = "***" }` or `{ truncate = 3 }`.
     #[serde(default)]
-    #[schemars(with = "BTreeMap<String, serde_json::Value>", !default)]
+    #[schemars(with = "Option<BTreeMap<String, serde_json::Value>>", !default)]
     pub mask: BTreeMap<String, Mask>,
     /// The secret key of this rule's hashes.
     #[schemars(with = "Option<String>")]
     pub hash_key: Option<Secret>,
     /// Changes to leave out. Snapshot rows are always sent.
     #[serde(default)]
-    #[schemars(!default)]
+    #[schemars(with = "Option<Vec<Operation>>", !default)]
     pub skip_operations: Vec<Operation>,
 }
 

@@ -51,6 +51,9 @@ impl GtidSet {
 
     pub fn insert_range(&mut self, source: Uuid, tag: &str, first: u64, last: u64) {
         let ranges = self.mysql.entry((source, tag.to_owned())).or_default();
+        if let Some((_, end)) = ranges.last_mut().filter(|(_, end)| end.checked_add(1) == Some(first)) {
+            return *end = last;
+        }
         let from = ranges.partition_point(|range| range.1.saturating_add(1) < first);
         let to = ranges.partition_point(|range| range.0 <= last.saturating_add(1));
         if from < to {

@@ -15,6 +15,10 @@ fn clean_prefix(text: &[u8]) -> usize {
     let is_clean =
         |block: &&[u8; BLOCK]| block.iter().fold(0, |any, &byte| any | u8::from(needs_escape(byte))) == 0;
     let clean = blocks.iter().take_while(is_clean).count() * BLOCK;
+    // What is left over lies within the last block's worth of bytes.
+    if text.len() - clean < BLOCK && text.last_chunk().is_some_and(|last| is_clean(&last)) {
+        return text.len();
+    }
     clean + text[clean..].iter().take_while(|&&byte| !needs_escape(byte)).count()
 }
 

@@ -110,7 +110,7 @@ impl RowBuf {
         self.cells.len() * size_of::<Cell>() + self.text.len() + self.bytes.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, value: Value<'_>) {
         let cell = match value {
             Value::Null => Cell::Null,
@@ -183,7 +183,7 @@ pub struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn get(self, column: usize) -> Value<'a> {
         let text = |span: Span| &self.buffer.text[span.range()];
         let bytes = |span: Span| &self.buffer.bytes[span.range()];

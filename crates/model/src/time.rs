@@ -17,6 +17,7 @@ pub struct Date {
 
 impl Date {
     /// Days since 1970-01-01 in the proleptic Gregorian calendar. `None` for a date that is not on it.
+    #[inline]
     pub fn epoch_days(self) -> Option<i64> {
         let date = NaiveDate::from_ymd_opt(self.year.into(), self.month.into(), self.day.into())?;
         Some(i64::from(date.num_days_from_ce()) - EPOCH_DAY)

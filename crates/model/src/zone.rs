@@ -29,6 +29,7 @@ impl Zone {
     ///
     /// A wall clock that occurs twice takes the earlier instant. One that a clock change skipped takes
     /// the offset in force before the change.
+    #[inline]
     pub fn instant(self, wall: DateTime) -> Option<i64> {
         let as_utc = wall.epoch_micros()?;
         let offset = match self {

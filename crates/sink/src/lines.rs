@@ -1,7 +1,7 @@
 //! JSON lines, on standard output or in a file.
 
 use std::fs::{File, OpenOptions};
-use std::io::{self, BufWriter, Seek, SeekFrom, Write};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -12,16 +12,18 @@ use tailrace_model::{Code, Content, Error, Message, Result, write_json_string};
 
 use crate::{Sink, StateWrites, Topic};
 
+const BUFFER: usize = 64 << 10;
+
 pub struct LineSink {
-    /// Holds only whole lines, so that an end between two writes cuts none in half.
-    out: BufWriter<File>,
+    out: File,
     /// `None` for standard output.
     path: Option<String>,
     length: u64,
     with_key: bool,
     /// How each topic's lines begin, with keys.
     openings: Vec<Vec<u8>>,
-    line: Vec<u8>,
+    /// Only whole ones, so that an end between two writes cuts none in half.
+    lines: Vec<u8>,
 }
 
 fn failed(path: Option<&str>, error: io::Error) -> Error {
@@ -44,9 +46,16 @@ fn write_json(line: &mut Vec<u8>, bytes: Option<&[u8]>, content: Content) {
 }
 
 impl LineSink {
-    fn new(file: File, path: Option<String>, length: u64, with_key: bool) -> Self {
-        let out = BufWriter::with_capacity(128 << 10, file);
-        Self { out, path, length, with_key, openings: Vec::new(), line: Vec::new() }
+    fn new(out: File, path: Option<String>, length: u64, with_key: bool) -> Self {
+        Self { out, path, length, with_key, openings: Vec::new(), lines: Vec::new() }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.out.write_all(&self.lines).map_err(|error| failed(self.path.as_deref(), error))?;
+        self.length += self.lines.len() as u64;
+        self.lines.clear();
+        self.lines.shrink_to(4 * BUFFER);
+        Ok(())
     }
 
     pub fn stdout(with_key: bool) -> Result<Self> {
@@ -120,9 +129,7 @@ impl Sink for LineSink {
 
     fn send(&mut self, topic: Topic, message: Message<'_>) -> Result<()> {
         let value_content = if message.content == Content::Binary { Content::Binary } else { Content::Json };
-        let line = &mut self.line;
-        line.clear();
-        line.shrink_to(1 << 20);
+        let line = &mut self.lines;
         if self.with_key {
             line.extend_from_slice(&self.openings[topic.0]);
             write_json(line, message.key, message.content);
@@ -139,20 +146,18 @@ impl Sink for LineSink {
             write_json(line, Some(value), value_content);
         }
         line.push(b'\n');
-        self.length += line.len() as u64;
-        self.out.write_all(line).map_err(|error| failed(self.path.as_deref(), error))
+        if line.len() >= BUFFER { self.flush() } else { Ok(()) }
     }
 
     fn output(&self) -> Option<(String, u64)> {
-        self.path.clone().map(|path| (path, self.length))
+        self.path.clone().map(|path| (path, self.length + self.lines.len() as u64))
     }
 
     fn commit(&mut self, _: &StateWrites) -> Result<()> {
-        let mut outcome = self.out.flush();
-        if self.path.is_some() {
-            outcome = outcome.and_then(|()| self.out.get_ref().sync_data());
-        }
-        outcome.map_err(|error| failed(self.path.as_deref(), error))
+        self.flush()?;
+        self.path
+            .as_deref()
+            .map_or(Ok(()), |path| self.out.sync_data().map_err(|error| failed(Some(path), error)))
     }
 }
 

@@ -69,7 +69,7 @@ impl ColumnDecoder {
         Self { wire, meaning: Meaning::Bytes(0) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read(
         &self,
         reader: &mut Reader<'_>,
@@ -126,6 +126,15 @@ impl ColumnDecoder {
 
     #[inline]
     fn string(&self, stored: &[u8], compressed: bool, out: &mut RowBuf) -> Parsed<Option<Note>> {
+        match &self.meaning {
+            Meaning::Text(charset) if !compressed => {
+                Ok((!charset.push(stored, out)).then_some(Note::LossyText))
+            }
+            _ => self.other_string(stored, compressed, out),
+        }
+    }
+
+    fn other_string(&self, stored: &[u8], compressed: bool, out: &mut RowBuf) -> Parsed<Option<Note>> {
         if compressed {
             return match stored {
                 [] => self.string(stored, false, out),
@@ -134,7 +143,6 @@ impl ColumnDecoder {
             };
         }
         let text = match &self.meaning {
-            Meaning::Text(charset) => return Ok((!charset.push(stored, out)).then_some(Note::LossyText)),
             Meaning::Uuid => uuid::Uuid::from_bytes(padded(stored)?).to_string(),
             Meaning::Inet4 => Ipv4Addr::from(padded::<4>(stored)?).to_string(),
             Meaning::Inet6 => inet6_text(Ipv6Addr::from(padded::<16>(stored)?)),

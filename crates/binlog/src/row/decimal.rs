@@ -4,6 +4,16 @@ use crate::reader::{Malformed, Parsed, Reader, utf8};
 
 const GROUP_BYTES: [usize; 10] = [0, 1, 1, 2, 2, 3, 3, 4, 4, 4];
 
+/// `00` to `99`.
+const PAIRS: [[u8; 2]; 100] = {
+    let (mut pairs, mut at) = ([[0; 2]; 100], 0);
+    while at < 100 {
+        pairs[at as usize] = [b'0' + at / 10, b'0' + at % 10];
+        at += 1;
+    }
+    pairs
+};
+
 /// Room for a sign, the 81 digits of a decimal inside JSON, a point and a leading zero.
 pub(crate) type DecimalText = [u8; 84];
 
@@ -19,17 +29,24 @@ pub(crate) fn read<'t>(
     }
     let (whole, scale) = (usize::from(precision - scale), usize::from(scale));
     let negative = reader.0.first().is_some_and(|byte| byte & 0x80 == 0);
-    let mut sign_bit = 0x80;
+    let mut sign_bit = 0x80_u32;
     // The first two places are kept for a sign and a zero.
     text[1] = b'0';
     let mut end = 2;
     let mut group = |digits: usize, end: &mut usize, text: &mut DecimalText| -> Parsed<()> {
-        let mut number = 0_u32;
-        for byte in reader.take(GROUP_BYTES[digits])? {
-            number = number << 8
-                | u32::from(byte ^ std::mem::take(&mut sign_bit) ^ if negative { 0xff } else { 0 });
+        let bytes = GROUP_BYTES[digits];
+        if bytes == 0 {
+            return Ok(());
         }
-        for place in text[*end..*end + digits].iter_mut().rev() {
+        let flipped = if negative { u32::MAX >> (32 - 8 * bytes) } else { 0 };
+        let mut number =
+            reader.be(bytes)? as u32 ^ flipped ^ std::mem::take(&mut sign_bit) << (8 * bytes - 8);
+        let (odd, pairs) = text[*end..*end + digits].as_rchunks_mut();
+        for pair in pairs.iter_mut().rev() {
+            *pair = PAIRS[(number % 100) as usize];
+            number /= 100;
+        }
+        if let [place] = odd {
             *place = b'0' + (number % 10) as u8;
             number /= 10;
         }

@@ -30,6 +30,11 @@ use crate::{Ledger, Phase, RunOptions, Settings, start};
 pub(crate) const TICK: Duration = Duration::from_millis(100);
 /// While the source has more to give, commits are this far apart.
 const BUSY_COMMIT: Duration = Duration::from_millis(500);
+/// A stream that is behind and gets this many bytes a second has a backlog. A gap in that is no reason to commit.
+const BACKLOG_RATE: f64 = 8e6;
+const BEHIND_SECONDS: f64 = 0.1;
+/// Unless it is this long.
+const BACKLOG_GAP: Duration = Duration::from_millis(25);
 /// A checkpoint that only moves the position.
 const QUIET_COMMIT: Duration = Duration::from_secs(5);
 /// Beyond either, one MySQL transaction spans commits. Kafka aborts a transaction after 60 s.
@@ -68,6 +73,8 @@ pub(crate) struct Stream<'a> {
     committed_at: Instant,
     /// When the stream last had nothing to commit.
     clean_at: Instant,
+    /// The bytes of binlog since then.
+    inflow: usize,
     reported_at: Instant,
     lag: Option<f64>,
 }
@@ -107,6 +114,7 @@ impl<'a> Stream<'a> {
             committed: 0,
             committed_at: now,
             clean_at: now,
+            inflow: 0,
             reported_at: now,
             lag: None,
         })
@@ -196,21 +204,24 @@ impl<'a> Stream<'a> {
 
     /// Waits a tick at most. What is pending is committed first, as soon as there is nothing else to do.
     fn next_input(&mut self, feed: &Feed) -> Result<Option<Batch>> {
-        let is_busy = || !feed.batches.is_empty() || !self.snapshots.reports.is_empty();
-        if !is_busy()
+        let is_busy = !feed.batches.is_empty() || !self.snapshots.reports.is_empty();
+        let may_commit = !is_busy
             && self.has_pending()
-            && (self.checkpoint.snapshots.is_empty() || self.committed_at.elapsed() > TICK)
-        {
+            && (self.checkpoint.snapshots.is_empty() || self.committed_at.elapsed() > TICK);
+        let has_backlog = may_commit
+            && self.lag.is_some_and(|lag| lag > BEHIND_SECONDS)
+            && self.inflow as f64 > BACKLOG_RATE * self.clean_at.elapsed().as_secs_f64().max(0.001);
+        if may_commit && !has_backlog {
             self.commit()?;
         }
         let mut batch = None;
         select_biased! {
             recv(self.snapshots.reports) -> report => self.snapshots.take_report(report.map_err(|_| crate::thread_ended())?)?,
             recv(feed.batches) -> next => batch = Some(next.unwrap_or_else(|_| Err(crate::thread_ended()))),
-            default(TICK) => {}
+            default(if has_backlog { BACKLOG_GAP } else { TICK }) => self.inflow = 0,
         }
         if !self.has_pending() {
-            self.clean_at = Instant::now();
+            (self.clean_at, self.inflow) = (Instant::now(), 0);
         }
         // The next attempt names what is missing, tries the other hosts, and follows `on_purged`.
         let judge = |error: Error| if error.code() == Code::BinlogPurged { error.retryable() } else { error };
@@ -221,6 +232,7 @@ impl<'a> Stream<'a> {
         if batch.end < self.resume.position {
             return Err(self.source.server.gap("the binlog was reset while it was being read").retryable());
         }
+        self.inflow += batch.size();
         for frame in &batch.frames {
             match self.assembler.push(batch, frame, &mut self.source) {
                 Ok(None) => {}
@@ -300,7 +312,7 @@ impl<'a> Stream<'a> {
             self.report_if_due();
         }
         self.committed_at = Instant::now();
-        self.clean_at = self.committed_at;
+        (self.clean_at, self.inflow) = (self.committed_at, 0);
         Ok(())
     }
 

@@ -1,10 +1,10 @@
 //! Holds each table map against the tracked definition, and recovers a definition where that is safe.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashSet};
 use tailrace_binlog::event::{Layout, TableMap};
 use tailrace_binlog::row::{RowDecoder, mismatch, table_from_metadata, with_logged_labels};
 use tailrace_model::{

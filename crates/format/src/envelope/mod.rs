@@ -10,7 +10,7 @@ pub(crate) mod ogg;
 
 use std::io::Write;
 
-use tailrace_model::{Change, Origin, Row, write_json_string};
+use tailrace_model::{Change, Gtid, Origin, Row, write_json_string};
 
 use crate::value::write_integer;
 
@@ -57,6 +57,12 @@ impl Members for Vec<u8> {
 
     fn gtid(&mut self, label: &str, origin: &Origin<'_>) {
         match origin.gtid {
+            Some(Gtid::MySql { source, tag, number }) if tag.is_empty() => {
+                self.raw(label, b"\"");
+                self.extend_from_slice(source.hyphenated().encode_lower(&mut [0; 36]).as_bytes());
+                self.number(":", *number);
+                self.push(b'"');
+            }
             Some(gtid) => drop(write!(self, "{label}\"{gtid}\"")),
             None => self.raw(label, b"null"),
         }

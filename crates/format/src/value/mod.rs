@@ -114,7 +114,7 @@ impl Form {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, value: Value<'_>, out: &mut Vec<u8>) -> Result<(), Unfit> {
         match (value, self) {
             (Value::Null, _) | (Value::Label { number: 0, .. }, Self::Label) => {

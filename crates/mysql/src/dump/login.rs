@@ -14,7 +14,7 @@ use openssl::ssl::{HandshakeError, Ssl, SslContext, SslMethod, SslVerifyMode, Ss
 use openssl::x509::X509;
 use tailrace_model::{Code, Error, Result};
 
-use super::wire::Wire;
+use super::wire::{Records, Wire};
 use crate::connection::CONNECT_TIMEOUT;
 use crate::{Endpoint, Host, TlsMode, failure};
 
@@ -54,7 +54,6 @@ fn secure(endpoint: &Endpoint, wire: &mut Wire, socket: TcpStream) -> Result<()>
     let configure = || {
         let mut context = SslContext::builder(SslMethod::tls_client())?;
         context.set_min_proto_version(Some(SslVersion::TLS1_2))?;
-        context.set_read_ahead(true);
         if mode >= TlsMode::VerifyCa {
             context.set_verify(SslVerifyMode::PEER);
             match &authorities {
@@ -78,7 +77,7 @@ fn secure(endpoint: &Endpoint, wire: &mut Wire, socket: TcpStream) -> Result<()>
         Ok(session)
     };
     let session = configure().map_err(|error: ErrorStack| failure::tls(host, error))?;
-    wire.socket = Box::new(session.connect(socket).map_err(|error| match error {
+    wire.socket = Box::new(session.connect(Records::new(socket)).map_err(|error| match error {
         HandshakeError::WouldBlock(_) => failure::lost(host, "the server has gone silent"),
         other => failure::tls(host, other),
     })?);

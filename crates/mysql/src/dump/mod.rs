@@ -59,6 +59,11 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// The bytes of all its events.
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
     /// The event, without its checksum.
     pub fn event(&self, frame: &Frame) -> &[u8] {
         &self.bytes[frame.range.clone()]
@@ -141,6 +146,7 @@ impl Dump {
                 self.reading.position = next;
             }
             let outcome = self.read_event(&mut bytes);
+            bytes.reserve_exact(self.wire.unread());
             frames.extend(outcome.map_err(|error| self.placed(error))?);
             let is_over = self.reading.next_file.is_some() && !frames.is_empty();
             let is_ready = self.reading.next_file.is_none() && self.reading.skip_through.is_none();

@@ -1,7 +1,10 @@
 //! MySQL's packets over a blocking socket, read in large blocks and lent out without a copy.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, BufReader, ErrorKind, Read, Write};
+use std::net::TcpStream;
+use std::time::Duration;
 
+use openssl::ssl::SslStream;
 use tailrace_model::{Error, Result};
 
 use crate::{Host, failure};
@@ -10,8 +13,51 @@ use crate::{Host, failure};
 pub(super) const MAX_PACKET: usize = 0xff_ffff;
 const BUFFER: usize = 256 << 10;
 
-pub(super) trait Socket: Read + Write + Send {}
-impl<T: Read + Write + Send> Socket for T {}
+/// A server that has just sent this much is sending a backlog, in small writes.
+const BULK: std::ops::Range<usize> = 8 << 10..BUFFER / 2;
+/// Lets those gather, which costs less than waking for each.
+const GATHER: Duration = Duration::from_micros(500);
+
+pub(super) trait Socket: Read + Write + Send {
+    /// Whether more has arrived than the last read gave.
+    fn has_more(&self) -> bool {
+        false
+    }
+}
+
+impl Socket for TcpStream {}
+
+/// What TLS reads from: it asks for one record at a time, and this takes all that have arrived.
+#[derive(Debug)]
+pub(super) struct Records(BufReader<TcpStream>);
+
+impl Records {
+    pub fn new(socket: TcpStream) -> Self {
+        Self(BufReader::with_capacity(BUFFER, socket))
+    }
+}
+
+impl Read for Records {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        self.0.read(out)
+    }
+}
+
+impl Write for Records {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.get_mut().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Socket for SslStream<Records> {
+    fn has_more(&self) -> bool {
+        !self.get_ref().0.buffer().is_empty()
+    }
+}
 
 pub(super) struct Wire {
     pub host: Host,
@@ -20,11 +66,13 @@ pub(super) struct Wire {
     buffer: Vec<u8>,
     start: usize,
     end: usize,
+    /// How much the last read gave.
+    last: usize,
 }
 
 impl Wire {
     pub fn new(host: &Host, socket: Box<dyn Socket>) -> Self {
-        Self { host: host.clone(), socket, sequence: 0, buffer: vec![0; BUFFER], start: 0, end: 0 }
+        Self { host: host.clone(), socket, sequence: 0, buffer: vec![0; BUFFER], start: 0, end: 0, last: 0 }
     }
 
     pub fn lost(&self, error: io::Error) -> Error {
@@ -62,6 +110,11 @@ impl Wire {
         self.end - self.start >= self.needed()
     }
 
+    /// The bytes that have arrived and not been taken.
+    pub fn unread(&self) -> usize {
+        self.end - self.start
+    }
+
     /// The next packet, whatever it says.
     pub fn packet(&mut self) -> Result<&[u8]> {
         while !self.has_packet() {
@@ -83,12 +136,24 @@ impl Wire {
             self.buffer.resize(size, 0);
             self.buffer.shrink_to_fit();
         }
+        if BULK.contains(&self.last) && !self.socket.has_more() {
+            std::thread::sleep(GATHER);
+        }
+        let before = self.end;
         match self.socket.read(&mut self.buffer[self.end..]) {
             Ok(0) => return Err(failure::lost(&self.host, "the server closed the connection")),
             Ok(count) => self.end += count,
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
             Err(error) => return Err(self.lost(error)),
         }
+        // An error here comes again with the next call, after what the server said before it.
+        while self.socket.has_more()
+            && self.end < size
+            && let Ok(count @ 1..) = self.socket.read(&mut self.buffer[self.end..])
+        {
+            self.end += count;
+        }
+        self.last = self.end - before;
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 
 mod client;
 mod producer;
+mod stage;
 mod state_topic;
 mod topics;
 

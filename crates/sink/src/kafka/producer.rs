@@ -11,12 +11,13 @@ use rdkafka::producer::{BaseRecord, Producer, PurgeConfig, ThreadedProducer};
 use tailrace_model::{Message, Result, Route};
 
 use super::client::{Events, Link, SLICE};
+use super::stage::{Stage, TopicHandle};
 use super::topics::Admin;
 use super::{Delivery, state_topic};
 use crate::{Sink, StateWrites, Topic};
 
 const QUEUE_KBYTES: &str = "queue.buffering.max.kbytes";
-const PAUSE: Duration = Duration::from_millis(2);
+const PAUSE: Duration = Duration::from_millis(1);
 
 /// What a batch of one record adds to its key and value, with room for compression to grow it a little.
 fn overhead(max_batch: usize) -> usize {
@@ -25,6 +26,7 @@ fn overhead(max_batch: usize) -> usize {
 
 struct OpenTopic {
     name: String,
+    handle: TopicHandle,
     partitions: usize,
     max_size: usize,
 }
@@ -38,6 +40,11 @@ pub struct KafkaSink {
     queued: Cell<usize>,
     topics: Vec<OpenTopic>,
     by_name: HashMap<String, Topic>,
+    /// The partitions of all those topics.
+    partitions: usize,
+    stage: Stage,
+    /// Where the staged messages go.
+    staged_for: (Topic, Option<i32>),
     transactional: bool,
     in_transaction: bool,
 }
@@ -51,8 +58,9 @@ impl KafkaSink {
             ("partitioner", "murmur2_random"),
             ("queue.buffering.max.messages", "100000"),
             ("message.max.bytes", "1000000000"),
-            // A commit flushes, so this delays nothing.
-            ("linger.ms", "20"),
+            // A commit or a full queue flushes, so this delays nothing. librdkafka's thread spins for as long as
+            // a message that has outstayed it waits behind a request in flight.
+            ("linger.ms", "1000"),
             // A message that expired would leave a gap before those behind it.
             ("message.timeout.ms", "0"),
         ]);
@@ -60,7 +68,7 @@ impl KafkaSink {
         config.set("batch.size", batch_size.to_string());
         // librdkafka would never take one message larger than its queue, so the bound is kept here.
         let queue_size =
-            config.get(QUEUE_KBYTES).and_then(|size| size.parse::<usize>().ok()).unwrap_or(16 << 10) << 10;
+            config.get(QUEUE_KBYTES).and_then(|size| size.parse::<usize>().ok()).unwrap_or(8 << 10) << 10;
         config.set(QUEUE_KBYTES, i32::MAX.to_string());
         if transactional {
             config.set("transactional.id", &link.pipeline);
@@ -73,6 +81,9 @@ impl KafkaSink {
             queued: Cell::new(0),
             topics: Vec::new(),
             by_name: HashMap::new(),
+            partitions: 0,
+            stage: Stage::default(),
+            staged_for: (Topic(0), None),
             transactional,
             in_transaction: false,
         })
@@ -124,44 +135,78 @@ impl KafkaSink {
         Ok(())
     }
 
-    fn produce(&self, topic: &str, partition: Option<i32>, message: Message<'_>) -> Result<()> {
-        let attempt = || {
-            if self.queued.get() - self.producer().context().delivered.load(Relaxed) > self.queue_size {
-                std::thread::sleep(PAUSE);
-                return Ok(None);
+    /// Repeats `attempt` until the queue has room for it.
+    fn enqueue(&self, topic: &str, bytes: usize, mut attempt: impl FnMut() -> KafkaResult<()>) -> Result<()> {
+        let events = self.producer().context();
+        let mut attempt = || {
+            let is_full = self.outstanding() > self.queue_size;
+            match (!is_full).then(&mut attempt) {
+                Some(Ok(())) => {
+                    self.queued.update(|queued| queued + bytes);
+                    Ok(Some(()))
+                }
+                None | Some(Err(KafkaError::MessageProduction(Kind::QueueFull))) => {
+                    self.drain(PAUSE);
+                    Ok(None)
+                }
+                Some(Err(error)) => {
+                    events.check()?;
+                    Err(self.link.failed(&format!("write to `{topic}`"), &error))
+                }
             }
+        };
+        attempt()?.map_or_else(|| events.wait("deliver messages", attempt), Ok)
+    }
+
+    /// Sends one message by itself. The stage must be empty.
+    fn produce(&self, topic: &str, partition: Option<i32>, message: Message<'_>) -> Result<()> {
+        self.enqueue(topic, Message { header: None, ..message }.size(), || {
             let mut record: BaseRecord<'_, [u8], [u8]> = BaseRecord::to(topic);
             (record.partition, record.key, record.payload) = (partition, message.key, message.value);
             record.headers = message
                 .header
                 .map(|(key, value)| OwnedHeaders::new().insert(Header { key, value: Some(value) }));
-            match self.producer().send(record) {
-                Ok(()) => {
-                    self.queued.update(|bytes| bytes + Message { header: None, ..message }.size());
-                    Ok(Some(()))
-                }
-                Err((KafkaError::MessageProduction(Kind::QueueFull), _)) => {
-                    std::thread::sleep(PAUSE);
-                    Ok(None)
-                }
-                Err((error, _)) => {
-                    self.producer().context().check()?;
-                    Err(self.link.failed(&format!("write to `{topic}`"), &error))
-                }
-            }
-        };
-        attempt()?.map_or_else(|| self.producer().context().wait("deliver messages", attempt), Ok)
+            self.producer().send(record).map_err(|(error, _)| error)
+        })
     }
 
-    /// Waits for every acknowledgement. The crate's own `flush` sleeps in steps of 100 ms.
+    fn clear_stage(&mut self) -> Result<()> {
+        if self.stage.is_empty() {
+            return Ok(());
+        }
+        let (mut stage, (Topic(at), partition)) = (std::mem::take(&mut self.stage), self.staged_for);
+        let OpenTopic { name, handle, .. } = &self.topics[at];
+        self.enqueue(name, stage.size(), || {
+            stage.hand_over(handle, partition).map_err(KafkaError::MessageProduction)
+        })?;
+        self.stage = stage;
+        Ok(())
+    }
+
+    /// The bytes that have not been acknowledged.
+    fn outstanding(&self) -> usize {
+        self.queued.get().saturating_sub(self.producer().context().delivered.load(Relaxed))
+    }
+
+    /// Lets the queue shrink for `time` at most, and returns whether it is empty. The crate's own `flush` sleeps in
+    /// steps of 100 ms.
     #[allow(unsafe_code)]
+    fn drain(&self, time: Duration) -> bool {
+        // Then some partition has a full batch, which leaves by itself. A flush would only make librdkafka spin.
+        if self.outstanding() > (self.partitions + 1) * self.batch_size {
+            std::thread::sleep(PAUSE);
+            return false;
+        }
+        // SAFETY: the handle lives as long as the producer, and librdkafka's calls are thread-safe.
+        let outcome = unsafe {
+            rdkafka::bindings::rd_kafka_flush(self.producer().client().native_ptr(), time.as_millis() as i32)
+        };
+        Kind::from(outcome) == Kind::NoError
+    }
+
+    /// Waits for every acknowledgement.
     fn flush(&self) -> Result<()> {
-        self.producer().context().wait("deliver messages", || {
-            let client = self.producer().client().native_ptr();
-            // SAFETY: the handle lives as long as the producer, and librdkafka's calls are thread-safe.
-            let outcome = unsafe { rdkafka::bindings::rd_kafka_flush(client, SLICE.as_millis() as i32) };
-            Ok((Kind::from(outcome) == Kind::NoError).then_some(()))
-        })
+        self.producer().context().wait("deliver messages", || Ok(self.drain(SLICE).then_some(())))
     }
 }
 
@@ -184,7 +229,11 @@ impl Sink for KafkaSink {
             return Err(self.link.unreachable(cause));
         }
         let topic = Topic(self.topics.len());
-        self.topics.push(OpenTopic { name: name.to_owned(), partitions, max_size });
+        let refused =
+            || self.link.failed(&format!("open the topic `{name}`"), &KafkaError::Global(Kind::InvalidTopic));
+        let handle = TopicHandle::new(self.producer(), name).ok_or_else(refused)?;
+        self.topics.push(OpenTopic { name: name.to_owned(), handle, partitions, max_size });
+        self.partitions += partitions;
         self.by_name.insert(name.to_owned(), topic);
         Ok(topic)
     }
@@ -195,20 +244,32 @@ impl Sink for KafkaSink {
 
     fn send(&mut self, topic: Topic, message: Message<'_>) -> Result<()> {
         self.begin()?;
-        let topic = &self.topics[topic.0];
-        match message.route {
-            Route::ByKey => self.produce(&topic.name, message.key.is_none().then_some(0), message),
-            Route::Hash(hash) => {
-                self.produce(&topic.name, Some((hash % topic.partitions as i32).abs()), message)
-            }
-            Route::EveryPartition => {
-                let partitions = self.clients.partitions(&topic.name)?.unwrap_or(topic.partitions);
-                (0..partitions as i32).try_for_each(|at| self.produce(&topic.name, Some(at), message))
-            }
+        let count = self.topics[topic.0].partitions;
+        let partition = match message.route {
+            Route::Hash(hash) => Some((hash % count as i32).abs()),
+            _ => message.key.is_none().then_some(0),
+        };
+        let is_plain = message.header.is_none()
+            && message.route != Route::EveryPartition
+            && message.size() < Stage::BYTES;
+        if !is_plain || self.staged_for != (topic, partition) || self.stage.size() >= Stage::BYTES {
+            self.clear_stage()?;
+        }
+        let name = &self.topics[topic.0].name;
+        if is_plain {
+            self.staged_for = (topic, partition);
+            self.stage.push(message.key, message.value);
+            Ok(())
+        } else if message.route == Route::EveryPartition {
+            let partitions = self.clients.partitions(name)?.unwrap_or(count);
+            (0..partitions as i32).try_for_each(|at| self.produce(name, Some(at), message))
+        } else {
+            self.produce(name, partition, message)
         }
     }
 
     fn commit(&mut self, state: &StateWrites) -> Result<()> {
+        self.clear_stage()?;
         if !self.transactional {
             return self.flush();
         }

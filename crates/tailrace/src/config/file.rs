@@ -30,7 +30,7 @@ pub(super) struct Config {
     pub sink: Sink,
     pub registry: Option<Registry>,
     #[serde(default)]
-    #[schemars(!default)]
+    #[schemars(with = "Option<Vec<Rule>>", !default)]
     pub rules: Vec<Rule>,
 }
 
@@ -150,7 +150,7 @@ pub(super) struct Sink {
     pub with_key: bool,
     /// Properties for librdkafka, such as `"security.protocol"`. `"compression.type"` is `"lz4"` by default.
     #[serde(default)]
-    #[schemars(with = "BTreeMap<String, serde_json::Value>", !default)]
+    #[schemars(with = "Option<BTreeMap<String, serde_json::Value>>", !default)]
     pub properties: BTreeMap<String, toml::Value>,
 }
 

@@ -6,7 +6,7 @@ const PASSWORD: &str = "p@ss/#:%41?";
 
 fn read(text: &str) -> Result<Settings> {
     parse(Some("shop.toml"), text, Path::new("/etc"), &|name| {
-        name.contains("PASSWORD").then(|| PASSWORD.to_owned())
+        (name.contains("PASSWORD") || name.contains("KEY")).then(|| PASSWORD.to_owned())
     })
 }
 
