@@ -24,8 +24,9 @@ down:
 lint:
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
-	shellcheck .ci/run tests/*.sh tests/fuzz/*.sh
+	shellcheck .ci/run tests/*.sh tests/*/*.sh
 	checkstyle -c /google_checks.xml tests/servers/*.java | { ! grep '^\['; }
+	tests/page/lint.sh
 
 chaos: tools
 	$(XTASK) chaos --seed $(SEED) --faults $(FAULTS)
@@ -38,7 +39,7 @@ interop: tools
 test-servers: tools
 	set -e; for server in $(SERVERS); do \
 		TAILRACE_TEST_SERVER=$$server cargo test --workspace --locked --test integration -- \
-			--skip kafka --skip delivery:: --skip commands:: $$([ $$server != 5.7 ] || echo --skip tls_is_verified); \
+			--skip kafka --skip delivery:: --skip commands:: --skip check:: --skip watching:: --skip verify::every --skip verify::unlogged $$([ $$server != 5.7 ] || echo --skip tls_is_verified); \
 	done
 
 test-large: tools

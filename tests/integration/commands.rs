@@ -1,7 +1,5 @@
 //! The commands other than a config's `run`.
 
-use std::io::{Read, Write};
-
 use serde_json::Value;
 use tailrace_tests::Result;
 use tailrace_tests::pipeline::{Pipeline, mentions, stop};
@@ -36,10 +34,7 @@ fn a_running_pipeline_shows_its_status_and_its_warnings() -> Result<()> {
     process.wait_for_log("the snapshot is complete")?;
     mysql.execute("TRUNCATE d.t; ALTER TABLE d.t ADD w INT DEFAULT 1")?;
     pipeline.sync(&mut process, &mysql)?;
-    let mut socket = std::net::TcpStream::connect(("127.0.0.1", port))?;
-    socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
-    let mut metrics = String::new();
-    socket.read_to_string(&mut metrics)?;
+    let metrics = tailrace_tests::http::Http(port).text("/metrics")?;
     mentions(&metrics, &[r#"kind="truncate",table="d.t"} 1"#, r#"kind="unlogged-change",table="d.t"} 1"#])?;
     let status = |command: &[&str]| {
         pipeline

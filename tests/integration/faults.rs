@@ -27,7 +27,7 @@ fn a_half_open_connection_and_a_restart_are_survived() -> Result<()> {
     mysql.execute("INSERT INTO d.t VALUES (2, '')")?;
     pipeline.sync(&mut process, &mysql)?;
     mysql.kill();
-    process.wait_until("a retry", |_| Ok(pipeline.status().error.is_some()))?;
+    process.wait_until("a retry", |_| Ok(pipeline.status().phase == tailrace_engine::Phase::Retrying))?;
     stop(process)?;
     assert_eq!(outline(&pipeline.records()?), "r0 c1 c2");
     Ok(())

@@ -1,6 +1,7 @@
 //! Tailrace as its users run it, against real servers. `TAILRACE_TEST_SERVER` chooses the MySQL.
 
 mod cases;
+mod check;
 mod commands;
 mod convert;
 mod delivery;
@@ -14,6 +15,8 @@ mod snapshots;
 mod start_points;
 mod transactions;
 mod values;
+mod verify;
+mod watching;
 
 use serde_json::Value;
 use tailrace_tests::Result;

@@ -90,5 +90,10 @@ fn a_server_that_cannot_encrypt_is_used_only_if_that_is_allowed() -> Result<()> 
 #[test]
 fn every_error_code_has_a_remedy_in_the_docs() -> Result<()> {
     let page = std::fs::read_to_string(project("docs/errors.md"))?;
-    Code::ALL.iter().try_for_each(|code| mentions(&page, &[&format!("| `{}` |", code.as_str())]))
+    let kinds = tailrace_model::WarningKind::ALL.iter().map(|kind| kind.as_str());
+    Code::ALL
+        .iter()
+        .map(|code| code.as_str())
+        .chain(kinds)
+        .try_for_each(|name| mentions(&page, &[&format!("| `{name}` |")]))
 }

@@ -3,6 +3,7 @@
 mod debezium_captures;
 mod flink;
 mod originals;
+mod page;
 mod registry;
 
 use std::path::PathBuf;

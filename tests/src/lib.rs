@@ -5,6 +5,7 @@ pub mod bench;
 pub mod chaos;
 pub mod demo;
 pub mod history;
+pub mod http;
 pub mod oracle;
 pub mod pipeline;
 pub mod process;

@@ -109,6 +109,24 @@ impl Pipeline {
         Ok(String::from_utf8(output.stdout)?)
     }
 
+    /// A command's standard output. It must end with this code.
+    pub fn exits(&self, code: i32, arguments: &str) -> Result<String> {
+        let output = self.output(&arguments.split(' ').collect::<Vec<_>>())?;
+        let (text, log) = (String::from_utf8(output.stdout)?, String::from_utf8_lossy(&output.stderr));
+        ensure!(
+            output.status.code() == Some(code),
+            "`{arguments}` ended with {}:\n{text}{log}",
+            output.status
+        );
+        Ok(text)
+    }
+
+    /// The same, with `--json`.
+    pub fn json(&self, code: i32, arguments: &str) -> Result<Value> {
+        let text = self.exits(code, &format!("{arguments} --json"))?;
+        serde_json::from_str(&text).context(text)
+    }
+
     /// `tailrace run`. Its standard output is added to `out.jsonl`.
     pub fn spawn(&self, flags: &[&str], fault: Option<&str>) -> Result<Process> {
         let mut command = self.command(&["run", "t.toml"])?;

@@ -1,6 +1,7 @@
 //! Named points at which tests crash the process, or break the engine to prove that they would notice.
 //! Without the feature `fault-points` they compile to nothing.
 
+/// Those that any busy pipeline passes.
 pub const POINTS: [&str; 8] = [
     "after-claim",
     "before-commit",

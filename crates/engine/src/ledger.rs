@@ -68,6 +68,17 @@ impl Ledger {
         })
     }
 
+    /// Like [`Self::peek`], but it makes no folder for a pipeline that has none.
+    pub(crate) fn look(settings: &Settings, stop: &Stop) -> Result<Option<Checkpoint>> {
+        match &settings.output {
+            _ if settings.folder.exists() => Self::lock(settings, stop)?.peek(),
+            Output::Kafka(options) if settings.output.is_transactional() => {
+                Checkpoint::from_records(&Kafka::new(&settings.name, options, stop).stored_state()?)
+            }
+            _ => Ok(None),
+        }
+    }
+
     /// sled's checkpoint, which may trail Kafka's.
     pub fn local(&mut self) -> Result<Option<Checkpoint>> {
         Checkpoint::from_records(&self.store.load()?)

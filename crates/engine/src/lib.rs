@@ -3,8 +3,9 @@
 //! One thread decides everything. Other threads only read: the binlog, and chunks of tables. After any
 //! failure the engine forgets all but the last checkpoint, so a retry and a restart are the same path.
 
+mod changes;
+mod check;
 pub mod faults;
-mod inspect;
 mod ledger;
 mod monitor;
 mod publish;
@@ -18,18 +19,32 @@ mod start;
 mod stream;
 mod supervisor;
 mod transaction;
+pub mod verify;
 
-pub use inspect::{Finding, captured_tables, check};
+pub use check::{Finding, captured_tables, check};
 pub use ledger::Ledger;
-pub use monitor::{Monitor, Phase, Status, TableProgress, WarningCount};
-pub use requests::request_snapshot;
-pub use settings::{OnPurged, Output, Settings, SnapshotSettings, Startup};
+pub use monitor::{
+    Backlog, Counts, Delays, Monitor, Phase, RepairOutcome, Sample, Side, Status, TableCounts, TableFault,
+    TableProgress, WarningCount, measure_backlog,
+};
+pub use requests::{is_paused, read_checkpoint, request_pause, request_snapshot, require_checkpoint};
+pub use settings::{OnPurged, OnTableError, Output, Settings, SnapshotSettings, Startup};
 pub use supervisor::{RunOptions, run};
 use tailrace_model::{Code, Error, Result};
 
 /// Nanoseconds since 1970.
 fn now() -> i64 {
     std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as i64)
+}
+
+/// The seconds since a time in microseconds, to the millisecond.
+fn age(time: i64) -> f64 {
+    ((now() / 1000 - time).max(0) / 1000) as f64 / 1000.0
+}
+
+/// Logs an error that is not the one to end the pipeline.
+fn log_error(error: &Error) {
+    tracing::error!(code = error.code().as_str(), fix = error.for_log().fix, "{}", error.summary());
 }
 
 /// Starts a thread that logs under its pipeline's name.

@@ -24,6 +24,7 @@ pub(crate) fn scan(
     loop {
         source.stop.check(std::time::Duration::ZERO)?;
         let batch = dump.next_batch()?;
+        source.pulse.beat();
         for frame in &batch.frames {
             if (Position { file: batch.end.file.clone(), offset: frame.end }) > *until {
                 return Ok(());

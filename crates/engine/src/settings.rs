@@ -6,9 +6,9 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tailrace_format::{FormatOptions, Rule, Subjects, Values};
-use tailrace_model::{GtidSet, Position, TableFilter, TableName, Zone};
+use tailrace_model::{Code, Error, GtidSet, Position, Result, Stop, TableFilter, TableName, Zone};
 use tailrace_mysql::Endpoint;
-use tailrace_sink::{Delivery, KafkaOptions, RegistryOptions};
+use tailrace_sink::{Delivery, Kafka, KafkaOptions, RegistryOptions};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Startup {
@@ -29,6 +29,14 @@ pub enum OnPurged {
     #[default]
     Stop,
     Snapshot,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum OnTableError {
+    #[default]
+    Stop,
+    SetAside,
 }
 
 #[derive(Clone, Debug)]
@@ -71,6 +79,7 @@ pub struct Settings {
     pub startup: Startup,
     pub zone: Option<Zone>,
     pub on_purged: OnPurged,
+    pub on_table_error: OnTableError,
     /// GTIDs, or `file:position`.
     pub skip_transactions: Vec<String>,
     pub snapshot: SnapshotSettings,
@@ -85,6 +94,10 @@ pub struct Settings {
     pub rules: Vec<Rule>,
     pub registry: Option<RegistryOptions>,
     pub subjects: Subjects,
+    /// How long a pipeline with work to do may make no progress and be healthy.
+    pub stall_after: Duration,
+    /// How many tables get metrics of their own.
+    pub metric_tables: usize,
 }
 
 impl Settings {
@@ -93,6 +106,15 @@ impl Settings {
     /// A statement can name a hidden value even if it only reads that table, or reaches it through a view.
     pub fn sends_queries(&self) -> bool {
         self.format.query && !self.rules.iter().any(Rule::hides)
+    }
+
+    /// The cluster that it writes to. `purpose` is what needs one.
+    pub fn kafka(&self, purpose: &str, stop: &Stop) -> Result<Kafka> {
+        match &self.output {
+            Output::Kafka(options) => Ok(Kafka::new(&self.name, options, stop)),
+            _ => Err(Error::new(Code::Config, format!("{purpose} needs a pipeline that writes to Kafka"))
+                .fix("give it a config with `sink.kind = \"kafka\"`")),
+        }
     }
 
     /// The pattern with its placeholders filled in. A name that looks like a placeholder stays text.

@@ -13,6 +13,7 @@ use tailrace_model::{
 use tailrace_mysql::{Connection, Host, Scope, Server, ServerCharsets};
 
 use crate::Settings;
+use crate::monitor::Pulse;
 
 pub(crate) struct Source {
     pub server: Arc<Server>,
@@ -21,6 +22,7 @@ pub(crate) struct Source {
     pub filter: TableFilter,
     pub folder: Arc<Path>,
     pub stop: Stop,
+    pub pulse: Pulse,
     learnt: HashMap<String, Charset>,
 }
 
@@ -33,7 +35,21 @@ impl Source {
             connection,
             folder: settings.folder.as_path().into(),
             stop: stop.clone(),
+            pulse: Pulse::default(),
             learnt: HashMap::new(),
+        })
+    }
+
+    /// The same server, on a connection of its own.
+    pub fn twin(&self) -> Result<Self> {
+        Ok(Self {
+            server: self.server.clone(),
+            connection: self.server.another_connection(&self.stop)?,
+            filter: self.filter.clone(),
+            folder: self.folder.clone(),
+            stop: self.stop.clone(),
+            pulse: self.pulse.clone(),
+            learnt: self.learnt.clone(),
         })
     }
 

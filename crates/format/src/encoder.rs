@@ -66,6 +66,10 @@ impl Encoder {
         }
     }
 
+    pub fn zone(&self) -> Zone {
+        self.zone
+    }
+
     /// `stem` has the parts of the name that the table's schemas begin with. An Avro or Protobuf plan must
     /// then be [registered](TablePlan::register).
     pub fn plan(&self, shape: Shape, stem: &[&str]) -> Result<TablePlan> {

@@ -11,6 +11,7 @@ mod ddl;
 pub mod decode;
 mod encoder;
 mod envelope;
+pub mod imprint;
 mod options;
 mod partition;
 mod plan;
@@ -28,7 +29,7 @@ pub use options::{
 };
 pub use plan::TablePlan;
 pub use rules::{Mask, Operation, PartitionBy, PartitionHash, Rule, Rules};
-pub use shape::Shape;
+pub use shape::{SHARD_FIELD, Shape};
 
 #[cfg(test)]
 mod tests;

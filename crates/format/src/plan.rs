@@ -129,6 +129,23 @@ impl TablePlan {
         Ok(plan)
     }
 
+    /// Makes the plan take rows as they were published: each value is its JSON, as text. Its keys and routes
+    /// then mean nothing.
+    #[must_use]
+    pub fn verbatim(mut self) -> Self {
+        self.shape.stop_projecting();
+        let key_values =
+            if let Layout::Maxwell(parts) = &mut self.layout { parts.key_values.as_mut() } else { None };
+        for field in [&mut self.row].into_iter().chain(key_values).flat_map(|object| &mut object.fields) {
+            field.form = Form::Verbatim { quoted: false };
+        }
+        self
+    }
+
+    pub fn shape(&self) -> &Shape {
+        &self.shape
+    }
+
     pub fn name(&self) -> &tailrace_model::TableName {
         &self.shape.table.name
     }
@@ -256,7 +273,8 @@ impl TablePlan {
                 write_stored(value, &column.ty, &mut stored);
                 return Err(Error::new(Code::InvalidDate, what)
                     .cause(format_args!("the value is {}", String::from_utf8_lossy(&stored)))
-                    .fix("set `format.invalid_dates` to \"null\" or \"text\" to pass it"));
+                    .fix("set `format.invalid_dates` to \"null\" or \"text\" to pass it")
+                    .private());
             }
         };
         let text = format!("{what}; it is written as {outcome} (see `format.invalid_dates`)");

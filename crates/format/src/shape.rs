@@ -14,7 +14,7 @@ use crate::value::Textual;
 use crate::{Envelope, Mask, Operation, PartitionBy, PartitionHash, Rule, Rules};
 
 /// Debezium's name for it.
-const SHARD_FIELD: &str = "__dbz__physicalTableIdentifier";
+pub const SHARD_FIELD: &str = "__dbz__physicalTableIdentifier";
 
 /// Where a published value comes from.
 #[derive(Debug)]
@@ -263,6 +263,36 @@ impl Shape {
     /// Whether an update can move a key to another partition.
     pub fn moves_keys(&self) -> bool {
         self.partition_columns.iter().any(|column| !self.key.contains(column))
+    }
+
+    /// The columns of a message's row.
+    pub fn columns(&self) -> &[Column] {
+        &self.table.columns[..self.width]
+    }
+
+    /// Those of them that make its key.
+    pub fn key(&self) -> Vec<usize> {
+        self.key.iter().copied().filter(|&at| at < self.width).collect()
+    }
+
+    /// Whether a message's key also names the table.
+    pub fn has_shard(&self) -> bool {
+        self.width < self.table.columns.len()
+    }
+
+    pub fn leaves_out(&self, operation: Operation) -> bool {
+        self.skipped.contains(&operation)
+    }
+
+    /// For rows that were published before some column existed.
+    #[must_use]
+    pub fn all_nullable(mut self) -> Self {
+        Arc::make_mut(&mut self.table).columns.iter_mut().for_each(|column| column.nullable = true);
+        self
+    }
+
+    pub(crate) fn stop_projecting(&mut self) {
+        self.cells.clear();
     }
 
     pub(crate) fn projects(&self) -> bool {

@@ -3,26 +3,34 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
+use crate::TableName;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-macro_rules! codes {
-    ($($variant:ident = $text:literal,)*) => {
-        /// A stable name for a kind of failure. `docs/errors.md` has a remedy for each.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// An enum whose variants have stable names.
+macro_rules! names {
+    ($(#[$doc:meta])* $name:ident: $($variant:ident = $text:literal,)*) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[non_exhaustive]
-        pub enum Code { $($variant,)* }
+        pub enum $name { $($variant,)* }
 
-        impl Code {
-            pub const ALL: &[Code] = &[$(Code::$variant,)*];
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
 
             pub fn as_str(self) -> &'static str {
-                match self { $(Code::$variant => $text,)* }
+                match self { $(Self::$variant => $text,)* }
             }
         }
     };
 }
+pub(crate) use names;
 
-codes! {
+names! {
+    /// A stable name for a kind of failure. `docs/errors.md` has a remedy for each.
+    Code:
     Config = "config",
     MysqlConnection = "mysql-connection",
     MysqlAuth = "mysql-auth",
@@ -53,6 +61,7 @@ codes! {
     StateDamaged = "state-damaged",
     StateNewer = "state-newer",
     StateConflict = "state-conflict",
+    NoCheckpoint = "no-checkpoint",
     Disk = "disk",
     Interrupted = "interrupted",
     Internal = "internal",
@@ -69,12 +78,42 @@ struct Details {
     cause: Option<String>,
     fix: Option<String>,
     retryable: bool,
+    blame: Blame,
+    /// The cause quotes a row.
+    is_private: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Blame {
+    Open,
+    Table(TableName),
+    Pipeline,
+}
+
+/// An error as it is kept and shown outside the log. It quotes no row.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Fault {
+    /// Seconds since 1970.
+    pub time: i64,
+    pub code: String,
+    pub what: String,
+    pub cause: Option<String>,
+    pub fix: Option<String>,
 }
 
 impl Error {
     #[cold]
     pub fn new(code: Code, what: impl Into<String>) -> Self {
-        Self(Box::new(Details { code, what: what.into(), cause: None, fix: None, retryable: false }))
+        let (what, blame) = (what.into(), Blame::Open);
+        Self(Box::new(Details {
+            code,
+            what,
+            cause: None,
+            fix: None,
+            retryable: false,
+            blame,
+            is_private: false,
+        }))
     }
 
     /// A local file could not be read or written.
@@ -82,6 +121,12 @@ impl Error {
         Self::new(Code::Disk, what)
             .cause(cause)
             .fix("free disk space or correct the permissions, then start again; the checkpoint is intact")
+    }
+
+    /// A command was given a pattern that means no table.
+    pub fn no_table(pattern: &str) -> Self {
+        Self::new(Code::Config, format!("`{pattern}` is no table that this pipeline captures"))
+            .fix("write it as db.table, and check `source.databases` and `source.tables`")
     }
 
     #[must_use]
@@ -110,6 +155,63 @@ impl Error {
         self
     }
 
+    /// Marks a cause that quotes a row, which only the log may show.
+    #[must_use]
+    pub fn private(mut self) -> Self {
+        self.0.is_private = true;
+        self
+    }
+
+    /// Notes which table was being served, unless the blame is settled.
+    #[must_use]
+    pub fn of_table(mut self, table: &TableName) -> Self {
+        if self.0.blame == Blame::Open {
+            self.0.blame = Blame::Table(table.clone());
+        }
+        self
+    }
+
+    /// Marks a failure that may come to light while any table is served.
+    #[must_use]
+    pub fn of_pipeline(mut self) -> Self {
+        self.0.blame = Blame::Pipeline;
+        self
+    }
+
+    /// The table that is at fault, if all others could go on without it.
+    pub fn table(&self) -> Option<&TableName> {
+        use Code::*;
+        let Blame::Table(table) = &self.0.blame else { return None };
+        let is_local = matches!(
+            self.0.code,
+            Config
+                | MysqlGrant
+                | MysqlQuery
+                | BinlogIncomplete
+                | SchemaUnknown
+                | InvalidDate
+                | NameClash
+                | KafkaAuth
+                | KafkaRefused
+                | RegistryRefused
+                | MessageTooLarge
+        );
+        (is_local && !self.0.retryable).then_some(table)
+    }
+
+    /// `time` is in seconds since 1970.
+    pub fn fault(&self, time: i64) -> Fault {
+        let Details { code, what, cause, fix, is_private, .. } = (*self.0).clone();
+        let cause =
+            if is_private { Some("it quotes a row, so only the log has it".to_owned()) } else { cause };
+        Fault { time, code: code.as_str().to_owned(), what, cause, fix }
+    }
+
+    /// Like [`Self::fault`], with the cause whatever it quotes.
+    pub fn for_log(&self) -> Fault {
+        Fault { cause: self.0.cause.clone(), ..self.fault(0) }
+    }
+
     pub fn code(&self) -> Code {
         self.0.code
     }
@@ -127,16 +229,22 @@ impl Error {
     }
 }
 
-impl fmt::Display for Error {
+impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "error[{}]: {}", self.0.code.as_str(), self.0.what)?;
-        if let Some(cause) = &self.0.cause {
+        write!(f, "error[{}]: {}", self.code, self.what)?;
+        if let Some(cause) = &self.cause {
             write!(f, "\n  cause: {cause}")?;
         }
-        if let Some(fix) = &self.0.fix {
+        if let Some(fix) = &self.fix {
             write!(f, "\n  fix:   {fix}")?;
         }
         Ok(())
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.for_log().fmt(f)
     }
 }
 

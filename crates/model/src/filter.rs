@@ -59,6 +59,22 @@ impl TableFilter {
         }
     }
 
+    /// Those of `names` that a user means by `patterns`; with none, all. Fails with a pattern that means none.
+    pub fn choose<'p, 'n>(
+        &self,
+        patterns: &'p [String],
+        names: impl Iterator<Item = &'n TableName> + Clone,
+    ) -> Result<Vec<TableName>, &'p str> {
+        let means = |pattern: &String, name: &TableName| self.matches(pattern, &name.to_string());
+        match patterns.iter().find(|pattern| !names.clone().any(|name| means(pattern, name))) {
+            Some(idle) => Err(idle),
+            None => Ok(names
+                .filter(|name| patterns.is_empty() || patterns.iter().any(|pattern| means(pattern, name)))
+                .cloned()
+                .collect()),
+        }
+    }
+
     fn selects(&self, name: &TableName) -> bool {
         let full = name.to_string();
         self.captures_database(&name.db)

@@ -10,6 +10,7 @@ pub mod number;
 mod past;
 mod position;
 mod registry;
+mod revision;
 mod row;
 mod schema;
 mod secret;
@@ -19,7 +20,7 @@ mod warning;
 mod zone;
 
 pub use change::{Change, Content, Message, Origin, ReadMark, Route};
-pub use error::{Code, Error, Result};
+pub use error::{Code, Error, Fault, Result};
 pub use filter::{TableFilter, is_system_database, online_change_target};
 pub use gtid::{Gtid, GtidSet};
 pub use json::write_json_string;
@@ -27,6 +28,7 @@ pub use key::{Key, KeyPart};
 pub use past::Past;
 pub use position::Position;
 pub use registry::{Refusal, Registry};
+pub use revision::Revision;
 pub use row::{Row, RowBuf, Value};
 pub use schema::{
     Collation, Column, ColumnDefault, ColumnType, Definition, Index, IndexKind, IndexPart, Labels, Shape,

@@ -25,7 +25,7 @@ impl Position {
     }
 
     /// As text, `binlog.1000000` sorts before `binlog.999999`.
-    fn file_number(&self) -> u64 {
+    pub fn file_number(&self) -> u64 {
         self.file.rsplit('.').next().and_then(|digits| digits.parse().ok()).unwrap_or(0)
     }
 }

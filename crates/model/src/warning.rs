@@ -2,40 +2,30 @@
 
 use crate::TableName;
 
-/// A stable name for a kind of warning: the `kind` label of `tailrace_warnings_total`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum WarningKind {
-    InvalidDate,
-    LossyText,
-    UnsureLabel,
-    Truncate,
-    Cascade,
-    UnloggedChange,
-    SchemaRecovered,
-    RepeatedRead,
-    TableLock,
-    DeadLetter,
-    SkippedTransaction,
-    BinlogGap,
-}
-
-impl WarningKind {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::InvalidDate => "invalid-date",
-            Self::LossyText => "lossy-text",
-            Self::UnsureLabel => "unsure-label",
-            Self::Truncate => "truncate",
-            Self::Cascade => "cascade",
-            Self::UnloggedChange => "unlogged-change",
-            Self::SchemaRecovered => "schema-recovered",
-            Self::RepeatedRead => "repeated-read",
-            Self::TableLock => "table-lock",
-            Self::DeadLetter => "dead-letter",
-            Self::SkippedTransaction => "skipped-transaction",
-            Self::BinlogGap => "binlog-gap",
-        }
-    }
+crate::error::names! {
+    /// A stable name for a kind of warning: the `kind` label of `tailrace_warnings_total`.
+    WarningKind:
+    InvalidDate = "invalid-date",
+    LossyText = "lossy-text",
+    UnsureLabel = "unsure-label",
+    Truncate = "truncate",
+    Cascade = "cascade",
+    UnloggedChange = "unlogged-change",
+    SchemaRecovered = "schema-recovered",
+    RepeatedRead = "repeated-read",
+    TableLock = "table-lock",
+    DeadLetter = "dead-letter",
+    SkippedTransaction = "skipped-transaction",
+    BinlogGap = "binlog-gap",
+    NoKey = "no-key",
+    NoTables = "no-tables",
+    NoGtids = "no-gtids",
+    UnmatchedPattern = "unmatched-pattern",
+    DoubtfulRule = "doubtful-rule",
+    ShortRetention = "short-retention",
+    LargeRows = "large-rows",
+    SetAside = "set-aside",
+    RepairDropped = "repair-dropped",
 }
 
 #[derive(Clone, Debug)]
@@ -59,5 +49,17 @@ impl Warning {
 
     pub fn pipeline(kind: WarningKind, text: impl Into<String>) -> Self {
         Self { kind, table: None, column: None, text: text.into() }
+    }
+}
+
+impl std::fmt::Display for Warning {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match (&self.table, &self.column) {
+            (Some(table), Some(column)) => {
+                write!(f, "[{}] `{table}.{column}`: {}", self.kind.as_str(), self.text)
+            }
+            (Some(table), None) => write!(f, "[{}] `{table}`: {}", self.kind.as_str(), self.text),
+            (None, _) => write!(f, "[{}] {}", self.kind.as_str(), self.text),
+        }
     }
 }

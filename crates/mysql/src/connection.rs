@@ -167,6 +167,12 @@ impl Connection {
         Ok(connection)
     }
 
+    /// The TLS version in use, if any.
+    pub fn tls_version(&mut self) -> Result<Option<String>> {
+        Ok(Some(self.first("SHOW SESSION STATUS LIKE 'Ssl_version'")?.text(1))
+            .filter(|version| !version.is_empty()))
+    }
+
     /// False once it must be replaced.
     pub fn is_usable(&self) -> bool {
         self.conn.is_some()

@@ -76,9 +76,17 @@ pub(crate) fn refused(host: &Host, code: u16, message: &str) -> Error {
         | 4031
         | 4052 => lost(host, cause),
         1236 => dump_refused(host, message, cause),
-        _ => Error::new(Code::MysqlQuery, format!("a query failed on {host}"))
-            .cause(cause)
-            .fix("correct what the server reports, then start again"),
+        _ => {
+            let error = Error::new(Code::MysqlQuery, format!("a query failed on {host}"))
+                .cause(cause)
+                .fix("correct what the server reports, then start again");
+            // These quote a value, or the query with its bounds.
+            if matches!(code, 1064 | 1292 | 1300 | 1366 | 1411 | 1525 | 1690 | 3854) {
+                error.private()
+            } else {
+                error
+            }
+        }
     }
 }
 

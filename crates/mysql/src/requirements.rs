@@ -4,7 +4,7 @@ use tailrace_model::{Code, Error, Result, TableFilter, quote_name};
 
 use crate::{Connection, Server, failure};
 
-fn is_managed(server: &Server) -> bool {
+pub(crate) fn is_managed(server: &Server) -> bool {
     server.variable("basedir").contains("/rdsdbbin/") || !server.variable("aurora_version").is_empty()
 }
 
@@ -38,6 +38,12 @@ pub fn unmet_requirements(
             )));
         }
     }
+    if server.variable("server_id") == "0" {
+        let what = format!("{host} has server_id=0, so it sends its binlog to nobody");
+        problems.push(
+            Error::new(Code::BinlogSettings, what).fix("run SET GLOBAL server_id = 1, and put it in my.cnf"),
+        );
+    }
     let mut denied = |outcome: Result<()>| match outcome {
         Err(error) if matches!(error.code(), Code::MysqlGrant | Code::BinlogSettings) => {
             problems.push(error);
@@ -55,18 +61,19 @@ pub fn unmet_requirements(
     databases.dedup();
     for database in databases {
         match connection.query(&format!("SHOW TABLES FROM {} LIKE ''", quote_name(database))) {
-            Err(error) if error.code() == Code::MysqlQuery => {
-                tracing::warn!("the database `{database}` does not exist; it is captured once it does");
-            }
+            // It does not exist, and is captured once it does.
+            Err(error) if error.code() == Code::MysqlQuery => {}
             other => denied(other.map(drop))?,
         }
     }
-    if is_managed(server) {
-        tracing::info!(
-            "RDS and Aurora purge binlogs at once by default; keep them with \
-             CALL mysql.rds_set_configuration('binlog retention hours', 168)"
-        );
-    }
+    // An account that lacks everything is refused several times, and one GRANT mends them all.
+    let account = connection.first("SELECT CURRENT_USER()")?.text(0);
+    let (user, from) = account.rsplit_once('@').unwrap_or((&account, "%"));
+    let denial = problems.extract_if(.., |problem| problem.code() == Code::MysqlGrant).last();
+    problems.extend(denial.map(|denial| {
+        let account = format!("{}@{}", quote_name(user), quote_name(from));
+        denial.fix(format!("run: GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {account}"))
+    }));
     Ok(problems)
 }
 

@@ -7,8 +7,9 @@ use tailrace_model::{Code, Collation, Error, GtidSet, Position, Result, Stop};
 
 use crate::{Connection, Endpoint, Host, failure};
 
-pub(crate) const PURGED_FIX: &str = "point `source.url` at a replica that still has it, or set \
-    `source.on_purged = \"snapshot\"` to read every table again; raise binlog_expire_logs_seconds";
+pub(crate) const PURGED_FIX: &str = "point `source.url` at a replica that still has it, run \
+    `tailrace verify --repair` to send what the gap changed, or set `source.on_purged = \"snapshot\"` to read every \
+    table again; raise binlog_expire_logs_seconds";
 
 const VARIABLES: &str = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'server_uuid', 'server_id', \
     'gtid_mode', 'binlog_format', 'binlog_row_image', 'binlog_order_commits', 'time_zone', \

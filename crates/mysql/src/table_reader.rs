@@ -164,6 +164,35 @@ impl TableReader {
         connection.cursor(&self.select(&self.all))
     }
 
+    /// Hands over every row, in short statements if the table has a key. They see no single point in time.
+    pub fn read_all(
+        &self,
+        connection: &mut Connection,
+        chunk_rows: u64,
+        mut take: impl FnMut(&RowBuf) -> Result<()>,
+    ) -> Result<()> {
+        let (is_chunked, mut lower, mut page) = (is_chunkable(&self.table), None, RowBuf::default());
+        loop {
+            let mut cursor = if is_chunked {
+                self.select_range(connection, lower.as_ref(), None, chunk_rows)?
+            } else {
+                self.select_all(connection)?
+            };
+            let (mut count, mut has_ended) = (0, false);
+            while !has_ended {
+                page.clear();
+                has_ended = self.fill(&mut cursor, &mut page, &mut Vec::new(), (u64::MAX, 256 << 10))?;
+                let mut rows = page.rows(self.all.len());
+                count += rows.len() as u64;
+                lower = rows.next_back().map(|row| Key::of(row, &self.key)).or(lower);
+                take(&page)?;
+            }
+            if !is_chunked || count < chunk_rows {
+                return Ok(());
+            }
+        }
+    }
+
     /// Appends rows to `out` until it has `max_rows` more, or `max_bytes` in all. `lossy` gets each column
     /// in which a character had no Unicode form. Returns true if the result has ended.
     pub fn fill(

@@ -6,7 +6,9 @@ mod registry;
 
 use std::collections::BTreeMap;
 
-pub use kafka::{Delivery, Kafka, KafkaOptions, KafkaSink, TopicOptions};
+pub use kafka::{
+    Delivery, Extent, Kafka, KafkaOptions, KafkaSink, ReadFrom, Received, TopicOptions, TopicReader,
+};
 pub use lines::LineSink;
 pub use registry::{RegistryClient, RegistryOptions};
 use tailrace_model::{Message, Result};
@@ -22,6 +24,12 @@ pub struct Topic(usize);
 pub trait Sink {
     /// Opens a topic, and creates it if it is missing.
     fn topic(&mut self, name: &str) -> Result<Topic>;
+
+    /// For each of these topics, the size of the largest message that it takes, or why it would take none.
+    /// It creates nothing.
+    fn survey(&self, names: &[String]) -> Result<Vec<Result<usize>>> {
+        Ok(vec![Ok(usize::MAX); names.len()])
+    }
 
     /// The largest [`Message::size`] that the topic takes.
     fn max_size(&self, topic: Topic) -> usize;

@@ -1,16 +1,19 @@
 //! A point in a pipeline's ordered stream, with all that is needed to go on from it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tailrace_binlog::catalog::Catalog;
-use tailrace_model::{GtidSet, Key, Position, Result, TableFilter, TableName};
+use tailrace_model::{Definition, Fault, GtidSet, Key, Position, Result, Revision, TableFilter, TableName};
 use uuid::Uuid;
 
 use crate::record::{self, RecordKey, Records, Writes};
 
 /// How many vacated names are remembered.
 const VACATED: usize = 1000;
+/// How many of each table's schema changes are.
+const REVISIONS: usize = 50;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Head {
@@ -29,6 +32,13 @@ pub struct Head {
     /// No message has had a higher `__version`.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub version: u64,
+    /// Changes whenever a topic gets, or is spared, anything but the binlog's changes. A repair that was
+    /// worked out in another era no longer fits.
+    #[serde(default, skip_serializing_if = "Uuid::is_nil")]
+    pub era: Uuid,
+    /// How many changes have been sent of the repair that began this era.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub repaired: u64,
 }
 
 fn is_zero(number: &u64) -> bool {
@@ -99,6 +109,14 @@ pub enum Progress {
     Sealed(#[serde(with = "hex")] Vec<u8>),
 }
 
+/// Why a table's changes are not being published.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SetAside {
+    pub fault: Fault,
+    /// Consumers have none of its rows.
+    pub was_unread: bool,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Checkpoint {
     pub head: Head,
@@ -107,6 +125,8 @@ pub struct Checkpoint {
     pub snapshots: BTreeMap<TableName, Snapshot>,
     /// Names with no table, whose rows consumers still have, each with the sequence at which it went.
     vacated: BTreeMap<TableName, u64>,
+    aside: BTreeMap<TableName, SetAside>,
+    history: BTreeMap<TableName, Arc<Vec<Revision>>>,
     touched: BTreeSet<RecordKey>,
 }
 
@@ -135,6 +155,10 @@ impl Checkpoint {
                     drop(checkpoint.snapshots.insert(name, record::decode(text, value)?))
                 }
                 RecordKey::Vacated(name) => _ = checkpoint.vacated.insert(name, record::decode(text, value)?),
+                RecordKey::Aside(name) => drop(checkpoint.aside.insert(name, record::decode(text, value)?)),
+                RecordKey::History(name) => {
+                    drop(checkpoint.history.insert(name, record::decode(text, value)?))
+                }
             }
         }
         if checkpoint.count() != count {
@@ -148,14 +172,18 @@ impl Checkpoint {
 
     /// Records besides the head, which stores this number so that a lost one is noticed.
     fn count(&self) -> usize {
-        self.catalog.databases.len() + self.catalog.tables.len() + self.snapshots.len() + self.vacated.len()
+        let of_tables = self.snapshots.len() + self.vacated.len() + self.aside.len() + self.history.len();
+        self.catalog.databases.len() + self.catalog.tables.len() + of_tables
     }
 
     fn keys(&self) -> impl Iterator<Item = RecordKey> {
         let databases = self.catalog.databases.keys().cloned().map(RecordKey::Database);
         let tables = self.catalog.tables.keys().cloned().map(RecordKey::Table);
         let snapshots = self.snapshots.keys().cloned().map(RecordKey::Snapshot);
-        databases.chain(tables).chain(snapshots).chain(self.vacated.keys().cloned().map(RecordKey::Vacated))
+        let vacated = self.vacated.keys().cloned().map(RecordKey::Vacated);
+        let aside = self.aside.keys().cloned().map(RecordKey::Aside);
+        let history = self.history.keys().cloned().map(RecordKey::History);
+        databases.chain(tables).chain(snapshots).chain(vacated).chain(aside).chain(history)
     }
 
     pub fn to_records(&self) -> Records {
@@ -187,6 +215,50 @@ impl Checkpoint {
         self.vacated.keys()
     }
 
+    /// The tables that the pipeline published when it was made.
+    pub fn captured(&self) -> impl Iterator<Item = &TableName> + Clone {
+        let tables =
+            self.catalog.tables.iter().filter(|(_, definition)| **definition != Definition::Sequence);
+        tables.map(|(name, _)| name).filter(|name| self.head.filter.captures(name))
+    }
+
+    pub fn aside(&self) -> &BTreeMap<TableName, SetAside> {
+        &self.aside
+    }
+
+    /// Sets a table aside, or with `None` brings it back. Returns how it stood.
+    pub fn set_aside(&mut self, name: &TableName, aside: Option<SetAside>) -> Option<SetAside> {
+        let old = self.aside.remove(name);
+        self.touched.extend((old.is_some() || aside.is_some()).then(|| RecordKey::Aside(name.clone())));
+        self.aside.extend(aside.map(|aside| (name.clone(), aside)));
+        old
+    }
+
+    /// A table's latest schema changes, oldest first.
+    pub fn history(&self, name: &TableName) -> &[Revision] {
+        self.history.get(name).map_or(&[], |revisions| revisions)
+    }
+
+    pub fn add_revision(&mut self, name: &TableName, revision: Revision) {
+        let revisions = Arc::make_mut(self.history.entry(name.clone()).or_default());
+        revisions.push(revision);
+        revisions.drain(..revisions.len().saturating_sub(REVISIONS));
+        self.touched.insert(RecordKey::History(name.clone()));
+    }
+
+    pub fn forget_history(&mut self, name: &TableName) {
+        self.touched.extend(self.history.remove(name).map(|_| RecordKey::History(name.clone())));
+    }
+
+    pub fn begin_era(&mut self) {
+        self.note_repair(Uuid::new_v4(), 0);
+    }
+
+    pub fn note_repair(&mut self, id: Uuid, repaired: u64) {
+        (self.head.era, self.head.repaired) = (id, repaired);
+        self.touched.insert(RecordKey::Head);
+    }
+
     pub fn touch_all(&mut self) {
         self.touched.extend(self.keys().collect::<Vec<_>>());
     }
@@ -203,7 +275,7 @@ impl Checkpoint {
         self.touched.insert(RecordKey::Snapshot(name.clone()));
     }
 
-    /// Whether a record besides the head has changed since the last [`Self::advance`].
+    /// Whether more than the position has changed since the last [`Self::advance`].
     pub fn is_touched(&self) -> bool {
         !self.touched.is_empty()
     }
@@ -226,13 +298,15 @@ impl Checkpoint {
                 record::encode(&snapshot)
             }
             RecordKey::Vacated(name) => record::encode(self.vacated.get(name)?),
+            RecordKey::Aside(name) => record::encode(self.aside.get(name)?),
+            RecordKey::History(name) => record::encode(self.history.get(name)?),
         })
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use tailrace_model::{Code, Definition, KeyPart};
+    use tailrace_model::{Code, KeyPart};
 
     use super::*;
 
@@ -242,7 +316,14 @@ mod tests {
         let progress = Progress::Through(Key(vec![KeyPart::Number(u64::MAX.into())]));
         checkpoint.catalog.tables.insert(name.clone(), Definition::Unknown("why".into()));
         checkpoint.snapshots.insert(name, Snapshot { progress, ..Snapshot::default() });
-        checkpoint.vacate(&TableName::new("a", "gone"));
+        let gone = TableName::new("a", "gone");
+        checkpoint.vacate(&gone);
+        checkpoint.set_aside(&gone, Some(SetAside { fault: Fault::default(), was_unread: true }));
+        checkpoint.add_revision(
+            &gone,
+            Revision { time: 1, position: Position::start_of("b"), changes: Vec::new() },
+        );
+        checkpoint.begin_era();
         checkpoint.advance();
         checkpoint
     }

@@ -7,6 +7,6 @@ mod checkpoint;
 mod record;
 mod store;
 
-pub use checkpoint::{Checkpoint, Head, Partial, Progress, Resume, Snapshot};
+pub use checkpoint::{Checkpoint, Head, Partial, Progress, Resume, SetAside, Snapshot};
 pub use record::{FORMAT_VERSION, Records, Writes, difference, export, import};
 pub use store::Store;

@@ -31,6 +31,8 @@ pub(crate) enum RecordKey {
     Table(TableName),
     Snapshot(TableName),
     Vacated(TableName),
+    Aside(TableName),
+    History(TableName),
 }
 
 impl RecordKey {

@@ -9,6 +9,7 @@ use tailrace_format::Envelope;
 use tailrace_model::{Code, Error};
 
 use crate::commands;
+use crate::logging::{Log, LogFormat};
 
 /// MySQL change data capture to Kafka, exactly once.
 #[derive(Parser)]
@@ -19,6 +20,9 @@ struct Cli {
     /// The least severe messages to log: error, warn, info or debug.
     #[arg(long, global = true, env = "TAILRACE_LOG", default_value = "info")]
     log_level: tracing::Level,
+    /// How to write the log.
+    #[arg(long, global = true, env = "TAILRACE_LOG_FORMAT", default_value = "text")]
+    log_format: LogFormat,
 }
 
 #[derive(Subcommand)]
@@ -38,6 +42,12 @@ enum Command {
         #[arg(required = true, value_name = "TABLE")]
         tables: Vec<String>,
     },
+    /// Compare what the topics hold with what MySQL holds.
+    Verify(Verify),
+    /// Stop publishing until `resume`, also through restarts.
+    Pause { config: PathBuf },
+    /// Go on after `pause`.
+    Resume { config: PathBuf },
     /// Inspect, move or rewind the checkpoint.
     #[command(subcommand)]
     State(State),
@@ -55,6 +65,9 @@ pub(crate) struct Run {
     /// Serve HTTP here: a port on loopback, or address:port.
     #[arg(long, value_name = "ADDR", value_parser = listen_address)]
     pub listen: Option<SocketAddr>,
+    /// A file with the token that HTTP calls need to change anything. By default, TAILRACE_TOKEN has it.
+    #[arg(long, value_name = "FILE", requires = "listen")]
+    pub token_file: Option<PathBuf>,
     #[command(flatten)]
     pub flags: Flags,
 }
@@ -126,6 +139,18 @@ pub(crate) struct Report {
 }
 
 #[derive(Args)]
+pub(crate) struct Verify {
+    #[command(flatten)]
+    pub report: Report,
+    /// Names or globs, as db.table. By default, every table.
+    #[arg(value_name = "TABLE")]
+    pub tables: Vec<String>,
+    /// Have the pipeline send an insert, update or delete for each key that differs.
+    #[arg(long)]
+    pub repair: bool,
+}
+
+#[derive(Args)]
 pub(crate) struct Convert {
     /// debezium-json, changelog-json, maxwell-json, canal-json, ogg-json or flat-json.
     #[arg(long, value_name = "ENVELOPE", value_parser = json_envelope)]
@@ -178,18 +203,21 @@ fn listen_address(text: &str) -> Result<SocketAddr, String> {
 /// Runs the program with this process's arguments.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    let bars = crate::logging::start(cli.log_level);
+    let log = Log::start(cli.log_level, cli.log_format);
     let outcome = match cli.command {
-        Command::Run(run) => commands::run(&run, &bars),
+        Command::Run(run) => commands::run(&run, &log),
         Command::Init(init) => commands::init(&init),
         Command::Check(report) => commands::check(&report),
         Command::Status(report) => commands::status(&report),
         Command::Snapshot { config, tables } => commands::snapshot(&config, &tables),
+        Command::Verify(verify) => commands::verify(&verify),
+        Command::Pause { config } => commands::pause(&config, true),
+        Command::Resume { config } => commands::pause(&config, false),
         Command::State(state) => commands::state(&state),
         Command::Convert(convert) => commands::convert(&convert),
     };
     outcome.unwrap_or_else(|error| {
-        crate::logging::report(&bars, &error);
+        log.report(&error);
         exit_code(&error)
     })
 }

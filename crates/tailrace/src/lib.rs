@@ -18,9 +18,15 @@ mod commands;
 mod config;
 mod http;
 mod logging;
-mod metrics;
 mod progress;
 
 #[doc(hidden)]
 pub use cli::main;
 pub use tailrace_format::{Envelope, decode};
+
+/// A pipeline of this process.
+#[derive(Clone)]
+struct Watched {
+    settings: tailrace_engine::Settings,
+    monitor: tailrace_engine::Monitor,
+}

@@ -1,9 +1,9 @@
 //! Logs on standard error, above any progress bars.
 
-use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
-use indicatif::MultiProgress;
+use indicatif::{MultiProgress, ProgressDrawTarget};
+use tailrace_model::{Error, Fault};
 
 struct AboveBars(MultiProgress);
 
@@ -19,16 +19,47 @@ impl Write for AboveBars {
     }
 }
 
-pub(crate) fn start(level: tracing::Level) -> MultiProgress {
-    let bars = MultiProgress::new();
-    let shared = bars.clone();
-    tracing_subscriber::fmt()
-        .with_max_level(level)
-        .with_target(false)
-        .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
-        .with_writer(move || AboveBars(shared.clone()))
-        .init();
-    bars
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    /// One object to a line.
+    Json,
+}
+
+pub(crate) struct Log {
+    pub bars: MultiProgress,
+    format: LogFormat,
+}
+
+impl Log {
+    pub fn start(level: tracing::Level, format: LogFormat) -> Self {
+        let bars = MultiProgress::new();
+        let shared = bars.clone();
+        let log = tracing_subscriber::fmt()
+            .with_max_level(level)
+            .with_target(false)
+            .with_writer(move || AboveBars(shared.clone()));
+        if format == LogFormat::Json {
+            bars.set_draw_target(ProgressDrawTarget::hidden());
+            log.json().flatten_event(true).with_span_list(false).init();
+        } else {
+            log.with_ansi(has_colour(&io::stderr())).init();
+        }
+        Self { bars, format }
+    }
+
+    /// Shows the error that ends a command or a pipeline.
+    pub fn report(&self, error: &Error) {
+        if self.format == LogFormat::Json {
+            let Fault { code, what, cause, fix, .. } = error.for_log();
+            return tracing::error!(code, cause, fix, "{what}");
+        }
+        drop(AboveBars(self.bars.clone()).write(printable(&format!("{error}\n")).as_bytes()));
+    }
+}
+
+pub(crate) fn has_colour(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("NO_COLOR").is_none()
 }
 
 /// Text from a server, made safe for a terminal.
@@ -36,8 +67,4 @@ pub(crate) fn printable(text: &str) -> String {
     text.chars()
         .map(|c| if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.to_string() })
         .collect()
-}
-
-pub(crate) fn report(bars: &MultiProgress, error: &impl Display) {
-    drop(AboveBars(bars.clone()).write(printable(&format!("{error}\n")).as_bytes()));
 }

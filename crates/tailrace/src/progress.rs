@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, MultiProgress, ProgressBar, ProgressStyle};
-use tailrace_engine::{Monitor, TableProgress};
+use tailrace_engine::TableProgress;
 
+use crate::Watched;
 use crate::logging::printable;
 
 const LOG_EVERY: Duration = Duration::from_secs(5);
@@ -32,11 +33,11 @@ impl Progress {
         Self { bars: bars.clone(), shown: HashMap::new(), logged_at: Instant::now() }
     }
 
-    pub fn update(&mut self, pipelines: &[(String, Monitor)]) {
+    pub fn update(&mut self, pipelines: &[Watched]) {
         let logs = self.logged_at.elapsed() >= LOG_EVERY;
         let mut old = std::mem::take(&mut self.shown);
-        for (name, monitor) in pipelines {
-            let status = monitor.status();
+        for Watched { settings, monitor } in pipelines {
+            let (name, status) = (&settings.name, monitor.status());
             for table in &status.reading {
                 let key = (name.clone(), table.table.clone());
                 let bar = old.remove(&key).unwrap_or_else(|| {

@@ -83,6 +83,16 @@ fn floor_program() -> Result<PathBuf> {
     Ok(PathBuf::from(tailrace).with_file_name("floor"))
 }
 
+/// Creates and fills `b.t`, with the binlog off.
+pub fn base_table(rows: u64) -> String {
+    format!(
+        "SET sql_log_bin = 0; {}; CREATE TABLE b.t {}; {}",
+        workloads::helpers(),
+        workloads::COLUMNS,
+        workloads::fill(rows)
+    )
+}
+
 pub fn run(options: &Options) -> Result<()> {
     floor_program()?;
     let port = free_port();

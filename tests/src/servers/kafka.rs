@@ -11,7 +11,7 @@ use rdkafka::message::Headers;
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::{Value, json};
 
-use super::{Certificates, maven_jars};
+use super::{Certificates, class_path, maven_jars};
 use crate::process::{Folder, Process, free_port, run};
 use crate::{Context, Result, wait_for, wait_until};
 
@@ -83,6 +83,9 @@ impl Kafka {
             broker.heartbeat.interval.ms=500
             log.cleaner.dedupe.buffer.size=8388608
             log.index.size.max.bytes=1048576
+            authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+            allow.everyone.if.no.acl.found=true
+            super.users=User:ANONYMOUS
             ssl.keystore.type=PEM
             ssl.keystore.location={keystore}
             sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512
@@ -154,6 +157,36 @@ impl Kafka {
         block_on(self.admin()?.delete_topics(&[name], &AdminOptions::new()))?;
         let consumer = self.consumer("read_committed")?;
         wait_until("the topic to go", || Ok(partitions(&consumer, name)?.is_empty()))
+    }
+
+    /// Does what retention would to all that a topic of one partition has.
+    pub fn trim(&self, name: &str) -> Result<()> {
+        let mut ends = TopicPartitionList::new();
+        ends.add_partition_offset(name, 0, Offset::End)?;
+        Ok(block_on(self.admin()?.delete_records(&ends, &AdminOptions::new())).map(drop)?)
+    }
+
+    /// Leaves the user `tailrace` just these rights on names with these prefixes: `TOPIC prefix READ`, and so on.
+    pub fn allow_only(&self, rights: &str) -> Result<()> {
+        let mut java = Command::new("java");
+        java.args([
+            "-XX:TieredStopAtLevel=1",
+            "-cp",
+            &class_path("kafka", "Allow")?,
+            "Allow",
+            &self.brokers(),
+        ]);
+        run(java.args(rights.split_whitespace()))
+    }
+
+    /// The config keys that log in as that user.
+    pub fn login(&self) -> String {
+        let ca = self.certificates.ca.display();
+        format!(
+            "sink.brokers = '127.0.0.1:{}'; sink.properties = {{ security.protocol = 'SASL_SSL', ssl.ca.location = '{ca}', \
+             sasl = {{ mechanism = 'PLAIN', username = 'tailrace', password = 'kafka-secret' }} }}",
+            self.sasl_port
+        )
     }
 
     pub fn topic_setting(&self, topic: &str, key: &str) -> Result<String> {

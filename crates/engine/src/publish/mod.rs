@@ -3,24 +3,29 @@
 mod outbox;
 pub(crate) mod plans;
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
 use outbox::{Destination, Outbox};
 use tailrace_binlog::catalog::Catalog;
-use tailrace_format::{DdlKind, Encoder, Place, Rule, SchemaChange, Subject, TableChange, TablePlan};
+use tailrace_format::{
+    DdlKind, Encoder, Envelope, Place, Rule, SchemaChange, Shape, Subject, TableChange, TablePlan,
+};
 use tailrace_model::{Change, Message, Origin, Result, Route, Table, TableName, Zone};
 use tailrace_sink::{RegistryClient, Sink};
 
 use crate::source::Source;
-use crate::{Monitor, Settings};
+use crate::{Counts, Monitor, Settings, Side, Status};
 
 /// How one version of a table is published.
 pub(crate) struct Outlet {
     table: Arc<Table>,
     pub plan: TablePlan,
     destination: Destination,
+    /// Published since they were last counted.
+    rows: Cell<u64>,
 }
 
 /// A message that waits to learn whether it is its transaction's last.
@@ -52,6 +57,8 @@ pub(crate) struct Publisher<'a> {
     /// A snapshot asks for it again for each chunk.
     latest: Option<Rc<Outlet>>,
     held: Held,
+    /// Those with rows that have not been counted.
+    used: Vec<Rc<Outlet>>,
     beat_at: Option<Instant>,
 }
 
@@ -70,6 +77,7 @@ impl<'a> Publisher<'a> {
             registry: settings.registry.as_ref().map(RegistryClient::new).transpose()?,
             latest: None,
             held: Held::default(),
+            used: Vec::new(),
             beat_at: None,
         })
     }
@@ -79,13 +87,64 @@ impl<'a> Publisher<'a> {
             return Ok(outlet.clone());
         }
         let settings = self.out.settings;
+        let outlet = plans::shape(settings, source, table).and_then(|shape| self.open(table, shape, source));
+        Ok(self.latest.insert(Rc::new(outlet.map_err(|error| error.of_table(&table.name))?)).clone())
+    }
+
+    fn open(&mut self, table: &Arc<Table>, shape: Shape, source: &Source) -> Result<Outlet> {
+        let settings = self.out.settings;
         let topic = self.out.topics.of_table(settings, source, &table.name)?;
-        let mut plan = plans::plan(settings, source, &self.encoder, table, &topic)?;
+        let mut plan = plans::plan(settings, &self.encoder, &table.name, shape, &topic)?;
         if let Some(registry) = &mut self.registry {
-            plan.register(Subject { strategy: settings.subjects, topic: &topic }, registry)?;
+            let subject = Subject { strategy: settings.subjects, topic: &topic };
+            self.out.monitor.pulse.during(Side::Sink, || plan.register(subject, registry))?;
         }
-        let outlet = Outlet { table: table.clone(), plan, destination: self.out.open(topic)? };
-        Ok(self.latest.insert(Rc::new(outlet)).clone())
+        Ok(Outlet { table: table.clone(), plan, destination: self.out.open(topic)?, rows: Cell::new(0) })
+    }
+
+    /// For rows that are JSON already, and for [`Self::mend`] alone.
+    pub fn verbatim_outlet(
+        &mut self,
+        table: &Arc<Table>,
+        shape: Shape,
+        source: &Source,
+    ) -> Result<Rc<Outlet>> {
+        let outlet = self.open(table, shape, source)?;
+        Ok(Rc::new(Outlet { plan: outlet.plan.verbatim(), ..outlet }))
+    }
+
+    /// Publishes a change under the keys and routes of the row before it and the row after it.
+    pub fn mend(
+        &mut self,
+        outlet: &Rc<Outlet>,
+        change: Change<'_>,
+        addresses: [(Option<&[u8]>, Route); 2],
+    ) -> Result<()> {
+        self.count_row(outlet);
+        let is_split = self.out.settings.format.envelope == Envelope::ChangelogJson;
+        let mut is_old = is_split && matches!(change, Change::Update { .. });
+        let mut send = |message: Message<'_>| {
+            let (key, route) = addresses[usize::from(!std::mem::take(&mut is_old))];
+            self.out.send(&outlet.destination, &outlet.table.name, Message { key, route, ..message })
+        };
+        self.encoder.change(&outlet.plan, change, Place::default(), &mut send).map(drop)
+    }
+
+    #[inline]
+    fn count_row(&mut self, outlet: &Rc<Outlet>) {
+        if outlet.rows.replace(outlet.rows.get() + 1) == 0 {
+            self.used.push(outlet.clone());
+        }
+    }
+
+    /// Adds what has been sent since the last call.
+    pub fn count(&mut self, status: &mut Status, counts: &mut Counts) {
+        for outlet in self.used.drain(..) {
+            let (rows, bytes, table) =
+                (outlet.rows.take(), outlet.destination.bytes.take(), counts.table(&outlet.table.name));
+            (table.rows, table.bytes) = (table.rows + rows, table.bytes + bytes);
+            (status.rows, status.bytes) = (status.rows + rows, status.bytes + bytes);
+        }
     }
 
     /// Starts a group of changes.
@@ -96,6 +155,7 @@ impl<'a> Publisher<'a> {
     /// Returns how many records the change counts as in its transaction.
     #[inline]
     pub fn change(&mut self, outlet: &Rc<Outlet>, change: Change<'_>, place: Place) -> Result<u64> {
+        self.count_row(outlet);
         let (out, held, holds) =
             (&mut self.out, &mut self.held, place.order.is_some() && self.encoder.marks_commits());
         let records = self.encoder.change(&outlet.plan, change, place, &mut |message| {

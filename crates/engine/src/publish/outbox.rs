@@ -1,15 +1,19 @@
 //! Messages to the sink, within each topic's size limit.
 
+use std::cell::Cell;
+
 use tailrace_model::{Code, Content, Error, Message, Result, Route, TableName, Warning, WarningKind};
 use tailrace_sink::{Sink, Topic};
 
 use super::plans::Topics;
-use crate::{Monitor, Settings};
+use crate::{Monitor, Settings, Side};
 
 pub(super) struct Destination {
     topic: Topic,
     pub name: String,
     max_size: usize,
+    /// Sent since they were last counted.
+    pub bytes: Cell<u64>,
 }
 
 pub(crate) struct Outbox<'a> {
@@ -34,8 +38,8 @@ fn canal_key(message: Message<'_>) -> serde_json::Value {
 
 impl Outbox<'_> {
     pub(super) fn open(&mut self, name: String) -> Result<Destination> {
-        let topic = self.sink.topic(&name)?;
-        Ok(Destination { topic, max_size: self.sink.max_size(topic), name })
+        let topic = self.monitor.pulse.during(Side::Sink, || self.sink.topic(&name))?;
+        Ok(Destination { topic, max_size: self.sink.max_size(topic), name, bytes: Cell::new(0) })
     }
 
     fn destination(&mut self, pattern: &str, table: &TableName) -> Result<Destination> {
@@ -57,7 +61,9 @@ impl Outbox<'_> {
         }
         self.messages += 1;
         self.bytes += size as u64;
-        self.sink.send(to.topic, message)
+        to.bytes.update(|bytes| bytes + size as u64);
+        self.monitor.pulse.beat();
+        self.monitor.pulse.during(Side::Sink, || self.sink.send(to.topic, message))
     }
 
     #[cold]
@@ -80,7 +86,7 @@ impl Outbox<'_> {
                 .fix(
                     "raise max.message.bytes on the topic (and message.max.bytes in `[sink.properties]`, if it is set \
                      there), or set `sink.dead_letter_topic` to send a notice in the row's place",
-                ));
+                ).private().of_table(table));
         };
         let notice = serde_json::json!({
             "error": Code::MessageTooLarge.as_str(),
@@ -89,7 +95,12 @@ impl Outbox<'_> {
         })
         .to_string();
         let letters = self.destination(pattern, table)?;
-        let text = format!("{cause}; a notice went to `{}` in its place", letters.name);
+        tracing::warn!("{cause}");
+        let text = format!(
+            "a message of {size} bytes was too large for `{topic}`, and a notice went to `{}` in its place; raise \
+             max.message.bytes, and run `tailrace verify --repair`",
+            letters.name
+        );
         self.monitor.warn(Warning::table(WarningKind::DeadLetter, table, text));
         self.messages += 1;
         self.sink.send(

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tailrace_format::{Encoder, Envelope, Subjects, TablePlan};
-use tailrace_model::{Code, Error, Result, Table, TableName};
+use tailrace_format::{Encoder, Envelope, Shape, Subjects, TablePlan};
+use tailrace_model::{Code, Error, Result, Table, TableName, Warning, WarningKind};
 use tailrace_mysql::Scope;
 
 use crate::source::Source;
@@ -48,17 +48,23 @@ impl Topics {
         }
         Ok(name)
     }
+
+    /// Leaves out the tables whose topics clash.
+    pub fn of_tables(
+        &mut self,
+        settings: &Settings,
+        source: &Source,
+        tables: &[Arc<Table>],
+    ) -> Vec<(Arc<Table>, String)> {
+        tables
+            .iter()
+            .filter_map(|table| Some((table.clone(), self.of_table(settings, source, &table.name).ok()?)))
+            .collect()
+    }
 }
 
-pub(super) fn plan(
-    settings: &Settings,
-    source: &mut Source,
-    encoder: &Encoder,
-    table: &Arc<Table>,
-    topic: &str,
-) -> Result<TablePlan> {
+pub(crate) fn shape(settings: &Settings, source: &mut Source, table: &Arc<Table>) -> Result<Shape> {
     let (name, envelope) = (&table.name, settings.format.envelope);
-    let own_topic = settings.legal_topic(&settings.fill(Settings::DEFAULT_TOPIC, name));
     // Cleaned names can be alike, and a shard's must not be.
     let shard = settings.fill(Settings::DEFAULT_TOPIC, name);
     let shape = match source.rules(settings).shape(table, envelope, &shard, None) {
@@ -78,8 +84,19 @@ pub(super) fn plan(
         .cause("an update of that column would leave the old row behind in another partition")
         .fix("add the column to `key_columns`"));
     }
+    Ok(shape)
+}
+
+pub(crate) fn plan(
+    settings: &Settings,
+    encoder: &Encoder,
+    name: &TableName,
+    shape: Shape,
+    topic: &str,
+) -> Result<TablePlan> {
+    let own_topic = settings.legal_topic(&settings.fill(Settings::DEFAULT_TOPIC, name));
     // The schemas of one subject must have one name.
-    let stem = match (envelope.is_binary(), settings.subjects) {
+    let stem = match (settings.format.envelope.is_binary(), settings.subjects) {
         (true, Subjects::Topic) => topic.split('.').collect(),
         (true, _) => settings.name.split('.').chain([&*name.db, &*name.table]).collect(),
         (false, _) => vec![&*own_topic],
@@ -101,30 +118,15 @@ pub(crate) fn problems(
         // A start is quick with many tables if it plans only those that can fail.
         let may_fail = matches!(settings.format.envelope, Envelope::ChangelogJson | Envelope::FlatJson);
         if may_fail || rules.all.iter().any(|rule| rules.applies(rule, &table.name)) {
-            plan(settings, source, &encoder, table, &topic)?;
+            plan(settings, &encoder, &table.name, shape(settings, source, table)?, &topic)?;
         }
-        Ok(())
+        Ok::<_, Error>(())
     };
-    tables.iter().filter_map(|table| check(table).err()).collect()
+    tables.iter().filter_map(|table| Some(check(table).err()?.of_table(&table.name))).collect()
 }
 
-/// What the rules may not do as their author expects. A misspelt table would be left in the open.
-pub(crate) fn doubts(settings: &Settings, source: &Source, tables: &[Arc<Table>]) -> Vec<String> {
-    let (rules, patterns) = (source.rules(settings), settings.rules.iter().flat_map(|rule| &rule.tables));
-    let idle = patterns.filter(|pattern| {
-        !tables.iter().any(|table| source.filter.matches(pattern, &table.name.to_string()))
-    });
-    let query = settings.format.query && !settings.sends_queries();
-    (idle.map(|pattern| format!("the rule for `{pattern}` matches no captured table yet")))
-        .chain(tables.iter().filter(|table| rules.leans_on_past(table)).map(|table| renamed(&table.name)))
-        .chain(query.then(|| {
-            "no statement's text is sent, since it could spell out a value that a rule hides".to_owned()
-        }))
-        .collect()
-}
-
-pub(crate) fn renamed(table: &TableName) -> String {
-    format!(
-        "a rule hides values of `{table}` by a former name; add the new name to it, in case the checkpoint is lost"
-    )
+pub(crate) fn renamed(table: &TableName) -> Warning {
+    let text =
+        "a rule hides its values by a former name; add the new name to it, in case the checkpoint is lost";
+    Warning::table(WarningKind::DoubtfulRule, table, text)
 }

@@ -24,7 +24,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender};
 use overlay::Overlay;
 pub(crate) use route::Interest;
-use tailrace_model::{Key, Position, Result, TableName, Warning, WarningKind};
+use tailrace_model::{Key, Position, Result, RowBuf, TableName, Warning, WarningKind};
 use tailrace_mysql::{TableReader, Visibility, is_chunkable};
 use tailrace_state::Progress;
 pub(crate) use worker::Report;
@@ -76,6 +76,8 @@ pub(crate) struct Snapshots {
     overlays: HashMap<TableName, Overlay>,
     paces: HashMap<TableName, Pace>,
     workers: Option<Workers>,
+    /// The memory of chunks that have been published.
+    spares: Vec<RowBuf>,
     pub reports: Receiver<Report>,
     sender: Sender<Report>,
     next_id: u64,
@@ -99,6 +101,7 @@ impl Snapshots {
             overlays: HashMap::new(),
             paces: HashMap::new(),
             workers: None,
+            spares: Vec::new(),
             reports,
             sender,
             next_id: 0,
@@ -112,6 +115,11 @@ impl Snapshots {
 
     pub fn pass_transaction(&self) {
         self.passed.fetch_add(1, Relaxed);
+    }
+
+    /// Whether no chunk is being read.
+    pub fn is_idle(&self) -> bool {
+        self.queue.is_empty()
     }
 
     pub fn holds_stream(&self) -> bool {
@@ -167,6 +175,7 @@ impl Stream<'_> {
     pub(crate) fn start_chunks(&mut self) -> Result<()> {
         if self.checkpoint.snapshots.is_empty() {
             if self.snapshots.workers.take().is_some() {
+                self.snapshots.spares.clear();
                 tracing::info!("the snapshot is complete");
             }
             return Ok(());
@@ -190,7 +199,9 @@ impl Stream<'_> {
                 break;
             };
             let (name, progress) = (name.clone(), snapshot.progress.clone());
-            let Some(table) = self.table_to_read(&name)? else { break };
+            let Some(table) = self.table_to_read(&name).map_err(|error| error.of_table(&name))? else {
+                break;
+            };
             if !is_chunkable(&table) && !self.snapshots.queue.is_empty() {
                 break;
             }
@@ -240,7 +251,17 @@ impl Stream<'_> {
             Some(workers) => workers,
             None => Workers::start(limits.parallelism, &self.source.server, &state.passed, &state.sender)?,
         };
-        let job = Job { id, reader: reader.clone(), task, is_first, since, passed };
+        // Another table's rows may fill the other parts of a buffer.
+        state.spares.retain(|_| !is_first);
+        let job = Job {
+            id,
+            reader: reader.clone(),
+            task,
+            is_first,
+            since,
+            passed,
+            spare: state.spares.pop().unwrap_or_default().into(),
+        };
         state.workers.insert(workers).jobs.send(job).map_err(|_| crate::thread_ended())?;
         let (holds_stream, is_dirty, outcome) = (lock, false, None);
         Ok(Chunk { id, reader, is_whole, lower, upper, rows, passed, holds_stream, is_dirty, outcome })
@@ -249,7 +270,7 @@ impl Stream<'_> {
 
 impl crate::SnapshotSettings {
     /// How long this many rows take under the rate limit.
-    fn time_for(&self, rows: u64) -> Duration {
+    pub(crate) fn time_for(&self, rows: u64) -> Duration {
         self.rows_per_second
             .map_or(Duration::ZERO, |rate| Duration::from_secs_f64(rows as f64 / rate.max(1) as f64))
     }

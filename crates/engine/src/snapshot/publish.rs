@@ -11,8 +11,8 @@ use tailrace_state::{Progress, Snapshot};
 use super::Chunk;
 use super::route::key_columns;
 use super::worker::{Outcome, Page};
-use crate::faults;
 use crate::stream::{Stream, TICK};
+use crate::{Side, faults};
 
 impl Stream<'_> {
     /// The stream must be between two transactions.
@@ -21,17 +21,24 @@ impl Stream<'_> {
             && let Some(mut chunk) = self.snapshots.queue.pop_front()
             && let Some((_, outcome)) = chunk.outcome.take()
         {
+            let name = chunk.name().clone();
             match outcome {
-                Outcome::Read(page) => self.publish_range(chunk, &page)?,
+                Outcome::Read(page) => self.publish_range(chunk, &page).map(|()| {
+                    self.snapshots.spares.extend(
+                        (!page.is_cut && self.snapshots.paces.contains_key(&name)).then_some(page.rows),
+                    )
+                }),
                 Outcome::Opened { exact: false, .. } if chunk.is_dirty => {
                     self.snapshots
                         .paces
                         .entry(chunk.name().clone())
                         .and_modify(|pace| pace.dirty_attempts += 1);
+                    Ok(())
                 }
-                Outcome::Opened { pages, .. } => self.publish_whole(&chunk, &pages)?,
-                Outcome::Failed(error) => self.explain(&chunk, error)?,
+                Outcome::Opened { pages, .. } => self.publish_whole(&chunk, &pages),
+                Outcome::Failed(error) => self.explain(&chunk, error),
             }
+            .map_err(|error| error.of_table(&name))?;
             faults::point("after-chunk");
             self.commit_if_due()?;
         }
@@ -113,7 +120,7 @@ impl Stream<'_> {
         let mut since = self.publisher.out.bytes;
         loop {
             self.options.stop.check(std::time::Duration::from_secs(5))?;
-            let page = match pages.recv_timeout(TICK) {
+            let page = match self.source.pulse.during(Side::Source, || pages.recv_timeout(TICK)) {
                 Ok(page) => page?,
                 Err(RecvTimeoutError::Timeout) => continue,
                 Err(RecvTimeoutError::Disconnected) => return Err(crate::thread_ended()),

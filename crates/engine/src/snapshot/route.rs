@@ -15,7 +15,7 @@ const OVERLAY_MEMORY: usize = 32 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Interest {
     Publish,
-    /// The snapshot will read their result.
+    /// A snapshot will read their result.
     Ignore,
     /// Each goes through [`Stream::route`].
     Route,
@@ -28,7 +28,9 @@ pub(super) fn key_columns(table: &Table) -> Vec<Column> {
 impl Stream<'_> {
     /// Notes that the table changes, and says what to do with the rows.
     pub(crate) fn interest(&mut self, name: &TableName) -> Interest {
-        let Some(snapshot) = self.checkpoint.snapshots.get(name) else { return Interest::Publish };
+        let Some(snapshot) = self.checkpoint.snapshots.get(name) else {
+            return if self.is_aside(name) { Interest::Ignore } else { Interest::Publish };
+        };
         let state = &mut self.snapshots;
         state.queue.iter_mut().filter(|chunk| chunk.name() == name).for_each(|chunk| chunk.is_dirty = true);
         let has_key = || self.checkpoint.catalog.table(name).is_some_and(|table| is_chunkable(table));

@@ -27,6 +27,10 @@ fn orders_alike(old: &Table, new: &Table) -> bool {
 impl Stream<'_> {
     /// Replaces what is left to read of a table, and returns what was.
     pub(crate) fn set_snapshot(&mut self, name: &TableName, snapshot: Option<Snapshot>) -> Option<Snapshot> {
+        let snapshot = snapshot.filter(|_| !self.is_aside(name));
+        if snapshot.is_some() {
+            self.checkpoint.begin_era();
+        }
         if self.snapshots.queue.iter().any(|chunk| chunk.name() == name) {
             self.snapshots.abandon();
         }

@@ -1,5 +1,6 @@
 //! The threads that read tables. Each has one connection, and decides nothing.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -29,6 +30,8 @@ pub(super) struct Job {
     pub since: Visibility,
     /// How many transactions the stream had passed by then.
     pub passed: u64,
+    /// The memory of an earlier chunk, which spares the system from clearing new pages.
+    pub spare: Cell<RowBuf>,
 }
 
 #[derive(Default)]
@@ -173,7 +176,8 @@ impl Worker {
             upper
         };
         self.await_visibility(job, connection)?;
-        let mut page = Page::default();
+        let mut page = Page { rows: job.spare.take(), ..Page::default() };
+        page.rows.clear();
         // One row more shows whether the range has grown since it was measured.
         let mut cursor = reader.select_range(connection, lower, upper.as_ref(), rows.saturating_add(1))?;
         if !reader.fill(&mut cursor, &mut page.rows, &mut page.lossy, (rows, bytes))? {

@@ -17,8 +17,8 @@ use crate::transaction::{Step, Transaction};
 /// How often the start point moves on to get clear of DDL.
 const ATTEMPTS: usize = 20;
 
-pub(super) fn start(startup: &Startup, source: &mut Source) -> Result<(Resume, Catalog)> {
-    let mut point = match startup {
+pub(crate) fn point(startup: &Startup, source: &mut Source) -> Result<Resume> {
+    Ok(match startup {
         Startup::Initial | Startup::Latest => present(source)?,
         Startup::Earliest => {
             let files = source.server.files(&mut source.connection)?;
@@ -28,7 +28,11 @@ pub(super) fn start(startup: &Startup, source: &mut Source) -> Result<(Resume, C
         Startup::Position(position) => at_position(source, position)?,
         Startup::After(gtids) => after(source, gtids)?,
         Startup::Time(time) => at_time(source, *time)?,
-    };
+    })
+}
+
+pub(super) fn start(startup: &Startup, source: &mut Source) -> Result<(Resume, Catalog)> {
+    let mut point = point(startup, source)?;
     let is_present = matches!(startup, Startup::Initial | Startup::Latest);
     if !is_present {
         // The definitions must show all the DDL that is logged.

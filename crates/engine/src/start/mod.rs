@@ -3,6 +3,8 @@
 mod first;
 mod resume;
 
+pub(crate) use first::point;
+pub(crate) use resume::{check as check_resume, file_created};
 use tailrace_model::{Code, Definition, Error, Result, Stop, TableName, Warning, WarningKind};
 use tailrace_mysql::DumpFrom;
 use tailrace_state::{Checkpoint, Resume, Snapshot};
@@ -42,8 +44,12 @@ pub(crate) fn choose_host(
 ) -> Result<(Source, Result<Option<Resume>>), NoHost> {
     let (mut errors, mut with_gap) = (Vec::new(), None);
     for host in &settings.endpoint.hosts {
-        let connected = Source::connect(settings, host, stop)
-            .and_then(|mut source| source.problems()?.into_iter().next().map_or(Ok(source), Err));
+        let connected = Source::connect(settings, host, stop).and_then(|mut source| {
+            let mut problems = source.problems()?.into_iter();
+            let first = problems.next();
+            problems.for_each(|problem| crate::log_error(&problem));
+            first.map_or(Ok(source), Err)
+        });
         let error = match connected {
             Ok(mut source) => match resume.map(|resume| resume::check(&mut source, resume)).transpose() {
                 Ok(resume) => return Ok((source, Ok(resume))),
@@ -107,7 +113,7 @@ pub(crate) fn prepare(
     Ok(resume)
 }
 
-fn describe(resume: &Resume) -> String {
+pub(crate) fn describe(resume: &Resume) -> String {
     match dump_from(resume) {
         DumpFrom::Position(position) => position.to_string(),
         DumpFrom::After(gtids) => format!("the first transaction not in `{gtids}`"),
@@ -124,7 +130,7 @@ pub(crate) fn captured<'a>(
     tables.map(|(name, _)| name).filter(|name| source.filter.captures(name))
 }
 
-fn begin(startup: &Startup, source: &mut Source, checkpoint: &mut Checkpoint) -> Result<Resume> {
+pub(crate) fn begin(startup: &Startup, source: &mut Source, checkpoint: &mut Checkpoint) -> Result<Resume> {
     let (resume, mut catalog) = first::start(startup, source)?;
     for (name, definition) in &mut catalog.tables {
         if let (Definition::Known(table), Some(old)) = (definition, checkpoint.catalog.table(name)) {
@@ -132,6 +138,10 @@ fn begin(startup: &Startup, source: &mut Source, checkpoint: &mut Checkpoint) ->
         }
     }
     checkpoint.touch_all();
+    checkpoint.begin_era();
+    for name in checkpoint.aside().keys().cloned().collect::<Vec<_>>() {
+        checkpoint.set_aside(&name, None);
+    }
     checkpoint.catalog = catalog;
     let tables: Vec<_> = captured(checkpoint, source).cloned().collect();
     tracing::info!(
@@ -140,11 +150,6 @@ fn begin(startup: &Startup, source: &mut Source, checkpoint: &mut Checkpoint) ->
         describe(&resume),
         tables.len()
     );
-    if tables.is_empty() {
-        tracing::warn!(
-            "no table matches yet; check `source.databases`, `source.tables` and the SELECT grant"
-        );
-    }
     let working =
         checkpoint.catalog.tables.keys().filter(|name| source.filter.leaves_out_working_table(name));
     working.for_each(log_working_table);
@@ -175,9 +180,16 @@ fn refilter(
             checkpoint.catalog.tables.insert(name, definition);
         }
     }
-    let dropped: Vec<_> =
-        checkpoint.snapshots.keys().filter(|name| !source.filter.captures(name)).cloned().collect();
+    checkpoint.begin_era();
+    let dropped: Vec<_> = checkpoint
+        .snapshots
+        .keys()
+        .chain(checkpoint.aside().keys())
+        .filter(|name| !source.filter.captures(name))
+        .cloned()
+        .collect();
     for name in dropped {
+        checkpoint.set_aside(&name, None);
         checkpoint.snapshots.remove(&name);
         checkpoint.touch_snapshot(&name);
     }

@@ -6,13 +6,13 @@ use tailrace_state::Resume;
 
 use crate::source::Source;
 
-pub(super) fn file_created(source: &Source, file: &str) -> Result<u32> {
+pub(crate) fn file_created(source: &Source, file: &str) -> Result<u32> {
     let mut dump = Dump::open(&source.server, DumpFrom::Position(&Position::start_of(file)), &source.folder)?;
     Ok(dump.next_batch()?.file_created)
 }
 
 /// The checkpoint in the form that holds on this server.
-pub(super) fn check(source: &mut Source, resume: &Resume) -> Result<Resume> {
+pub(crate) fn check(source: &mut Source, resume: &Resume) -> Result<Resume> {
     let server = source.server.clone();
     let has_gtids = server.has_gtids && (!resume.gtids.is_empty() || resume.server.is_empty());
     let position = &resume.position;

@@ -7,7 +7,7 @@ use tailrace_binlog::catalog::Effect;
 use tailrace_binlog::ddl::{Ddl, Logged, Statement};
 use tailrace_format::{DdlKind, SchemaChange, TableChange};
 use tailrace_model::{
-    Definition, Origin, Result, Table, TableName, Warning, WarningKind, online_change_target,
+    Definition, Origin, Result, Revision, Table, TableName, Warning, WarningKind, online_change_target,
 };
 use tailrace_state::Snapshot;
 
@@ -123,6 +123,7 @@ impl Stream<'_> {
                 }
             }
         }
+        changes.iter().for_each(|change| self.remember(change, &formers, transaction));
         let Some(db) = db else { return Ok(()) };
         let mut named: Vec<_> =
             effects.iter().map(|(name, _)| name).filter(|name| self.source.filter.captures(name)).collect();
@@ -130,7 +131,7 @@ impl Stream<'_> {
         let (rules, catalog) = (self.source.rules(self.settings), &self.checkpoint.catalog);
         let leaning =
             named.iter().filter(|name| catalog.table(name).is_some_and(|table| rules.leans_on_past(table)));
-        leaning.for_each(|name| tracing::warn!("{}", plans::renamed(name)));
+        leaning.for_each(|name| self.options.monitor.warn(plans::renamed(name)));
         let collation = self.checkpoint.catalog.databases.get(db).and_then(Option::as_ref);
         let change = SchemaChange {
             kind: kind(ddl),
@@ -144,8 +145,36 @@ impl Stream<'_> {
         self.publisher.schema_change(change, &statement_origin(transaction), &self.source, catalog)
     }
 
+    fn remember(
+        &mut self,
+        change: &TableChange,
+        formers: &HashMap<TableName, Former>,
+        transaction: &Transaction,
+    ) {
+        let (table, changes) = match change {
+            TableChange::Drop(_) => return,
+            TableChange::Create(table) => {
+                (table, vec![format!("created with {} columns", table.columns.len())])
+            }
+            TableChange::Alter { old, new } => {
+                let renamed = old
+                    .iter()
+                    .filter(|old| old.name != new.name)
+                    .map(|old| format!("renamed from `{}`", old.name));
+                let former = formers.get(&new.name).and_then(|former| former.table.as_ref()).or(old.as_ref());
+                (new, renamed.chain(former.into_iter().flat_map(|old| new.changes_from(old))).collect())
+            }
+        };
+        if !changes.is_empty() {
+            let revision = Revision { time: transaction.time, position: transaction.start.clone(), changes };
+            self.checkpoint.add_revision(&table.name, revision);
+        }
+    }
+
     /// No table has this name any more.
     fn vacated(&mut self, name: &TableName) {
+        self.checkpoint.forget_history(name);
+        self.checkpoint.set_aside(name, None);
         let is_new = self.set_snapshot(name, None).is_some_and(|snapshot| snapshot.is_new());
         if !is_new && self.source.filter.captures(name) {
             self.checkpoint.vacate(name);
@@ -201,6 +230,9 @@ impl Stream<'_> {
 
     pub(super) fn truncated(&mut self, name: &TableName, transaction: &Transaction) -> Result<()> {
         self.set_snapshot(name, None);
+        if self.is_aside(name) {
+            return Ok(());
+        }
         if !self.settings.format.truncates {
             let text =
                 "TRUNCATE emptied it, and consumers keep the old rows; `format.truncates = true` tells them";

@@ -2,30 +2,32 @@
 
 mod ddl;
 mod feed;
+mod repair;
+mod requests;
 mod rows;
 mod schemas;
+mod tables;
 mod tally;
 mod transactions;
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{RecvTimeoutError, select_biased};
 use feed::Feed;
 use tailrace_binlog::ddl::Xid;
 use tailrace_format::Extra;
-use tailrace_model::{Code, Error, Position, Result, Table};
+use tailrace_model::{Code, Error, Position, Result};
 use tailrace_mysql::Batch;
 use tailrace_state::{Checkpoint, Resume};
+pub(crate) use transactions::origin;
 
-use crate::publish::{Publisher, plans};
-use crate::requests::Request;
+use crate::publish::Publisher;
 use crate::scan::DdlIndex;
 use crate::snapshot::Snapshots;
 use crate::source::Source;
 use crate::transaction::{Assembler, Step, Transaction};
-use crate::{Ledger, Phase, RunOptions, Settings, start};
+use crate::{Ledger, Phase, RunOptions, Settings, Side, is_paused, start};
 
 pub(crate) const TICK: Duration = Duration::from_millis(100);
 /// While the source has more to give, commits are this far apart.
@@ -46,6 +48,7 @@ const REPORT: Duration = Duration::from_millis(500);
 
 pub(crate) enum Ended {
     Done,
+    Paused,
     /// The transaction here can't be published, and part of it is in the sink with earlier ones.
     Obstructed(Position, Error),
 }
@@ -77,6 +80,8 @@ pub(crate) struct Stream<'a> {
     inflow: usize,
     reported_at: Instant,
     lag: Option<f64>,
+    /// When each transaction with messages since the last commit was committed at the source.
+    unacknowledged: Vec<i64>,
 }
 
 impl<'a> Stream<'a> {
@@ -117,27 +122,8 @@ impl<'a> Stream<'a> {
             inflow: 0,
             reported_at: now,
             lag: None,
+            unacknowledged: Vec::new(),
         })
-    }
-
-    /// Fails before the first message if a table can't be published as the config asks.
-    pub fn check_tables(&mut self, warns: bool) -> Result<()> {
-        let (settings, tables) = (self.settings, self.captured_tables());
-        if warns {
-            self.source.cascades()?.into_iter().for_each(|warning| self.options.monitor.warn(warning));
-            plans::doubts(settings, &self.source, &tables).iter().for_each(|text| tracing::warn!("{text}"));
-        }
-        // A table that is gone still has its rows in its topic. Two such have clashed already, if at all.
-        for name in self.checkpoint.vacated().filter(|name| self.source.filter.captures(name)) {
-            drop(self.publisher.out.topics.of_table(settings, &self.source, name));
-        }
-        let problems = plans::problems(settings, &mut self.source, &mut self.publisher.out.topics, &tables);
-        problems.into_iter().next().map_or(Ok(()), Err)
-    }
-
-    fn captured_tables(&self) -> Vec<Arc<Table>> {
-        let names = start::captured(&self.checkpoint, &self.source);
-        names.filter_map(|name| self.checkpoint.catalog.table(name).cloned()).collect()
     }
 
     /// `obstacle` is what an earlier run ended with: this one commits up to it, and then fails.
@@ -155,7 +141,7 @@ impl<'a> Stream<'a> {
         }
         self.take_requests()?;
         self.report();
-        let (mut goal, mut looked_at) = (None, Instant::now());
+        let (mut goal, mut looked_at, mut ended) = (None, Instant::now(), Ended::Done);
         while !self.options.stop.is_requested() {
             if self.assembler.is_between_transactions() {
                 self.publisher.heartbeat_if_due()?;
@@ -163,7 +149,10 @@ impl<'a> Stream<'a> {
                 if self.options.until_caught_up && self.checkpoint.snapshots.is_empty() {
                     let end = goal.take().map_or_else(|| self.source.head(), Ok)?;
                     if self.resume.position >= *goal.insert(end) {
-                        break;
+                        self.take_requests()?;
+                        if self.checkpoint.snapshots.is_empty() {
+                            break;
+                        }
                     }
                 }
             }
@@ -175,6 +164,10 @@ impl<'a> Stream<'a> {
             self.commit_if_due()?;
             self.report_if_due();
             if looked_at.elapsed() >= REPORT {
+                if is_paused(&self.settings.folder) {
+                    ended = Ended::Paused;
+                    break;
+                }
                 self.take_requests()?;
                 looked_at = Instant::now();
             }
@@ -182,7 +175,7 @@ impl<'a> Stream<'a> {
         self.commit()?;
         self.report();
         tracing::info!("committed up to {}", self.resume.position);
-        Ok(Ended::Done)
+        Ok(ended)
     }
 
     fn serve_snapshots(&mut self) -> Result<()> {
@@ -192,7 +185,7 @@ impl<'a> Stream<'a> {
         self.publish_chunks()?;
         self.start_chunks()?;
         while self.snapshots.holds_stream() && !self.options.stop.is_requested() {
-            match self.snapshots.reports.recv_timeout(TICK) {
+            match self.source.pulse.during(Side::Source, || self.snapshots.reports.recv_timeout(TICK)) {
                 Ok(report) => self.snapshots.take_report(report)?,
                 Err(RecvTimeoutError::Timeout) => self.commit_if_due()?,
                 Err(RecvTimeoutError::Disconnected) => return Err(crate::thread_ended()),
@@ -205,9 +198,10 @@ impl<'a> Stream<'a> {
     /// Waits a tick at most. What is pending is committed first, as soon as there is nothing else to do.
     fn next_input(&mut self, feed: &Feed) -> Result<Option<Batch>> {
         let is_busy = !feed.batches.is_empty() || !self.snapshots.reports.is_empty();
-        let may_commit = !is_busy
-            && self.has_pending()
-            && (self.checkpoint.snapshots.is_empty() || self.committed_at.elapsed() > TICK);
+        // Nobody waits for a snapshot's rows as they do for changes.
+        let is_urgent = self.checkpoint.snapshots.is_empty()
+            || !self.unacknowledged.is_empty() && self.committed_at.elapsed() > TICK;
+        let may_commit = !is_busy && self.has_pending() && is_urgent;
         let has_backlog = may_commit
             && self.lag.is_some_and(|lag| lag > BEHIND_SECONDS)
             && self.inflow as f64 > BACKLOG_RATE * self.clean_at.elapsed().as_secs_f64().max(0.001);
@@ -215,11 +209,13 @@ impl<'a> Stream<'a> {
             self.commit()?;
         }
         let mut batch = None;
+        self.source.pulse.at(Side::Source);
         select_biased! {
             recv(self.snapshots.reports) -> report => self.snapshots.take_report(report.map_err(|_| crate::thread_ended())?)?,
             recv(feed.batches) -> next => batch = Some(next.unwrap_or_else(|_| Err(crate::thread_ended()))),
             default(if has_backlog { BACKLOG_GAP } else { TICK }) => self.inflow = 0,
         }
+        self.source.pulse.at(Side::Tailrace);
         if !self.has_pending() {
             (self.clean_at, self.inflow) = (Instant::now(), 0);
         }
@@ -233,6 +229,10 @@ impl<'a> Stream<'a> {
             return Err(self.source.server.gap("the binlog was reset while it was being read").retryable());
         }
         self.inflow += batch.size();
+        // The server's heartbeat says nothing of a chunk that does not come.
+        if !batch.frames.is_empty() || self.snapshots.is_idle() {
+            self.source.pulse.beat();
+        }
         for frame in &batch.frames {
             match self.assembler.push(batch, frame, &mut self.source) {
                 Ok(None) => {}
@@ -259,7 +259,7 @@ impl<'a> Stream<'a> {
         if batch.frames.is_empty() && self.resume.position >= self.first_head {
             self.lag = Some(0.0);
         } else if self.resume.time != 0 && !batch.frames.is_empty() {
-            self.lag = Some(((crate::now() / 1000 - self.resume.time).max(0) / 1000) as f64 / 1000.0);
+            self.lag = Some(crate::age(self.resume.time));
         }
         Ok(None)
     }
@@ -302,40 +302,27 @@ impl<'a> Stream<'a> {
         {
             self.checkpoint.head.version = self.publisher.encoder.version;
             self.checkpoint.head.resume = Some(self.resume.clone());
-            self.ledger.commit(&mut *self.publisher.out.sink, &mut self.checkpoint)?;
-            let messages = self.publisher.out.messages - self.committed;
+            let is_touched = self.checkpoint.is_touched();
+            let commit = || self.ledger.commit(&mut *self.publisher.out.sink, &mut self.checkpoint);
+            self.source.pulse.during(Side::Sink, commit)?;
+            let (messages, now) = (self.publisher.out.messages - self.committed, crate::now() / 1000);
             self.committed += messages;
-            self.options.monitor.update(|status| {
+            if is_touched {
+                self.source.pulse.beat();
+                self.options.monitor.keep(&self.checkpoint);
+            }
+            self.options.monitor.count(|status, counts| {
                 status.messages += messages;
                 status.checkpoint.clone_from(&self.checkpoint.head.resume);
+                self.publisher.count(status, counts);
+                self.unacknowledged
+                    .drain(..)
+                    .for_each(|time| counts.delays.add((now - time).max(0) as f64 / 1e6));
             });
             self.report_if_due();
         }
         self.committed_at = Instant::now();
         (self.clean_at, self.inflow) = (self.committed_at, 0);
-        Ok(())
-    }
-
-    fn take_requests(&mut self) -> Result<()> {
-        while let Some(request) = Request::next(&self.settings.folder)? {
-            for name in &request.tables {
-                if self.source.filter.captures(name) {
-                    tracing::info!("reading `{name}` again, as requested");
-                    if !self.checkpoint.catalog.tables.contains_key(name) {
-                        self.expect_table(name);
-                    }
-                    self.read_again(name);
-                } else {
-                    tracing::warn!(
-                        "ignoring the request to read `{name}`, which this pipeline does not capture"
-                    );
-                }
-            }
-            self.commit()?;
-            self.ledger.save()?;
-            self.report();
-            request.remove()?;
-        }
         Ok(())
     }
 
@@ -351,8 +338,11 @@ impl<'a> Stream<'a> {
             status.show(&self.checkpoint);
             status.reading.iter_mut().for_each(|progress| self.snapshots.estimate(progress));
             status.phase = if status.tables_to_read > 0 { Phase::Snapshot } else { Phase::Streaming };
-            (status.lag_seconds, status.error) = (self.lag, None);
+            if !self.has_pending() && !self.resume.server.is_empty() {
+                status.position = Some(self.resume.position.clone());
+            }
         });
+        self.options.monitor.set_lag(self.lag);
         self.options.monitor.write(&self.settings.folder);
         self.reported_at = Instant::now();
     }

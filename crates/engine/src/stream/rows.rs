@@ -54,7 +54,8 @@ impl Stream<'_> {
                         earlier: earlier.as_ref(),
                         ..origin(transaction, offset)
                     };
-                    self.publish_event(transaction, mapped, (&rows, &origin), &mut tally, &mut buffers)?;
+                    self.publish_event(transaction, mapped, (&rows, &origin), &mut tally, &mut buffers)
+                        .map_err(|error| error.of_table(&mapped.name))?;
                 }
                 _ => {}
             }

@@ -8,7 +8,7 @@ use super::{Ended, Stream};
 use crate::transaction::{Ending, Transaction};
 use crate::{faults, scan};
 
-pub(super) fn origin(transaction: &Transaction, offset: u64) -> Origin<'_> {
+pub(crate) fn origin(transaction: &Transaction, offset: u64) -> Origin<'_> {
     Origin {
         time: transaction.time,
         server_id: transaction.server_id,
@@ -63,6 +63,7 @@ impl Stream<'_> {
             }
             return Err(error);
         }
+        self.unacknowledged.extend((self.publisher.out.messages > sent).then_some(transaction.time));
         match &transaction.gtid {
             Some(gtid) => self.resume.gtids.insert(gtid),
             // The set no longer says how far the stream is, so it must not be used on another server.
@@ -147,33 +148,38 @@ impl Stream<'_> {
         let (filter, tables) = (&self.source.filter, &self.checkpoint.catalog.tables);
         // A name that is not a table's may be a view's.
         let may_be_captured = |name: &TableName| match tables.get(name) {
-            Some(_) => filter.captures(name),
+            Some(_) => filter.captures(name) && !self.is_aside(name),
             None => filter.captures_database(&name.db),
         };
-        let named = |name: &TableName| format!("`{name}`");
         let changed = transaction.dml.iter().find_map(|dml| match dml {
             Dml::DeleteAll(_) => None,
-            Dml::Table(name) => may_be_captured(name).then(|| named(name)),
+            Dml::Table(name) => may_be_captured(name).then_some(Some(name)),
             Dml::Join(names) => {
                 let any_known = names.iter().any(|name| tables.contains_key(name));
                 let mut candidates = names.iter().filter(|name| !any_known || tables.contains_key(name));
-                candidates.find(|name| may_be_captured(name)).map(named)
+                candidates.find(|name| may_be_captured(name)).map(Some)
             }
-            Dml::Anything => Some("a captured table".to_owned()),
+            Dml::Anything => Some(None),
         });
         let filled = transaction.statements.iter().find_map(|logged| match &logged.statement {
             Statement::Ddl(Ddl::CreateTable { name, body: TableBody::Select, .. })
-                if filter.captures(name) =>
+                if filter.captures(name) && !self.is_aside(name) =>
             {
-                Some(named(name))
+                Some(Some(name))
             }
             _ => None,
         });
-        changed.or(filled).map_or(Ok(()), |table| {
-            Err(incomplete(
-                format_args!("a statement that may change {table} was logged as text: its session had binlog_format=STATEMENT or MIXED"),
-                "set binlog_format=ROW for the server and for that application; then ",
-            ))
+        let Some(name) = changed.or(filled) else { return Ok(()) };
+        let table = name.map_or("a captured table".to_owned(), |name| format!("`{name}`"));
+        let error = incomplete(
+            format_args!(
+                "a statement that may change {table} was logged as text: its session had binlog_format=STATEMENT or MIXED"
+            ),
+            "set binlog_format=ROW for the server and for that application; then ",
+        );
+        Err(match name.filter(|name| tables.contains_key(name) || changed.is_none()) {
+            Some(name) => error.of_table(name),
+            None => error,
         })
     }
 }

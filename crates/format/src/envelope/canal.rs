@@ -19,35 +19,11 @@ pub(crate) struct Parts {
     unsigned: Vec<(usize, u64)>,
 }
 
-/// The type as `information_schema.COLUMNS` gives it on MySQL 8, which has no display widths.
 fn mysql_type(column: &Column) -> String {
-    use ColumnType as T;
-    let name = column.type_name();
-    match &column.ty {
-        T::Int { unsigned: true, .. } => format!("{name} unsigned"),
-        T::Float { digits: Some((a, b)) }
-        | T::Double { digits: Some((a, b)) }
-        | T::Decimal { precision: a, scale: b } => {
-            format!("{name}({a},{b})")
-        }
-        T::Bit { bits: size }
-        | T::Time { fraction: size }
-        | T::DateTime { fraction: size }
-        | T::Timestamp { fraction: size }
-            if *size > 0 =>
-        {
-            format!("{name}({size})")
-        }
-        T::Char { length } | T::VarChar { length } | T::Vector { dimensions: length } => {
-            format!("{name}({length})")
-        }
-        T::Enum(labels) | T::Set(labels) => {
-            let labels: Vec<_> =
-                labels.names.iter().map(|label| format!("'{}'", label.replace('\'', "''"))).collect();
-            format!("{name}({})", labels.join(","))
-        }
-        _ => name.to_owned(),
-    }
+    let (ColumnType::Enum(labels) | ColumnType::Set(labels)) = &column.ty else { return column.sized_type() };
+    let labels: Vec<_> =
+        labels.names.iter().map(|label| format!("'{}'", label.replace('\'', "''"))).collect();
+    format!("{}({})", column.type_name(), labels.join(","))
 }
 
 /// The JDBC code. Canal gives an unsigned value that its signed type can't hold the next wider one.
@@ -108,8 +84,14 @@ impl Parts {
     }
 
     fn write_sql_types(&self, plan: &TablePlan, row: Row<'_>, out: &mut Vec<u8>) {
-        let overflows =
-            |&(at, limit): &(usize, u64)| matches!(row.get(at), Value::UInt(number) if number > limit);
+        let overflows = |&(at, limit): &(usize, u64)| match row.get(at) {
+            Value::UInt(number) => number > limit,
+            // A repair's values are JSON already.
+            Value::Text { text, .. } => {
+                text.trim_matches('"').parse().is_ok_and(|number: u64| number > limit)
+            }
+            _ => false,
+        };
         if !self.unsigned.iter().any(overflows) {
             return out.extend_from_slice(&self.sql_types);
         }

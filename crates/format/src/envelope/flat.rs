@@ -22,7 +22,8 @@ fn label(extra: Extra) -> &'static str {
 }
 
 impl Deletes {
-    fn rewrites(self) -> bool {
+    /// Whether a delete is a flagged row.
+    pub fn rewrites(self) -> bool {
         matches!(self, Self::Rewrite | Self::RewriteWithTombstone)
     }
 }

@@ -9,7 +9,7 @@ use crate::{Emit, Encoder, Envelope, Extra, FormatOptions, Place, TablePlan};
 #[derive(Debug)]
 pub(crate) struct Parts {
     /// `primary_key`, if it is asked for.
-    key_values: Option<Object>,
+    pub key_values: Option<Object>,
     /// `primary_key_columns`, if it is asked for, and the label of `data`.
     before_data: Vec<u8>,
     /// The key of `bootstrap-start`.

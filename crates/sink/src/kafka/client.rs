@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::ConsumerContext;
+use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Kind};
 use rdkafka::message::DeliveryResult;
 use rdkafka::producer::ProducerContext;
@@ -85,6 +85,25 @@ impl Link {
         self.fenced.swap(false, Relaxed)
     }
 
+    /// For a consumer that is assigned its partitions, which needs a group's name but joins no group.
+    pub fn consumer(&self, own: &[(&str, &str)]) -> Result<BaseConsumer<Events>> {
+        let mut config = self.config(&[
+            ("group.id", &self.state_topic()),
+            ("isolation.level", "read_committed"),
+            ("enable.auto.commit", "false"),
+            ("enable.partition.eof", "true"),
+            ("check.crcs", "true"),
+            ("fetch.wait.max.ms", "10"),
+            ("fetch.error.backoff.ms", "10"),
+            ("queued.max.messages.kbytes", "8192"),
+            ("fetch.queue.backoff.ms", "10"),
+        ]);
+        for (key, value) in own {
+            config.set(*key, *value);
+        }
+        config.create_with_context(Events::new(self)).map_err(|error| self.failed("connect", &error))
+    }
+
     /// `defaults`, then the user's properties.
     pub fn config(&self, defaults: &[(&str, &str)]) -> ClientConfig {
         let mut config = ClientConfig::new();
@@ -142,6 +161,11 @@ impl Link {
             other => other.rdkafka_error_code(),
         };
         match kind {
+            Some(Kind::TopicAuthorizationFailed | Kind::GroupAuthorizationFailed)
+                if what.starts_with("read") =>
+            {
+                refused(Code::KafkaAuth, "allow this account Describe and Read on that topic")
+            }
             Some(
                 Kind::TopicAuthorizationFailed
                 | Kind::ClusterAuthorizationFailed
@@ -214,7 +238,7 @@ impl Events {
 
     #[inline]
     pub fn check(&self) -> Result<()> {
-        self.doom.get().map_or(Ok(()), |error| Err(error.clone()))
+        self.doom.get().map_or(Ok(()), |error| Err(error.clone().of_pipeline()))
     }
 
     /// Calls `attempt`, which may block for a [`SLICE`], until it gives a result or patience runs out.

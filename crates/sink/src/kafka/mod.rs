@@ -1,7 +1,9 @@
 //! Kafka, through librdkafka.
 
 mod client;
+mod permissions;
 mod producer;
+mod reader;
 mod stage;
 mod state_topic;
 mod topics;
@@ -11,10 +13,13 @@ use std::time::Duration;
 
 use client::Link;
 pub use producer::KafkaSink;
+pub use reader::{Extent, ReadFrom, Received, TopicReader};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tailrace_model::{Code, Error, Result, Secret, Stop};
 use uuid::Uuid;
+
+use crate::Sink;
 
 type StateRecords = BTreeMap<String, Vec<u8>>;
 
@@ -33,6 +38,14 @@ pub struct TopicOptions {
     pub replication: Option<u8>,
     pub retention_ms: Option<i64>,
     pub compact: bool,
+}
+
+impl TopicOptions {
+    fn settings(&self) -> Vec<(&'static str, String)> {
+        let retention = self.retention_ms.map(|time| ("retention.ms", time.to_string()));
+        let policy = if retention.is_some() { "compact,delete" } else { "compact" };
+        retention.into_iter().chain(self.compact.then(|| ("cleanup.policy", policy.to_owned()))).collect()
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -70,9 +83,24 @@ impl Kafka {
         Ok(state_topic::read(&self.link, None)?.records)
     }
 
-    /// Fails unless the brokers answer and accept the credentials.
-    pub fn check(&self) -> Result<()> {
-        topics::Admin::new(&self.link)?.partitions(&self.link.state_topic()).map(drop)
+    /// A sink that is only to be asked, once the brokers have answered and accepted the credentials.
+    pub fn probe(&self) -> Result<KafkaSink> {
+        let sink = KafkaSink::new(&self.link)?;
+        sink.reach().map(|()| sink)
+    }
+
+    /// Fails if the pipeline could not keep its state topic, or start transactions. The second would fence
+    /// a running pipeline, so it is tried only for one that has never run. Returns whether it was tried.
+    pub fn check_transactions(&self, probe: &KafkaSink) -> Result<bool> {
+        let topic = self.link.state_topic();
+        probe.survey(std::slice::from_ref(&topic))?.into_iter().try_for_each(|found| found.map(drop))?;
+        let is_new = state_topic::read(&self.link, None)?.owner.is_none();
+        if is_new { probe.start_transactions().map(|()| true) } else { Ok(false) }
+    }
+
+    /// `group` is a consumer group whose offsets [`ReadFrom::Group`] takes. Nothing is committed to it.
+    pub fn reader(&self, group: Option<&str>) -> Result<TopicReader> {
+        TopicReader::new(&self.link, group)
     }
 
     /// Opens a sink. Under exactly-once that fences every older producer of the pipeline, and also gives

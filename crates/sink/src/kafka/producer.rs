@@ -101,18 +101,15 @@ impl KafkaSink {
     /// Fences older producers, settles their transaction, and commits the owner record.
     pub(super) fn claim(&mut self, owner: &str) -> Result<()> {
         self.clients.ensure(&self.link.state_topic(), Some(1), &state_topic::settings())?;
-        self.until_done("start transactions", || self.producer().init_transactions(SLICE)).map_err(
-            |error| {
-                if !error.is_retryable() {
-                    return error;
-                }
-                error.fix(
-                "a cluster of fewer than three brokers needs transaction.state.log.replication.factor=1 and \
-                 transaction.state.log.min.isr=1; or set `sink.delivery = \"at-least-once\"`",
-            )
-            },
-        )?;
+        self.start_transactions()?;
         self.commit(&StateWrites::from([(state_topic::OWNER.to_owned(), Some(owner.into()))]))
+    }
+
+    pub(super) fn start_transactions(&self) -> Result<()> {
+        let fix = "a cluster of fewer than three brokers needs transaction.state.log.replication.factor=1 and \
+                   transaction.state.log.min.isr=1; or set `sink.delivery = \"at-least-once\"`";
+        self.until_done("start transactions", || self.producer().init_transactions(SLICE))
+            .map_err(|error| if error.is_retryable() { error.fix(fix) } else { error })
     }
 
     /// Repeats a call of the transaction API, which goes on where it timed out.
@@ -216,11 +213,7 @@ impl Sink for KafkaSink {
             return Ok(topic);
         }
         let options = &self.link.options.topics;
-        let retention = options.retention_ms.map(|time| ("retention.ms", time.to_string()));
-        let policy = if retention.is_some() { "compact,delete" } else { "compact" };
-        let policy = options.compact.then(|| ("cleanup.policy", policy.to_owned()));
-        let settings: Vec<_> = retention.into_iter().chain(policy).collect();
-        let partitions = self.clients.ensure(name, options.partitions, &settings)?;
+        let partitions = self.clients.ensure(name, options.partitions, &options.settings())?;
         let max_batch = self.clients.max_batch(name)?;
         let max_size = max_batch.saturating_sub(overhead(max_batch));
         if max_size < self.batch_size {
@@ -236,6 +229,10 @@ impl Sink for KafkaSink {
         self.partitions += partitions;
         self.by_name.insert(name.to_owned(), topic);
         Ok(topic)
+    }
+
+    fn survey(&self, names: &[String]) -> Result<Vec<Result<usize>>> {
+        self.clients.survey(names)
     }
 
     fn max_size(&self, topic: Topic) -> usize {

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Kind};
 use rdkafka::{Message, Offset, TopicPartitionList};
 use tailrace_model::Result;
 
-use super::client::{Events, Link, SLICE};
+use super::client::{Link, SLICE};
 
 pub(super) const OWNER: &str = "owner";
 
@@ -34,21 +34,10 @@ pub(super) fn read(link: &Link, claim: Option<&str>) -> Result<Contents> {
     let topic = link.state_topic();
     let what = format!("read the topic `{topic}`");
     let failed = |error| link.failed(&what, &error);
-    // Assigning a partition needs a group's name, but joins no group.
-    let config = link.config(&[
-        ("group.id", &topic),
-        ("isolation.level", "read_committed"),
-        ("enable.auto.commit", "false"),
-        ("enable.partition.eof", "true"),
+    let consumer = link.consumer(&[
         ("auto.offset.reset", "earliest"),
-        ("check.crcs", "true"),
-        ("fetch.wait.max.ms", "10"),
-        ("fetch.error.backoff.ms", "10"),
-        ("queued.max.messages.kbytes", "8192"),
-        ("fetch.queue.backoff.ms", "10"),
         ("topic.metadata.propagation.max.ms", if claim.is_some() { "30000" } else { "0" }),
-    ]);
-    let consumer: BaseConsumer<Events> = config.create_with_context(Events::new(link)).map_err(failed)?;
+    ])?;
     // A partition whose leader is not known yet waits half a second for its first offset.
     drop(consumer.fetch_metadata(Some(&topic), SLICE));
     let mut partition = TopicPartitionList::new();

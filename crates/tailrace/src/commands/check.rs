@@ -12,7 +12,7 @@ pub(crate) fn check(report: &Report) -> Result<ExitCode> {
     let is_fine = !findings.iter().any(|finding| matches!(finding, Finding::Problem(_)));
     let parts = findings.iter().map(|finding| match finding {
         Finding::Fine(text) => ("ok", None, text.clone()),
-        Finding::Warning(text) => ("warning", None, text.clone()),
+        Finding::Warning(warning) => ("warning", Some(warning.kind.as_str()), warning.to_string()),
         Finding::Problem(error) => ("problem", Some(error.code().as_str()), error.to_string()),
     });
     super::print(&if report.json {

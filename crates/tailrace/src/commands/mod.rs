@@ -3,24 +3,33 @@
 mod check;
 mod convert;
 mod init;
+mod pause;
 mod run;
+mod schema;
 mod snapshot;
 mod state;
 mod status;
+mod verify;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 pub(crate) use check::check;
+use console::{Alignment, measure_text_width, pad_str};
 pub(crate) use convert::convert;
 #[cfg(test)]
 pub(crate) use init::TEMPLATE;
 pub(crate) use init::init;
+pub(crate) use pause::pause;
 pub(crate) use run::run;
+pub(crate) use schema::describe_table;
 pub(crate) use snapshot::snapshot;
 pub(crate) use state::state;
 pub(crate) use status::status;
 use tailrace_model::{Code, Error, Result};
+pub(crate) use verify::verify;
+
+use crate::logging::printable;
 
 /// Prints a command's result.
 fn print(text: &str) -> Result<ExitCode> {
@@ -37,4 +46,21 @@ fn printed(outcome: std::io::Result<()>) -> Result<ExitCode> {
         }
         _ => Ok(ExitCode::SUCCESS),
     }
+}
+
+/// Rows of cells, in columns.
+fn table(rows: &[Vec<String>]) -> String {
+    let cells = |row: &Vec<String>| row.iter().map(|cell| printable(cell).replace('\n', "\\n")).collect();
+    let rows: Vec<Vec<String>> = rows.iter().map(cells).collect();
+    let width = |at: usize| {
+        rows.iter().filter(|row| at + 1 < row.len()).map(|row| measure_text_width(&row[at])).max()
+    };
+    let widths: Vec<_> = (0..).map_while(width).collect();
+    let line = |row: &Vec<String>| {
+        let pad = |(at, cell): (usize, &String)| {
+            pad_str(cell, widths.get(at).copied().unwrap_or(0), Alignment::Left, None).into_owned()
+        };
+        format!("{}\n", row.iter().enumerate().map(pad).collect::<Vec<_>>().join("  ").trim_end())
+    };
+    rows.iter().map(line).collect()
 }

@@ -3,7 +3,6 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use indicatif::MultiProgress;
 use tailrace_engine::{Monitor, RunOptions, Settings};
 use tailrace_model::{Code, Error, Result, Stop};
 use tokio::signal::unix::{SignalKind, signal};
@@ -11,8 +10,9 @@ use tokio::task::JoinSet;
 use toml::{Table, Value};
 
 use crate::cli::{Flags, Run};
+use crate::logging::Log;
 use crate::progress::Progress;
-use crate::{config, http, logging};
+use crate::{Watched, config, http};
 
 fn internal(error: impl std::fmt::Display) -> Error {
     Error::new(Code::Internal, "the process cannot go on")
@@ -20,7 +20,7 @@ fn internal(error: impl std::fmt::Display) -> Error {
         .fix("start again, and report this with the log; the checkpoint is intact")
 }
 
-pub(crate) fn run(run: &Run, bars: &MultiProgress) -> Result<ExitCode> {
+pub(crate) fn run(run: &Run, log: &Log) -> Result<ExitCode> {
     let mut scratch = None;
     let all: Vec<_> = if run.flags.source.is_some() {
         let state_dir = match &run.flags.state_dir {
@@ -43,7 +43,7 @@ pub(crate) fn run(run: &Run, bars: &MultiProgress) -> Result<ExitCode> {
             .fix("give each pipeline its own `name`"));
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(internal)?;
-    let outcome = runtime.block_on(supervise(run, all, bars));
+    let outcome = runtime.block_on(supervise(run, all, log));
     runtime.shutdown_background();
     outcome
 }
@@ -86,26 +86,26 @@ fn as_config(flags: &Flags, state_dir: &Path) -> String {
 }
 
 /// Runs each pipeline on a thread. One that fails leaves the others running.
-async fn supervise(run: &Run, all: Vec<Settings>, bars: &MultiProgress) -> Result<ExitCode> {
+async fn supervise(run: &Run, all: Vec<Settings>, log: &Log) -> Result<ExitCode> {
     let mut terminate = signal(SignalKind::terminate()).map_err(internal)?;
     let mut interrupt = signal(SignalKind::interrupt()).map_err(internal)?;
-    let monitors: Arc<[_]> = all.iter().map(|settings| (settings.name.clone(), Monitor::default())).collect();
+    let monitors: Arc<[_]> =
+        all.into_iter().map(|settings| Watched { settings, monitor: Monitor::default() }).collect();
     if let Some(address) = run.listen {
-        http::serve(address, monitors.clone()).await?;
+        http::serve(address, http::Token::read(run.token_file.as_deref())?, monitors.clone()).await?;
     }
     let (stop, mut pipelines) = (Stop::default(), JoinSet::new());
-    for (settings, (_, monitor)) in all.into_iter().zip(monitors.iter()) {
-        let options =
-            RunOptions { until_caught_up: run.until_caught_up, stop: stop.clone(), monitor: monitor.clone() };
+    for Watched { settings, monitor } in monitors.iter().cloned() {
+        let options = RunOptions { until_caught_up: run.until_caught_up, stop: stop.clone(), monitor };
         let is_alone = monitors.len() == 1;
         pipelines.spawn_blocking(move || {
-            let _span = tracing::error_span!("pipeline", name = %settings.name).entered();
+            let _span = tracing::error_span!("run", pipeline = %settings.name).entered();
             tailrace_engine::run(&settings, &options).map_err(|error| {
                 if is_alone { error } else { error.at(format_args!("pipeline {}", settings.name)) }
             })
         });
     }
-    let (mut code, mut progress) = (ExitCode::SUCCESS, Progress::new(bars));
+    let (mut code, mut progress) = (ExitCode::SUCCESS, Progress::new(&log.bars));
     let mut ticks = tokio::time::interval(Duration::from_millis(500));
     loop {
         tokio::select! {
@@ -113,7 +113,7 @@ async fn supervise(run: &Run, all: Vec<Settings>, bars: &MultiProgress) -> Resul
                 None => return Ok(code),
                 Some(Ok(())) => {}
                 Some(Err(error)) => {
-                    logging::report(bars, &error);
+                    log.report(&error);
                     code = crate::cli::exit_code(&error);
                 }
             },

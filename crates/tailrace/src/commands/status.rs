@@ -1,12 +1,16 @@
 use std::process::ExitCode;
+use std::time::Duration;
 
+use indicatif::{HumanBytes, HumanDuration};
 use serde_json::json;
-use tailrace_engine::{Ledger, Phase, Settings, Status};
-use tailrace_model::{Result, Stop};
+use tailrace_engine::{Backlog, Ledger, Phase, Settings, Side, Status};
+use tailrace_model::{Fault, Result, Stop};
 use tailrace_state::Store;
 
 use crate::cli::Report;
 use crate::logging::printable;
+
+const SERVER_TIME: Duration = Duration::from_secs(3);
 
 pub(crate) fn status(report: &Report) -> Result<ExitCode> {
     show(report, false)
@@ -31,46 +35,123 @@ fn look(settings: &Settings, asks_kafka: bool) -> Result<(bool, Status)> {
         },
     };
     status.show(&checkpoint.unwrap_or_default());
-    status.lag_seconds = None;
-    status.phase = if status.phase == Phase::Failed { Phase::Failed } else { Phase::Stopped };
+    (status.backlog, status.stalled) = (Backlog::default(), false);
+    if status.phase != Phase::Failed {
+        let is_paused = tailrace_engine::is_paused(&settings.folder);
+        (status.phase, status.bottleneck) = (if is_paused { Phase::Paused } else { Phase::Stopped }, None);
+    }
     Ok((false, status))
 }
 
-pub(super) fn show(report: &Report, asks_kafka: bool) -> Result<ExitCode> {
-    let settings = crate::config::load(&report.config)?;
-    let (is_running, status) = look(&settings, asks_kafka)?;
-    let mut value = json!({"name": settings.name, "running": is_running});
-    if let (Some(object), serde_json::Value::Object(rest)) = (value.as_object_mut(), json!(status)) {
-        object.extend(rest);
+/// Asks the server, since what a frozen process last wrote still looks well.
+fn measure(settings: &Settings, status: &mut Status) {
+    let (Some(resume), Some(position)) = (status.checkpoint.clone(), status.position.clone()) else { return };
+    let (settings, (sender, answer)) = (settings.clone(), std::sync::mpsc::channel());
+    std::thread::spawn(move || {
+        sender.send(tailrace_engine::measure_backlog(&settings, &resume.server, &position))
+    });
+    match answer.recv_timeout(SERVER_TIME) {
+        Ok(Ok(backlog)) => status.backlog = backlog,
+        Ok(Err(error)) => tracing::warn!("the lag is not measured: {}", error.summary()),
+        Err(_) => tracing::warn!("the lag is not measured: MySQL does not answer"),
     }
+}
+
+fn span(seconds: f64) -> String {
+    if seconds < 60.0 {
+        format!("{seconds:.1} s")
+    } else {
+        HumanDuration(Duration::from_secs(seconds as u64)).to_string()
+    }
+}
+
+fn dated(fault: &Fault) -> String {
+    format!("{}\n{fault}", chrono::DateTime::from_timestamp(fault.time, 0).unwrap_or_default())
+}
+
+fn backlog_lines(status: &Status) -> Vec<(&'static str, String)> {
+    let Backlog { head, lag_seconds, lag_bytes, purge_seconds, purged } = &status.backlog;
+    let mut lines = Vec::new();
+    if let (Some(seconds), Some(bytes), Some(head)) = (lag_seconds, lag_bytes, head) {
+        lines.push(("lag", format!("{}, {} behind {head}", span(*seconds), HumanBytes(*bytes))));
+    }
+    lines.extend(head.as_ref().map(|_| {
+        let text = match purge_seconds {
+            _ if *purged => {
+                "the file that it needs is gone; `tailrace check` says what can be done".to_owned()
+            }
+            Some(0) => "the file that it needs is due, and goes when the server starts its next".to_owned(),
+            Some(seconds) => format!("{} left before the file that it needs may go", span(*seconds as f64)),
+            None => "the server names no time at which the binlog goes".to_owned(),
+        };
+        ("purge", text)
+    }));
+    let bottleneck = match (status.bottleneck, status.phase) {
+        (Some(Side::Source), _) => Some("source: it waits for MySQL"),
+        (Some(Side::Sink), _) => Some("sink: it waits for its messages to be taken"),
+        (Some(Side::Tailrace), _) => Some("tailrace: its own work, or its machine"),
+        (None, Phase::Streaming) if lag_seconds.is_some_and(|lag| lag > 10.0) => {
+            Some("tailrace: the process does not report")
+        }
+        (None, Phase::Streaming) => Some("none: it keeps up"),
+        (None, _) => None,
+    };
+    lines.extend(bottleneck.map(|text| ("bottleneck", text.to_owned())));
+    lines
+}
+
+pub(super) fn show(report: &Report, is_state: bool) -> Result<ExitCode> {
+    let settings = crate::config::load(&report.config)?;
+    let (is_running, mut status) = look(&settings, is_state)?;
+    if !is_state {
+        measure(&settings, &mut status);
+    }
+    let value = crate::http::merged(json!({"name": settings.name, "running": is_running}), json!(status));
     if report.json {
         return super::print(&format!("{value:#}"));
     }
-    let mut lines =
-        vec![("pipeline", settings.name), ("phase", value["phase"].as_str().unwrap_or_default().to_owned())];
+    let phase = format!(
+        "{}{}",
+        value["phase"].as_str().unwrap_or_default(),
+        if status.stalled { ", and stalled" } else { "" }
+    );
+    let mut lines = vec![("pipeline", settings.name), ("phase", phase)];
     match &status.checkpoint {
         None => lines.push(("position", "none yet".to_owned())),
         Some(resume) => {
-            lines.extend((!resume.server.is_empty()).then(|| ("position", resume.position.to_string())));
+            let position = if is_state {
+                status.position.as_ref().map(|_| &resume.position)
+            } else {
+                status.position.as_ref()
+            };
+            lines.extend(position.map(|position| ("position", position.to_string())));
             lines.extend((!resume.gtids.is_empty()).then(|| ("gtids", resume.gtids.to_string())));
             lines.extend(resume.partial.as_ref().map(|partial| ("inside", partial.transaction.clone())));
             let time = chrono::DateTime::from_timestamp_micros(resume.time).filter(|_| resume.time != 0);
             lines.extend(time.map(|time| ("as of", time.to_string())));
         }
     }
-    lines.extend(status.lag_seconds.map(|lag| ("lag", format!("{lag:.1} s"))));
+    lines.extend(backlog_lines(&status));
     lines.extend(
         (status.tables_to_read > 0).then(|| ("snapshot", format!("tables to go: {}", status.tables_to_read))),
     );
     lines.extend(status.reading.iter().map(|table| ("reading", crate::progress::describe(table))));
-    lines.extend(status.warnings.iter().map(|warning| {
-        (
-            "warning",
-            format!("{} {} ({})", warning.kind, warning.table.as_deref().unwrap_or_default(), warning.count),
-        )
+    lines.extend(
+        status
+            .set_aside
+            .iter()
+            .map(|aside| ("set aside", format!("{} since {}", aside.table, dated(&aside.error)))),
+    );
+    lines.extend(status.warnings.iter().filter(|warning| warning.kind != "set-aside").map(|warning| {
+        let table = warning.table.as_ref().map(|table| format!(" `{table}`")).unwrap_or_default();
+        ("warning", format!("[{}]{table} ({}): {}", warning.kind, warning.count, warning.text))
     }));
-    lines.extend(status.error.map(|error| ("error", error)));
-    super::print(
-        &lines.iter().map(|(label, text)| format!("{label:9} {}\n", printable(text))).collect::<String>(),
-    )
+    let is_listed = |fault: &&Fault| status.set_aside.iter().any(|aside| aside.error.what == fault.what);
+    lines.extend(
+        status.last_error.iter().filter(|fault| !is_listed(fault)).map(|fault| ("last error", dated(fault))),
+    );
+    let line = |(label, text): &(&str, String)| {
+        format!("{label:11} {}\n", printable(text).replace('\n', "\n            "))
+    };
+    super::print(&lines.iter().map(line).collect::<String>())
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tailrace_engine::{OnPurged, Settings};
+use tailrace_engine::{OnPurged, OnTableError, Settings};
 use tailrace_format::{FormatOptions, Rule, Subjects};
 use tailrace_model::Secret;
 use tailrace_mysql::TlsOptions;
@@ -29,6 +29,8 @@ pub(super) struct Config {
     pub format: FormatOptions,
     pub sink: Sink,
     pub registry: Option<Registry>,
+    #[serde(default)]
+    pub monitor: Monitor,
     #[serde(default)]
     #[schemars(with = "Option<Vec<Rule>>", !default)]
     pub rules: Vec<Rule>,
@@ -64,6 +66,10 @@ pub(super) struct Source {
     /// What to do if the server no longer has the binlog that comes next.
     #[serde(default)]
     pub on_purged: OnPurged,
+    /// What to do if one table can't be published. One that is set aside leaves the others running, until
+    /// `tailrace snapshot` or `tailrace verify --repair` brings it back.
+    #[serde(default)]
+    pub on_table_error: OnTableError,
     /// Transactions whose rows are passed over, with a warning: GTIDs, or `file:position`.
     #[serde(default)]
     pub skip_transactions: Vec<String>,
@@ -183,4 +189,19 @@ pub(super) struct Registry {
     /// What a subject is named after. Tables that share a topic and are not shards need one of the last two.
     #[serde(default)]
     pub subjects: Subjects,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Monitor {
+    /// `/healthz` fails once the pipeline has had work and made no progress for this long. At least 3.
+    pub stall_seconds: u32,
+    /// How many tables have metrics of their own. The rest are summed as `table="(other)"`.
+    pub metric_tables: u32,
+}
+
+impl Default for Monitor {
+    fn default() -> Self {
+        Self { stall_seconds: 30, metric_tables: 500 }
+    }
 }

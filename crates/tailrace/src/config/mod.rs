@@ -45,6 +45,11 @@ pub(crate) fn parse(
             .error("name", "cannot name a topic")
             .fix("use letters, digits, `.`, `_` and `-`"));
     }
+    if config.monitor.stall_seconds < 3 {
+        return Err(document
+            .error("monitor.stall_seconds", "is less than an idle server's silences")
+            .fix("give it 3 or more"));
+    }
     messages::check(&document, &config)?;
     let endpoint = endpoint(&document, &config.source, base)?;
     let startup =
@@ -67,6 +72,9 @@ pub(crate) fn parse(
         endpoint,
         startup,
         on_purged: config.source.on_purged,
+        on_table_error: config.source.on_table_error,
+        stall_after: Duration::from_secs(config.monitor.stall_seconds.into()),
+        metric_tables: config.monitor.metric_tables as usize,
         skip_transactions: config.source.skip_transactions,
         format: config.format,
         topic: config.sink.topic,
@@ -95,7 +103,7 @@ fn endpoint(document: &Document<'_>, source: &file::Source, base: &Path) -> Resu
         let text = std::fs::read_to_string(base.join(path)).map_err(|error| {
             document.error("source.password_file", "cannot be read").cause(error).fix("correct the path")
         })?;
-        endpoint.password = Secret::new(text.trim_end_matches(['\r', '\n']));
+        endpoint.password = Secret::new(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']));
     }
     endpoint.tls.mode = source.tls.mode.or(endpoint.tls.mode);
     endpoint.tls.ca = source.tls.ca.as_ref().or(endpoint.tls.ca.as_ref()).map(|path| base.join(path));

@@ -1,0 +1,140 @@
+//! The committed changes to some tables in a stretch of the binlog, beside the stream.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use tailrace_binlog::ddl::{Ddl, Dml, Statement};
+use tailrace_binlog::event::{Event, Header, Layout, RowsKind};
+use tailrace_binlog::row::{Note, RowDecoder, Scratch, mismatch};
+use tailrace_model::{Change, Origin, Position, Result, RowBuf, Table};
+use tailrace_mysql::DumpFrom;
+
+use crate::scan::{find_prepare, hold, scan};
+use crate::source::Source;
+use crate::stream::origin;
+use crate::transaction::{Ending, Step, Transaction, table_name};
+
+/// Takes the table's index.
+type Take<'a> = dyn FnMut(usize, Change<'_>, &Origin<'_>) -> Result<()> + 'a;
+
+/// Returns the indexes of the tables that something other than row events has changed. Their changes end there.
+pub(crate) fn read_changes(
+    mut source: Source,
+    tables: &[Arc<Table>],
+    range: (DumpFrom<'_>, &Position),
+    take: &mut Take<'_>,
+) -> Result<HashSet<usize>> {
+    let mut reader = Reader {
+        source: source.twin()?,
+        tables,
+        decoders: HashMap::new(),
+        altered: HashSet::new(),
+        buffers: Default::default(),
+    };
+    let mut prepared = HashMap::new();
+    scan(&mut source, range, true, |step| {
+        let Step::Transaction(mut transaction) = step else { return Ok(true) };
+        match transaction.ending.clone() {
+            Ending::Prepare(xid) => hold(&mut prepared, xid, transaction)?,
+            Ending::XaRollback(xid) => drop(prepared.remove(&xid)),
+            Ending::Rollback => {}
+            Ending::Commit => reader.transaction(&transaction, take)?,
+            Ending::XaCommit(xid) => {
+                let found = match prepared.remove(&xid) {
+                    None => find_prepare(&mut reader.source, &xid, &transaction.start, &mut prepared)?,
+                    found => found,
+                };
+                match found {
+                    Some(prepare) => transaction.events = prepare.events,
+                    None => reader.altered.extend(0..tables.len()),
+                }
+                reader.transaction(&transaction, take)?;
+            }
+        }
+        Ok(true)
+    })?;
+    Ok(reader.altered)
+}
+
+struct Reader<'a> {
+    source: Source,
+    tables: &'a [Arc<Table>],
+    /// By the names and columns of a table map. `None` for other tables.
+    decoders: HashMap<Vec<u8>, Option<Arc<(usize, RowDecoder)>>>,
+    altered: HashSet<usize>,
+    buffers: ([RowBuf; 2], Scratch),
+}
+
+impl Reader<'_> {
+    fn transaction(&mut self, transaction: &Transaction, take: &mut Take<'_>) -> Result<()> {
+        let mut alter = |is_named: &dyn Fn(&Table) -> bool| {
+            self.altered.extend((0..self.tables.len()).filter(|&at| is_named(&self.tables[at])));
+        };
+        for logged in &transaction.statements {
+            let Statement::Ddl(ddl) = &logged.statement else { continue };
+            let names = if let Ddl::Truncate(name) = ddl { vec![name] } else { ddl.tables() };
+            alter(&|table| names.contains(&&table.name) || ddl.emptied_database() == Some(&table.name.db));
+        }
+        for dml in &transaction.dml {
+            if let Dml::DeleteAll(name) = dml {
+                alter(&|table| table.name == *name);
+            }
+        }
+        let mut maps = HashMap::new();
+        transaction.events.replay(|offset, bytes| {
+            match Event::parse(&Header::parse(bytes)?, bytes)? {
+                Event::TableMap(map) => {
+                    let key = [map.names, map.columns].concat();
+                    if !self.decoders.contains_key(&key) {
+                        let decoder = self.decoder(&table_name(&map, &self.source), map.columns)?;
+                        self.decoders.insert(key.clone(), decoder.map(Arc::new));
+                    }
+                    maps.insert(map.table_id, self.decoders[&key].clone());
+                }
+                Event::Rows(rows) => {
+                    let Some((at, decoder)) = maps.get(&rows.table_id).and_then(Option::as_deref) else {
+                        return Ok(());
+                    };
+                    let (data, origin, (images, scratch)) =
+                        (rows.data()?, origin(transaction, offset), &mut self.buffers);
+                    let mut cursor = decoder.rows(&rows, &data)?;
+                    while !self.altered.contains(at) && cursor.next(images, scratch)? {
+                        let (first, second) = (images[0].row(), images[1].row());
+                        if scratch.notes.iter().any(|(_, note)| matches!(note, Note::UnknownLabel)) {
+                            self.altered.insert(*at);
+                            break;
+                        }
+                        let change = match rows.kind {
+                            RowsKind::Insert => Change::Insert(first),
+                            RowsKind::Delete => Change::Delete(first),
+                            RowsKind::Update | RowsKind::PartialUpdate => {
+                                Change::Update { before: first, after: second }
+                            }
+                        };
+                        take(*at, change, &origin)?;
+                    }
+                }
+                _ => {}
+            }
+            Ok(())
+        })
+    }
+
+    fn decoder(
+        &mut self,
+        name: &tailrace_model::TableName,
+        columns: &[u8],
+    ) -> Result<Option<(usize, RowDecoder)>> {
+        let Some(at) = self.tables.iter().position(|table| table.name == *name) else { return Ok(None) };
+        let server = self.source.server.clone();
+        let layout = Layout::parse(columns, server.dialect.mariadb)?;
+        if mismatch(&self.tables[at], &layout, &server.dialect).is_some() {
+            self.altered.insert(at);
+            return Ok(None);
+        }
+        Ok(Some((
+            at,
+            RowDecoder::new(self.tables[at].clone(), &layout, &server.dialect, &mut self.source.charsets())?,
+        )))
+    }
+}

@@ -1,0 +1,143 @@
+//! What a pipeline says about itself. None of it quotes a row or a secret.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use tailrace_model::{Fault, Position};
+use tailrace_state::{Checkpoint, Resume};
+use uuid::Uuid;
+
+pub(super) const FILE: &str = "status.json";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Phase {
+    #[default]
+    Starting,
+    Snapshot,
+    Streaming,
+    Paused,
+    Retrying,
+    Stopped,
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Side {
+    Source,
+    Tailrace,
+    Sink,
+}
+
+impl Side {
+    pub const ALL: [Self; 3] = [Self::Source, Self::Tailrace, Self::Sink];
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TableProgress {
+    pub table: String,
+    pub rows: u64,
+    /// The server's rough count.
+    pub estimate: Option<u64>,
+    pub seconds_left: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WarningCount {
+    pub kind: String,
+    pub table: Option<String>,
+    pub count: u64,
+    /// The latest one's.
+    pub text: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TableFault {
+    pub table: String,
+    pub error: Fault,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RepairOutcome {
+    pub id: Uuid,
+    pub sent: u64,
+    /// Keys whose rows have been changed since they were compared.
+    pub passed_over: u64,
+    /// Why all of it, or a table's part, was dropped.
+    pub refusal: Option<String>,
+}
+
+/// How far a position is from the end of the server's binlog.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Backlog {
+    pub head: Option<Position>,
+    /// The age of the oldest transaction that is not delivered; 0 if there is none.
+    pub lag_seconds: Option<f64>,
+    pub lag_bytes: Option<u64>,
+    /// How long until the server may purge the file that the position is in. `None` if it never does, or does
+    /// not say.
+    pub purge_seconds: Option<u64>,
+    pub purged: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub phase: Phase,
+    /// It should be getting on, and has not for `monitor.stall_seconds`.
+    pub stalled: bool,
+    /// Where the time goes, unless the pipeline keeps up.
+    pub bottleneck: Option<Side>,
+    /// The number of the last checkpoint.
+    pub sequence: u64,
+    pub checkpoint: Option<Resume>,
+    /// All before it is delivered. The checkpoint follows within seconds where there was nothing to deliver.
+    pub position: Option<Position>,
+    #[serde(flatten)]
+    pub backlog: Backlog,
+    /// These count from the start of the process.
+    pub messages: u64,
+    pub rows: u64,
+    pub bytes: u64,
+    pub retries: u64,
+    pub tables_to_read: usize,
+    /// The tables whose snapshot has begun and not ended.
+    pub reading: Vec<TableProgress>,
+    pub set_aside: Vec<TableFault>,
+    pub warnings: Vec<WarningCount>,
+    pub last_error: Option<Fault>,
+    pub last_repair: Option<RepairOutcome>,
+}
+
+impl Status {
+    /// What the pipeline in this folder last wrote.
+    pub fn read(folder: &Path) -> Option<Self> {
+        serde_json::from_slice(&std::fs::read(folder.join(FILE)).ok()?).ok()
+    }
+
+    /// Takes over what a checkpoint says.
+    pub fn show(&mut self, checkpoint: &Checkpoint) {
+        let begun = checkpoint.snapshots.iter().filter(|(_, snapshot)| snapshot.rows > 0);
+        let progress = |table: String, rows| TableProgress { table, rows, ..TableProgress::default() };
+        self.reading = begun.map(|(name, snapshot)| progress(name.to_string(), snapshot.rows)).collect();
+        self.tables_to_read = checkpoint.snapshots.len();
+        let aside = checkpoint.aside().iter();
+        self.set_aside = aside
+            .map(|(name, aside)| TableFault { table: name.to_string(), error: aside.fault.clone() })
+            .collect();
+        self.sequence = checkpoint.head.sequence;
+        self.checkpoint.clone_from(&checkpoint.head.resume);
+        self.position = self
+            .checkpoint
+            .as_ref()
+            .filter(|resume| !resume.server.is_empty())
+            .map(|resume| resume.position.clone());
+    }
+
+    /// Whether it makes progress, or has no reason to.
+    pub fn is_healthy(&self) -> bool {
+        !self.stalled && !matches!(self.phase, Phase::Retrying | Phase::Failed)
+    }
+}

@@ -1,0 +1,285 @@
+//! One reading of the topics, the tables and the binlog.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use tailrace_format::imprint::{self, Imprint, Sighting};
+use tailrace_model::{Code, Error, Result, Route, Stop, Zone};
+use tailrace_mysql::{TableReader, Visibility};
+use tailrace_sink::{Kafka, ReadFrom};
+use tailrace_state::Resume;
+
+use super::Target;
+use super::judge::{Case, Verdict};
+use super::repair::Sent;
+use super::spill::{Entry, Fold, Seen, Spill};
+use super::subject::{Press, images};
+use crate::changes::read_changes;
+use crate::source::Source;
+use crate::{Settings, start};
+
+/// A set of hashes that may hold more than was put in.
+pub(super) struct Sieve(Vec<u64>);
+
+impl Sieve {
+    pub fn new() -> Self {
+        Self(vec![0; 1 << 21])
+    }
+
+    pub fn insert(&mut self, hash: u64) {
+        self.0[(hash >> 43) as usize] |= 1 << (hash >> 32 & 63);
+    }
+
+    fn may_have(&self, hash: u64) -> bool {
+        self.0[(hash >> 43) as usize] >> (hash >> 32 & 63) & 1 != 0
+    }
+}
+
+pub(super) struct Pass<'a> {
+    pub settings: &'a Settings,
+    pub kafka: &'a Kafka,
+    pub zone: Zone,
+    pub from: &'a Resume,
+    pub targets: &'a [&'a Target],
+    pub hasher: &'a RandomState,
+    /// If set, only these keys of these tables are compared, and their rows are kept for a repair.
+    pub suspects: Option<(&'a Sieve, &'a [bool])>,
+}
+
+/// What a pass has learnt besides the entries. Tables are known by their index in `targets`.
+#[derive(Default)]
+pub(super) struct Facts {
+    pub rows: Vec<u64>,
+    /// Tables that DDL has changed meanwhile.
+    pub altered: HashSet<usize>,
+    /// Tables whose topic has lost its beginning.
+    pub trimmed: HashSet<usize>,
+    pub messages: u64,
+    pub unreadable: u64,
+    /// The offset of the last TRUNCATE of each table in each partition.
+    truncated: HashMap<(u32, i32), i64>,
+}
+
+/// Takes a table's index, a key, its hash and what is wrong with it.
+type Report<'a> = dyn FnMut(&Facts, usize, &str, u64, Verdict<'_>) -> Result<()> + 'a;
+
+impl Pass<'_> {
+    pub fn run(&self, source: &mut Source, report: &mut Report<'_>) -> Result<Facts> {
+        let spill = || Spill::new(&self.settings.folder, self.hasher);
+        let (mut held, mut stored, mut facts, stop) = (spill()?, spill()?, Facts::default(), Stop::default());
+        let give_up = |_: &Error| stop.request();
+        let (topics, tables) = std::thread::scope(|scope| {
+            let topics = scope.spawn(|| self.topics(&mut held, &mut facts, &stop).inspect_err(give_up));
+            let tables = self.tables(source, &mut stored, &stop).inspect_err(give_up);
+            (topics.join().unwrap_or_else(|_| Err(crate::thread_ended())), tables)
+        });
+        let (rows, failures) = match (topics, tables) {
+            (Ok(()), tables) => tables?,
+            (Err(error), Err(cause)) if error.code() == Code::Interrupted => return Err(cause),
+            (Err(error), _) => return Err(error),
+        };
+        (facts.rows, facts.altered) = (rows, self.binlog(source, &mut stored)?);
+        if let Some((at, error)) = failures.into_iter().find(|(at, _)| !facts.altered.contains(at)) {
+            return Err(error.at(format_args!("reading `{}`", self.targets[at].subject.table.name)));
+        }
+        Spill::drain(
+            &[held, stored],
+            &mut Court { pass: self, facts: &facts, cases: HashMap::new(), key: Vec::new(), report },
+        )?;
+        Ok(facts)
+    }
+
+    fn chosen(&self) -> impl Iterator<Item = (usize, &Target)> {
+        self.targets
+            .iter()
+            .copied()
+            .enumerate()
+            .filter(|(at, _)| self.suspects.is_none_or(|(_, tables)| tables[*at]))
+    }
+
+    fn note(
+        &self,
+        spill: &mut Spill<'_>,
+        entry: Entry<'_>,
+        imprint: &Imprint,
+        key: Option<&[u8]>,
+        route: Route,
+    ) -> Result<()> {
+        let entry =
+            Entry { key: imprint.key.as_bytes(), digest: self.hasher.hash_one(&imprint.row), ..entry };
+        let hash = entry.hash(self.hasher);
+        match self.suspects {
+            None => spill.push(hash, &entry),
+            Some((suspects, tables)) if tables[entry.table as usize] && suspects.may_have(hash) => {
+                spill.push(hash, &Entry { copy: &Sent::to_json(&imprint.row, key, route), ..entry })
+            }
+            Some(_) => Ok(()),
+        }
+    }
+
+    fn topics(&self, spill: &mut Spill<'_>, facts: &mut Facts, stop: &Stop) -> Result<()> {
+        let mut topics: BTreeMap<&str, HashMap<String, usize>> = BTreeMap::new();
+        for (at, target) in self.chosen() {
+            let name = &target.subject.table.name;
+            let owners = imprint::owners(name, &self.settings.fill(Settings::DEFAULT_TOPIC, name));
+            let owners = owners.into_iter().chain((!target.shares_topic).then(String::new));
+            topics.entry(&target.topic).or_default().extend(owners.map(|owner| (owner, at)));
+        }
+        let (reader, mut imprint) = (self.kafka.reader(None)?, Imprint::default());
+        let extents: Vec<_> = topics.keys().map(|topic| reader.extent(topic)).collect::<Result<_>>()?;
+        for (extent, owners) in extents.iter().zip(topics.values()) {
+            if extent.partitions.iter().any(|offsets| offsets.start > 0) {
+                facts.trimmed.extend(owners.values());
+            }
+            let _ = reader.read(extent, ReadFrom::Start, &mut |message| {
+                let mut outcome = stop.check(Duration::ZERO);
+                let (partition, offset, time) = (message.partition, message.offset, message.time);
+                let read = imprint::read(&self.settings.format, message.key, message.value, &mut |owner, sighting| {
+                    let Some(&at) = owners.get(owner) else { return };
+                    let Sighting::Change { before, after } = sighting else {
+                        facts.truncated.insert((at as u32, partition), offset);
+                        return;
+                    };
+                    for (row, exists) in [(before, false), (after, true)] {
+                        let (Some(row), true) = (row, outcome.is_ok()) else { continue };
+                        self.targets[at].subject.imprinter.imprint(&row, message.key, &mut imprint);
+                        let entry = Entry { table: at as u32, exists, partition, offset, time, ..Entry::default() };
+                        outcome = self.note(spill, entry, &imprint, message.key, Route::Hash(partition));
+                    }
+                });
+                facts.messages += 1;
+                facts.unreadable += u64::from(read.is_err());
+                if read.is_err() && facts.unreadable <= 10 && self.suspects.is_none() {
+                    let topic = message.topic;
+                    tracing::warn!("the message at offset {offset} of `{topic}`, partition {partition}, is not in this envelope");
+                }
+                outcome.map(ControlFlow::Continue)
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Returns each table's number of rows, and the failures that DDL may yet explain.
+    #[expect(clippy::type_complexity, reason = "it has one caller")]
+    fn tables(
+        &self,
+        source: &mut Source,
+        spill: &mut Spill<'_>,
+        stop: &Stop,
+    ) -> Result<(Vec<u64>, Vec<(usize, Error)>)> {
+        let (server, mut press) = (source.server.clone(), Press::new(self.settings, self.zone));
+        let since = Visibility { position: self.from.position.clone(), gtids: self.from.gtids.clone() };
+        let mut passed = crate::scan::DdlIndex::default();
+        while !server.shows(&mut source.connection, &since, passed.transactions)? {
+            stop.sleep(Duration::from_millis(20))?;
+            passed.extend(source, start::dump_from(self.from))?;
+        }
+        let (limits, mut rows, mut failures) =
+            (&self.settings.snapshot, vec![0; self.targets.len()], Vec::new());
+        let (began, mut total, mut logged_at) = (Instant::now(), 0, Instant::now());
+        for (at, Target { subject, .. }) in self.chosen() {
+            let reader = TableReader::new(subject.table.clone(), &mut source.charsets())?;
+            let entry = Entry { table: at as u32, seen: Seen::InTable, exists: true, ..Entry::default() };
+            let chunk_rows = limits.chunk_rows.min(limits.rows_per_second.unwrap_or(u64::MAX));
+            let outcome = reader.read_all(&mut source.connection, chunk_rows, |page| {
+                for row in page.rows(subject.table.columns.len()) {
+                    press.row(subject, row, &mut |imprint, message| {
+                        self.note(spill, entry, imprint, message.key, message.route)
+                    })?;
+                    (rows[at], total) = (rows[at] + 1, total + 1);
+                }
+                if logged_at.elapsed().as_secs() >= 5 {
+                    tracing::info!("reading `{}`: {} rows", subject.table.name, rows[at]);
+                    logged_at = Instant::now();
+                }
+                stop.sleep(limits.time_for(total).saturating_sub(began.elapsed()))
+            });
+            match outcome {
+                Err(error) if matches!(error.code(), Code::MysqlQuery | Code::SchemaUnknown) => {
+                    failures.push((at, error));
+                    source.connection = server.another_connection(&source.stop)?;
+                }
+                other => other?,
+            }
+        }
+        Ok((rows, failures))
+    }
+
+    /// Notes every version that a row has had from the checkpoint until after both other readings.
+    fn binlog(&self, source: &mut Source, spill: &mut Spill<'_>) -> Result<HashSet<usize>> {
+        let tables: Vec<_> = self.targets.iter().map(|target| target.subject.table.clone()).collect();
+        let (head, mut press) = (source.head()?, Press::new(self.settings, self.zone));
+        read_changes(source.twin()?, &tables, (start::dump_from(self.from), &head), &mut |at, change, _| {
+            let mut sights = [None, None];
+            for (sight, row) in sights.iter_mut().zip(images(change)) {
+                let Some(row) = row else { continue };
+                press.row(&self.targets[at].subject, row, &mut |Imprint { key, row }, message| {
+                    *sight = Some((
+                        Imprint { key: key.clone(), row: row.clone() },
+                        message.key.map(<[u8]>::to_vec),
+                        message.route,
+                    ));
+                    Ok(())
+                })?;
+            }
+            let keeps_key = matches!(&sights, [Some(before), Some(after)] if before.0.key == after.0.key);
+            let order: &[_] = if keeps_key {
+                &[(0, true), (1, true)]
+            } else {
+                &[(0, true), (0, false), (1, false), (1, true)]
+            };
+            for &(which, exists) in order {
+                let Some((imprint, key, route)) = &sights[which] else { continue };
+                let entry = Entry { table: at as u32, seen: Seen::InBinlog, exists, ..Entry::default() };
+                self.note(spill, entry, imprint, key.as_deref(), *route)?;
+            }
+            Ok(())
+        })
+    }
+}
+
+struct Court<'a, 'r> {
+    pass: &'a Pass<'a>,
+    facts: &'a Facts,
+    /// By the key and then the table's index.
+    cases: HashMap<Box<[u8]>, Case>,
+    key: Vec<u8>,
+    report: &'a mut Report<'r>,
+}
+
+impl Fold for Court<'_, '_> {
+    fn add(&mut self, entry: Entry<'_>) {
+        let truncated = &self.facts.truncated;
+        if entry.seen == Seen::InTopic
+            && truncated.get(&(entry.table, entry.partition)).is_some_and(|at| entry.offset < *at)
+        {
+            return;
+        }
+        entry.key.clone_into(&mut self.key);
+        self.key.extend_from_slice(&entry.table.to_le_bytes());
+        match self.cases.get_mut(&self.key[..]) {
+            Some(case) => case.add(&entry),
+            None => self.cases.entry(self.key[..].into()).or_default().add(&entry),
+        }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        for (key, case) in self.cases.drain() {
+            let Some((key, table)) = key.split_last_chunk() else { continue };
+            let table = u32::from_le_bytes(*table);
+            let target = self.pass.targets[table as usize];
+            let verdict = if target.has_key {
+                case.verdict(target.is_still, target.has_own_key)
+            } else {
+                case.count_verdict()
+            };
+            if let Some(verdict) = verdict.filter(|_| !self.facts.altered.contains(&(table as usize))) {
+                let hash = Entry { table, key, ..Entry::default() }.hash(self.pass.hasher);
+                (self.report)(self.facts, table as usize, &String::from_utf8_lossy(key), hash, verdict)?;
+            }
+        }
+        Ok(())
+    }
+}

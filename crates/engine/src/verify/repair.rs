@@ -1,0 +1,95 @@
+//! A repair on its way from `verify` to the pipeline: a file of JSON lines. It holds rows only as they are
+//! published, so nothing that a rule hides.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tailrace_model::{Result, Route, Table};
+use tailrace_state::Resume;
+use uuid::Uuid;
+
+use crate::requests::{self, Draft};
+
+/// The first line.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Plan {
+    pub id: Uuid,
+    /// The checkpoint's.
+    pub era: Uuid,
+    /// Every mend leads to the row as it was here.
+    pub from: Resume,
+    pub tables: Vec<Arc<Table>>,
+}
+
+/// A row in a message.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Sent {
+    pub row: String,
+    pub key: Option<String>,
+    /// `None` if the key chooses the partition.
+    pub hash: Option<i32>,
+}
+
+impl Sent {
+    pub fn to_json(row: &str, key: Option<&[u8]>, route: Route) -> Vec<u8> {
+        let key = key.map(|key| String::from_utf8_lossy(key).into_owned());
+        let hash = if let Route::Hash(hash) = route { Some(hash) } else { None };
+        serde_json::to_vec(&Self { row: row.to_owned(), key, hash }).unwrap_or_default()
+    }
+
+    pub fn address(&self) -> (Option<&[u8]>, Route) {
+        (self.key.as_deref().map(str::as_bytes), self.hash.map_or(Route::ByKey, Route::Hash))
+    }
+}
+
+/// Each further line.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Mend {
+    /// An index into the plan's.
+    pub table: usize,
+    pub key: String,
+    pub held: Option<Sent>,
+    pub wanted: Option<Sent>,
+}
+
+pub(super) struct Writer<'a> {
+    folder: &'a Path,
+    id: Uuid,
+    draft: Draft,
+    out: BufWriter<File>,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(folder: &'a Path, plan: &Plan) -> Result<Self> {
+        let opened = Draft::new(folder).and_then(|draft| Ok((BufWriter::new(draft.0.reopen()?), draft)));
+        let (out, draft) = opened.map_err(|error| requests::unwritable(folder, error))?;
+        let mut writer = Self { folder, id: plan.id, draft, out };
+        writer.line(plan).map(|()| writer)
+    }
+
+    pub fn line(&mut self, value: &impl Serialize) -> Result<()> {
+        let written = serde_json::to_writer(&mut self.out, value)
+            .map_err(Into::into)
+            .and_then(|()| self.out.write_all(b"\n"));
+        written.map_err(|error| requests::unwritable(self.folder, error))
+    }
+
+    pub fn submit(mut self) -> Result<PathBuf> {
+        let submitted = self.out.flush().and_then(|()| self.draft.submit(self.id, requests::REPAIR));
+        submitted.map_err(|error| requests::unwritable(self.folder, error))
+    }
+}
+
+pub(crate) fn open(path: &Path) -> Result<(Plan, impl Iterator<Item = Result<Mend>>)> {
+    let failed = |error| requests::unusable(path, error);
+    let mut lines = BufReader::new(File::open(path).map_err(failed)?).lines();
+    let plan = lines
+        .next()
+        .unwrap_or(Ok(String::new()))
+        .and_then(|line| Ok(serde_json::from_str(&line)?))
+        .map_err(failed)?;
+    Ok((plan, lines.map(move |line| line.and_then(|line| Ok(serde_json::from_str(&line)?)).map_err(failed))))
+}

@@ -1,0 +1,233 @@
+//! Reads topics back, as a `read_committed` consumer sees them.
+
+use std::ops::{ControlFlow, Range};
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Kind};
+use rdkafka::message::BorrowedMessage;
+use rdkafka::{Message, Offset, TopicPartitionList};
+use tailrace_model::{Code, Error, Result};
+
+use super::client::{Events, Link, SLICE};
+use super::topics::partitions;
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// Longer than a crashed producer's transaction stays open.
+const SETTLE: Duration = Duration::from_secs(90);
+
+/// The offsets that each partition of a topic had at one moment. A missing topic has no partitions.
+#[derive(Clone, Debug)]
+pub struct Extent {
+    pub topic: String,
+    pub partitions: Vec<Range<i64>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ReadFrom {
+    Start,
+    End,
+    Offset(i64),
+    /// Milliseconds since 1970.
+    Time(i64),
+    /// Where the reader's group stands, or else the start.
+    Group,
+}
+
+pub struct Received<'a> {
+    pub topic: &'a str,
+    pub partition: i32,
+    pub offset: i64,
+    /// Milliseconds since 1970.
+    pub time: i64,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+}
+
+impl<'a> Received<'a> {
+    fn of(topic: &'a str, message: &'a BorrowedMessage<'_>) -> Self {
+        let (partition, offset, time) =
+            (message.partition(), message.offset(), message.timestamp().to_millis());
+        Self {
+            topic,
+            partition,
+            offset,
+            time: time.unwrap_or(0),
+            key: message.key(),
+            value: message.payload(),
+        }
+    }
+}
+
+type Take<'a> = dyn FnMut(Received<'_>) -> Result<ControlFlow<()>> + 'a;
+
+pub struct TopicReader {
+    link: Link,
+    committed: BaseConsumer<Events>,
+    /// Only it is told the true end of a partition on which a transaction is open.
+    uncommitted: BaseConsumer<Events>,
+}
+
+impl TopicReader {
+    pub(super) fn new(link: &Link, group: Option<&str>) -> Result<Self> {
+        // Messages are unpacked a whole fetch at a time.
+        let mut own = vec![
+            ("auto.offset.reset", "error"),
+            ("fetch.max.bytes", "1048576"),
+            ("fetch.queue.backoff.ms", "1"),
+        ];
+        own.extend(group.map(|group| ("group.id", group)));
+        let uncommitted = link.consumer(&[("isolation.level", "read_uncommitted")])?;
+        Ok(Self { link: link.clone(), committed: link.consumer(&own)?, uncommitted })
+    }
+
+    fn failed(&self, topic: &str, error: &KafkaError) -> Error {
+        self.link.failed(&format!("read the topic `{topic}`"), error)
+    }
+
+    pub fn extent(&self, topic: &str) -> Result<Extent> {
+        // A consumer hears of a refused login only when it is polled.
+        drop(self.uncommitted.poll(Duration::ZERO));
+        let count = partitions(self.uncommitted.client(), topic)?.unwrap_or(0) as i32;
+        let range = |at| self.uncommitted.fetch_watermarks(topic, at, TIMEOUT).map(|(low, high)| low..high);
+        let partitions =
+            (0..count).map(range).collect::<Result<_, _>>().map_err(|error| self.failed(topic, &error))?;
+        Ok(Extent { topic: topic.to_owned(), partitions })
+    }
+
+    /// Where each partition's reading begins.
+    fn starts(&self, Extent { topic, partitions }: &Extent, from: ReadFrom) -> Result<Vec<i64>> {
+        let failed = |error| self.failed(topic, &error);
+        let mut list = TopicPartitionList::new();
+        if !partitions.is_empty() {
+            list.add_partition_range(topic, 0, partitions.len() as i32 - 1);
+        }
+        let (found, otherwise) = match from {
+            ReadFrom::Time(time) if list.count() > 0 => {
+                list.set_all_offsets(Offset::Offset(time.max(0))).map_err(failed)?;
+                (self.committed.offsets_for_times(list, TIMEOUT).map_err(failed)?, i64::MAX)
+            }
+            ReadFrom::Group if list.count() > 0 => {
+                (self.committed.committed_offsets(list, TIMEOUT).map_err(failed)?, 0)
+            }
+            ReadFrom::Offset(offset) => (list, offset),
+            ReadFrom::End => (list, i64::MAX),
+            _ => (list, 0),
+        };
+        let start = |(range, at): (&Range<i64>, i32)| {
+            let offset = found.find_partition(topic, at).and_then(|found| found.offset().to_raw());
+            offset.filter(|offset| *offset >= 0).unwrap_or(otherwise).max(range.start).min(range.end)
+        };
+        Ok(partitions.iter().zip(0..).map(start).collect())
+    }
+
+    fn assign(&self, places: &[(&str, i32, i64)]) -> Result<()> {
+        let mut list = TopicPartitionList::new();
+        for &(topic, partition, offset) in places {
+            if partition == 0 {
+                // A partition whose leader is not known yet waits for the next look at the metadata.
+                drop(self.committed.fetch_metadata(Some(topic), SLICE));
+            }
+            list.add_partition_offset(topic, partition, Offset::Offset(offset))
+                .map_err(|error| self.failed(topic, &error))?;
+        }
+        self.committed.assign(&list).map_err(|error| self.link.failed("read topics", &error))
+    }
+
+    /// A message, or the number of a partition that has no more for now, or nothing.
+    fn poll(&self, topic: &str) -> Result<Option<Result<BorrowedMessage<'_>, i32>>> {
+        match self.committed.poll(SLICE) {
+            Some(Ok(message)) => Ok(Some(Ok(message))),
+            Some(Err(KafkaError::PartitionEOF(partition))) => Ok(Some(Err(partition))),
+            Some(Err(error)) => match error.rdkafka_error_code() {
+                Some(Kind::AutoOffsetReset | Kind::OffsetOutOfRange) => Err(Error::new(
+                    Code::KafkaRefused,
+                    format!("`{topic}` lost messages while it was being read"),
+                )
+                .fix("retention has overtaken the reader; run the command again")),
+                Some(Kind::TopicAuthorizationFailed | Kind::BadMessage | Kind::BadCompression) => {
+                    Err(self.failed(topic, &error))
+                }
+                _ => Ok(None),
+            },
+            None => Ok(None),
+        }
+    }
+
+    /// Waits until every transaction that was open within the extent has ended.
+    fn settle(&self, Extent { topic, partitions }: &Extent) -> Result<()> {
+        let began = Instant::now();
+        for (range, at) in partitions.iter().zip(0..).filter(|(range, _)| !range.is_empty()) {
+            let stable = || {
+                self.committed
+                    .fetch_watermarks(topic, at, TIMEOUT)
+                    .map_err(|error| self.failed(topic, &error))
+            };
+            while stable()?.1 < range.end {
+                if began.elapsed() > SETTLE {
+                    return Err(Error::new(
+                        Code::KafkaRefused,
+                        format!("a transaction on `{topic}` does not end"),
+                    )
+                    .fix(
+                        "start the pipeline, which settles its own; kafka-transactions.sh finds any other",
+                    ));
+                }
+                self.link.stop.sleep(Duration::from_millis(50))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Hands over the committed messages up to the extent's end, each partition's in order.
+    pub fn read(&self, extent: &Extent, from: ReadFrom, take: &mut Take<'_>) -> Result<ControlFlow<()>> {
+        self.settle(extent)?;
+        let (topic, ranges) = (extent.topic.as_str(), &extent.partitions);
+        let starts = self.starts(extent, from)?.into_iter().zip(0..).map(|(start, at)| (topic, at, start));
+        let mut open: Vec<_> = starts.filter(|&(_, at, start)| start < ranges[at as usize].end).collect();
+        self.assign(&open)?;
+        let what = format!("read the topic `{topic}`");
+        while !open.is_empty() {
+            let ended = match self.committed.context().wait(&what, || self.poll(topic))? {
+                Ok(message) if message.offset() < ranges[message.partition() as usize].end => {
+                    if take(Received::of(topic, &message))?.is_break() {
+                        return Ok(ControlFlow::Break(()));
+                    }
+                    continue;
+                }
+                Ok(message) => message.partition(),
+                Err(partition) => partition,
+            };
+            open.retain(|&(_, at, _)| at != ended);
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    /// Hands over messages until `take` has had enough. A topic that is missing is read from its start once it
+    /// is there.
+    pub fn follow(&self, topics: &[String], from: ReadFrom, take: &mut Take<'_>) -> Result<()> {
+        let (mut missing, mut from, mut looked_at): (Vec<_>, _, Option<Instant>) =
+            (topics.iter().collect(), from, None);
+        loop {
+            if !missing.is_empty() && looked_at.is_none_or(|time| time.elapsed() > 4 * SLICE) {
+                for topic in std::mem::take(&mut missing) {
+                    let (extent, mut list) = (self.extent(topic)?, TopicPartitionList::new());
+                    missing.extend(extent.partitions.is_empty().then_some(topic));
+                    drop(self.committed.fetch_metadata(Some(topic), SLICE));
+                    for (start, at) in self.starts(&extent, from)?.into_iter().zip(0..) {
+                        list.add_partition_offset(topic, at, Offset::Offset(start))
+                            .map_err(|error| self.failed(topic, &error))?;
+                    }
+                    self.committed.incremental_assign(&list).map_err(|error| self.failed(topic, &error))?;
+                }
+                (from, looked_at) = (ReadFrom::Start, Some(Instant::now()));
+            }
+            self.committed.context().check()?;
+            if let Some(Ok(message)) = self.poll(topics.first().map_or("", String::as_str))?
+                && take(Received::of(message.topic(), &message))?.is_break()
+            {
+                return Ok(());
+            }
+        }
+    }
+}

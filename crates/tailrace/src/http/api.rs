@@ -1,0 +1,147 @@
+//! `/api/v1`. It shows names, counts and positions, and never a row, a default, a label or a setting.
+
+use axum::body::Bytes;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tailrace_model::{Error, TableName};
+use tailrace_state::Checkpoint;
+
+use super::Pipelines;
+use crate::Watched;
+
+pub(super) struct Refusal {
+    pub status: StatusCode,
+    pub what: String,
+    pub fix: &'static str,
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        (self.status, Json(json!({"error": self.what, "fix": self.fix}))).into_response()
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self {
+            status: StatusCode::INTERNAL_SERVER_ERROR,
+            what: error.summary(),
+            fix: "free disk space, or correct the permissions",
+        }
+    }
+}
+
+type Answer = Result<Json<Value>, Refusal>;
+type Accepted = Result<(StatusCode, Json<Value>), Refusal>;
+
+pub(super) fn routes() -> Router<Pipelines> {
+    Router::new()
+        .route(
+            "/pipelines",
+            get(async |State(all): State<Pipelines>| Json(Value::from_iter(all.iter().map(summary)))),
+        )
+        .route("/pipelines/{name}", get(pipeline))
+        .route("/pipelines/{name}/tables", get(tables))
+        .route("/pipelines/{name}/tables/{table}", get(table))
+        .route("/pipelines/{name}/pause", post(|all, name| pause(all, name, true)))
+        .route("/pipelines/{name}/resume", post(|all, name| pause(all, name, false)))
+        .route("/pipelines/{name}/snapshot", post(snapshot))
+}
+
+/// The members of two objects.
+pub(crate) fn merged(mut first: Value, second: Value) -> Value {
+    if let (Some(members), Value::Object(more)) = (first.as_object_mut(), second) {
+        members.extend(more);
+    }
+    first
+}
+
+fn missing(what: String, fix: &'static str) -> Refusal {
+    Refusal { status: StatusCode::NOT_FOUND, what, fix }
+}
+
+fn find<'a>(all: &'a [Watched], name: &str) -> Result<&'a Watched, Refusal> {
+    let found = all.iter().find(|watched| watched.settings.name == name);
+    found.ok_or_else(|| missing(format!("there is no pipeline `{name}`"), "`/api/v1/pipelines` lists them"))
+}
+
+fn no_table(name: &str) -> Refusal {
+    missing(format!("`{name}` is no table that this pipeline captures"), "write it as db.table")
+}
+
+fn summary(Watched { settings, monitor }: &Watched) -> Value {
+    let (status, sample) = (monitor.status(), monitor.samples().pop());
+    let rate = sample.map(|sample| sample.rows_per_second);
+    merged(
+        json!({"name": settings.name, "healthy": status.is_healthy(), "rows_per_second": rate}),
+        json!(status),
+    )
+}
+
+async fn pipeline(State(all): State<Pipelines>, Path(name): Path<String>) -> Answer {
+    let watched = find(&all, &name)?;
+    Ok(Json(merged(summary(watched), json!({"samples": watched.monitor.samples()}))))
+}
+
+fn state(checkpoint: &Checkpoint, name: &TableName) -> &'static str {
+    match checkpoint.snapshots.get(name) {
+        _ if checkpoint.aside().contains_key(name) => "set-aside",
+        Some(snapshot) if snapshot.rows > 0 => "reading",
+        Some(_) => "waiting",
+        None => "streaming",
+    }
+}
+
+async fn tables(State(all): State<Pipelines>, Path(name): Path<String>) -> Answer {
+    let monitor = &find(&all, &name)?.monitor;
+    let (checkpoint, counts) = (monitor.checkpoint().unwrap_or_default(), monitor.counts());
+    let row = |name: &TableName| {
+        let own = json!({"table": name.to_string(), "state": state(&checkpoint, name), "changes": checkpoint.history(name).len()});
+        merged(own, json!(counts.of(name)))
+    };
+    Ok(Json(checkpoint.captured().map(row).collect()))
+}
+
+async fn table(State(all): State<Pipelines>, Path((name, table)): Path<(String, String)>) -> Answer {
+    let checkpoint = find(&all, &name)?.monitor.checkpoint().unwrap_or_default();
+    let name =
+        checkpoint.captured().find(|name| name.to_string() == table).ok_or_else(|| no_table(&table))?;
+    Ok(Json(merged(
+        crate::commands::describe_table(&checkpoint, name),
+        json!({"state": state(&checkpoint, name)}),
+    )))
+}
+
+async fn pause(State(all): State<Pipelines>, Path(name): Path<String>, pauses: bool) -> Accepted {
+    tailrace_engine::request_pause(&find(&all, &name)?.settings.folder, pauses)?;
+    Ok((StatusCode::ACCEPTED, Json(json!({"paused": pauses}))))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Wanted {
+    tables: Vec<String>,
+}
+
+async fn snapshot(State(all): State<Pipelines>, Path(name): Path<String>, body: Bytes) -> Accepted {
+    let Watched { settings, monitor } = find(&all, &name)?;
+    let wanted = serde_json::from_slice::<Wanted>(&body).ok().filter(|wanted| !wanted.tables.is_empty());
+    let what = "the body names no table".to_owned();
+    let wanted = wanted.ok_or(Refusal {
+        status: StatusCode::BAD_REQUEST,
+        what,
+        fix: r#"send {"tables": ["db.table"]}"#,
+    })?;
+    let checkpoint = monitor.checkpoint().unwrap_or_default();
+    let tables = checkpoint.head.filter.choose(&wanted.tables, checkpoint.captured()).map_err(no_table)?;
+    tailrace_engine::request_snapshot(&settings.folder, &tables)?;
+    Ok((
+        StatusCode::ACCEPTED,
+        Json(json!({"tables": Value::from_iter(tables.iter().map(TableName::to_string))})),
+    ))
+}

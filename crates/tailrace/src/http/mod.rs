@@ -1,0 +1,72 @@
+//! What `--listen` serves.
+
+mod api;
+mod guard;
+mod metrics;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+pub(crate) use api::merged;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::routing::get;
+use axum::{Router, middleware};
+pub(crate) use guard::Token;
+use tailrace_engine::{Phase, Status};
+use tailrace_model::{Code, Error, Result};
+
+use crate::Watched;
+
+type Pipelines = Arc<[Watched]>;
+
+const PAGE: [(&str, &str, &str); 5] = [
+    ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
+    ("/style.css", "text/css; charset=utf-8", include_str!("page/style.css")),
+    ("/app.js", "text/javascript; charset=utf-8", include_str!("page/app.js")),
+    ("/draw.js", "text/javascript; charset=utf-8", include_str!("page/draw.js")),
+    ("/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
+];
+
+/// Binds the address, and serves it for as long as the runtime lasts.
+pub(crate) async fn serve(address: SocketAddr, token: Token, pipelines: Pipelines) -> Result<()> {
+    let listener = tokio::net::TcpListener::bind(address).await.map_err(|error| {
+        Error::new(Code::Config, format!("cannot listen on {address}"))
+            .cause(error)
+            .fix("give `--listen` a free port")
+    })?;
+    tracing::info!("serving http://{}", listener.local_addr().unwrap_or(address));
+    let guard = guard::Guard { token, is_loopback: address.ip().is_loopback() };
+    let metrics = async |State(pipelines): State<Pipelines>| {
+        ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics::render(&pipelines))
+    };
+    let routes = Router::new()
+        .nest("/api/v1", api::routes().layer(middleware::from_fn_with_state(guard, guard::admit)))
+        .route("/metrics", get(metrics))
+        .route("/healthz", get(|pipelines| probe(pipelines, Status::is_healthy)))
+        .route(
+            "/readyz",
+            get(|pipelines| {
+                probe(pipelines, |status| status.is_healthy() && status.phase != Phase::Starting)
+            }),
+        );
+    let routes = PAGE.into_iter().fold(routes, |routes, (path, kind, text)| {
+        routes.route(path, get(async move || ([(header::CONTENT_TYPE, kind)], text)))
+    });
+    let routes = routes.layer(middleware::map_response(guard::confine)).with_state(pipelines);
+    tokio::spawn(axum::serve(listener, routes).into_future());
+    Ok(())
+}
+
+async fn probe(State(pipelines): State<Pipelines>, passes: fn(&Status) -> bool) -> (StatusCode, String) {
+    let complaint = |Watched { settings, monitor }: &Watched| {
+        let status = Some(monitor.status()).filter(|status| !passes(status))?;
+        let state =
+            if status.stalled { "stalled".to_owned() } else { format!("{:?}", status.phase).to_lowercase() };
+        Some(format!("{}: {state}\n", settings.name))
+    };
+    match pipelines.iter().filter_map(complaint).collect::<String>() {
+        complaints if complaints.is_empty() => (StatusCode::OK, "ok\n".to_owned()),
+        complaints => (StatusCode::SERVICE_UNAVAILABLE, complaints),
+    }
+}
