@@ -3,6 +3,7 @@
 mod cases;
 mod check;
 mod commands;
+mod consumers;
 mod convert;
 mod delivery;
 mod envelopes;

@@ -1,6 +1,8 @@
 //! Tailrace's messages against those of software that we did not write.
 
+mod consumers;
 mod debezium_captures;
+mod every_type;
 mod flink;
 mod originals;
 mod page;

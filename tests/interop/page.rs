@@ -38,7 +38,8 @@ impl Browser {
             "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
             &profile,
         ];
-        let wishes = json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "ALL"}});
+        let wishes =
+            json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "WARNING"}});
         let mut browser = Self { http, session: String::new(), _driver: driver, _folder: folder };
         let opened = browser.call("POST", "", &json!({"capabilities": {"alwaysMatch": wishes}}))?;
         browser.session = format!("/{}", opened["sessionId"].as_str().context("no session")?);

@@ -18,6 +18,7 @@ mod spool;
 mod start;
 mod stream;
 mod supervisor;
+mod survey;
 mod transaction;
 pub mod verify;
 
@@ -30,6 +31,7 @@ pub use monitor::{
 pub use requests::{is_paused, read_checkpoint, request_pause, request_snapshot, require_checkpoint};
 pub use settings::{OnPurged, OnTableError, Output, Settings, SnapshotSettings, Startup};
 pub use supervisor::{RunOptions, run};
+pub use survey::Survey;
 use tailrace_model::{Code, Error, Result};
 
 /// Nanoseconds since 1970.

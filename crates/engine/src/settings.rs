@@ -108,6 +108,18 @@ impl Settings {
         self.format.query && !self.rules.iter().any(Rule::hides)
     }
 
+    /// The keys and patterns of the topics for what is not a row.
+    pub fn notice_topics(&self) -> impl Iterator<Item = (&'static str, &String)> {
+        [
+            ("schema_topic", self.schema_topic.as_ref()),
+            ("transaction_topic", self.transaction_topic.as_ref()),
+            ("dead_letter_topic", self.dead_letter_topic.as_ref()),
+            ("heartbeat_topic", self.heartbeat.as_ref().map(|(_, pattern)| pattern)),
+        ]
+        .into_iter()
+        .filter_map(|(key, pattern)| Some((key, pattern?)))
+    }
+
     /// The cluster that it writes to. `purpose` is what needs one.
     pub fn kafka(&self, purpose: &str, stop: &Stop) -> Result<Kafka> {
         match &self.output {

@@ -95,13 +95,16 @@ impl Source {
         Ok(pairs.iter().filter_map(|(child, parent)| self.cascade(child, parent)).collect())
     }
 
+    pub fn server_zone(&mut self) -> Result<Zone> {
+        tailrace_mysql::server_zone(&self.server, &mut self.connection, crate::now() / 1_000_000_000)
+    }
+
     /// The zone in which DATETIME values were written.
     pub fn zone(&mut self, settings: &Settings) -> Result<Zone> {
         if settings.zone.is_some() || !settings.format.needs_zone() {
             return Ok(settings.zone.unwrap_or(Zone::UTC));
         }
-        let zone =
-            tailrace_mysql::server_zone(&self.server, &mut self.connection, crate::now() / 1_000_000_000)?;
+        let zone = self.server_zone()?;
         tracing::info!(
             "reading DATETIME values in the time zone {zone}, which is the server's (time_zone={}); \
              `source.time_zone` overrides it",

@@ -49,6 +49,11 @@ impl<'a> Members<'a> {
         members.find(|(other, _)| other.0 == name).map(|(_, json)| *json)
     }
 
+    /// Each name with its JSON.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &'a str)> {
+        self.0.iter().map(|(name, json)| (&*name.0, *json))
+    }
+
     fn text(&self, name: &str) -> Option<Text<'a>> {
         serde_json::from_str(self.get(name, 0)?).ok()
     }

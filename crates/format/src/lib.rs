@@ -17,6 +17,7 @@ mod partition;
 mod plan;
 mod rules;
 mod shape;
+pub mod sql;
 mod value;
 
 pub use binary::Subject;

@@ -52,15 +52,23 @@ impl<'a> Probe<'a> {
         let (sent, arrived) = std::thread::scope(|scope| {
             let reader = scope.spawn(|| ids.clone().map(|id| self.arrival(id)).collect::<Result<Vec<_>>>());
             let began = Instant::now();
-            let write = |id: u64| {
-                let due = began + Duration::from_secs_f64((id - ids.start) as f64 / rate as f64);
+            // Several to a round trip, or one writer could not reach the rate. Each is its own transaction.
+            let burst = (rate / 500).max(1);
+            let write = |first: u64| {
+                let due = began + Duration::from_secs_f64((first - ids.start) as f64 / rate as f64);
+                let sql: String = (first..first + burst)
+                    .map(|id| format!("INSERT INTO b.t VALUES ({id}, {VALUES});"))
+                    .collect();
                 std::thread::sleep(due.saturating_duration_since(Instant::now()));
                 let now = Instant::now();
-                session.execute(&format!("INSERT INTO b.t VALUES ({id}, {VALUES})")).map(|()| now)
+                session.execute(&sql).map(|()| vec![now; burst as usize])
             };
-            (ids.clone().map(write).collect::<Result<Vec<_>>>(), reader.join().unwrap())
+            (
+                ids.clone().step_by(burst as usize).map(write).collect::<Result<Vec<_>>>(),
+                reader.join().unwrap(),
+            )
         });
-        let sent = sent?;
+        let sent = sent?.concat();
         let taken = sent[sent.len() - 1] - sent[0];
         if taken > WINDOW.mul_f64(1.05) {
             eprintln!(

@@ -137,17 +137,10 @@ pub(crate) fn of_topics(
     sink: &dyn Sink,
     tables: &[(Arc<Table>, String)],
 ) -> Result<(Vec<Error>, Option<Warning>)> {
-    let heartbeats = settings.heartbeat.as_ref().map(|(_, pattern)| pattern);
-    let others = [
-        settings.schema_topic.as_ref(),
-        settings.transaction_topic.as_ref(),
-        settings.dead_letter_topic.as_ref(),
-        heartbeats,
-    ];
     let is_fixed = |pattern: &&String| !pattern.replace("{name}", "").contains('{');
-    let others = others
-        .into_iter()
-        .flatten()
+    let others = settings
+        .notice_topics()
+        .map(|(_, pattern)| pattern)
         .filter(is_fixed)
         .map(|pattern| pattern.replace("{name}", &settings.name));
     let names =

@@ -78,6 +78,10 @@ impl Kafka {
         Self { link, owner: Uuid::new_v4().to_string(), has_claimed: false }
     }
 
+    pub fn state_topic(&self) -> String {
+        self.link.state_topic()
+    }
+
     /// The committed checkpoint records, read without disturbing a running pipeline.
     pub fn stored_state(&self) -> Result<StateRecords> {
         Ok(state_topic::read(&self.link, None)?.records)

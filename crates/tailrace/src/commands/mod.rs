@@ -2,6 +2,8 @@
 
 mod check;
 mod convert;
+mod ddl;
+mod infer;
 mod init;
 mod pause;
 mod run;
@@ -9,6 +11,8 @@ mod schema;
 mod snapshot;
 mod state;
 mod status;
+mod tail;
+mod topics;
 mod verify;
 
 use std::io::{ErrorKind, Write};
@@ -17,19 +21,23 @@ use std::process::ExitCode;
 pub(crate) use check::check;
 use console::{Alignment, measure_text_width, pad_str};
 pub(crate) use convert::convert;
+pub(crate) use ddl::ddl;
+pub(crate) use infer::infer;
 #[cfg(test)]
 pub(crate) use init::TEMPLATE;
 pub(crate) use init::init;
 pub(crate) use pause::pause;
 pub(crate) use run::run;
-pub(crate) use schema::describe_table;
+pub(crate) use schema::{describe_table, schema};
 pub(crate) use snapshot::snapshot;
 pub(crate) use state::state;
 pub(crate) use status::status;
+pub(crate) use tail::tail;
 use tailrace_model::{Code, Error, Result};
+pub(crate) use topics::topics;
 pub(crate) use verify::verify;
 
-use crate::logging::printable;
+use crate::logging::one_line;
 
 /// Prints a command's result.
 fn print(text: &str) -> Result<ExitCode> {
@@ -50,7 +58,7 @@ fn printed(outcome: std::io::Result<()>) -> Result<ExitCode> {
 
 /// Rows of cells, in columns.
 fn table(rows: &[Vec<String>]) -> String {
-    let cells = |row: &Vec<String>| row.iter().map(|cell| printable(cell).replace('\n', "\\n")).collect();
+    let cells = |row: &Vec<String>| row.iter().map(|cell| one_line(cell)).collect();
     let rows: Vec<Vec<String>> = rows.iter().map(cells).collect();
     let width = |at: usize| {
         rows.iter().filter(|row| at + 1 < row.len()).map(|row| measure_text_width(&row[at])).max()

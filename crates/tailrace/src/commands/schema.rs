@@ -1,6 +1,17 @@
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
 use serde_json::{Value, json};
-use tailrace_model::TableName;
+use tailrace_engine::{Settings, Survey};
+use tailrace_format::sql::{self, Drift, Feed};
+use tailrace_model::{Code, Error, Result, TableName};
 use tailrace_state::Checkpoint;
+
+use crate::cli::{Schema, Tables};
+use crate::logging::one_line;
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 /// A table's columns and their changes, with nothing that could be a value.
 pub(crate) fn describe_table(checkpoint: &Checkpoint, name: &TableName) -> Value {
@@ -11,4 +22,131 @@ pub(crate) fn describe_table(checkpoint: &Checkpoint, name: &TableName) -> Value
         }))
     });
     json!({"table": name.to_string(), "columns": columns, "history": checkpoint.history(name)})
+}
+
+fn columns(checkpoint: &Checkpoint, name: &TableName) -> String {
+    let rows = checkpoint.catalog.table(name).map(|table| {
+        let (key, columns) = (table.key(), table.columns.iter().enumerate());
+        let rows = columns.map(|(at, column)| {
+            let note = if key.contains(&at) {
+                "key"
+            } else if column.nullable {
+                ""
+            } else {
+                "not null"
+            };
+            let collation = column.collation.as_ref().map_or("", |collation| collation.name());
+            ["", &column.name, &column.sized_type(), collation, note].map(str::to_owned).to_vec()
+        });
+        super::table(&rows.collect::<Vec<_>>())
+    });
+    format!(
+        "{}\n{}",
+        one_line(&name.to_string()),
+        rows.unwrap_or_else(|| "  its columns are not known\n".to_owned())
+    )
+}
+
+fn history(checkpoint: &Checkpoint, names: &[TableName]) -> String {
+    let mut all: Vec<_> = names
+        .iter()
+        .flat_map(|name| checkpoint.history(name).iter().map(move |revision| (name, revision)))
+        .collect();
+    all.sort_by_key(|(_, revision)| revision.time);
+    let rows = all.into_iter().map(|(name, revision)| {
+        let time = chrono::DateTime::from_timestamp(revision.time / 1_000_000, 0).unwrap_or_default();
+        vec![time.to_string(), revision.position.to_string(), name.to_string(), revision.changes.join("; ")]
+    });
+    Some(super::table(&rows.collect::<Vec<_>>()))
+        .filter(|text| !text.is_empty())
+        .unwrap_or_else(|| "no schema change since the first start".to_owned())
+}
+
+fn read(file: &Path) -> Result<String> {
+    std::fs::read_to_string(file).map_err(|error| {
+        Error::new(Code::Config, format!("cannot read {}", file.display()))
+            .cause(error)
+            .fix("give the path of a SQL file in UTF-8")
+    })
+}
+
+fn compare(feed: &Feed, file: &Path, text: &str) -> Result<Drift> {
+    let unusable =
+        |cause: String| Error::new(Code::Config, format!("cannot compare {}", file.display())).cause(cause);
+    let drift = sql::diff(feed, text).map_err(|cause| unusable(cause).fix("correct the SQL"))?;
+    if drift.compared == 0 {
+        let fix =
+            "a Flink table needs one of this pipeline's topics as its 'topic'; `tailrace topics` lists them";
+        return Err(unusable("none of its tables reads this pipeline".to_owned()).fix(fix));
+    }
+    Ok(drift)
+}
+
+fn report(drift: &Drift, is_json: bool) -> Result<ExitCode> {
+    let Drift { compared, findings, correction } = drift;
+    if is_json {
+        let (ok, sql) = (findings.is_empty(), correction.text());
+        return super::print(&json!({"ok": ok, "tables": compared, "drift": findings, "sql": sql, "warnings": correction.warnings}).to_string());
+    } else if findings.is_empty() {
+        return super::print(&format!("-- no drift; tables compared: {compared}"));
+    }
+    super::print(&findings.iter().map(|finding| format!("-- {}\n", one_line(finding))).collect::<String>())?;
+    super::ddl::print_script(correction)
+}
+
+fn watch(settings: &Settings, file: &Path, is_json: bool) -> Result<ExitCode> {
+    let (mut connected, mut last) = (Some(Survey::connect(settings)?), None);
+    let (mut text, mut complaint) = (String::new(), String::new());
+    loop {
+        let mut look = || {
+            let (kept, old) = (connected.take(), std::mem::replace(&mut text, read(file)?));
+            let is_new = kept.is_none() || last.is_none() || old != text;
+            let mut survey = kept.map_or_else(|| Survey::connect(settings), Ok)?;
+            let drift = (survey.has_new_ddl()? || is_new)
+                .then(|| compare(&survey.feed()?, file, &text))
+                .transpose()?;
+            connected = Some(survey);
+            Ok::<_, Error>(drift)
+        };
+        match look() {
+            Ok(Some(drift)) if last.as_ref() != Some(&drift.findings) => {
+                report(&drift, is_json)?;
+                last = Some(drift.findings);
+            }
+            Ok(_) => complaint.clear(),
+            Err(error) if last.is_none() => return Err(error),
+            Err(error) if error.summary() == complaint => {}
+            Err(error) => {
+                complaint = error.summary();
+                tracing::warn!("{complaint}; trying again");
+            }
+        }
+        std::thread::sleep(LOOK_EVERY);
+    }
+}
+
+pub(crate) fn schema(command: &Schema) -> Result<ExitCode> {
+    let (Tables { config, patterns }, is_json) = match command {
+        Schema::Show { tables, json } | Schema::History { tables, json } => (tables, *json),
+        Schema::Diff { config, file, watch: watches, json } => {
+            let settings = crate::config::load(config)?;
+            super::ddl::require_json_topics(&settings, "`schema diff`")?;
+            if *watches {
+                return watch(&settings, file, *json);
+            }
+            let text = read(file)?;
+            let drift = compare(&Survey::connect(&settings)?.feed()?, file, &text)?;
+            return report(&drift, *json)
+                .map(|code| if drift.findings.is_empty() { code } else { ExitCode::FAILURE });
+        }
+    };
+    let checkpoint = tailrace_engine::require_checkpoint(&crate::config::load(config)?)?;
+    let names = checkpoint.head.filter.choose(patterns, checkpoint.captured()).map_err(Error::no_table)?;
+    super::print(&match command {
+        _ if is_json => {
+            format!("{:#}", Value::from_iter(names.iter().map(|name| describe_table(&checkpoint, name))))
+        }
+        Schema::History { .. } => history(&checkpoint, &names),
+        _ => names.iter().map(|name| columns(&checkpoint, name)).collect::<Vec<_>>().join("\n"),
+    })
 }

@@ -6,7 +6,8 @@ const PASSWORD: &str = "p@ss/#:%41?";
 
 fn read(text: &str) -> Result<Settings> {
     parse(Some("shop.toml"), text, Path::new("/etc"), &|name| {
-        (name.contains("PASSWORD") || name.contains("KEY")).then(|| PASSWORD.to_owned())
+        let is_secret = name.contains("PASSWORD") || name.contains("KEY");
+        is_secret.then_some(PASSWORD).or(name.ends_with("PORT").then_some("1")).map(str::to_owned)
     })
 }
 

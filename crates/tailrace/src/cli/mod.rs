@@ -1,10 +1,13 @@
 //! The command line.
 
+mod consumers;
+
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
+pub(crate) use consumers::{Ddl, Infer, Schema, Tables, Tail};
 use tailrace_format::Envelope;
 use tailrace_model::{Code, Error};
 
@@ -53,6 +56,24 @@ enum Command {
     State(State),
     /// Write the messages on standard input, one to a line, in another envelope.
     Convert(Convert),
+    /// Print the SQL that consumes this pipeline.
+    #[command(subcommand)]
+    Ddl(Ddl),
+    /// Print the fields of sample messages, with their Flink types.
+    Infer(Infer),
+    /// Show tracked schemas and their changes, or hold a consumer's SQL against the source.
+    #[command(subcommand)]
+    Schema(Schema),
+    /// List the pipeline's topics, with their sizes and their tables.
+    Topics {
+        #[command(flatten)]
+        report: Report,
+        /// Count the messages of large topics too, by reading them.
+        #[arg(long)]
+        count: bool,
+    },
+    /// Show the changes in the pipeline's topics.
+    Tail(Tail),
 }
 
 #[derive(Args)]
@@ -215,6 +236,11 @@ pub fn main() -> ExitCode {
         Command::Resume { config } => commands::pause(&config, false),
         Command::State(state) => commands::state(&state),
         Command::Convert(convert) => commands::convert(&convert),
+        Command::Ddl(ddl) => commands::ddl(&ddl),
+        Command::Infer(infer) => commands::infer(&infer),
+        Command::Schema(schema) => commands::schema(&schema),
+        Command::Topics { report, count } => commands::topics(&report, count),
+        Command::Tail(tail) => commands::tail(&tail),
     };
     outcome.unwrap_or_else(|error| {
         log.report(&error);

@@ -1,0 +1,452 @@
+//! Holds a user's Flink tables against the source, and corrects them. What is right keeps the user's own text.
+
+use tailrace_model::quote_name;
+
+use super::table::Definition;
+use super::{UTC, Wishes, key_clause, with_clause};
+use crate::sql::lexer::{self, Cursor, Kind, Token, are_alike, complaint, source};
+use crate::sql::{Drift, Feed, Script, Topic, list};
+use crate::{Envelope, SHARD_FIELD};
+
+enum Element<'a> {
+    Column {
+        name: &'a str,
+        ty: &'a [Token],
+    },
+    /// With the name that it defines, unless it is a watermark.
+    Derived {
+        name: Option<&'a str>,
+        expression: &'a [Token],
+    },
+    Metadata,
+    Key,
+}
+
+struct Table<'a> {
+    path: Vec<&'a str>,
+    /// Up to the columns, and between them and the options.
+    head: &'a [Token],
+    middle: &'a [Token],
+    elements: Vec<(Element<'a>, &'a [Token])>,
+    key: Vec<String>,
+    options: Vec<(String, String)>,
+}
+
+fn element<'a>(tokens: &'a [Token], key: &mut Vec<String>) -> Option<Element<'a>> {
+    let mut rest = Cursor(tokens);
+    if rest.eat("WATERMARK FOR") {
+        return Some(Element::Derived { name: None, expression: rest.0 });
+    }
+    if rest.eat("CONSTRAINT") {
+        rest.name()?;
+    }
+    if rest.eat("PRIMARY KEY") {
+        *key = rest
+            .list()?
+            .into_iter()
+            .map(|name| Cursor(name).name().map(str::to_owned))
+            .collect::<Option<_>>()?;
+        return Some(Element::Key);
+    }
+    let name = rest.name()?;
+    if rest.eat("AS") {
+        return Some(Element::Derived { name: Some(name), expression: rest.0 });
+    }
+    let ty = Some(rest.until(&["METADATA", "NOT", "NULL", "CONSTRAINT", "PRIMARY", "COMMENT"]))
+        .filter(|ty| !ty.is_empty())?;
+    key.extend(rest.0.iter().any(|token| token.is("PRIMARY")).then(|| name.to_owned()));
+    Some(if rest.0.iter().any(|token| token.is("METADATA")) {
+        Element::Metadata
+    } else {
+        Element::Column { name, ty }
+    })
+}
+
+/// `None` for any other statement, and for a table that takes its columns from elsewhere.
+fn parse<'a>(text: &str, statement: &'a [Token]) -> Result<Option<Table<'a>>, String> {
+    let mut rest = Cursor(statement);
+    let Some(path) = rest.creation("TABLE").filter(|_| rest.0.first().is_some_and(|token| token.is("(")))
+    else {
+        return Ok(None);
+    };
+    let (head, mut key) = (&statement[..statement.len() - rest.0.len()], Vec::new());
+    let wrong = |tokens: &[Token], what| complaint(text, tokens.first().map_or(0, |token| token.start), what);
+    let items = rest.list().ok_or_else(|| wrong(statement, "its list of columns does not end"))?.into_iter();
+    let elements = items.map(|item| {
+        Ok((
+            element(item, &mut key)
+                .ok_or_else(|| wrong(item, "this is not a column, a key or a watermark"))?,
+            item,
+        ))
+    });
+    let (elements, middle) = (elements.collect::<Result<_, String>>()?, rest.until(&["WITH"]));
+    let items = if rest.eat("WITH") {
+        rest.list().ok_or_else(|| wrong(statement, "its options do not end"))?
+    } else {
+        Vec::new()
+    };
+    let option = |item: &[Token]| match item {
+        [key, sign, value] if sign.is("=") && key.kind == Kind::Text => {
+            Ok((key.value.clone(), value.value.clone()))
+        }
+        _ => Err(wrong(item, "this is not 'key' = 'value'")),
+    };
+    let options = items.into_iter().map(option).collect::<Result<_, _>>()?;
+    Ok(rest.0.is_empty().then_some(Table { path, head, middle, elements, key, options }))
+}
+
+/// A type's name without synonyms, and its numbers.
+fn outline(ty: &[Token]) -> (String, Vec<u32>) {
+    let (numbers, words): (Vec<_>, Vec<_>) =
+        ty.iter().filter(|token| token.is_name()).partition(|token| token.value.parse::<u32>().is_ok());
+    let name = words.iter().map(|token| token.value.to_uppercase()).collect::<Vec<_>>().join(" ");
+    let name = match name.as_str() {
+        "INTEGER" => "INT",
+        "DEC" | "NUMERIC" => "DECIMAL",
+        "DOUBLE PRECISION" => "DOUBLE",
+        // Flink's readers cut no string to its declared length.
+        "VARCHAR" | "CHAR" => "STRING",
+        "VARBINARY" | "BINARY" => "BYTES",
+        "TIMESTAMP WITH LOCAL TIME ZONE" => "TIMESTAMP_LTZ",
+        "TIMESTAMP WITHOUT TIME ZONE" => "TIMESTAMP",
+        other => other,
+    };
+    (name.to_owned(), numbers.iter().filter_map(|token| token.value.parse().ok()).collect())
+}
+
+/// The members of a ROW, or what an ARRAY holds, each with its name.
+fn members(ty: &[Token]) -> Option<Vec<(&str, &[Token])>> {
+    let (name, inner) = match ty {
+        [name, _, inner @ .., _] if name.is("ROW") || name.is("ARRAY") => (name, inner),
+        [inner @ .., name] if name.is("ARRAY") => (name, inner),
+        _ => return None,
+    };
+    let (mut rest, mut members) = (Cursor(inner), Vec::new());
+    while !rest.0.is_empty() {
+        let mut member = Cursor(rest.until(&[","]));
+        let name = if name.is("ROW") { member.name()? } else { "" };
+        let ty = member.until(&["NOT", "NULL"]);
+        members.push((
+            name,
+            ty.split_last().filter(|(last, _)| last.kind == Kind::Text).map_or(ty, |(_, ty)| ty),
+        ));
+        rest.eat(",");
+    }
+    Some(members)
+}
+
+/// Whether `declared` reads every value that `needed` does, unchanged.
+fn holds(declared: &[Token], needed: &[Token]) -> bool {
+    let ((own, sizes), (name, wanted)) = (outline(declared), outline(needed));
+    if let (Some(own), Some(needed)) = (members(declared), members(needed)) {
+        return own
+            .iter()
+            .all(|(name, ty)| needed.iter().any(|(other, needed)| other == name && holds(ty, needed)));
+    }
+    let digits = |name: &str, sizes: &[u32]| {
+        let (precision, scale) = (sizes.first().copied().unwrap_or(10), sizes.get(1).copied().unwrap_or(0));
+        let whole = [("TINYINT", 3), ("SMALLINT", 5), ("INT", 10), ("BIGINT", 19)]
+            .into_iter()
+            .find(|(other, _)| *other == name);
+        whole
+            .map(|(_, digits)| (digits, 0))
+            .or((name == "DECIMAL").then_some((precision.saturating_sub(scale), scale)))
+    };
+    match (digits(&own, &sizes), digits(&name, &wanted)) {
+        (Some(room), Some(need)) => {
+            room.0 >= need.0 && room.1 >= need.1 && (own == "DECIMAL" || name != "DECIMAL" || room.0 > need.0)
+        }
+        _ if own.starts_with("TIMESTAMP") => {
+            own == name && sizes.first().unwrap_or(&6) >= wanted.first().unwrap_or(&6)
+        }
+        _ => own == name || own == "STRING" || (own == "DOUBLE" && name == "FLOAT"),
+    }
+}
+
+struct Review<'a> {
+    text: &'a str,
+    table: &'a Table<'a>,
+    right: Definition<'a>,
+    findings: Vec<String>,
+}
+
+impl Review<'_> {
+    fn find(&mut self, what: impl std::fmt::Display) {
+        self.findings.push(format!("`{}`: {what}", self.table.path.join(".")));
+    }
+
+    fn elements(&mut self, feed: &Feed) -> Result<Vec<String>, String> {
+        let (mut lines, mut gone, mut changed, table) = (Vec::new(), Vec::new(), Vec::new(), self.table);
+        let is_added = |name: &str| {
+            name == SHARD_FIELD || feed.options.envelope == Envelope::FlatJson && name.starts_with("__")
+        };
+        let keeps_key = self.right.key.is_empty()
+            || table.key.is_empty()
+            || table.key.len() == self.right.key.len()
+                && table.key.iter().all(|name| self.right.key.contains(name));
+        for (element, tokens) in &table.elements {
+            let Element::Column { name, ty } = element else { continue };
+            let needed =
+                self.right.physical.iter().find(|(other, _)| other == name).map(|(_, ty)| ty.clone());
+            match needed {
+                None if is_added(name) || self.right.members.iter().any(|member| member.name == *name) => {}
+                None => {
+                    self.find(format_args!("the messages have no column `{name}`"));
+                    gone.push(*name);
+                    continue;
+                }
+                Some(needed) if !holds(ty, &lexer::tokens(&needed, false)?) => {
+                    self.find(format_args!("`{name}` is {}, and must be {needed}", source(self.text, ty)));
+                    lines.push(format!(
+                        "{} {needed}{}",
+                        quote_name(name),
+                        &self.text[ty[ty.len() - 1].end..tokens[tokens.len() - 1].end]
+                    ));
+                    changed.push(*name);
+                    continue;
+                }
+                Some(_) => {}
+            }
+            lines.push(source(self.text, tokens).to_owned());
+        }
+        let is_declared = |wanted: &str| {
+            table
+                .elements
+                .iter()
+                .any(|(element, _)| matches!(element, Element::Column { name, .. } if *name == wanted))
+        };
+        let missing: Vec<_> =
+            self.right.physical.iter().filter(|(name, _)| !is_declared(name)).cloned().collect();
+        let is_row_column = |name: &String| self.right.members.iter().any(|member| member.name == name);
+        let missing: Vec<_> = missing.into_iter().filter(|(name, _)| is_row_column(name)).collect();
+        for (name, ty) in &missing {
+            self.find(format_args!("it lacks the column `{name}` {ty}"));
+            lines.push(format!("{} {ty}", quote_name(name)));
+        }
+        let mut defined = Vec::new();
+        for (element, tokens) in &table.elements {
+            match element {
+                Element::Column { .. } => continue,
+                Element::Key if !keeps_key => continue,
+                Element::Derived { name, expression } => {
+                    let uses = |names: &[&str]| {
+                        expression.iter().any(|token| token.is_name() && names.contains(&&*token.value))
+                    };
+                    if uses(&gone) {
+                        gone.extend(*name);
+                        continue;
+                    }
+                    let own = self.right.computed.iter().find(|(other, _)| Some(&**other) == *name).cloned();
+                    defined.extend(*name);
+                    // A count's unit can change while its type does not.
+                    let is_stale = |right: &[Token]| {
+                        uses(&changed)
+                            || expression.len() == right.len()
+                                && expression.first().zip(right.first()).is_some_and(|(a, b)| a.is(&b.value))
+                    };
+                    if let Some((name, right)) = own {
+                        let tokens = lexer::tokens(&right, false)?;
+                        if !are_alike(expression, &tokens) && (is_stale(&tokens) || name.ends_with("_label"))
+                        {
+                            self.find(format_args!("`{name}` must be computed as {right}"));
+                            lines.push(format!("{} AS {right}", quote_name(&name)));
+                            continue;
+                        }
+                    }
+                }
+                Element::Metadata | Element::Key => {}
+            }
+            lines.push(source(self.text, tokens).to_owned());
+        }
+        let is_new = |name: &str| changed.contains(&name) || missing.iter().any(|(other, _)| other == name);
+        for (name, expression) in self.right.computed.iter().filter(|(name, _)| !defined.contains(&&**name)) {
+            let serves = self.right.members.iter().any(|member| member.typed == *name && is_new(member.name));
+            lines.extend(serves.then(|| format!("{} AS {expression}", quote_name(name))));
+        }
+        if !keeps_key {
+            self.find(format_args!(
+                "its key is ({}), and must be ({})",
+                table.key.join(", "),
+                self.right.key.join(", ")
+            ));
+            lines.iter_mut().for_each(|line| {
+                *line = line.replace(" PRIMARY KEY NOT ENFORCED", "").replace(" primary key not enforced", "")
+            });
+            lines.extend(key_clause(&self.right.key));
+        }
+        Ok(lines)
+    }
+
+    fn options(&mut self, feed: &Feed) -> Vec<(String, String)> {
+        let mut options = self.table.options.clone();
+        // Flink takes `format` for `value.format`, and then its options without that prefix.
+        let prefix = if options.iter().any(|(key, _)| key == "format") { "value." } else { "" };
+        let has_times = self.table.elements.iter().any(|(element, _)| matches!(element, Element::Column { ty, .. } if outline(ty).0.starts_with("TIMESTAMP")));
+        for (key, value) in self.right.options.clone() {
+            let (key, default) = match key.strip_prefix(prefix).unwrap_or(&key) {
+                key @ ("connector" | "format" | "value.format") => (key, ""),
+                key if key.ends_with("isolation.level") && feed.is_exact => (key, "read_uncommitted"),
+                key if key.ends_with("schema-include") => (key, "false"),
+                key if key.ends_with("timestamp-format.standard")
+                    && (has_times || !self.findings.is_empty()) =>
+                {
+                    (key, "SQL")
+                }
+                _ => continue,
+            };
+            let at = options.iter().position(|(other, _)| other == key);
+            if !at.map_or(default, |at| &options[at].1).eq_ignore_ascii_case(&value) {
+                self.find(format_args!("'{key}' must be '{value}'"));
+                match at {
+                    Some(at) => options[at].1 = value,
+                    None => options.push((key.to_owned(), value)),
+                }
+            }
+        }
+        if options
+            .extract_if(.., |(key, value)| {
+                key.ends_with("schema-include") && value == "true" && !feed.options.schemas
+            })
+            .count()
+            > 0
+        {
+            self.find("the messages have no schema around them");
+        }
+        for (key, value) in &mut options {
+            if ["password", "secret", "jaas", ".key", "user-info", "token"]
+                .iter()
+                .any(|sign| key.contains(sign))
+                && !key.starts_with("key.")
+            {
+                "******".clone_into(value);
+            }
+        }
+        options
+    }
+}
+
+/// Those of a shared topic's tables that a Flink table is for: the ones that its name or its views say, or all.
+fn narrowed<'a>(topic: &Topic<'a>, table: &Table<'_>, views: &[Vec<&str>]) -> Topic<'a> {
+    let own = table.path.last().copied().unwrap_or_default();
+    let is_meant = |other: &&crate::sql::Published| {
+        let name = other.name();
+        [name.table.clone(), format!("{}_{}", name.db, name.table)]
+            .iter()
+            .any(|text| own.trim_end_matches("_changes") == text)
+            || views.iter().any(|view| view.ends_with(&[&name.db, &name.table]))
+    };
+    let chosen: Vec<_> = topic.tables.iter().copied().filter(is_meant).collect();
+    Topic {
+        name: topic.name,
+        tables: topic.tables.clone(),
+        chosen: if chosen.is_empty() { topic.tables.clone() } else { chosen },
+    }
+}
+
+pub(in crate::sql) fn diff(feed: &Feed, text: &str) -> Result<Drift, String> {
+    let (tokens, topics, mut drift) = (lexer::tokens(text, false)?, feed.topics(&|_| true), Drift::default());
+    let statements: Vec<_> = tokens.split(|token| token.is(";")).collect();
+    let views: Vec<_> =
+        statements.iter().filter_map(|statement| Cursor(statement).creation("VIEW")).collect();
+    for statement in &statements {
+        let Some(table) = parse(text, statement)? else { continue };
+        let Some((_, name)) = table.options.iter().find(|(key, _)| key == "topic") else { continue };
+        let Some(topic) = topics.iter().find(|topic| name.split(';').any(|name| name == topic.name)) else {
+            // Any other topic is another pipeline's.
+            if name.starts_with(&format!("{}.", feed.name)) {
+                drift.compared += 1;
+                drift.findings.push(format!(
+                    "`{}`: no captured table goes to the topic `{name}`",
+                    table.path.join(".")
+                ));
+            }
+            continue;
+        };
+        let topic = narrowed(topic, &table, &views);
+        let right = Definition::new(feed, &topic, &Wishes::default(), &mut Script::default());
+        let mut review = Review { text, table: &table, right, findings: Vec::new() };
+        let (lines, options) = (review.elements(feed)?, review.options(feed));
+        drift.compared += 1;
+        if review.findings.is_empty() {
+            continue;
+        }
+        let Review { mut right, findings, .. } = review;
+        if right.needs_utc {
+            drift.correction.once(UTC.to_owned());
+        }
+        if options.iter().any(|(_, value)| value == "******") {
+            drift.correction.warn("secrets are printed as ******; put them back");
+        }
+        let middle = format!("{} ", source(text, table.middle));
+        drift.correction.statements.push(format!(
+            "{} (\n{}\n) {}{}",
+            source(text, table.head),
+            list(&lines),
+            middle.trim_start(),
+            with_clause(&options)
+        ));
+        // Views that were generated with the table are generated again.
+        if right.name == table.path {
+            right.watermark = table.elements.iter().find_map(|(element, _)| match element {
+                Element::Derived { name: None, expression } => {
+                    Some((quote_name(&expression.first()?.value), String::new()))
+                }
+                _ => None,
+            });
+            let has_view = |other: &&&crate::sql::Published| {
+                views.iter().any(|view| *view == [&other.name().db, &other.name().table])
+            };
+            drift
+                .correction
+                .statements
+                .extend(topic.chosen.iter().filter(has_view).map(|other| right.view(feed, &topic, other)));
+        }
+        drift.findings.extend(findings);
+    }
+    Ok(drift)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_type_holds_another_only_without_loss() {
+        for (declared, needed, expected) in [
+            ("bigint", "INT", true),
+            ("INT", "BIGINT", false),
+            ("BIGINT", "DECIMAL(20,0)", false),
+            ("BIGINT", "DECIMAL(19,0)", false),
+            ("numeric(14, 3)", "DECIMAL(12,2)", true),
+            ("DECIMAL(12,3)", "DECIMAL(12,2)", false),
+            ("DOUBLE", "DECIMAL(12,2)", false),
+            ("BOOLEAN", "TINYINT", false),
+            ("TIMESTAMP(3)", "BIGINT", false),
+            ("TIMESTAMP(3)", "TIMESTAMP(6)", false),
+            ("TIMESTAMP(3)", "TIMESTAMP_LTZ(3)", false),
+            ("TIMESTAMP(6) WITH LOCAL TIME ZONE", "TIMESTAMP_LTZ(0)", true),
+            ("VARCHAR(3)", "STRING", true),
+            ("ROW(`srid` BIGINT 'why', wkb BYTES NOT NULL)", "ROW<wkb BYTES, srid INT>", true),
+            ("ROW<wkt STRING>", "ROW<wkb BYTES, srid INT>", false),
+            ("DOUBLE ARRAY", "ARRAY<FLOAT>", true),
+            ("ARRAY<INT>", "ARRAY<STRING>", false),
+        ] {
+            let [a, b] = [declared, needed].map(|text| lexer::tokens(text, false).unwrap());
+            assert_eq!(holds(&a, &b), expected, "{declared} for {needed}");
+        }
+    }
+
+    #[test]
+    fn no_cut_or_garbled_statement_panics() {
+        let text = "CREATE TEMPORARY TABLE c.`d``b`.t (a ROW<x INT, y MAP<STRING, INT>> COMMENT 'it''s', /* é */ b AS a.x < 1, -- c\n\
+            m STRING METADATA, WATERMARK FOR b AS b, CONSTRAINT k PRIMARY KEY (a, b) NOT ENFORCED) COMMENT 'x' WITH ('k' = 'v')";
+        let tokens = lexer::tokens(text, false).unwrap();
+        let table = parse(text, &tokens).unwrap().unwrap();
+        assert_eq!((table.path, table.elements.len(), table.key.len()), (vec!["c", "d`b", "t"], 5, 2));
+        for (at, c) in text.char_indices() {
+            for text in [text[..at].to_owned(), format!("{}{}", &text[..at], &text[at + c.len_utf8()..])] {
+                drop(lexer::tokens(&text, false).map(|tokens| parse(&text, &tokens).map(drop)));
+            }
+        }
+    }
+}

@@ -1,0 +1,63 @@
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use tailrace_engine::{Settings, Survey};
+use tailrace_format::sql::flink::Wishes;
+use tailrace_format::sql::{Feed, Script, clickhouse, flink};
+use tailrace_model::{Code, Error, Result, Stop, TableName};
+
+use crate::cli::{Ddl, Tables};
+use crate::logging::printable;
+
+/// Fails for a pipeline that no SQL can be written for.
+pub(super) fn require_json_topics(settings: &Settings, command: &str) -> Result<()> {
+    settings.kafka(command, &Stop::default())?;
+    if settings.format.envelope.is_binary() {
+        return Err(Error::new(Code::Config, format!("{command} knows only the JSON envelopes"))
+            .fix("take the schemas from the registry, or choose another `format.envelope`"));
+    }
+    Ok(())
+}
+
+/// The feed, and the tables that the patterns mean.
+pub(super) fn look(settings: &Settings, patterns: &[String]) -> Result<(Feed, Vec<TableName>)> {
+    let mut survey = Survey::connect(settings)?;
+    let feed = survey.feed()?;
+    let chosen = survey
+        .filter()
+        .choose(patterns, feed.tables.iter().map(|table| &table.table.name))
+        .map_err(Error::no_table)?;
+    Ok((feed, chosen))
+}
+
+/// The warnings go to the log. A file gets names exactly, and a terminal safely.
+pub(super) fn print_script(script: &Script) -> Result<ExitCode> {
+    script.warnings.iter().for_each(|warning| tracing::warn!("{}", printable(warning)));
+    super::print(&if std::io::stdout().is_terminal() { printable(&script.text()) } else { script.text() })
+}
+
+pub(crate) fn ddl(command: &Ddl) -> Result<ExitCode> {
+    let (Ddl::Flink { tables: Tables { config, patterns }, .. }
+    | Ddl::Clickhouse(Tables { config, patterns })) = command;
+    let settings = crate::config::load(config)?;
+    require_json_topics(&settings, "`ddl`")?;
+    let (feed, chosen) = look(&settings, patterns)?;
+    if chosen.is_empty() {
+        return Err(Error::no_table("*"));
+    }
+    let is_chosen = |name: &TableName| chosen.binary_search(name).is_ok();
+    let Ddl::Flink { from, bounded, watermark, event_time, clickhouse_url, .. } = command else {
+        return print_script(&clickhouse::script(&feed, &is_chosen));
+    };
+    if clickhouse_url.as_ref().is_some_and(|url| url.contains('@') || url.to_lowercase().contains("password"))
+    {
+        return Err(Error::new(Code::Config, "`--clickhouse-url` has credentials in it")
+            .fix("leave them out, and add 'username' and 'password' to the sink table"));
+    }
+    let (start, event_time, clickhouse_url) = (from.clone(), event_time.clone(), clickhouse_url.clone());
+    print_script(&flink::script(
+        &feed,
+        &is_chosen,
+        &Wishes { start, bounded: *bounded, watermark: *watermark, event_time, clickhouse_url },
+    ))
+}

@@ -1,0 +1,169 @@
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::ops::ControlFlow;
+use std::process::ExitCode;
+
+use console::Style;
+use serde_json::json;
+use tailrace_engine::Settings;
+use tailrace_format::imprint::{self, Members, Sighting};
+use tailrace_format::{Envelope, sql::Published};
+use tailrace_model::{Result, Stop};
+use tailrace_sink::Received;
+
+use crate::cli::Tail;
+use crate::logging::{has_colour, is_unsafe, one_line};
+
+struct Screen<'a> {
+    options: &'a Tail,
+    settings: &'a Settings,
+    tables: Vec<Published>,
+    has_colour: bool,
+    shown: u64,
+}
+
+/// JSON that says the same with no character that a terminal would act on.
+fn safe_json(json: &str) -> String {
+    let safe = |c: char| match c {
+        '\n' | '\r' | '\t' => " ".to_owned(),
+        _ if is_unsafe(c) => format!("\\u{:04x}", u32::from(c)),
+        _ => c.to_string(),
+    };
+    json.chars().map(safe).collect()
+}
+
+impl Screen<'_> {
+    /// `other` is an update's other row.
+    fn line(
+        &self,
+        message: &Received<'_>,
+        table: &str,
+        kind: &str,
+        row: &Members<'_>,
+        other: Option<&Members<'_>>,
+    ) -> String {
+        let format = &self.settings.format;
+        let is_added = |name: &str| {
+            format.envelope == Envelope::ChangelogJson
+                && (name == format.db_field || name == format.table_field)
+        };
+        let differs = |name: &str, json: &str| {
+            other.is_some_and(|other| !other.iter().any(|member| member == (name, json)))
+        };
+        let columns = || row.iter().filter(|(name, _)| !is_added(name));
+        if self.options.json {
+            let changed: Vec<_> =
+                columns().filter(|(name, json)| differs(name, json)).map(|(name, _)| name).collect();
+            let Received { topic, partition, offset, time, .. } = message;
+            let head = json!({"topic": topic, "partition": partition, "offset": offset, "time": time, "table": table, "kind": kind, "changed": changed});
+            let members: Vec<_> = columns().map(|(name, json)| format!("{}:{json}", json!(name))).collect();
+            return safe_json(&format!(
+                "{},\"row\":{{{}}}}}",
+                head.to_string().trim_end_matches('}'),
+                members.join(",")
+            ));
+        }
+        let plain = Style::new().force_styling(self.has_colour);
+        let tone = if kind.starts_with('+') { plain.clone().green() } else { plain.clone().red() };
+        let cell = |(name, json): (&str, &str)| match format!("{}={}", one_line(name), safe_json(json)) {
+            text if differs(name, json) => format!(" {}", tone.clone().bold().apply_to(format!("*{text}"))),
+            text => format!(" {text}"),
+        };
+        let time = chrono::DateTime::from_timestamp_millis(message.time)
+            .unwrap_or_default()
+            .to_rfc3339_opts(chrono::SecondsFormat::Millis, true);
+        let place = format!("{time} {}:{}", message.partition, message.offset);
+        format!(
+            "{} {} {}{}",
+            plain.dim().apply_to(place),
+            one_line(table),
+            tone.apply_to(kind),
+            columns().map(cell).collect::<String>()
+        )
+    }
+
+    /// The name that a message gives its table, or else that of its topic's one table.
+    fn table(&self, owner: &str, topic: &str) -> String {
+        if let Some(shard) = owner.strip_prefix('\0') {
+            return shard.strip_prefix(&format!("{}.", self.settings.name)).unwrap_or(shard).to_owned();
+        }
+        let mut tables = self.tables.iter().filter(|table| owner.is_empty() && table.topic == topic);
+        match (tables.next(), tables.next()) {
+            (Some(only), None) => only.table.name.to_string(),
+            _ if owner.is_empty() => topic.to_owned(),
+            _ => owner.replacen('\0', ".", 1),
+        }
+    }
+
+    fn show(&mut self, message: &Received<'_>) -> Result<ControlFlow<()>> {
+        let (mut lines, mut changes, patterns) = (Vec::new(), 0, &self.options.tables.patterns);
+        let is_flat = self.settings.format.envelope == Envelope::FlatJson;
+        let read =
+            imprint::read(&self.settings.format, message.key, message.value, &mut |owner, sighting| {
+                let table = self.table(owner, message.topic);
+                if !patterns.is_empty()
+                    && !patterns.iter().any(|pattern| self.settings.filter.matches(pattern, &table))
+                {
+                    return;
+                }
+                let mut add =
+                    |kind, row: &Members<'_>, other| lines.push(self.line(message, &table, kind, row, other));
+                match &sighting {
+                    Sighting::Change { before: Some(before), after: Some(after) } => {
+                        (add("-U", before, Some(after)), add("+U", after, Some(before))).0
+                    }
+                    Sighting::Change { before: Some(row), .. } => add("-D", row, None),
+                    Sighting::Change { after: Some(row), .. } => {
+                        add(if is_flat { "+U" } else { "+I" }, row, None)
+                    }
+                    _ => add("TRUNCATE", &Members::default(), None),
+                }
+                changes += 1;
+            });
+        if read.is_err() {
+            let Received { topic, partition, offset, .. } = message;
+            tracing::warn!(
+                "the message at offset {offset} of `{topic}`, partition {partition}, is not in this envelope"
+            );
+        }
+        self.shown += changes;
+        let written = lines.iter().try_for_each(|line| writeln!(std::io::stdout(), "{line}"));
+        let is_over = written.is_err() || self.options.limit.is_some_and(|limit| self.shown >= limit);
+        super::printed(written)
+            .map(|_| if is_over { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    }
+}
+
+pub(crate) fn tail(options: &Tail) -> Result<ExitCode> {
+    let settings = crate::config::load(&options.tables.config)?;
+    super::ddl::require_json_topics(&settings, "`tail`")?;
+    // A named topic can be read while MySQL is down.
+    let (tables, topics) = match &options.topic {
+        Some(topic) => (Vec::new(), vec![topic.clone()]),
+        None => {
+            let (feed, chosen) = super::ddl::look(&settings, &options.tables.patterns)?;
+            let topics = feed
+                .tables
+                .iter()
+                .filter(|table| chosen.contains(&table.table.name))
+                .map(|table| table.topic.clone());
+            let topics = Vec::from_iter(topics.collect::<BTreeSet<_>>());
+            (feed.tables, topics)
+        }
+    };
+    let reader = settings.kafka("`tail`", &Stop::default())?.reader(None)?;
+    let mut screen =
+        Screen { options, settings: &settings, tables, has_colour: has_colour(&std::io::stdout()), shown: 0 };
+    if !options.no_follow {
+        tracing::info!("following topics: {}", topics.len());
+        reader.follow(&topics, options.from, &mut |message| screen.show(&message))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    for topic in &topics {
+        if reader.read(&reader.extent(topic)?, options.from, &mut |message| screen.show(&message))?.is_break()
+        {
+            break;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,82 @@
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::process::ExitCode;
+
+use serde::Serialize;
+use tailrace_model::{Result, Stop};
+use tailrace_sink::{ReadFrom, TopicReader};
+
+use crate::cli::Report;
+
+/// A topic with more offsets is read only on request.
+const COUNTED: i64 = 100_000;
+const LISTED_TABLES: usize = 5;
+
+#[derive(Default, Serialize)]
+struct Topic {
+    topic: String,
+    /// 0 if it does not exist yet.
+    partitions: usize,
+    messages: i64,
+    /// Otherwise `messages` is its offsets, which also count transactions' markers and what was compacted.
+    exact: bool,
+    tables: Vec<String>,
+    /// What else it gets.
+    other: Vec<&'static str>,
+}
+
+impl Topic {
+    fn measure(&mut self, reader: &TopicReader, counts: bool) -> Result<()> {
+        let extent = reader.extent(&self.topic)?;
+        (self.partitions, self.messages) =
+            (extent.partitions.len(), extent.partitions.iter().map(|range| range.end - range.start).sum());
+        self.exact = counts || self.messages <= COUNTED;
+        if self.exact {
+            self.messages = 0;
+            let _ = reader.read(&extent, ReadFrom::Start, &mut |_| {
+                self.messages += 1;
+                Ok(ControlFlow::Continue(()))
+            })?;
+        }
+        Ok(())
+    }
+
+    fn cells(&self) -> Vec<String> {
+        let mut contents: Vec<_> = self.tables.iter().take(LISTED_TABLES).cloned().collect();
+        contents.extend(
+            (self.tables.len() > LISTED_TABLES)
+                .then(|| format!("{} more", self.tables.len() - LISTED_TABLES)),
+        );
+        contents.extend(
+            self.other.iter().map(|key| format!("({})", key.trim_end_matches("_topic").replace('_', " "))),
+        );
+        let messages = if self.partitions == 0 {
+            "none yet".to_owned()
+        } else {
+            format!("{}{}", if self.exact { "" } else { "at most " }, self.messages)
+        };
+        vec![self.topic.clone(), self.partitions.to_string(), messages, contents.join(", ")]
+    }
+}
+
+pub(crate) fn topics(report: &Report, counts: bool) -> Result<ExitCode> {
+    let settings = crate::config::load(&report.config)?;
+    let kafka = settings.kafka("`topics`", &Stop::default())?;
+    let ((feed, _), mut all) = (super::ddl::look(&settings, &[])?, BTreeMap::<_, Topic>::new());
+    for table in &feed.tables {
+        all.entry(table.topic.clone()).or_default().tables.push(table.table.name.to_string());
+    }
+    let state = settings.output.is_transactional().then(|| (kafka.state_topic(), "checkpoint"));
+    feed.notices
+        .into_iter()
+        .chain(state)
+        .for_each(|(topic, key)| all.entry(topic).or_default().other.push(key));
+    let (reader, mut all) =
+        (kafka.reader(None)?, Vec::from_iter(all.into_iter().map(|(topic, rest)| Topic { topic, ..rest })));
+    all.iter_mut().try_for_each(|topic| topic.measure(&reader, counts))?;
+    if report.json {
+        return super::print(&format!("{:#}", serde_json::json!(all)));
+    }
+    let header = ["topic", "partitions", "messages", "tables"].map(str::to_owned).to_vec();
+    super::print(&super::table(&[header].into_iter().chain(all.iter().map(Topic::cells)).collect::<Vec<_>>()))
+}
