@@ -23,17 +23,23 @@ fn read(url: &str, from: &Position, to: &Position) -> Result<()> {
 }
 
 /// Sends the sample's lines over and over, with Tailrace's settings and a commit each half second.
+#[allow(unsafe_code)]
 fn send(brokers: &str, topic: &str, count: usize, sample: &str) -> Result<()> {
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", brokers).set("transactional.id", topic).set("compression.type", "lz4");
-    config.set("linger.ms", "20").set("queue.buffering.max.kbytes", "16384").set("retry.backoff.ms", "10");
+    config.set("linger.ms", "1000").set("queue.buffering.max.kbytes", "8192").set("retry.backoff.ms", "10");
     let producer: ThreadedProducer<DefaultProducerContext> =
         config.set("partitioner", "murmur2_random").create()?;
+    let average = sample.len() / sample.lines().count().max(1);
     let commit = || {
-        // The crate's flush would sleep for 100 ms.
-        while producer.in_flight_count() > 0 {
+        // A flush makes librdkafka spin while full batches wait, and the crate's own sleeps for 100 ms.
+        while producer.in_flight_count() as usize * average > 2_000_000 {
             std::thread::sleep(Duration::from_millis(1));
         }
+        // SAFETY: the handle lives as long as the producer.
+        unsafe {
+            rdkafka::bindings::rd_kafka_flush(producer.client().native_ptr(), TIMEOUT.as_millis() as i32)
+        };
         producer.commit_transaction(TIMEOUT)
     };
     producer.client().fetch_metadata(Some(topic), TIMEOUT)?;
@@ -46,7 +52,7 @@ fn send(brokers: &str, topic: &str, count: usize, sample: &str) -> Result<()> {
             if error != KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull) {
                 return Err(error.into());
             }
-            std::thread::sleep(Duration::from_millis(2));
+            std::thread::sleep(Duration::from_millis(1));
         }
         if at % 1000 == 0 && began.elapsed() > Duration::from_millis(500) {
             commit()?;

@@ -100,7 +100,7 @@ fn infer_looks_only_at_rows_and_merges_them() -> Result<()> {
 fn diff_corrects_a_users_table_and_watches_the_source() -> Result<()> {
     let mysql = with_table(&[], 1)?;
     let pipeline = Pipeline::new(&mysql)?.to_kafka(Kafka::shared()).with("name = 'drift'");
-    let process = pipeline.start()?;
+    let mut process = pipeline.start()?;
     let sql = "CREATE TABLE mine (id BIGINT PRIMARY KEY NOT ENFORCED, v VARCHAR(5) COMMENT 'kept, ok', -- note
         short AS CHAR_LENGTH(v) < 3, ts TIMESTAMP_LTZ(3) METADATA FROM 'timestamp', WATERMARK FOR ts AS ts
     ) WITH ('connector' = 'kafka', 'topic' = 'drift.d.t', 'format' = 'debezium-json', 'properties.isolation.level' = 'read_committed',
@@ -141,7 +141,7 @@ fn diff_corrects_a_users_table_and_watches_the_source() -> Result<()> {
     write(&pipeline, "mine.sql", "CREATE TABLE t (a INT")?;
     pipeline.exits(2, "schema diff t.toml mine.sql")?;
 
-    let mut process = process;
+    stop(watch)?;
     pipeline.sync(&mut process, &mysql)?;
     let history = pipeline.exits(0, "schema history t.toml")?;
     mentions(

@@ -121,7 +121,7 @@ fn a_hidden_value_appears_nowhere_in_any_envelope_through_renames() -> Result<()
     for (pipeline, log) in pipelines.iter().zip(&mut logs) {
         *log += &pipeline.catch_up()?;
         pipeline.tell(&["state", "reset", "t.toml"])?;
-        mentions(&pipeline.catch_up()?, &["`d.moved` by a former name"])?;
+        mentions(&pipeline.catch_up()?, &["`d.moved`: a rule hides its values by a former name"])?;
         let output = std::fs::read_to_string(pipeline.folder.path.join("out.jsonl"))?;
         assert!(hides(&output) && hides(log) && output.contains("moved"), "{output}{log}");
     }
@@ -194,7 +194,7 @@ fn a_rule_must_name_columns_that_exist_or_are_about_to() -> Result<()> {
         "UPDATE d.t SET v = ''; ALTER TABLE d.t ADD w INT, ADD web INT; INSERT INTO d.t VALUES (1, '', 2, 3)",
     )?;
     let pipeline = pipeline.with("rules = [{ tables = ['d.t'], exclude_columns = ['v', 'w'], skip_operations = ['update'] }, { tables = ['d.typo'] }]");
-    mentions(&pipeline.catch_up()?, &["`d.typo` matches no captured table"])?;
+    mentions(&pipeline.catch_up()?, &["`d.typo` in `[[rules]]` matches no captured table"])?;
     let records = pipeline.records()?;
     let rows: Value = records.iter().map(|record| record.value["after"].clone()).collect();
     assert_eq!((outline(&records).as_str(), rows), ("r0 c1", json!([{"id": 0}, {"id": 1, "web": 3}])));

@@ -114,7 +114,9 @@ fn a_date_that_is_not_on_the_calendar_is_null_or_text_or_stops() -> Result<()> {
     assert_eq!(rows[1..], [json!({"d": "1994-06-00"}), json!({"d": "2021-02-31"})]);
     let counting = Pipeline::new(&mysql)?;
     counting.catch_up()?;
-    assert_eq!(counting.status().warnings[0].count, 6);
+    assert!(
+        counting.status().warnings.iter().any(|warning| warning.kind == "invalid-date" && warning.count == 6)
+    );
     counting
         .elsewhere()?
         .with("format.invalid_dates = 'stop'")

@@ -181,6 +181,8 @@ fn a_purged_stretch_is_mended_once_through_crashes() -> Result<()> {
     for fault in ["inside-repair:3", "before-commit:3", "after-commit:2"] {
         assert!(!pipeline.spawn(&["--until-caught-up"], Some(fault))?.wait()?.success());
     }
+    // This one is worked out on a topic that is half mended. Only one of the two may be sent.
+    pipeline.exits(0, "verify t.toml --repair")?;
     pipeline.catch_up()?;
     is_equal(&pipeline)?;
     is_unbroken(&pipeline, &mysql)

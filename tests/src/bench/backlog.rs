@@ -92,7 +92,9 @@ pub(super) fn drain(bench: &Bench<'_>, part: Part, report: &mut Report) -> Resul
         let pipeline = pipeline.with(if discards { "sink.kind = 'stdout'; sink.brokers =" } else { "" });
         pipeline.catch_up().map(|_| pipeline)
     };
-    let pipelines: Vec<_> = (0..bench.options.runs).map(primed).collect::<Result<_>>()?;
+    // The first run of the first workload only warms the broker's JVM up.
+    let unmeasured = usize::from(part == Part::Backlog);
+    let pipelines: Vec<_> = (0..bench.options.runs + unmeasured as u64).map(primed).collect::<Result<_>>()?;
     let transform = if discards { "transforms=drop\ntransforms.drop.type=Discard" } else { "" };
     let peer = bench.debezium(&format!("{THROUGHPUT}\nsnapshot.mode=no_data\n{transform}"))?;
     // These two are held against Tailrace's own figure for one table.
@@ -114,7 +116,7 @@ pub(super) fn drain(bench: &Bench<'_>, part: Part, report: &mut Report) -> Resul
             costs.push(cost);
         }
     }
-    report.costs(name, TAILRACE, &costs);
+    report.costs(name, TAILRACE, &costs[unmeasured..]);
     if let Some((peer, process)) = peer.zip(paused.as_mut()) {
         let topic = Topic::create(bench.kafka, &peer.name)?;
         let expected = if discards { Tally::of((999..rows).step_by(1000)) } else { expected };

@@ -49,7 +49,7 @@ impl Stream<'_> {
             (&from.server, &from.position, &from.gtids) != (&here.server, &here.position, &here.gtids);
         let is_elsewhere = !from.server.is_empty() && from.server != self.source.server.id;
         let mut outcome = RepairOutcome { id: plan.id, ..RepairOutcome::default() };
-        if head.era != plan.id && head.era != plan.era || is_elsewhere {
+        if head.era != plan.id && (head.era, head.repaired) != plan.after || is_elsewhere {
             outcome.refusal = Some("a snapshot, another repair or a failover has come between".to_owned());
         } else if here.partial.is_some()
             || has_moved && (here.server.is_empty() || here.position < from.position)

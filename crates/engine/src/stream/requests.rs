@@ -9,7 +9,9 @@ use crate::requests::{self, REPAIR, SNAPSHOT};
 impl Stream<'_> {
     pub(super) fn take_requests(&mut self) -> Result<()> {
         // A repair that a crash has cut short goes on before anything else is published.
-        for path in requests::pending(&self.settings.folder, REPAIR) {
+        let mut repairs = requests::pending(&self.settings.folder, REPAIR);
+        repairs.sort_by_cached_key(|path| !path.ends_with(format!("{}.{REPAIR}", self.checkpoint.head.era)));
+        for path in repairs {
             if self.repair(&path)? {
                 self.settle_request(&path)?;
             }

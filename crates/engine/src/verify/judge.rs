@@ -65,7 +65,7 @@ impl Case {
     pub fn add(&mut self, entry: &Entry<'_>) {
         let version = Version::of(entry);
         match entry.seen {
-            Seen::InTopic => {
+            Seen::Topic => {
                 let old = self.balance.extract_if(.., |(digest, _)| *digest == entry.digest).next();
                 let count = old.map_or(0, |(_, count)| count) + if entry.exists { 1 } else { -1 };
                 self.balance.extend((count != 0).then_some((entry.digest, count)));
@@ -74,14 +74,14 @@ impl Case {
                 self.lasts.reserve_exact(1);
                 self.lasts.push(Last { partition: entry.partition, time: entry.time, version });
             }
-            Seen::InTable => {
+            Seen::Table => {
                 // Several rows can have one key if a rule chooses its columns.
                 if self.stored_rows == 0 || version.digest == self.held().digest {
                     self.stored = version;
                 }
                 self.stored_rows += 1;
             }
-            Seen::InBinlog => {
+            Seen::Binlog => {
                 self.logged += 1;
                 self.held_was_logged |= version.digest == self.held().digest;
                 self.stored_was_logged |= version.digest == self.stored.digest;
@@ -151,7 +151,7 @@ mod tests {
     /// A digit is a version, and `-` before it takes that away. `@` moves on to another partition.
     fn case(topic: &str, table: &str, binlog: &str) -> Case {
         let (mut case, mut partition) = (Case::default(), 0);
-        for (seen, words) in [(Seen::InTopic, topic), (Seen::InTable, table), (Seen::InBinlog, binlog)] {
+        for (seen, words) in [(Seen::Topic, topic), (Seen::Table, table), (Seen::Binlog, binlog)] {
             for word in words.split_whitespace() {
                 partition += i32::from(word.starts_with('@'));
                 let (copy, exists) = (&word.as_bytes()[word.len() - 1..], !word.contains('-'));

@@ -244,8 +244,12 @@ pub fn verify(
     }
     let mut verification = Verification { tables, messages, unreadable, has_gap, ..Verification::default() };
     if repairs {
-        let plan =
-            Plan { id: Uuid::new_v4(), era: checkpoint.head.era, from: from.clone(), tables: Vec::new() };
+        let plan = Plan {
+            id: Uuid::new_v4(),
+            after: (checkpoint.head.era, checkpoint.head.repaired),
+            from: from.clone(),
+            tables: Vec::new(),
+        };
         ask_for_repair(&pass, &mut source, (plan, suspects), &mut verification)?;
     }
     if let Some(ledger) = &mut ledger {

@@ -181,7 +181,7 @@ impl Pass<'_> {
         let (began, mut total, mut logged_at) = (Instant::now(), 0, Instant::now());
         for (at, Target { subject, .. }) in self.chosen() {
             let reader = TableReader::new(subject.table.clone(), &mut source.charsets())?;
-            let entry = Entry { table: at as u32, seen: Seen::InTable, exists: true, ..Entry::default() };
+            let entry = Entry { table: at as u32, seen: Seen::Table, exists: true, ..Entry::default() };
             let chunk_rows = limits.chunk_rows.min(limits.rows_per_second.unwrap_or(u64::MAX));
             let outcome = reader.read_all(&mut source.connection, chunk_rows, |page| {
                 for row in page.rows(subject.table.columns.len()) {
@@ -232,7 +232,7 @@ impl Pass<'_> {
             };
             for &(which, exists) in order {
                 let Some((imprint, key, route)) = &sights[which] else { continue };
-                let entry = Entry { table: at as u32, seen: Seen::InBinlog, exists, ..Entry::default() };
+                let entry = Entry { table: at as u32, seen: Seen::Binlog, exists, ..Entry::default() };
                 self.note(spill, entry, imprint, key.as_deref(), *route)?;
             }
             Ok(())
@@ -252,7 +252,7 @@ struct Court<'a, 'r> {
 impl Fold for Court<'_, '_> {
     fn add(&mut self, entry: Entry<'_>) {
         let truncated = &self.facts.truncated;
-        if entry.seen == Seen::InTopic
+        if entry.seen == Seen::Topic
             && truncated.get(&(entry.table, entry.partition)).is_some_and(|at| entry.offset < *at)
         {
             return;

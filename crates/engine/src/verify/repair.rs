@@ -17,8 +17,8 @@ use crate::requests::{self, Draft};
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Plan {
     pub id: Uuid,
-    /// The checkpoint's.
-    pub era: Uuid,
+    /// The checkpoint's era, and how far that era's own repair had got.
+    pub after: (Uuid, u64),
     /// Every mend leads to the row as it was here.
     pub from: Resume,
     pub tables: Vec<Arc<Table>>,

@@ -17,9 +17,9 @@ const HEADER: usize = 42;
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) enum Seen {
     #[default]
-    InTopic,
-    InTable,
-    InBinlog,
+    Topic,
+    Table,
+    Binlog,
 }
 
 /// One sight of one key.
@@ -62,7 +62,7 @@ impl<'a> Entry<'a> {
         Some(Self {
             table: u32::from_le_bytes(table),
             key: bytes.split_off(..u32::from_le_bytes(key) as usize)?,
-            seen: *[Seen::InTopic, Seen::InTable, Seen::InBinlog].get(usize::from(header[0]))?,
+            seen: *[Seen::Topic, Seen::Table, Seen::Binlog].get(usize::from(header[0]))?,
             exists: header[1] != 0,
             digest: u64::from_le_bytes(digest),
             partition: i32::from_le_bytes(partition),

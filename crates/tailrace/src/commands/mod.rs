@@ -72,3 +72,20 @@ fn table(rows: &[Vec<String>]) -> String {
     };
     rows.iter().map(line).collect()
 }
+
+/// For a command that runs until it is told to end, and has nothing to finish.
+fn succeed_on_signals() {
+    use tokio::signal::unix::{SignalKind, signal};
+    std::thread::spawn(|| {
+        tokio::runtime::Builder::new_current_thread()
+            .enable_io()
+            .build()?
+            .block_on(async {
+                let (mut terminate, mut interrupt) =
+                    (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+                tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+                Ok::<_, std::io::Error>(())
+            })
+            .map(|()| std::process::exit(0))
+    });
+}

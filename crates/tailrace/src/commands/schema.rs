@@ -95,6 +95,7 @@ fn report(drift: &Drift, is_json: bool) -> Result<ExitCode> {
 }
 
 fn watch(settings: &Settings, file: &Path, is_json: bool) -> Result<ExitCode> {
+    super::succeed_on_signals();
     let (mut connected, mut last) = (Some(Survey::connect(settings)?), None);
     let (mut text, mut complaint) = (String::new(), String::new());
     loop {

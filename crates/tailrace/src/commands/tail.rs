@@ -155,6 +155,7 @@ pub(crate) fn tail(options: &Tail) -> Result<ExitCode> {
     let mut screen =
         Screen { options, settings: &settings, tables, has_colour: has_colour(&std::io::stdout()), shown: 0 };
     if !options.no_follow {
+        super::succeed_on_signals();
         tracing::info!("following topics: {}", topics.len());
         reader.follow(&topics, options.from, &mut |message| screen.show(&message))?;
         return Ok(ExitCode::SUCCESS);

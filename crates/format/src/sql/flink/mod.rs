@@ -1,6 +1,8 @@
 //! Flink SQL: a table for each topic, and on it a view for each MySQL table.
 
 mod diff;
+mod fit;
+mod parse;
 mod table;
 mod types;
 
