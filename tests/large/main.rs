@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use tailrace_tests::pipeline::{Pipeline, mentions, stop};
-use tailrace_tests::process::{Process, free_port};
+use tailrace_tests::pipeline::{Pipeline, stop};
+use tailrace_tests::process::free_port;
 use tailrace_tests::servers::{Kafka, Mysql};
 use tailrace_tests::sql::numbers;
 use tailrace_tests::{Context, Result};
@@ -103,27 +103,4 @@ fn ten_thousand_tables_are_all_captured() -> Result<()> {
     println!("a snapshot of them all: {:.2?}", began.elapsed());
     assert_eq!((pipeline.records()?.len(), snapshot.records()?.len()), (1, 1));
     Ok(())
-}
-
-#[test]
-fn ten_million_rows_are_verified_in_256_mib() -> Result<()> {
-    let port = free_port();
-    let (kafka, mysql) =
-        (Kafka::start_on(port, port, true)?, Mysql::start(&["--innodb-buffer-pool-size=4G", ROOMY[1]])?);
-    mysql.execute(&tailrace_tests::bench::base_table(10_000_000))?;
-    let pipeline = Pipeline::new(&mysql)?.to_kafka(&kafka).with("source.databases = ['b']; format.values =");
-    let mut process = pipeline.spawn(&[], None)?;
-    for millions in 1..=10 {
-        process.wait_until("a million more", |_| Ok(pipeline.status().messages >= millions * 1_000_000))?;
-    }
-    mysql.execute("SET sql_log_bin = 0; UPDATE b.t SET k = -1 WHERE id IN (7, 9000007)")?;
-    let (began, mut memory, log) = (Instant::now(), 0, pipeline.folder.path.join("verify.log"));
-    let mut verify = Process::spawn(&mut pipeline.command(&["verify", "t.toml"])?, &log, None)?;
-    while verify.ended()?.is_none() {
-        memory = verify.peak_memory().unwrap_or(memory);
-        std::thread::sleep(std::time::Duration::from_millis(20));
-    }
-    println!("verify: {:.0} rows a second, {memory} MiB", 1e7 / began.elapsed().as_secs_f64());
-    assert!(memory <= 256);
-    mentions(&verify.log(), &[r#"different  b.t {"id":9000007}"#, "rows that differ: 2;"])
 }

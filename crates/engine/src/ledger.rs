@@ -1,7 +1,9 @@
 //! Keeps the checkpoint: with the messages in Kafka where it can, and always in sled.
 
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use crossbeam_channel::{Receiver, TryRecvError};
 use tailrace_model::{Code, Error, Result, Stop};
 use tailrace_sink::{Kafka, LineSink, Sink};
 use tailrace_state::{Checkpoint, Records, Store, Writes, difference};
@@ -9,7 +11,9 @@ use tailrace_state::{Checkpoint, Records, Store, Writes, difference};
 use crate::{Output, Settings, faults};
 
 pub struct Ledger {
-    store: Store,
+    store: Arc<Mutex<Store>>,
+    /// The outcome of a write to sled that runs beside the stream.
+    saving: Option<Receiver<Result<()>>>,
     output: Output,
     kafka: Option<Kafka>,
     /// Committed, and not yet in sled.
@@ -17,6 +21,10 @@ pub struct Ledger {
     saved_at: Instant,
     /// What the state topic lacks of the checkpoint that [`Self::open`] returned.
     unsent: Writes,
+}
+
+fn lock(store: &Mutex<Store>) -> MutexGuard<'_, Store> {
+    store.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn conflict(cause: impl std::fmt::Display) -> Error {
@@ -59,7 +67,8 @@ impl Ledger {
         };
         let (store, output) = (Store::lock(&settings.folder)?, settings.output.clone());
         Ok(Self {
-            store,
+            store: Arc::new(Mutex::new(store)),
+            saving: None,
             output,
             kafka,
             unsaved: Writes::new(),
@@ -81,7 +90,7 @@ impl Ledger {
 
     /// sled's checkpoint, which may trail Kafka's.
     pub fn local(&mut self) -> Result<Option<Checkpoint>> {
-        Checkpoint::from_records(&self.store.load()?)
+        Checkpoint::from_records(&lock(&self.store).load()?)
     }
 
     /// The checkpoint that a start would use. It changes nothing, and fences nobody.
@@ -99,7 +108,7 @@ impl Ledger {
     /// sled's records, or the damage that keeps them from being read.
     fn load(&mut self) -> Result<Result<(Records, Option<Checkpoint>)>> {
         self.save()?;
-        match self.store.load().and_then(parsed) {
+        match lock(&self.store).load().and_then(parsed) {
             Err(error) if error.code() != Code::StateDamaged => Err(error),
             other => Ok(other),
         }
@@ -108,7 +117,7 @@ impl Ledger {
     fn set_aside(&mut self) -> Result<Records> {
         tracing::warn!(
             "the local checkpoint is damaged; it is kept as {}",
-            self.store.set_aside()?.display()
+            lock(&self.store).set_aside()?.display()
         );
         Ok(Records::new())
     }
@@ -160,20 +169,54 @@ impl Ledger {
         self.save_if_due()
     }
 
-    /// An older checkpoint is always safe, so sled need not sync for every commit.
+    /// An older checkpoint is always safe, so sled need not sync for every commit, and no message waits for it.
     pub(crate) fn save_if_due(&mut self) -> Result<()> {
+        match self.saving.as_ref().map(Receiver::try_recv) {
+            Some(Err(TryRecvError::Empty)) => return Ok(()),
+            Some(outcome) => outcome
+                .unwrap_or_else(|_| Err(crate::thread_ended()))
+                .inspect_err(|error| self.keep_failure(error))?,
+            None => {}
+        }
+        self.saving = None;
         let interval = Duration::from_millis(if self.output.is_transactional() { 1000 } else { 100 });
-        if self.saved_at.elapsed() >= interval { self.save() } else { Ok(()) }
+        if self.saved_at.elapsed() >= interval { self.begin_save() } else { Ok(()) }
+    }
+
+    /// Writes hold only what has changed, so none may follow one that has failed.
+    fn keep_failure(&mut self, error: &Error) {
+        let (sender, outcome) = crossbeam_channel::bounded(1);
+        drop(sender.send(Err(error.clone())));
+        self.saving = Some(outcome);
+    }
+
+    fn begin_save(&mut self) -> Result<()> {
+        if self.unsaved.is_empty() {
+            return Ok(());
+        }
+        let (store, writes, (sender, outcome)) =
+            (self.store.clone(), std::mem::take(&mut self.unsaved), crossbeam_channel::bounded(1));
+        (self.saving, self.saved_at) = (Some(outcome), Instant::now());
+        crate::spawn("save", move || {
+            let saved = lock(&store).write(&writes).inspect(|()| faults::point("after-save"));
+            // The folder's lock goes with the last handle, which must be the ledger's.
+            drop(store);
+            drop(sender.send(saved));
+        })
+    }
+
+    fn finish_save(&mut self) -> Result<()> {
+        let outcome = self
+            .saving
+            .take()
+            .map_or(Ok(()), |saving| saving.recv().unwrap_or_else(|_| Err(crate::thread_ended())));
+        outcome.inspect_err(|error| self.keep_failure(error))
     }
 
     pub(crate) fn save(&mut self) -> Result<()> {
-        if !self.unsaved.is_empty() {
-            self.store.write(&self.unsaved)?;
-            self.unsaved.clear();
-            self.saved_at = Instant::now();
-            faults::point("after-save");
-        }
-        Ok(())
+        self.finish_save()?;
+        self.begin_save()?;
+        self.finish_save()
     }
 
     /// Puts `checkpoint` in the place of whatever is stored, even if that is damaged.

@@ -36,6 +36,6 @@ pub use schema::{
 };
 pub use secret::Secret;
 pub use stop::Stop;
-pub use time::{Date, DateTime, MICROS, parse_time, write_time};
+pub use time::{Date, DateTime, MICROS, parse_time, span, write_time};
 pub use warning::{Warning, WarningKind};
 pub use zone::Zone;

@@ -91,6 +91,15 @@ impl DateTime {
     }
 }
 
+/// A length of time in words. It is never rounded up, since it may be the time that is left.
+pub fn span(seconds: u64) -> String {
+    let mut units = [(86_400, "days"), (3600, "hours"), (60, "minutes")].into_iter();
+    let (size, unit) = units
+        .find(|(size, _)| seconds >= 2 * size)
+        .unwrap_or((1, if seconds == 1 { "second" } else { "seconds" }));
+    format!("{} {unit}", seconds / size)
+}
+
 /// Reads `-838:59:59.5` as microseconds.
 pub fn parse_time(text: &[u8]) -> Option<i64> {
     let (sign, text) = text.strip_prefix(b"-").map_or((1, text), |rest| (-1, rest));

@@ -42,14 +42,19 @@ fn whole_run(command: &mut Command, rows: u64) -> Result<Cost> {
     Ok(Cost { rows, seconds: began.elapsed().as_secs_f64(), cpu: children_cpu()? - cpu, memory })
 }
 
-/// Returns the cost, and a sample of the messages. Time counts from the first message.
-fn tailrace(bench: &Bench<'_>, pipeline: &Pipeline, rows: u64, expected: Tally) -> Result<(Cost, Vec<u8>)> {
+/// Returns the cost, a sample of the messages, and their topic. Time counts from the first message.
+fn tailrace<'a>(
+    bench: &Bench<'a>,
+    pipeline: &Pipeline,
+    rows: u64,
+    expected: Tally,
+) -> Result<(Cost, Vec<u8>, Topic<'a>)> {
     let topic = Topic::create(bench.kafka, &pipeline.name)?;
     let began = chrono::Utc::now().timestamp_millis();
     let mut cost = whole_run(&mut pipeline.command(&["run", "t.toml", "--until-caught-up"])?, rows)?;
     let delivered = topic.verify(expected)?;
     cost.seconds -= (delivered.first_at - began) as f64 / 1000.0;
-    Ok((cost, delivered.sample))
+    Ok((cost, delivered.sample, topic))
 }
 
 /// Follows a running Debezium until its topic has `messages`, and cuts what follows the warm-up in windows.
@@ -112,7 +117,7 @@ pub(super) fn drain(bench: &Bench<'_>, part: Part, report: &mut Report) -> Resul
             ensure!(pipeline.status().messages == expected.messages, "{:?}", pipeline.status());
         } else {
             let cost;
-            (cost, sample) = tailrace(bench, pipeline, rows, expected)?;
+            (cost, sample, _) = tailrace(bench, pipeline, rows, expected)?;
             costs.push(cost);
         }
     }
@@ -181,8 +186,17 @@ pub(super) fn snapshot(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
         bench.mysql.execute(&format!("{create}; {}", fill(rows)))?;
         bench.settle()?;
         let expected = Tally::of(0..rows);
-        let run = |_| Ok(tailrace(bench, &bench.tailrace("")?, rows, expected)?.0);
-        report.costs(name, TAILRACE, &(0..bench.options.runs).map(run).collect::<Result<Vec<_>>>()?);
+        let (mut costs, mut checks) = (Vec::new(), Vec::new());
+        for run in 0..bench.options.runs {
+            let pipeline = bench.tailrace("")?;
+            let (cost, _, _topic) = tailrace(bench, &pipeline, rows, expected)?;
+            costs.push(cost);
+            if run == 0 && rows > 1_000_000 {
+                checks.push(whole_run(&mut pipeline.command(&["verify", "t.toml"])?, rows)?);
+            }
+        }
+        report.costs(name, TAILRACE, &costs);
+        checks.chunks(1).for_each(|cost| report.costs("`verify` of those rows, one run", TAILRACE, cost));
         if let Some(peer) = bench.debezium(THROUGHPUT)?.filter(|_| rows > 1_000_000) {
             let topic = Topic::create(bench.kafka, &peer.name)?;
             report.costs(name, DEBEZIUM, &windows(bench, &mut peer.spawn()?, &topic, rows, rows)?);

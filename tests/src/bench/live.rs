@@ -44,8 +44,9 @@ impl<'a> Probe<'a> {
         }
     }
 
-    /// Commits `rate` single rows a second. Returns the 99th percentile of their delays, in milliseconds.
-    fn p99(&mut self, rate: u64) -> Result<f64> {
+    /// Commits `rate` single rows a second, or as many as MySQL takes. Returns the 99th percentile of their delays,
+    /// in milliseconds, and the rate that was reached.
+    fn p99(&mut self, rate: u64) -> Result<(f64, f64)> {
         let ids = self.next_id..self.next_id + rate * WINDOW.as_secs();
         self.next_id = ids.end;
         let mut session = self.bench.mysql.session()?;
@@ -69,24 +70,22 @@ impl<'a> Probe<'a> {
             )
         });
         let sent = sent?.concat();
-        let taken = sent[sent.len() - 1] - sent[0];
-        if taken > WINDOW.mul_f64(1.05) {
-            eprintln!(
-                "the writer reached only {:.0} of {rate} a second",
-                sent.len() as f64 / taken.as_secs_f64()
-            );
-        }
+        let reached = sent.len() as f64 / (sent[sent.len() - 1] - sent[0]).as_secs_f64();
         let mut delays: Vec<_> =
             arrived?.into_iter().zip(sent).map(|(arrived, sent)| arrived - sent).collect();
         delays.sort();
-        Ok(delays[delays.len() * 99 / 100].as_secs_f64() * 1000.0)
+        Ok((delays[delays.len() * 99 / 100].as_secs_f64() * 1000.0, reached))
     }
 
     fn measure(&mut self, program: &'static str, warm_up: usize, report: &mut Report) -> Result<()> {
         (0..warm_up).try_for_each(|_| self.p99(5000).map(drop))?;
         for (rate, name) in [(5000, "p99 at 5,000 a second, ms"), (100, "p99 at 100 a second, ms")] {
             let figures = (0..self.bench.options.runs).map(|_| self.p99(rate));
-            report.figures(name, program, figures.collect::<Result<_>>()?);
+            let (delays, reached) = figures.collect::<Result<(Vec<_>, Vec<_>)>>()?;
+            report.figures(name, program, delays);
+            if rate > 100 {
+                report.figures("of those 5,000, MySQL took", program, reached);
+            }
         }
         Ok(())
     }
@@ -130,7 +129,7 @@ impl<'a> Probe<'a> {
 pub(super) fn latency(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
     // The first warm-up is also the broker's.
     for (program, keys, warm_up) in
-        [(TAILRACE, "", 8), ("Tailrace, at-least-once", "sink.delivery = 'at-least-once'", 3)]
+        [(TAILRACE, "", 8), ("Tailrace, at-least-once", "sink.delivery = 'at-least-once'", 1)]
     {
         let pipeline = bench.tailrace(keys)?;
         let (mut probe, _process) = (Probe::new(bench, &pipeline.name)?, pipeline.start()?);
@@ -139,7 +138,7 @@ pub(super) fn latency(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
     for (program, keys) in [(DEBEZIUM, ""), ("Debezium, tuned for latency", LOW_LATENCY)] {
         let Some(peer) = bench.debezium(keys)? else { break };
         let (mut probe, _process) = (Probe::new(bench, &peer.name)?, peer.start()?);
-        probe.measure(program, 10, report)?;
+        probe.measure(program, 5, report)?;
     }
     Ok(())
 }

@@ -83,16 +83,6 @@ fn floor_program() -> Result<PathBuf> {
     Ok(PathBuf::from(tailrace).with_file_name("floor"))
 }
 
-/// Creates and fills `b.t`, with the binlog off.
-pub fn base_table(rows: u64) -> String {
-    format!(
-        "SET sql_log_bin = 0; {}; CREATE TABLE b.t {}; {}",
-        workloads::helpers(),
-        workloads::COLUMNS,
-        workloads::fill(rows)
-    )
-}
-
 pub fn run(options: &Options) -> Result<()> {
     floor_program()?;
     let port = free_port();
@@ -101,6 +91,8 @@ pub fn run(options: &Options) -> Result<()> {
         "--innodb-buffer-pool-size=4G",
         "--loose-innodb-redo-log-capacity=2G",
         "--innodb-file-per-table=OFF",
+        "--loose-innodb-log-writer-threads=OFF",
+        "--innodb-flush-log-at-trx-commit=0",
         "--net-write-timeout=3600",
     ];
     for &part in if options.parts.is_empty() { Part::value_variants() } else { &options.parts } {

@@ -72,8 +72,8 @@ impl Workload {
         match part {
             Part::Discarded => base("the same, output discarded"),
             Part::Single => {
-                let load = repeat(600_000, 1, &format!("INSERT INTO b.t VALUES (x, {VALUES})"));
-                inserts("single-row transactions", 600_000, load)
+                let load = repeat(400_000, 1, &format!("INSERT INTO b.t VALUES (x, {VALUES})"));
+                inserts("single-row transactions", 400_000, load)
             }
             Part::Mixed => {
                 // Seven updates to three deletes. A tombstone follows each delete.

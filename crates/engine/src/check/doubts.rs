@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tailrace_binlog::catalog::Catalog;
 use tailrace_model::{
     Column, ColumnType, Error, Fault, Result, Table, TableFilter, TableName, Warning, WarningKind,
-    is_system_database,
+    is_system_database, span,
 };
 use tailrace_mysql::{Retention, is_chunkable};
 use tailrace_sink::Sink;
@@ -73,15 +73,6 @@ pub(crate) fn of_tables(
     let withholds = settings.format.query && !settings.sends_queries();
     warnings.extend(withholds.then(|| Warning::pipeline(WarningKind::DoubtfulRule, text)));
     Ok(warnings)
-}
-
-fn span(seconds: u64) -> String {
-    match seconds {
-        ..120 => format!("{seconds} seconds"),
-        120..7200 => format!("{} minutes", seconds / 60),
-        7200..172_800 => format!("{} hours", seconds / 3600),
-        _ => format!("{} days", seconds / DAY),
-    }
 }
 
 /// A sentence on the binlog's retention, or a warning if it is shorter than a day or than the snapshot of the

@@ -49,9 +49,11 @@ pub fn check(settings: &Settings) -> Vec<Finding> {
     {
         check.fine(format!("the schema registry at {} answers", options.url));
     }
-    if let Some(checkpoint) = has_state.then(|| check.attempt(|_| read_checkpoint(settings))).flatten() {
-        check.checkpoint(checkpoint.as_ref(), &mut sources);
+    let stored = has_state.then(|| check.attempt(|_| read_checkpoint(settings))).flatten();
+    if let Some(first) = sources.first_mut() {
+        check.retention(stored.as_ref().and_then(Option::as_ref), first);
     }
+    stored.into_iter().for_each(|checkpoint| check.checkpoint(checkpoint.as_ref(), &mut sources));
     check.findings
 }
 
@@ -164,9 +166,8 @@ impl Check<'_> {
         Ok(())
     }
 
-    fn checkpoint(&mut self, checkpoint: Option<&Checkpoint>, sources: &mut [Source]) {
+    fn retention(&mut self, checkpoint: Option<&Checkpoint>, first: &mut Source) {
         let settings = self.settings;
-        let Some(first) = sources.first_mut() else { return };
         let (filter, reads_all) = (first.filter.clone(), settings.startup == Startup::Initial);
         let is_unread = |name: &TableName| {
             checkpoint.map_or(reads_all && filter.captures(name), |checkpoint| {
@@ -178,6 +179,11 @@ impl Check<'_> {
             Some(Err(warning)) => self.warn([warning]),
             None => {}
         }
+    }
+
+    fn checkpoint(&mut self, checkpoint: Option<&Checkpoint>, sources: &mut [Source]) {
+        let settings = self.settings;
+        let Some(first) = sources.first_mut() else { return };
         let Some((checkpoint, resume)) =
             checkpoint.and_then(|found| Some((found, found.head.resume.as_ref()?)))
         else {

@@ -280,7 +280,7 @@ impl ClientContext for Events {
                     )
                 });
             }
-            Some(Kind::AllBrokersDown | Kind::PartitionEOF) => {}
+            Some(Kind::AllBrokersDown | Kind::PartitionEOF | Kind::UnknownTopicOrPartition) => {}
             _ => {
                 if self
                     .trouble

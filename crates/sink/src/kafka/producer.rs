@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Kind};
 use rdkafka::message::{Header, OwnedHeaders};
@@ -17,6 +17,9 @@ use super::{Delivery, state_topic};
 use crate::{Sink, StateWrites, Topic};
 
 const QUEUE_KBYTES: &str = "queue.buffering.max.kbytes";
+/// A broker writes a transaction's markers after it has answered the commit. It refuses the next transaction until
+/// then, and librdkafka waits 20 ms before it asks again.
+const MARKER_TIME: Duration = Duration::from_millis(4);
 const PAUSE: Duration = Duration::from_millis(1);
 
 /// What a batch of one record adds to its key and value, with room for compression to grow it a little.
@@ -47,6 +50,7 @@ pub struct KafkaSink {
     staged_for: (Topic, Option<i32>),
     transactional: bool,
     in_transaction: bool,
+    committed_at: Instant,
 }
 
 impl KafkaSink {
@@ -86,6 +90,7 @@ impl KafkaSink {
             staged_for: (Topic(0), None),
             transactional,
             in_transaction: false,
+            committed_at: Instant::now(),
         })
     }
 
@@ -124,6 +129,7 @@ impl KafkaSink {
 
     fn begin(&mut self) -> Result<()> {
         if self.transactional && !self.in_transaction {
+            std::thread::sleep(MARKER_TIME.saturating_sub(self.committed_at.elapsed()));
             self.producer()
                 .begin_transaction()
                 .map_err(|error| self.link.failed("begin a transaction", &error))?;
@@ -279,7 +285,7 @@ impl Sink for KafkaSink {
         }
         self.flush()?;
         self.until_done("commit a transaction", || self.producer().commit_transaction(SLICE))?;
-        self.in_transaction = false;
+        (self.in_transaction, self.committed_at) = (false, Instant::now());
         Ok(())
     }
 }

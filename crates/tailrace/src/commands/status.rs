@@ -1,10 +1,10 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use indicatif::{HumanBytes, HumanDuration};
+use indicatif::HumanBytes;
 use serde_json::json;
 use tailrace_engine::{Backlog, Ledger, Phase, Settings, Side, Status};
-use tailrace_model::{Fault, Result, Stop};
+use tailrace_model::{Fault, Result, Stop, span};
 use tailrace_state::Store;
 
 use crate::cli::Report;
@@ -57,14 +57,6 @@ fn measure(settings: &Settings, status: &mut Status) {
     }
 }
 
-fn span(seconds: f64) -> String {
-    if seconds < 60.0 {
-        format!("{seconds:.1} s")
-    } else {
-        HumanDuration(Duration::from_secs(seconds as u64)).to_string()
-    }
-}
-
 fn dated(fault: &Fault) -> String {
     format!("{}\n{fault}", chrono::DateTime::from_timestamp(fault.time, 0).unwrap_or_default())
 }
@@ -73,7 +65,8 @@ fn backlog_lines(status: &Status) -> Vec<(&'static str, String)> {
     let Backlog { head, lag_seconds, lag_bytes, purge_seconds, purged } = &status.backlog;
     let mut lines = Vec::new();
     if let (Some(seconds), Some(bytes), Some(head)) = (lag_seconds, lag_bytes, head) {
-        lines.push(("lag", format!("{}, {} behind {head}", span(*seconds), HumanBytes(*bytes))));
+        let age = if *seconds < 10.0 { format!("{seconds:.1} seconds") } else { span(*seconds as u64) };
+        lines.push(("lag", format!("{age}, {} behind {head}", HumanBytes(*bytes))));
     }
     lines.extend(head.as_ref().map(|_| {
         let text = match purge_seconds {
@@ -81,7 +74,7 @@ fn backlog_lines(status: &Status) -> Vec<(&'static str, String)> {
                 "the file that it needs is gone; `tailrace check` says what can be done".to_owned()
             }
             Some(0) => "the file that it needs is due, and goes when the server starts its next".to_owned(),
-            Some(seconds) => format!("{} left before the file that it needs may go", span(*seconds as f64)),
+            Some(seconds) => format!("{} left before the file that it needs may go", span(*seconds)),
             None => "the server names no time at which the binlog goes".to_owned(),
         };
         ("purge", text)
