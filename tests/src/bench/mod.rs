@@ -14,7 +14,7 @@ use report::Report;
 use crate::pipeline::Pipeline;
 use crate::process::free_port;
 use crate::servers::{Debezium, GTIDS, Kafka, Mysql};
-use crate::{Context, Result};
+use crate::{Context, Result, ensure};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Part {
@@ -36,7 +36,7 @@ pub struct Options {
     /// The parts to run; all by default.
     parts: Vec<Part>,
     /// How often each figure is measured.
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u64).range(1..))]
     runs: u64,
     /// Leave Debezium out.
     #[arg(long)]
@@ -95,18 +95,24 @@ pub fn run(options: &Options) -> Result<()> {
         "--innodb-flush-log-at-trx-commit=0",
         "--net-write-timeout=3600",
     ];
+    let mut failures = Vec::new();
     for &part in if options.parts.is_empty() { Part::value_variants() } else { &options.parts } {
         let bench = Bench { options, kafka: &kafka, mysql: Mysql::start(&[&GTIDS[..], &roomy].concat())? };
         bench.mysql.execute(&workloads::helpers())?;
-        match part {
+        let outcome = match part {
             Part::Snapshot => backlog::snapshot(&bench, &mut report),
             Part::Envelopes => backlog::envelopes(&bench, &mut report),
             Part::Latency => live::latency(&bench, &mut report),
             Part::Start => live::start_and_idle(&bench, &mut report),
             _ => backlog::drain(&bench, part, &mut report),
-        }
-        .with_context(|| format!("{part:?}"))?;
+        };
+        // The other parts' figures are worth their minutes.
+        failures.extend(
+            outcome.err().map(|error| format!("{part:?}: {error:?}")).inspect(|text| eprintln!("{text}")),
+        );
     }
     println!("{}", report.tables());
-    options.chart.iter().try_for_each(|path| Ok(std::fs::write(path, report.chart())?))
+    options.chart.iter().try_for_each(|path| std::fs::write(path, report.chart()))?;
+    ensure!(failures.is_empty(), "{}", failures.join("\n"));
+    Ok(())
 }
