@@ -229,5 +229,15 @@ fn the_example_reaches_clickhouse_and_follows_an_alter() -> Result<()> {
     clickhouse.run(&correction)?;
     mysql.execute("INSERT INTO shop_east.user VALUES (4, '杭州', 'Wu', 5000000000)")?;
     pipeline.exits(0, "run c.toml --until-caught-up")?;
+    clickhouse.becomes_equal(&mysql, "shop_east.user")?;
+
+    // ClickHouse cannot convert a column of its sorting key.
+    std::fs::write(pipeline.folder.path.join("c.sql"), pipeline.exits(0, "ddl clickhouse c.toml")?)?;
+    mysql.execute(
+        "ALTER TABLE shop_east.user MODIFY id BIGINT; UPDATE shop_east.user SET id = 5000000000 WHERE id = 4",
+    )?;
+    clickhouse.run(&pipeline.exits(1, "schema diff c.toml c.sql")?)?;
+    pipeline.exits(0, "snapshot c.toml shop_east.user")?;
+    pipeline.exits(0, "run c.toml --until-caught-up")?;
     clickhouse.becomes_equal(&mysql, "shop_east.user")
 }
