@@ -209,6 +209,7 @@ fn the_example_reaches_clickhouse_and_follows_an_alter() -> Result<()> {
         .environment
         .extend([("MYSQL_PORT", mysql.port.to_string()), ("KAFKA_PORT", Kafka::shared().port.to_string())]);
     std::fs::copy(project("examples/clickhouse.toml"), pipeline.folder.path.join("c.toml"))?;
+    pipeline.exits(0, "run c.toml --until-caught-up")?;
     let script = pipeline.exits(0, "ddl clickhouse c.toml")?;
     std::fs::write(pipeline.folder.path.join("c.sql"), &script)?;
     clickhouse.run(&script)?;
