@@ -5,7 +5,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use tailrace_model::{Code, Error, Result};
 
@@ -19,6 +19,10 @@ pub struct Store {
     folder: PathBuf,
     db: Option<sled::Db>,
     _lock: File,
+}
+
+fn is_busy(error: &sled::Error) -> bool {
+    error.to_string().contains("could not acquire lock")
 }
 
 impl Store {
@@ -64,9 +68,17 @@ impl Store {
         let config =
             sled::Config::new().path(self.folder.join(SLED)).cache_capacity(2 << 20).flush_every_ms(None);
         // sled asserts on some kinds of damage.
-        let opened = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| config.open()));
-        let db =
-            opened.map_err(|_| self.damaged("sled cannot open it"))?.map_err(|error| self.failed(error))?;
+        let open = || {
+            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| config.open()))
+                .map_err(|_| self.damaged("sled cannot open it"))
+        };
+        // The threads of a store that was just closed keep sled's own lock for a moment.
+        let (mut opened, began) = (open()?, Instant::now());
+        while opened.as_ref().is_err_and(is_busy) && began.elapsed() < Duration::from_secs(5) {
+            std::thread::sleep(Duration::from_millis(10));
+            opened = open()?;
+        }
+        let db = opened.map_err(|error| self.failed(error))?;
         Ok(self.db.insert(db).clone())
     }
 
@@ -126,6 +138,11 @@ impl Store {
     fn failed(&self, error: sled::Error) -> Error {
         use std::io::ErrorKind::{InvalidData, Other, UnexpectedEof};
         match error {
+            _ if is_busy(&error) => Error::new(
+                Code::StateLocked,
+                format!("another process has the store in {} open", self.folder.display()),
+            )
+            .fix("stop that process"),
             sled::Error::Io(error) if !matches!(error.kind(), InvalidData | UnexpectedEof | Other) => {
                 Error::disk(format!("cannot use the state store in {}", self.folder.display()), error)
             }
@@ -143,6 +160,16 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let _first = Store::lock(folder.path()).unwrap();
         assert_eq!(Store::lock(folder.path()).err().map(|error| error.code()), Some(Code::StateLocked));
+    }
+
+    #[test]
+    fn a_store_that_is_still_closing_is_not_damaged() {
+        let folder = tempfile::tempdir().unwrap();
+        let closing = sled::open(folder.path().join(SLED)).unwrap();
+        let mut store = Store::lock(folder.path()).unwrap();
+        assert_eq!(store.load().unwrap_err().code(), Code::StateLocked);
+        drop(closing);
+        assert!(store.load().unwrap().is_empty());
     }
 
     #[test]
