@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use tailrace_binlog::ddl::{Ddl, Dml, Statement};
-use tailrace_binlog::event::{Event, Header, Layout, RowsKind};
+use tailrace_binlog::event::{Event, Header, Layout};
 use tailrace_binlog::row::{Note, RowDecoder, Scratch, mismatch};
 use tailrace_model::{Change, Origin, Position, Result, RowBuf, Table};
 use tailrace_mysql::DumpFrom;
@@ -99,19 +99,11 @@ impl Reader<'_> {
                         (rows.data()?, origin(transaction, offset), &mut self.buffers);
                     let mut cursor = decoder.rows(&rows, &data)?;
                     while !self.altered.contains(at) && cursor.next(images, scratch)? {
-                        let (first, second) = (images[0].row(), images[1].row());
                         if scratch.notes.iter().any(|(_, note)| matches!(note, Note::UnknownLabel)) {
                             self.altered.insert(*at);
                             break;
                         }
-                        let change = match rows.kind {
-                            RowsKind::Insert => Change::Insert(first),
-                            RowsKind::Delete => Change::Delete(first),
-                            RowsKind::Update | RowsKind::PartialUpdate => {
-                                Change::Update { before: first, after: second }
-                            }
-                        };
-                        take(*at, change, &origin)?;
+                        take(*at, rows.kind.change(images), &origin)?;
                     }
                 }
                 _ => {}

@@ -1,9 +1,9 @@
 //! Keeps the checkpoint: with the messages in Kafka where it can, and always in sled.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, TryRecvError};
 use tailrace_model::{Code, Error, Result, Stop};
 use tailrace_sink::{Kafka, LineSink, Sink};
 use tailrace_state::{Checkpoint, Records, Store, Writes, difference};
@@ -12,8 +12,10 @@ use crate::{Output, Settings, faults};
 
 pub struct Ledger {
     store: Arc<Mutex<Store>>,
-    /// The outcome of a write to sled that runs beside the stream.
-    saving: Option<Receiver<Result<()>>>,
+    /// A write to sled that runs beside the stream.
+    saving: Option<JoinHandle<Result<()>>>,
+    /// Writes hold only what has changed, so none may follow one that has failed.
+    failure: Option<Error>,
     output: Output,
     kafka: Option<Kafka>,
     /// Committed, and not yet in sled.
@@ -69,6 +71,7 @@ impl Ledger {
         Ok(Self {
             store: Arc::new(Mutex::new(store)),
             saving: None,
+            failure: None,
             output,
             kafka,
             unsaved: Writes::new(),
@@ -166,51 +169,36 @@ impl Ledger {
         sink.commit(&writes)?;
         faults::point("after-commit");
         self.unsaved.extend(writes);
-        self.save_if_due()
+        Ok(())
     }
 
     /// An older checkpoint is always safe, so sled need not sync for every commit, and no message waits for it.
     pub(crate) fn save_if_due(&mut self) -> Result<()> {
-        match self.saving.as_ref().map(Receiver::try_recv) {
-            Some(Err(TryRecvError::Empty)) => return Ok(()),
-            Some(outcome) => outcome
-                .unwrap_or_else(|_| Err(crate::thread_ended()))
-                .inspect_err(|error| self.keep_failure(error))?,
-            None => {}
+        if self.saving.as_ref().is_some_and(|saving| !saving.is_finished()) {
+            return Ok(());
         }
-        self.saving = None;
+        self.finish_save()?;
         let interval = Duration::from_millis(if self.output.is_transactional() { 1000 } else { 100 });
         if self.saved_at.elapsed() >= interval { self.begin_save() } else { Ok(()) }
-    }
-
-    /// Writes hold only what has changed, so none may follow one that has failed.
-    fn keep_failure(&mut self, error: &Error) {
-        let (sender, outcome) = crossbeam_channel::bounded(1);
-        drop(sender.send(Err(error.clone())));
-        self.saving = Some(outcome);
     }
 
     fn begin_save(&mut self) -> Result<()> {
         if self.unsaved.is_empty() {
             return Ok(());
         }
-        let (store, writes, (sender, outcome)) =
-            (self.store.clone(), std::mem::take(&mut self.unsaved), crossbeam_channel::bounded(1));
-        (self.saving, self.saved_at) = (Some(outcome), Instant::now());
-        crate::spawn("save", move || {
-            let saved = lock(&store).write(&writes).inspect(|()| faults::point("after-save"));
-            // The folder's lock goes with the last handle, which must be the ledger's.
-            drop(store);
-            drop(sender.send(saved));
-        })
+        let (store, writes) = (self.store.clone(), std::mem::take(&mut self.unsaved));
+        let save = move || lock(&store).write(&writes).inspect(|()| faults::point("after-save"));
+        self.saving =
+            Some(crate::spawn("save", save).inspect_err(|error| self.failure = Some(error.clone()))?);
+        self.saved_at = Instant::now();
+        Ok(())
     }
 
     fn finish_save(&mut self) -> Result<()> {
-        let outcome = self
-            .saving
-            .take()
-            .map_or(Ok(()), |saving| saving.recv().unwrap_or_else(|_| Err(crate::thread_ended())));
-        outcome.inspect_err(|error| self.keep_failure(error))
+        if let Some(saving) = self.saving.take() {
+            self.failure = saving.join().unwrap_or_else(|_| Err(crate::thread_ended())).err();
+        }
+        self.failure.clone().map_or(Ok(()), Err)
     }
 
     pub(crate) fn save(&mut self) -> Result<()> {

@@ -50,10 +50,13 @@ fn log_error(error: &Error) {
 }
 
 /// Starts a thread that logs under its pipeline's name.
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<std::thread::JoinHandle<T>> {
     let span = tracing::Span::current();
     let started = std::thread::Builder::new().name(name.to_owned()).spawn(move || span.in_scope(work));
-    started.map(drop).map_err(|error| {
+    started.map_err(|error| {
         Error::new(Code::Internal, "cannot start a thread").cause(error).fix("raise the limit on processes")
     })
 }

@@ -32,7 +32,9 @@ pub struct Encoder {
     pub(crate) key: Vec<u8>,
     pub(crate) value: Vec<u8>,
     pub(crate) scratch: Vec<u8>,
-    images: [RowBuf; 2],
+    pub(crate) images: [RowBuf; 2],
+    /// Where each column of the last imprint ends.
+    pub(crate) ends: Vec<usize>,
     /// Where the last maxwell-json value has its `xoffset`.
     pub(crate) xoffset: std::ops::Range<usize>,
     /// canal-json's `id`.
@@ -58,6 +60,7 @@ impl Encoder {
             value,
             scratch,
             images,
+            ends: Vec::new(),
             xoffset: 0..0,
             batch: 0,
             version: 0,

@@ -9,9 +9,9 @@ use std::fmt;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
-use tailrace_model::TableName;
+use tailrace_model::{Result, Row, TableName};
 
-use crate::{Envelope, FormatOptions, SHARD_FIELD, Shape};
+use crate::{Encoder, Envelope, FormatOptions, SHARD_FIELD, Shape, TablePlan};
 
 #[derive(Clone, Default, Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
@@ -131,7 +131,7 @@ pub fn read(
     take: &mut dyn FnMut(&str, Sighting<'_>),
 ) -> serde_json::Result<()> {
     // Text that is known to be UTF-8 spares the parser a check of each string.
-    let value = value.map(std::str::from_utf8).transpose().map_err(serde::de::Error::custom)?;
+    let value = value.map(simdutf8::basic::from_utf8).transpose().map_err(serde::de::Error::custom)?;
     match (options.envelope, value) {
         (Envelope::FlatJson, _) => {
             let key: Option<Members<'_>> = key.map(serde_json::from_slice).transpose()?;
@@ -189,8 +189,8 @@ pub fn read(
 /// A row as JSON with just the columns that its table has today, and what tells it from other rows.
 #[derive(Default)]
 pub struct Imprint {
-    pub key: String,
-    pub row: String,
+    pub key: Vec<u8>,
+    pub row: Vec<u8>,
 }
 
 /// Makes the imprints of one table.
@@ -207,17 +207,60 @@ impl Imprinter {
     }
 
     /// An absent column is NULL, as consumers read it. Returns whether any is.
-    fn write(&self, columns: impl Iterator<Item = usize>, row: &Members<'_>, out: &mut String) -> bool {
+    fn write(&self, columns: impl Iterator<Item = usize>, row: &Members<'_>, out: &mut Vec<u8>) -> bool {
         let mut has_null = false;
         out.clear();
         for at in columns {
             let (name, label) = &self.columns[at];
             let json = row.get(name, at).unwrap_or("null");
             has_null |= json == "null";
-            out.extend([if out.is_empty() { "{" } else { "," }, label, json]);
+            out.push(if out.is_empty() { b'{' } else { b',' });
+            out.extend_from_slice(label.as_bytes());
+            out.extend_from_slice(json.as_bytes());
         }
-        out.push('}');
+        out.push(b'}');
         has_null
+    }
+
+    /// The imprint that a row's message would give, without that message. Returns false if it takes the
+    /// message's key too.
+    pub fn of_row(
+        &self,
+        encoder: &mut Encoder,
+        plan: &TablePlan,
+        row: Row<'_>,
+        out: &mut Imprint,
+    ) -> Result<bool> {
+        let Encoder { images, scratch, warnings, ends, .. } = encoder;
+        let row = match plan.shape.projects() {
+            true => plan.shape.copy(row, &mut images[0], scratch),
+            false => row,
+        };
+        out.row.clear();
+        ends.clear();
+        ends.push(0);
+        for ((_, label), field) in self.columns.iter().zip(&plan.row.fields) {
+            out.row.push(if out.row.is_empty() { b'{' } else { b',' });
+            out.row.extend_from_slice(label.as_bytes());
+            plan.write_field(field, row.get(field.column), &mut out.row, warnings)?;
+            ends.push(out.row.len());
+        }
+        out.row.push(b'}');
+        if self.key.is_empty() {
+            out.key.clone_from(&out.row);
+            return Ok(true);
+        }
+        out.key.clear();
+        for &at in &self.key {
+            let member = &out.row[ends[at] + 1..ends[at + 1]];
+            if member.ends_with(b":null") {
+                return Ok(false);
+            }
+            out.key.push(if out.key.is_empty() { b'{' } else { b',' });
+            out.key.extend_from_slice(member);
+        }
+        out.key.push(b'}');
+        Ok(true)
     }
 
     pub fn imprint(&self, row: &Members<'_>, message_key: Option<&[u8]>, out: &mut Imprint) {
@@ -228,7 +271,8 @@ impl Imprinter {
             && let Some(key) = message_key
         {
             // The column has been renamed since, or holds a date that only the key spells out.
-            out.key.extend([" ", &String::from_utf8_lossy(key)]);
+            out.key.push(b' ');
+            out.key.extend_from_slice(key);
         }
     }
 }

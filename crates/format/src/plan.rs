@@ -231,7 +231,7 @@ impl TablePlan {
     }
 
     #[inline(always)]
-    fn write_field(
+    pub(crate) fn write_field(
         &self,
         field: &Field,
         value: Value<'_>,

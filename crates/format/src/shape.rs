@@ -318,7 +318,7 @@ impl Shape {
         }
     }
 
-    fn copy<'a>(&self, row: Row<'_>, out: &'a mut RowBuf, scratch: &mut Vec<u8>) -> Row<'a> {
+    pub(crate) fn copy<'a>(&self, row: Row<'_>, out: &'a mut RowBuf, scratch: &mut Vec<u8>) -> Row<'a> {
         out.clear();
         for cell in &self.cells {
             match cell {

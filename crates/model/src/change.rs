@@ -22,6 +22,18 @@ pub enum Change<'a> {
     Delete(Row<'a>),
 }
 
+impl<'a> Change<'a> {
+    /// The rows before and after it.
+    #[inline]
+    pub fn images(self) -> [Option<Row<'a>>; 2] {
+        match self {
+            Self::Insert(row) | Self::Read(row, _) => [None, Some(row)],
+            Self::Update { before, after } => [Some(before), Some(after)],
+            Self::Delete(row) => [Some(row), None],
+        }
+    }
+}
+
 /// Where and when a group of changes happened: one binlog event, or one snapshot chunk.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Origin<'a> {

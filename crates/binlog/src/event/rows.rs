@@ -1,5 +1,7 @@
 use std::borrow::Cow;
 
+use tailrace_model::{Change, RowBuf};
+
 use crate::reader::{Parsed, Reader, inflate};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,5 +49,17 @@ impl<'a> Rows<'a> {
     /// The images, one after another.
     pub fn data(&self) -> Parsed<Cow<'a, [u8]>> {
         if self.compressed { inflate(self.data).map(Cow::Owned) } else { Ok(Cow::Borrowed(self.data)) }
+    }
+}
+
+impl RowsKind {
+    /// The change whose images a cursor has just read.
+    #[inline]
+    pub fn change(self, [first, second]: &[RowBuf; 2]) -> Change<'_> {
+        match self {
+            Self::Insert => Change::Insert(first.row()),
+            Self::Delete => Change::Delete(first.row()),
+            Self::Update | Self::PartialUpdate => Change::Update { before: first.row(), after: second.row() },
+        }
     }
 }

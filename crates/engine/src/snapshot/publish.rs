@@ -131,7 +131,7 @@ impl Stream<'_> {
                 return Ok(());
             }
             if self.must_split(since) {
-                self.commit()?;
+                self.commit_and_save()?;
                 since = self.publisher.out.bytes;
             }
             // A stop ends the pause, and then has its period of grace.

@@ -75,11 +75,7 @@ impl Stream<'_> {
         done: &HashSet<Key>,
     ) -> Result<Option<Change<'r>>> {
         let Some(snapshot) = self.checkpoint.snapshots.get(&table.name) else { return Ok(Some(change)) };
-        let (before, after) = match change {
-            Change::Insert(row) | Change::Read(row, _) => (None, Some(row)),
-            Change::Update { before, after } => (Some(before), Some(after)),
-            Change::Delete(row) => (Some(row), None),
-        };
+        let [before, after] = change.images();
         let columns = table.key();
         let key = |row: Option<Row<'_>>| row.map(|row| Key::of(row, &columns));
         let (old, new) = (key(before), key(after));

@@ -136,8 +136,7 @@ impl<'a> Stream<'a> {
         }
         // No message may leave before there is a checkpoint to go back to.
         if self.checkpoint.is_touched() || self.checkpoint.head.resume.is_none() || self.has_new_output() {
-            self.commit()?;
-            self.ledger.save()?;
+            self.commit_and_save()?;
         }
         self.take_requests()?;
         self.report();
@@ -296,6 +295,16 @@ impl<'a> Stream<'a> {
     }
 
     pub fn commit(&mut self) -> Result<()> {
+        self.commit_then(Ledger::save_if_due)
+    }
+
+    /// Also waits for sled, so that no crash can undo it, whatever the sink.
+    pub fn commit_and_save(&mut self) -> Result<()> {
+        self.commit_then(Ledger::save)?;
+        self.ledger.save()
+    }
+
+    fn commit_then(&mut self, save: fn(&mut Ledger) -> Result<()>) -> Result<()> {
         if self.checkpoint.head.resume.as_ref() != Some(&self.resume)
             || self.has_new_output()
             || self.has_pending()
@@ -305,6 +314,7 @@ impl<'a> Stream<'a> {
             let is_touched = self.checkpoint.is_touched();
             let commit = || self.ledger.commit(&mut *self.publisher.out.sink, &mut self.checkpoint);
             self.source.pulse.during(Side::Sink, commit)?;
+            save(self.ledger)?;
             let (messages, now) = (self.publisher.out.messages - self.committed, crate::now() / 1000);
             self.committed += messages;
             if is_touched {

@@ -16,7 +16,7 @@ use super::Stream;
 use crate::changes::read_changes;
 use crate::publish::{Outlet, plans};
 use crate::verify::repair::{self, Mend, Plan, Sent};
-use crate::verify::subject::{Press, images};
+use crate::verify::subject::Press;
 use crate::{RepairOutcome, faults, requests, start};
 
 /// The mends that one reading of the binlog is held against.
@@ -173,9 +173,9 @@ impl Stream<'_> {
             let range = (start::dump_from(&run.plan.from), &self.resume.position);
             run.altered =
                 read_changes(self.source.twin()?, &run.plan.tables, range, &mut |at, change, _| {
-                    images(change).into_iter().flatten().try_for_each(|row| {
+                    change.images().into_iter().flatten().try_for_each(|row| {
                         press.row(&subjects[at], row, &mut |imprint, _| {
-                            keys.remove(&(at, imprint.key.clone()));
+                            keys.remove(&(at, String::from_utf8_lossy(&imprint.key).into_owned()));
                             Ok(())
                         })
                     })

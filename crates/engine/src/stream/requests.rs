@@ -24,8 +24,7 @@ impl Stream<'_> {
     }
 
     fn settle_request(&mut self, path: &std::path::Path) -> Result<()> {
-        self.commit()?;
-        self.ledger.save()?;
+        self.commit_and_save()?;
         self.report();
         requests::remove(path)
     }

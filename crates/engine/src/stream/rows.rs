@@ -7,7 +7,7 @@ use tailrace_binlog::Malformed;
 use tailrace_binlog::event::{Event, Header, Rows, RowsKind};
 use tailrace_binlog::row::{Note, Scratch};
 use tailrace_format::{Envelope, Place};
-use tailrace_model::{Change, Error, Key, Origin, Result, RowBuf};
+use tailrace_model::{Error, Key, Origin, Result, RowBuf};
 use tailrace_state::Partial;
 
 use super::Stream;
@@ -92,7 +92,7 @@ impl Stream<'_> {
             records: tally.records(held),
             statements,
         });
-        self.commit()?;
+        self.commit_and_save()?;
         faults::point("inside-transaction");
         self.options.stop.check(std::time::Duration::ZERO)?;
         Ok(true)
@@ -156,14 +156,7 @@ impl Stream<'_> {
                 if count.seen <= count.done {
                     continue;
                 }
-                let (first, second) = (images[0].row(), images[1].row());
-                let mut change = Some(match rows.kind {
-                    RowsKind::Insert => Change::Insert(first),
-                    RowsKind::Delete => Change::Delete(first),
-                    RowsKind::Update | RowsKind::PartialUpdate => {
-                        Change::Update { before: first, after: second }
-                    }
-                });
+                let mut change = Some(rows.kind.change(images));
                 let is_skipped = change.is_some_and(|change| outlet.plan.skips(&change));
                 if let (Some(done), Some(whole)) = (&done, change) {
                     change = self.route(reader.table(), whole, done)?;

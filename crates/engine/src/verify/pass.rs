@@ -15,7 +15,7 @@ use super::Target;
 use super::judge::{Case, Verdict};
 use super::repair::Sent;
 use super::spill::{Entry, Fold, Seen, Spill};
-use super::subject::{Press, images};
+use super::subject::Press;
 use crate::changes::read_changes;
 use crate::source::Source;
 use crate::{Settings, start};
@@ -107,8 +107,7 @@ impl Pass<'_> {
         key: Option<&[u8]>,
         route: Route,
     ) -> Result<()> {
-        let entry =
-            Entry { key: imprint.key.as_bytes(), digest: self.hasher.hash_one(&imprint.row), ..entry };
+        let entry = Entry { key: &imprint.key, digest: self.hasher.hash_one(&imprint.row), ..entry };
         let hash = entry.hash(self.hasher);
         match self.suspects {
             None => spill.push(hash, &entry),
@@ -185,9 +184,13 @@ impl Pass<'_> {
             let chunk_rows = limits.chunk_rows.min(limits.rows_per_second.unwrap_or(u64::MAX));
             let outcome = reader.read_all(&mut source.connection, chunk_rows, |page| {
                 for row in page.rows(subject.table.columns.len()) {
-                    press.row(subject, row, &mut |imprint, message| {
-                        self.note(spill, entry, imprint, message.key, message.route)
-                    })?;
+                    // Only a repair needs the key and the route of the row's message.
+                    match press.imprint(subject, row)?.filter(|_| self.suspects.is_none()) {
+                        Some(imprint) => self.note(spill, entry, imprint, None, Route::ByKey)?,
+                        None => press.row(subject, row, &mut |imprint, message| {
+                            self.note(spill, entry, imprint, message.key, message.route)
+                        })?,
+                    }
                     (rows[at], total) = (rows[at] + 1, total + 1);
                 }
                 if logged_at.elapsed().as_secs() >= 5 {
@@ -213,7 +216,7 @@ impl Pass<'_> {
         let (head, mut press) = (source.head()?, Press::new(self.settings, self.zone));
         read_changes(source.twin()?, &tables, (start::dump_from(self.from), &head), &mut |at, change, _| {
             let mut sights = [None, None];
-            for (sight, row) in sights.iter_mut().zip(images(change)) {
+            for (sight, row) in sights.iter_mut().zip(change.images()) {
                 let Some(row) = row else { continue };
                 press.row(&self.targets[at].subject, row, &mut |Imprint { key, row }, message| {
                     *sight = Some((

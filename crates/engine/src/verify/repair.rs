@@ -34,10 +34,10 @@ pub(crate) struct Sent {
 }
 
 impl Sent {
-    pub fn to_json(row: &str, key: Option<&[u8]>, route: Route) -> Vec<u8> {
-        let key = key.map(|key| String::from_utf8_lossy(key).into_owned());
+    pub fn to_json(row: &[u8], key: Option<&[u8]>, route: Route) -> Vec<u8> {
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         let hash = if let Route::Hash(hash) = route { Some(hash) } else { None };
-        serde_json::to_vec(&Self { row: row.to_owned(), key, hash }).unwrap_or_default()
+        serde_json::to_vec(&Self { row: text(row), key: key.map(text), hash }).unwrap_or_default()
     }
 
     pub fn address(&self) -> (Option<&[u8]>, Route) {

@@ -41,6 +41,13 @@ impl<'a> Press<'a> {
         })
     }
 
+    /// A row's imprint, if that can be had without its message.
+    pub fn imprint(&mut self, subject: &Subject, row: Row<'_>) -> Result<Option<&Imprint>> {
+        self.encoder.warnings.clear();
+        let is_whole = subject.imprinter.of_row(&mut self.encoder, &subject.plan, row, &mut self.imprint)?;
+        Ok(is_whole.then_some(&self.imprint))
+    }
+
     /// Hands over a row's imprint, with the message that would insert it.
     pub fn row(
         &mut self,
@@ -66,14 +73,5 @@ impl<'a> Press<'a> {
             take(&self.imprint, message)
         };
         self.encoder.change(&subject.plan, Change::Insert(row), Place::default(), &mut emit).map(drop)
-    }
-}
-
-/// The rows before and after a change.
-pub(crate) fn images(change: Change<'_>) -> [Option<Row<'_>>; 2] {
-    match change {
-        Change::Insert(row) | Change::Read(row, _) => [None, Some(row)],
-        Change::Update { before, after } => [Some(before), Some(after)],
-        Change::Delete(row) => [Some(row), None],
     }
 }
