@@ -1,6 +1,7 @@
 //! Decides from all the sights of a key whether its topic agrees with its table.
 
 use serde::Serialize;
+use smallvec::SmallVec;
 
 use super::spill::{Entry, Seen};
 
@@ -49,9 +50,9 @@ pub(super) struct Verdict<'a> {
 /// Takes a key's entries from the topic, then from the table, and then from the binlog.
 #[derive(Default)]
 pub(super) struct Case {
-    lasts: Vec<Last>,
+    lasts: SmallVec<[Last; 1]>,
     /// How often each version was put, less how often it was taken away, where that is not 0.
-    balance: Vec<(u64, i64)>,
+    balance: SmallVec<[(u64, i64); 1]>,
     stored: Version,
     stored_rows: u64,
     /// What the row was at the checkpoint, if the binlog has changed it since.
@@ -66,12 +67,15 @@ impl Case {
         let version = Version::of(entry);
         match entry.seen {
             Seen::Topic => {
-                let old = self.balance.extract_if(.., |(digest, _)| *digest == entry.digest).next();
+                let old = self
+                    .balance
+                    .iter()
+                    .position(|(digest, _)| *digest == entry.digest)
+                    .map(|at| self.balance.remove(at));
                 let count = old.map_or(0, |(_, count)| count) + if entry.exists { 1 } else { -1 };
                 self.balance.extend((count != 0).then_some((entry.digest, count)));
                 self.balance.drain(..self.balance.len().saturating_sub(COUNTED));
                 self.lasts.retain(|last| last.partition != entry.partition);
-                self.lasts.reserve_exact(1);
                 self.lasts.push(Last { partition: entry.partition, time: entry.time, version });
             }
             Seen::Table => {

@@ -11,10 +11,10 @@ mod spill;
 pub(crate) mod subject;
 
 use std::collections::HashMap;
-use std::hash::RandomState;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use foldhash::quality::RandomState;
 pub use judge::Kind;
 use pass::{Facts, Pass, Sieve};
 use repair::{Mend, Plan, Writer};
@@ -222,7 +222,7 @@ pub fn verify(
         return Err(Error::new(Code::Config, "a gap in the binlog concerns every table")
             .fix("run `verify --repair` with no table named"));
     }
-    let (hasher, mut suspects, all) = (RandomState::new(), Sieve::new(), Vec::from_iter(&targets));
+    let (hasher, mut suspects, all) = (RandomState::default(), Sieve::new(), Vec::from_iter(&targets));
     let pass =
         Pass { settings, kafka: &kafka, zone, from: &from, targets: &all, hasher: &hasher, suspects: None };
     let Facts { rows, altered, messages, unreadable, .. } =

@@ -1,10 +1,13 @@
 //! One reading of the topics, the tables and the binlog.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::hash::{BuildHasher, RandomState};
+use std::collections::{BTreeMap, HashSet};
+use std::hash::BuildHasher;
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
+use foldhash::quality::RandomState;
+use smallvec::SmallVec;
 use tailrace_format::imprint::{self, Imprint, Sighting};
 use tailrace_model::{Code, Error, Result, Route, Stop, Zone};
 use tailrace_mysql::{TableReader, Visibility};
@@ -86,7 +89,7 @@ impl Pass<'_> {
         }
         Spill::drain(
             &[held, stored],
-            &mut Court { pass: self, facts: &facts, cases: HashMap::new(), key: Vec::new(), report },
+            &mut Court { pass: self, facts: &facts, cases: HashMap::default(), report },
         )?;
         Ok(facts)
     }
@@ -135,24 +138,35 @@ impl Pass<'_> {
             let _ = reader.read(extent, ReadFrom::Start, &mut |message| {
                 let mut outcome = stop.check(Duration::ZERO);
                 let (partition, offset, time) = (message.partition, message.offset, message.time);
-                let read = imprint::read(&self.settings.format, message.key, message.value, &mut |owner, sighting| {
-                    let Some(&at) = owners.get(owner) else { return };
-                    let Sighting::Change { before, after } = sighting else {
-                        facts.truncated.insert((at as u32, partition), offset);
-                        return;
-                    };
-                    for (row, exists) in [(before, false), (after, true)] {
-                        let (Some(row), true) = (row, outcome.is_ok()) else { continue };
-                        self.targets[at].subject.imprinter.imprint(&row, message.key, &mut imprint);
-                        let entry = Entry { table: at as u32, exists, partition, offset, time, ..Entry::default() };
-                        outcome = self.note(spill, entry, &imprint, message.key, Route::Hash(partition));
-                    }
-                });
+                let read = imprint::read(
+                    &self.settings.format,
+                    message.key,
+                    message.value,
+                    &mut |owner, sighting| {
+                        let Some(&at) = owners.get(owner) else { return };
+                        let Sighting::Change { before, after } = sighting else {
+                            facts.truncated.insert((at as u32, partition), offset);
+                            return;
+                        };
+                        for (row, exists) in [(before, false), (after, true)] {
+                            let (Some(row), true) = (row, outcome.is_ok()) else { continue };
+                            self.targets[at].subject.imprinter.imprint(&row, message.key, &mut imprint);
+                            let entry = Entry {
+                                table: at as u32,
+                                exists,
+                                partition,
+                                offset,
+                                time,
+                                ..Entry::default()
+                            };
+                            outcome = self.note(spill, entry, &imprint, message.key, Route::Hash(partition));
+                        }
+                    },
+                );
                 facts.messages += 1;
                 facts.unreadable += u64::from(read.is_err());
                 if read.is_err() && facts.unreadable <= 10 && self.suspects.is_none() {
-                    let topic = message.topic;
-                    tracing::warn!("the message at offset {offset} of `{topic}`, partition {partition}, is not in this envelope");
+                    message.warn_of_envelope();
                 }
                 outcome.map(ControlFlow::Continue)
             })?;
@@ -247,8 +261,7 @@ struct Court<'a, 'r> {
     pass: &'a Pass<'a>,
     facts: &'a Facts,
     /// By the key and then the table's index.
-    cases: HashMap<Box<[u8]>, Case>,
-    key: Vec<u8>,
+    cases: HashMap<SmallVec<[u8; 32]>, Case>,
     report: &'a mut Report<'r>,
 }
 
@@ -260,12 +273,9 @@ impl Fold for Court<'_, '_> {
         {
             return;
         }
-        entry.key.clone_into(&mut self.key);
-        self.key.extend_from_slice(&entry.table.to_le_bytes());
-        match self.cases.get_mut(&self.key[..]) {
-            Some(case) => case.add(&entry),
-            None => self.cases.entry(self.key[..].into()).or_default().add(&entry),
-        }
+        let mut key = SmallVec::from_slice(entry.key);
+        key.extend_from_slice(&entry.table.to_le_bytes());
+        self.cases.entry(key).or_default().add(&entry);
     }
 
     fn flush(&mut self) -> Result<()> {

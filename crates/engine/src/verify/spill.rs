@@ -1,10 +1,11 @@
 //! Sorts more entries than fit in memory into buckets, by the hash of their keys.
 
 use std::fs::File;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::BuildHasher;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use foldhash::quality::RandomState;
 use tailrace_model::{Error, Result};
 
 const BUCKETS: usize = 256;
@@ -189,7 +190,7 @@ mod tests {
 
     #[test]
     fn each_key_comes_whole_and_in_order_and_few_come_at_once() {
-        let (folder, hasher) = (std::env::temp_dir(), RandomState::new());
+        let (folder, hasher) = (std::env::temp_dir(), RandomState::default());
         let mut spills = [(); 2].map(|()| Spill::new(&folder, &hasher).unwrap());
         for (side, offset) in [(1, 3), (0, 1), (0, 2)] {
             for key in 0..20_000_u32 {

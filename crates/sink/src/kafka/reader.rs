@@ -45,6 +45,13 @@ pub struct Received<'a> {
 }
 
 impl<'a> Received<'a> {
+    pub fn warn_of_envelope(&self) {
+        let Self { topic, partition, offset, .. } = self;
+        tracing::warn!(
+            "the message at offset {offset} of `{topic}`, partition {partition}, is not in this envelope"
+        );
+    }
+
     fn of(topic: &'a str, message: &'a BorrowedMessage<'_>) -> Self {
         let (partition, offset, time) =
             (message.partition(), message.offset(), message.timestamp().to_millis());
@@ -188,7 +195,10 @@ impl TopicReader {
         self.assign(&open)?;
         let what = format!("read the topic `{topic}`");
         while !open.is_empty() {
-            let ended = match self.committed.context().wait(&what, || self.poll(topic))? {
+            let next = self
+                .poll(topic)?
+                .map_or_else(|| self.committed.context().wait(&what, || self.poll(topic)), Ok);
+            let ended = match next? {
                 Ok(message) if message.offset() < ranges[message.partition() as usize].end => {
                     if take(Received::of(topic, &message))?.is_break() {
                         return Ok(ControlFlow::Break(()));

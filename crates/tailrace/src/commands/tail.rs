@@ -121,10 +121,7 @@ impl Screen<'_> {
                 changes += 1;
             });
         if read.is_err() {
-            let Received { topic, partition, offset, .. } = message;
-            tracing::warn!(
-                "the message at offset {offset} of `{topic}`, partition {partition}, is not in this envelope"
-            );
+            message.warn_of_envelope();
         }
         self.shown += changes;
         let written = lines.iter().try_for_each(|line| writeln!(std::io::stdout(), "{line}"));
