@@ -9,6 +9,13 @@ groups:
         annotations:
           summary: "No process reports the pipeline {{ $labels.pipeline }}"
           description: "Start it. It goes on from its checkpoint."
+      - alert: TailraceUnassigned
+        expr: min by (pipeline) (tailrace_phase{phase="standby"}) == 1
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "No worker of the group runs {{ $labels.pipeline }}"
+          description: "See whether the workers can reach Kafka, which assigns the pipelines."
       - alert: TailraceStuck
         expr: tailrace_bottleneck == 1 and on (pipeline) tailrace_healthy == 0
         for: 3m

@@ -24,13 +24,7 @@ pub(crate) fn read_changes(
     range: (DumpFrom<'_>, &Position),
     take: &mut Take<'_>,
 ) -> Result<HashSet<usize>> {
-    let mut reader = Reader {
-        source: source.twin()?,
-        tables,
-        decoders: HashMap::new(),
-        altered: HashSet::new(),
-        buffers: Default::default(),
-    };
+    let mut reader = Reader::new(source.twin()?, tables);
     let mut prepared = HashMap::new();
     scan(&mut source, range, true, |step| {
         let Step::Transaction(mut transaction) = step else { return Ok(true) };
@@ -56,17 +50,27 @@ pub(crate) fn read_changes(
     Ok(reader.altered)
 }
 
-struct Reader<'a> {
+pub(crate) struct Reader<'a> {
     source: Source,
     tables: &'a [Arc<Table>],
     /// By the names and columns of a table map. `None` for other tables.
     decoders: HashMap<Vec<u8>, Option<Arc<(usize, RowDecoder)>>>,
-    altered: HashSet<usize>,
+    pub altered: HashSet<usize>,
     buffers: ([RowBuf; 2], Scratch),
 }
 
-impl Reader<'_> {
-    fn transaction(&mut self, transaction: &Transaction, take: &mut Take<'_>) -> Result<()> {
+impl<'a> Reader<'a> {
+    pub fn new(source: Source, tables: &'a [Arc<Table>]) -> Self {
+        Self {
+            source,
+            tables,
+            decoders: HashMap::new(),
+            altered: HashSet::new(),
+            buffers: Default::default(),
+        }
+    }
+
+    pub fn transaction(&mut self, transaction: &Transaction, take: &mut Take<'_>) -> Result<()> {
         let mut alter = |is_named: &dyn Fn(&Table) -> bool| {
             self.altered.extend((0..self.tables.len()).filter(|&at| is_named(&self.tables[at])));
         };

@@ -17,6 +17,7 @@ pub struct Ledger {
     /// Writes hold only what has changed, so none may follow one that has failed.
     failure: Option<Error>,
     output: Output,
+    stop: Stop,
     kafka: Option<Kafka>,
     /// Committed, and not yet in sled.
     unsaved: Writes,
@@ -73,6 +74,7 @@ impl Ledger {
             saving: None,
             failure: None,
             output,
+            stop: stop.clone(),
             kafka,
             unsaved: Writes::new(),
             saved_at: Instant::now(),
@@ -130,14 +132,16 @@ impl Ledger {
         let local = self.load()?;
         let Some(kafka) = &mut self.kafka else {
             let checkpoint = local?.1.unwrap_or_else(Checkpoint::new);
+            let output = checkpoint.head.output.as_ref();
             let sink = match &self.output {
-                Output::File { path, with_key } => {
-                    LineSink::file(path, *with_key, checkpoint.head.output.as_ref())
-                }
+                Output::Other(connector) => return Ok((connector.open(output, &self.stop)?, checkpoint)),
+                Output::File { path, with_key } => LineSink::file(path, *with_key, output),
                 other => LineSink::stdout(matches!(other, Output::Stdout { with_key: true })),
             };
             return Ok((Box::new(sink?), checkpoint));
         };
+        // A worker that has lost the pipeline meanwhile must not fence its new owner.
+        self.stop.check(Duration::ZERO)?;
         let (sink, remote) = kafka.open()?;
         faults::point("after-claim");
         let Some(remote) = remote.filter(|_| !faults::broken("trust-sled")) else {
@@ -169,6 +173,10 @@ impl Ledger {
         sink.commit(&writes)?;
         faults::point("after-commit");
         self.unsaved.extend(writes);
+        if sink.has_second_phase() {
+            self.save()?;
+            sink.reveal()?;
+        }
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 //! One thread decides everything. Other threads only read: the binlog, and chunks of tables. After any
 //! failure the engine forgets all but the last checkpoint, so a retry and a restart are the same path.
 
+mod budget;
 mod changes;
 mod check;
 pub mod faults;
@@ -11,6 +12,7 @@ mod monitor;
 mod publish;
 mod requests;
 mod scan;
+pub mod seats;
 mod settings;
 mod snapshot;
 mod source;
@@ -22,6 +24,7 @@ mod survey;
 mod transaction;
 pub mod verify;
 
+pub use budget::Budget;
 pub use check::{Finding, captured_tables, check};
 pub use ledger::Ledger;
 pub use monitor::{
@@ -29,7 +32,7 @@ pub use monitor::{
     TableProgress, WarningCount, measure_backlog,
 };
 pub use requests::{is_paused, read_checkpoint, request_pause, request_snapshot, require_checkpoint};
-pub use settings::{OnPurged, OnTableError, Output, Settings, SnapshotSettings, Startup};
+pub use settings::{Handover, OnPurged, OnTableError, Output, Rename, Settings, SnapshotSettings, Startup};
 pub use supervisor::{RunOptions, run};
 pub use survey::Survey;
 use tailrace_model::{Code, Error, Result};

@@ -10,6 +10,7 @@ use tailrace_model::{Code, Error, Result, Stop, TableName};
 use tailrace_state::{Checkpoint, Store};
 use uuid::Uuid;
 
+use crate::seats::home;
 use crate::{Ledger, Settings};
 
 const FOLDER: &str = "requests";
@@ -29,7 +30,7 @@ pub(crate) struct Draft(pub tempfile::NamedTempFile);
 
 impl Draft {
     pub fn new(folder: &Path) -> io::Result<Self> {
-        let folder = folder.join(FOLDER);
+        let folder = home(folder).join(FOLDER);
         fs::create_dir_all(&folder)?;
         // The pipeline may run under another account than the command.
         let readable = std::os::unix::fs::PermissionsExt::from_mode(0o666);
@@ -57,20 +58,21 @@ pub fn request_snapshot(folder: &Path, tables: &[TableName]) -> Result<()> {
 /// A pause lasts through restarts.
 pub fn request_pause(folder: &Path, pauses: bool) -> Result<()> {
     let outcome = match (pauses, is_paused(folder)) {
-        (true, _) => fs::create_dir_all(folder).and_then(|()| fs::write(folder.join(PAUSED), "")),
-        (false, true) => fs::remove_file(folder.join(PAUSED)),
+        (true, _) => fs::create_dir_all(folder).and_then(|()| fs::write(home(folder).join(PAUSED), "")),
+        (false, true) => fs::remove_file(home(folder).join(PAUSED)),
         (false, false) => Ok(()),
     };
     outcome.map_err(|error| unwritable(folder, error))
 }
 
 pub fn is_paused(folder: &Path) -> bool {
-    folder.join(PAUSED).exists()
+    home(folder).join(PAUSED).exists()
 }
 
 /// The requests of one kind.
 pub(crate) fn pending(folder: &Path, kind: &str) -> Vec<PathBuf> {
-    let paths = fs::read_dir(folder.join(FOLDER)).into_iter().flatten().flatten().map(|entry| entry.path());
+    let paths =
+        fs::read_dir(home(folder).join(FOLDER)).into_iter().flatten().flatten().map(|entry| entry.path());
     paths.filter(|path| path.extension().is_some_and(|ending| ending == kind)).collect()
 }
 

@@ -12,15 +12,23 @@ use crate::transaction::{Assembler, Ending, Step, Transaction};
 /// Hands over each step that ends by `until`, for as long as `take` returns true.
 pub(crate) fn scan(
     source: &mut Source,
-    (from, until): (DumpFrom<'_>, &Position),
+    range: (DumpFrom<'_>, &Position),
     keeps_rows: bool,
+    take: impl FnMut(Step) -> Result<bool>,
+) -> Result<()> {
+    scan_with(source, range, &mut Assembler::new(keeps_rows), take)
+}
+
+pub(crate) fn scan_with(
+    source: &mut Source,
+    (from, until): (DumpFrom<'_>, &Position),
+    assembler: &mut Assembler,
     mut take: impl FnMut(Step) -> Result<bool>,
 ) -> Result<()> {
     if matches!(from, DumpFrom::Position(from) if from >= until) {
         return Ok(());
     }
     let mut dump = Dump::open(&source.server, from, &source.folder)?;
-    let mut assembler = Assembler::new(keeps_rows);
     loop {
         source.stop.check(std::time::Duration::ZERO)?;
         let batch = dump.next_batch()?;

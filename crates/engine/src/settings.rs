@@ -1,14 +1,16 @@
 //! A pipeline's config, checked and with every default filled in.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
+use regex::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tailrace_format::{FormatOptions, Rule, Subjects, Values};
 use tailrace_model::{Code, Error, GtidSet, Position, Result, Stop, TableFilter, TableName, Zone};
 use tailrace_mysql::Endpoint;
-use tailrace_sink::{Delivery, Kafka, KafkaOptions, RegistryOptions};
+use tailrace_sink::{Connector, Delivery, Kafka, KafkaOptions, RegistryOptions};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Startup {
@@ -21,6 +23,29 @@ pub enum Startup {
     After(GtidSet),
     /// Microseconds since 1970.
     Time(i64),
+    Handover(Handover),
+}
+
+/// Where another program stopped, which may be inside a transaction.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Handover {
+    pub position: Position,
+    /// How many events it has sent from there on.
+    pub events: u64,
+    /// How many rows it has sent of the next.
+    pub rows: u64,
+    /// Transactions that it had passed, by which another server's position is noticed.
+    pub gtids: GtidSet,
+}
+
+/// Renames the topics whose whole name matches.
+#[derive(Clone, Debug)]
+pub struct Rename {
+    pub from: Regex,
+    /// With `${1}` for a group.
+    pub to: String,
+    pub shard_key: bool,
+    pub renames_schemas: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -55,6 +80,7 @@ pub enum Output {
     Kafka(KafkaOptions),
     Stdout { with_key: bool },
     File { path: PathBuf, with_key: bool },
+    Other(Arc<dyn Connector>),
 }
 
 impl Output {
@@ -65,13 +91,20 @@ impl Output {
 
     /// Whether what was sent and not committed is taken back.
     pub fn is_exact(&self) -> bool {
-        self.is_transactional() || matches!(self, Self::File { .. })
+        match self {
+            Self::Other(connector) => connector.is_exact(),
+            _ => self.is_transactional() || matches!(self, Self::File { .. }),
+        }
     }
 }
 
 #[derive(Clone, Debug)]
 pub struct Settings {
+    /// The config's name, and after a dot the shard's.
     pub name: String,
+    /// The config's name.
+    pub prefix: String,
+    pub shard: Option<String>,
     /// This pipeline's own folder in `state_dir`.
     pub folder: PathBuf,
     pub endpoint: Endpoint,
@@ -86,6 +119,7 @@ pub struct Settings {
     pub format: FormatOptions,
     pub output: Output,
     pub topic: String,
+    pub renames: Vec<Rename>,
     pub schema_topic: Option<String>,
     pub dead_letter_topic: Option<String>,
     pub transaction_topic: Option<String>,
@@ -136,7 +170,8 @@ impl Settings {
         for piece in pieces {
             let (placeholder, rest) = piece.split_once('}').unwrap_or(("", piece));
             text.push_str(match placeholder {
-                "name" => &self.name,
+                "name" => &self.prefix,
+                "shard" => self.shard.as_deref().unwrap_or_default(),
                 "db" => &table.db,
                 "table" => &table.table,
                 _ => "",
@@ -144,6 +179,23 @@ impl Settings {
             text.push_str(rest);
         }
         text
+    }
+
+    /// The topic's last name, and the renames that led to it.
+    pub fn rename(&self, mut topic: String) -> (String, Vec<&Rename>) {
+        let mut applied = Vec::new();
+        for rename in &self.renames {
+            if rename.from.is_match(&topic) {
+                topic = self.legal_topic(&rename.from.replace(&topic, &rename.to));
+                applied.push(rename);
+            }
+        }
+        (topic, applied)
+    }
+
+    /// The topic that a pattern gives a table, and the renames that led to it.
+    pub fn topic_of(&self, pattern: &str, table: &TableName) -> (String, Vec<&Rename>) {
+        self.rename(self.legal_topic(&self.fill(pattern, table)))
     }
 
     /// A name that Kafka allows. Debezium writes `_` for every other character, which would give all

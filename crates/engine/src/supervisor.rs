@@ -10,7 +10,7 @@ use crate::publish::Publisher;
 use crate::scan::DdlIndex;
 use crate::source::Source;
 use crate::stream::{Ended, Stream};
-use crate::{Ledger, Monitor, OnTableError, Phase, Settings, Side, is_paused, start};
+use crate::{Budget, Ledger, Monitor, OnTableError, Phase, Settings, Side, is_paused, start};
 
 const FIRST_DELAY: Duration = Duration::from_millis(100);
 const LONGEST_DELAY: Duration = Duration::from_secs(10);
@@ -23,6 +23,7 @@ pub struct RunOptions {
     pub until_caught_up: bool,
     pub stop: Stop,
     pub monitor: Monitor,
+    pub budget: Budget,
 }
 
 struct Supervisor<'a> {

@@ -83,7 +83,7 @@ impl<'a> Survey<'a> {
             );
         }
         let (name, options, is_exact) =
-            (settings.name.clone(), settings.format.clone(), settings.output.is_exact());
+            (settings.prefix.clone(), settings.format.clone(), settings.output.is_exact());
         Ok(Feed {
             name,
             brokers,
@@ -100,7 +100,7 @@ impl<'a> Survey<'a> {
 fn notices(settings: &Settings, tables: &[Published]) -> Vec<(String, &'static str)> {
     let mut found = Vec::new();
     for (key, pattern) in settings.notice_topics() {
-        let topic = |name: &TableName| settings.legal_topic(&settings.fill(pattern, name));
+        let topic = |name: &TableName| settings.topic_of(pattern, name).0;
         found.extend(tables.iter().map(|table| {
             (if pattern == "{topic}" { table.topic.clone() } else { topic(&table.table.name) }, key)
         }));

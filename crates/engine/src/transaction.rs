@@ -61,9 +61,21 @@ pub(crate) enum Step {
     PreviousGtids(GtidSet),
 }
 
+/// Gives the event at an offset the number 1, and those before it 0. The events inside a compressed transaction
+/// count in its place.
+#[derive(Clone, Copy)]
+pub(crate) struct Numbering {
+    pub from: u64,
+    /// An event did begin there.
+    pub is_found: bool,
+    pub last: u64,
+}
+
 pub(crate) struct Assembler {
     keeps_rows: bool,
     pub keeps_queries: bool,
+    /// If set, events are kept under their numbers, and not their offsets.
+    pub numbering: Option<Numbering>,
     open: Option<Transaction>,
     savepoints: Vec<(String, u64)>,
     /// Whether each table id of the open transaction is captured.
@@ -90,6 +102,7 @@ impl Assembler {
         Self {
             keeps_rows,
             keeps_queries: false,
+            numbering: None,
             open: None,
             savepoints: Vec::new(),
             ids: HashMap::new(),
@@ -150,7 +163,13 @@ impl Assembler {
     }
 
     fn event(&mut self, at: Placed<'_>, source: &mut Source) -> Result<Option<Step>> {
-        match Event::parse(at.header, at.bytes)? {
+        let (event, mut place) = (Event::parse(at.header, at.bytes)?, at.frame.start());
+        if let Some(numbering) = &mut self.numbering {
+            numbering.is_found |= place == numbering.from;
+            numbering.last += u64::from(place >= numbering.from && !matches!(event, Event::Payload { .. }));
+            place = numbering.last;
+        }
+        match event {
             Event::Start(_) if self.open.is_some() => {
                 return Err(Malformed("it begins a transaction before the last one has ended").into());
             }
@@ -161,19 +180,17 @@ impl Assembler {
                 let captured = self.keeps_rows && self.captures(&map, source);
                 self.ids.insert(map.table_id, captured);
                 if captured {
-                    self.inside()?.events.push(at.frame.start(), at.bytes)?;
+                    self.inside()?.events.push(place, at.bytes)?;
                 }
             }
             Event::Rows(rows) => match self.ids.get(&rows.table_id) {
-                Some(true) => self.inside()?.events.push(at.frame.start(), at.bytes)?,
+                Some(true) => self.inside()?.events.push(place, at.bytes)?,
                 None if !rows.data()?.is_empty() => {
                     return Err(Malformed("its rows have no table map").into());
                 }
                 _ => {}
             },
-            Event::RowsQuery(_) if self.keeps_queries => {
-                self.inside()?.events.push(at.frame.start(), at.bytes)?
-            }
+            Event::RowsQuery(_) if self.keeps_queries => self.inside()?.events.push(place, at.bytes)?,
             Event::Commit(xid) => {
                 self.open.iter_mut().for_each(|open| open.xid = Some(xid));
                 return self.end(at, Ending::Commit);

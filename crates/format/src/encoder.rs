@@ -118,6 +118,19 @@ impl Encoder {
         outcome
     }
 
+    /// Hands over the change with its published values, in place of a message.
+    pub fn typed<T>(
+        &mut self,
+        plan: &TablePlan,
+        change: Change<'_>,
+        take: impl FnOnce(Change<'_>) -> T,
+    ) -> T {
+        take(match plan.shape.projects() {
+            true => plan.shape.project(change, &mut self.images, &mut self.scratch),
+            false => change,
+        })
+    }
+
     fn write(
         &mut self,
         plan: &TablePlan,

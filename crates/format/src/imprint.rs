@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use tailrace_model::{Result, Row, TableName};
 
-use crate::{Encoder, Envelope, FormatOptions, SHARD_FIELD, Shape, TablePlan};
+use crate::{Encoder, Envelope, FormatOptions, SERVER_FIELD, SHARD_FIELD, Shape, TablePlan};
 
 #[derive(Clone, Default, Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
@@ -198,12 +198,23 @@ pub struct Imprinter {
     /// Each column's name, and `"name":`.
     columns: Vec<(String, String)>,
     key: Vec<usize>,
+    /// The JSON by which rows name their server, if they do.
+    server: Option<String>,
 }
 
 impl Imprinter {
     pub fn new(shape: &Shape) -> Self {
         let label = |name: &String| (name.clone(), format!("{}:", serde_json::Value::from(name.as_str())));
-        Self { columns: shape.columns().iter().map(|column| label(&column.name)).collect(), key: shape.key() }
+        Self {
+            columns: shape.columns().iter().map(|column| label(&column.name)).collect(),
+            key: shape.key(),
+            server: shape.server().map(|name| serde_json::Value::from(name).to_string()),
+        }
+    }
+
+    /// False for the row of another server that writes to the same topic.
+    pub fn is_own(&self, row: &Members<'_>) -> bool {
+        self.server.as_ref().is_none_or(|own| row.get(SERVER_FIELD, self.columns.len() - 1) == Some(own))
     }
 
     /// An absent column is NULL, as consumers read it. Returns whether any is.

@@ -30,7 +30,7 @@ pub use options::{
 };
 pub use plan::TablePlan;
 pub use rules::{Mask, Operation, PartitionBy, PartitionHash, Rule, Rules};
-pub use shape::{SHARD_FIELD, Shape};
+pub use shape::{Marks, SERVER_FIELD, SHARD_FIELD, Shape};
 
 #[cfg(test)]
 mod tests;

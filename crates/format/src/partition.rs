@@ -44,6 +44,7 @@ impl Partitioner {
         let has_keys =
             envelope != Envelope::CanalJson && !(envelope == Envelope::MaxwellJson && shape.key.is_empty());
         let columns = match by {
+            PartitionBy::Nothing => return Self::Fixed(Route::Hash(0)),
             PartitionBy::Database => return fixed(&name.db),
             PartitionBy::Table => return fixed(&name.table),
             PartitionBy::Key if hash == PartitionHash::Murmur2 && has_keys => {

@@ -13,6 +13,7 @@ pub enum PartitionBy {
     Table,
     Database,
     Columns,
+    Nothing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -52,7 +53,7 @@ pub struct Rule {
     /// In place of the primary key.
     pub key_columns: Option<Vec<String>>,
     /// What chooses the partition. By default `"key"`, but `"database"` for maxwell-json and `"table"` for
-    /// canal-json.
+    /// canal-json. With `"nothing"`, every row goes to the first partition.
     pub partition_by: Option<PartitionBy>,
     /// For `partition_by = "columns"`, which it implies.
     pub partition_columns: Option<Vec<String>>,
@@ -110,16 +111,18 @@ impl<'a> Rules<'a> {
         self.of(name).rev().find_map(|rule| rule.topic.as_deref())
     }
 
-    pub(crate) fn has_shard_key(self, name: &TableName) -> bool {
+    pub(crate) fn has_shard_key(self, name: &TableName, is_merged: bool) -> bool {
         let merges = |topic: &str| {
             let sharing = self.all.iter().filter(|rule| rule.topic.as_deref() == Some(topic));
             let patterns: Vec<_> = sharing.flat_map(|rule| &rule.tables).collect();
             !(topic.contains("{db}") && topic.contains("{table}"))
-                && patterns.iter().any(|pattern| pattern.contains(['*', '?']) || *pattern != patterns[0])
+                && patterns
+                    .iter()
+                    .any(|pattern| tailrace_model::pattern::is_wide(pattern) || *pattern != patterns[0])
         };
         self.of(name)
             .rev()
             .find_map(|rule| rule.shard_key)
-            .unwrap_or_else(|| self.topic(name).is_some_and(merges))
+            .unwrap_or_else(|| is_merged || self.topic(name).is_some_and(merges))
     }
 }

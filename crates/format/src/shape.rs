@@ -6,15 +6,28 @@ use std::sync::Arc;
 use hmac::{Hmac, Mac};
 use sha2::Sha256;
 use tailrace_model::{
-    Change, Code, Collation, Column, ColumnType, Error, Result, Row, RowBuf, Secret, Table, Value,
+    Change, Code, Collation, Column, ColumnType, Error, Result, Row, RowBuf, Secret, Table, Value, pattern,
 };
-use wildmatch::WildMatch;
 
 use crate::value::Textual;
 use crate::{Envelope, Mask, Operation, PartitionBy, PartitionHash, Rule, Rules};
 
 /// Debezium's name for it.
 pub const SHARD_FIELD: &str = "__dbz__physicalTableIdentifier";
+
+/// The column that names a row's server, in a topic that several write to.
+pub const SERVER_FIELD: &str = "__shard";
+
+/// What tells a table's rows from the others in its topic.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Marks<'a> {
+    /// The table's name in keys that need it.
+    pub table: &'a str,
+    /// Whether they do, unless a rule says.
+    pub is_merged: bool,
+    /// The value of [`SERVER_FIELD`], if rows have that.
+    pub server: Option<&'a str>,
+}
 
 /// Where a published value comes from.
 #[derive(Debug)]
@@ -42,7 +55,7 @@ pub struct Shape {
 }
 
 fn matches(pattern: &str, name: &str) -> bool {
-    WildMatch::new(&pattern.to_lowercase()).matches(&name.to_lowercase())
+    pattern::matches(pattern, name, true)
 }
 
 fn wrong(table: &Table, what: impl std::fmt::Display, fix: &str) -> Error {
@@ -61,7 +74,7 @@ fn check_names(rule: &Rule, table: &Table, later: Option<&Table>) -> Result<()> 
     let later =
         later.filter(|later| table.columns.iter().all(|column| later.column_index(&column.name).is_some()));
     let is_known = |name: &&String| {
-        name.contains(['*', '?'])
+        pattern::is_wide(name)
             || [Some(table), later].into_iter().flatten().any(|table| table.column_index(name).is_some())
             || table.past.columns.iter().any(|(former, now)| {
                 matches(name, former) && now.as_ref().is_none_or(|now| table.column_index(now).is_some())
@@ -90,7 +103,7 @@ fn publish(rules: &[&Rule], table: &Table, at: usize) -> Result<Option<(Column, 
     let masked = rules.iter().rev().find_map(|rule| {
         // A name wins over a glob.
         let masks = rule.mask.iter().filter(|(pattern, _)| is_named(pattern));
-        Some((masks.min_by_key(|(pattern, _)| pattern.contains(['*', '?']))?.1, &rule.hash_key))
+        Some((masks.min_by_key(|(pattern, _)| pattern::is_wide(pattern))?.1, &rule.hash_key))
     });
     let text = |length| text_column(&column.name, length, column.nullable);
     Ok(Some(match masked {
@@ -146,17 +159,18 @@ impl Rules<'_> {
             && columns(table) != columns(&Table { past: Default::default(), ..table.clone() })
     }
 
-    /// `shard` is the table's name in keys that need it. `later` is the server's definition, if it is known.
+    /// `later` is the server's definition, if it is known.
     pub fn shape(
         self,
         table: &Arc<Table>,
         envelope: Envelope,
-        shard: &str,
+        marks: Marks<'_>,
         later: Option<&Table>,
     ) -> Result<Shape> {
         let (own, hiding): (Vec<_>, Vec<_>) = (self.of(&table.name).collect(), self.hiding(table).collect());
         // A table whose definition is not known has no columns, and only a TRUNCATE to publish.
-        if own.is_empty() && hiding.is_empty() || table.columns.is_empty() {
+        let is_marked = marks.is_merged || marks.server.is_some();
+        if own.is_empty() && hiding.is_empty() && !is_marked || table.columns.is_empty() {
             return Ok(Shape::whole(table.clone()));
         }
         own.iter().try_for_each(|rule| check_names(rule, table, later))?;
@@ -207,14 +221,25 @@ impl Rules<'_> {
         let partition_columns = partition_columns.into_iter().flatten().map(kept).collect::<Result<_>>()?;
 
         self.key_secret(table)?;
+        if let Some(server) = marks.server {
+            if columns.iter().any(|column| column.name.eq_ignore_ascii_case(SERVER_FIELD)) {
+                let what = format!("`{}` has a column named `{SERVER_FIELD}`", table.name);
+                return Err(Error::new(Code::NameClash, what)
+                    .cause("shards that share a topic put their name in a column of that name")
+                    .fix("put `{shard}` in the table's topic, or leave the column out with a rule"));
+            }
+            key.extend((!key.is_empty()).then_some(columns.len()));
+            columns.push(text_column(SERVER_FIELD, 255, false));
+            cells.push(Cell::Shard(server.to_owned()));
+        }
         let width = columns.len();
         // The keys of the others name the table anyway, or there are none.
         let needs_shard =
             !matches!(envelope, Envelope::ChangelogJson | Envelope::MaxwellJson | Envelope::CanalJson);
-        if needs_shard && !key.is_empty() && self.has_shard_key(&table.name) {
+        if needs_shard && !key.is_empty() && self.has_shard_key(&table.name, marks.is_merged) {
             key.push(width);
             columns.push(text_column(SHARD_FIELD, 255, false));
-            cells.push(Cell::Shard(shard.to_owned()));
+            cells.push(Cell::Shard(marks.table.to_owned()));
         }
         if cells.len() == table.columns.len() && cells.iter().all(|cell| matches!(cell, Cell::Copy(_))) {
             cells.clear();
@@ -278,6 +303,14 @@ impl Shape {
     /// Whether a message's key also names the table.
     pub fn has_shard(&self) -> bool {
         self.width < self.table.columns.len()
+    }
+
+    /// The name that its rows give their server.
+    pub fn server(&self) -> Option<&str> {
+        match self.cells.get(self.width.checked_sub(1)?) {
+            Some(Cell::Shard(name)) => Some(name),
+            _ => None,
+        }
     }
 
     pub fn leaves_out(&self, operation: Operation) -> bool {

@@ -1,7 +1,6 @@
 //! Which tables a pipeline captures.
 
 use serde::{Deserialize, Serialize};
-use wildmatch::WildMatch;
 
 use crate::TableName;
 
@@ -22,7 +21,7 @@ pub fn online_change_target(table: &str) -> Option<&str> {
     (!stem.is_empty()).then_some(stem)
 }
 
-/// Globs, in which `*` is any text and `?` is one character. An empty list chooses everything.
+/// Lists of [patterns](crate::pattern). An empty list chooses everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TableFilter {
     pub databases: Vec<String>,
@@ -52,11 +51,7 @@ impl TableFilter {
     }
 
     pub fn matches(&self, pattern: &str, text: &str) -> bool {
-        if self.ignore_case {
-            WildMatch::new_case_insensitive(pattern).matches(text)
-        } else {
-            WildMatch::new(pattern).matches(text)
-        }
+        crate::pattern::matches(pattern, text, self.ignore_case)
     }
 
     /// Those of `names` that a user means by `patterns`; with none, all. Fails with a pattern that means none.

@@ -8,6 +8,7 @@ mod json;
 mod key;
 pub mod number;
 mod past;
+pub mod pattern;
 mod position;
 mod registry;
 mod revision;

@@ -1,6 +1,6 @@
 //! What a source must provide before a pipeline starts.
 
-use tailrace_model::{Code, Error, Result, TableFilter, quote_name};
+use tailrace_model::{Code, Error, Result, TableFilter, pattern, quote_name};
 
 use crate::{Connection, Server, failure};
 
@@ -54,9 +54,13 @@ pub fn unmet_requirements(
     denied(server.head(connection).map(drop))?;
     denied(replica_logs_updates(server, connection))?;
     denied(has_grants(server, connection))?;
-    let named = filter.tables.iter().filter_map(|name| Some(name.split_once('.')?.0));
+    let named = filter
+        .tables
+        .iter()
+        .filter(|name| pattern::expression(name).is_none())
+        .filter_map(|name| Some(name.split_once('.')?.0));
     let mut databases: Vec<_> = filter.databases.iter().map(String::as_str).chain(named).collect();
-    databases.retain(|name| !name.contains(['*', '?']));
+    databases.retain(|name| !pattern::is_wide(name));
     databases.sort_unstable();
     databases.dedup();
     for database in databases {

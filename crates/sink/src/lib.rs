@@ -1,13 +1,15 @@
 //! Where messages go. A sink takes bytes, and knows nothing of MySQL or of envelopes.
 
+mod connector;
 mod kafka;
 mod lines;
 mod registry;
 
 use std::collections::BTreeMap;
 
+pub use connector::{Connector, RowSink};
 pub use kafka::{
-    Delivery, Extent, Kafka, KafkaOptions, KafkaSink, ReadFrom, Received, TopicOptions, TopicReader,
+    Delivery, Extent, Group, Kafka, KafkaOptions, KafkaSink, ReadFrom, Received, TopicOptions, TopicReader,
 };
 pub use lines::LineSink;
 pub use registry::{RegistryClient, RegistryOptions};
@@ -18,7 +20,7 @@ pub type StateWrites = BTreeMap<String, Option<Vec<u8>>>;
 
 /// A topic of the sink that returned it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Topic(usize);
+pub struct Topic(pub usize);
 
 /// After any error a sink must be dropped: what it holds since the last commit is of unknown fate.
 pub trait Sink {
@@ -32,16 +34,34 @@ pub trait Sink {
     }
 
     /// The largest [`Message::size`] that the topic takes.
-    fn max_size(&self, topic: Topic) -> usize;
+    fn max_size(&self, _topic: Topic) -> usize {
+        usize::MAX
+    }
 
     /// Queues a message, and waits while the queue is full.
     fn send(&mut self, topic: Topic, message: Message<'_>) -> Result<()>;
 
-    /// The path and length that an output file has with all that was sent.
+    /// What the checkpoint keeps for the sink, with all that was sent: for a file, its path and length.
     fn output(&self) -> Option<(String, u64)> {
         None
     }
 
     /// Returns once every message is durable. A transactional sink stores `state` in the same step.
     fn commit(&mut self, state: &StateWrites) -> Result<()>;
+
+    /// Whether consumers see what was committed only after [`Self::reveal`].
+    fn has_second_phase(&self) -> bool {
+        false
+    }
+
+    /// Called once the checkpoint of the last commit is on disk. After a crash between the two,
+    /// [`Connector::open`] must do it instead.
+    fn reveal(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Set if it takes changes as values, in place of their messages.
+    fn rows(&mut self) -> Option<&mut dyn RowSink> {
+        None
+    }
 }

@@ -123,10 +123,6 @@ impl Sink for LineSink {
         })))
     }
 
-    fn max_size(&self, _: Topic) -> usize {
-        usize::MAX
-    }
-
     fn send(&mut self, topic: Topic, message: Message<'_>) -> Result<()> {
         let value_content = if message.content == Content::Binary { Content::Binary } else { Content::Json };
         let line = &mut self.lines;

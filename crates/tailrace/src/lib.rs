@@ -1,7 +1,13 @@
-//! MySQL change data capture to Kafka, exactly once.
+//! MySQL change data capture, as the `tailrace` program and as a library.
 //!
-//! This crate is the `tailrace` program, which the project's README and `docs/` describe. As a library it
-//! reads the JSON envelopes:
+//! A [`Pipeline`] takes the program's config, and has its snapshot, its checkpoint and its retries. It gives typed
+//! changes:
+//!
+//! ```no_run
+#![doc = include_str!("../examples/changes.rs")]
+//! ```
+//!
+//! or hands the messages of any envelope to a [`Sink`]. [`decode`] reads the JSON envelopes:
 //!
 //! ```
 //! use tailrace::{Envelope, decode::decode};
@@ -13,20 +19,41 @@
 //! # Ok::<(), tailrace::decode::BadMessage>(())
 //! ```
 
+#![warn(missing_docs)]
+
 mod cli;
 mod commands;
 mod config;
+mod embed;
+mod group;
 mod http;
+mod import;
 mod logging;
 mod progress;
 
 #[doc(hidden)]
 pub use cli::main;
+pub use embed::{
+    Batch, Change, Changes, Error, Message, Operation, Pipeline, Row, Sink, SinkError, Stopper, Table, Value,
+};
+use tailrace_engine::{Monitor, RunOptions, Settings};
 pub use tailrace_format::{Envelope, decode};
 
 /// A pipeline of this process.
 #[derive(Clone)]
 struct Watched {
-    settings: tailrace_engine::Settings,
-    monitor: tailrace_engine::Monitor,
+    settings: Settings,
+    monitor: Monitor,
+}
+
+impl Watched {
+    /// An error names the pipeline, unless it `is_alone`.
+    fn run(&self, options: &RunOptions, is_alone: bool) -> tailrace_model::Result<()> {
+        let name = &self.settings.name;
+        let _span = tracing::error_span!("run", pipeline = %name).entered();
+        let named = |error: tailrace_model::Error| {
+            if is_alone { error } else { error.at(format_args!("pipeline {name}")) }
+        };
+        tailrace_engine::run(&self.settings, options).map_err(named)
+    }
 }

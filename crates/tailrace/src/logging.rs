@@ -26,6 +26,7 @@ pub(crate) enum LogFormat {
     Json,
 }
 
+#[derive(Clone)]
 pub(crate) struct Log {
     pub bars: MultiProgress,
     format: LogFormat,

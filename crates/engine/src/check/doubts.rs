@@ -128,19 +128,21 @@ pub(crate) fn of_topics(
     sink: &dyn Sink,
     tables: &[(Arc<Table>, String)],
 ) -> Result<(Vec<Error>, Option<Warning>)> {
-    let is_fixed = |pattern: &&String| !pattern.replace("{name}", "").contains('{');
+    let is_fixed =
+        |pattern: &&String| !["{db}", "{table}", "{topic}"].iter().any(|part| pattern.contains(part));
     let others = settings
         .notice_topics()
         .map(|(_, pattern)| pattern)
         .filter(is_fixed)
-        .map(|pattern| pattern.replace("{name}", &settings.name));
+        .map(|pattern| settings.topic_of(pattern, &TableName::new("", "")).0);
     let names =
         Vec::from_iter(tables.iter().map(|(_, topic)| topic.clone()).chain(others).collect::<BTreeSet<_>>());
     let (mut problems, mut limits) = (Vec::new(), HashMap::new());
+    let owners: HashMap<_, _> = tables.iter().rev().map(|(table, topic)| (topic, table)).collect();
     for (name, found) in names.iter().zip(sink.survey(&names)?) {
-        match (found, tables.iter().find(|(_, topic)| topic == name)) {
+        match (found, owners.get(name)) {
             (Ok(limit), _) => drop(limits.insert(name, limit as u64)),
-            (Err(error), Some((table, _))) => problems.push(error.of_table(&table.name)),
+            (Err(error), Some(table)) => problems.push(error.of_table(&table.name)),
             (Err(error), None) => problems.push(error),
         }
     }

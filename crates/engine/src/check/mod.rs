@@ -38,9 +38,13 @@ pub fn check(settings: &Settings) -> Vec<Finding> {
         settings.endpoint.hosts.iter().filter_map(|host| check.host(host, &stop)).collect();
     check.server_ids(&sources);
     let topics = sources.first_mut().and_then(|source| check.attempt(|check| check.tables(source)));
-    let mut has_state = true;
+    let (mut has_state, topics) = (true, topics.unwrap_or_default());
+    if let Output::Other(connector) = &settings.output {
+        let names = Vec::from_iter(topics.iter().map(|(_, topic)| topic.clone()));
+        check.attempt(|_| connector.check(&names)).flatten().into_iter().for_each(|text| check.fine(text));
+    }
     if let Output::Kafka(options) = &settings.output {
-        let (kafka, topics) = (Kafka::new(&settings.name, options, &stop), topics.unwrap_or_default());
+        let kafka = Kafka::new(&settings.name, options, &stop);
         let answers = check.attempt(|check| check.kafka(&kafka, &options.brokers, &topics)).is_some();
         has_state = answers || !settings.output.is_transactional();
     }

@@ -126,6 +126,17 @@ impl Monitor {
         self.lock().checkpoint.clone()
     }
 
+    /// Says that this worker does not have the pipeline, or with `false` that it is about to start it.
+    pub fn stand_by(&self, stands_by: bool) {
+        let mut shared = self.lock();
+        let Status { messages, rows, bytes, retries, .. } = shared.status;
+        let phase = if stands_by { Phase::Standby } else { Phase::Starting };
+        shared.status = Status { phase, messages, rows, bytes, retries, ..Status::default() };
+        (shared.checkpoint, shared.oldest) = (None, None);
+        shared.samples.clear();
+        shared.warned.clear();
+    }
+
     pub(crate) fn update(&self, change: impl FnOnce(&mut Status)) {
         change(&mut self.lock().status);
     }

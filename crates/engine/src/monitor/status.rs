@@ -17,6 +17,8 @@ pub enum Phase {
     Snapshot,
     Streaming,
     Paused,
+    /// Another worker of the group has it.
+    Standby,
     Retrying,
     Stopped,
     Failed,

@@ -58,7 +58,7 @@ fn bottleneck(status: &Status, sides: &VecDeque<Side>) -> Option<Side> {
         status.tables_to_read > 0 || status.backlog.lag_seconds.is_some_and(|lag| lag > KEEPING_UP);
     match status.phase {
         Phase::Retrying | Phase::Failed => status.bottleneck,
-        Phase::Paused | Phase::Stopped => None,
+        Phase::Paused | Phase::Standby | Phase::Stopped => None,
         _ if status.stalled || is_behind => {
             Side::ALL.into_iter().max_by_key(|side| sides.iter().filter(|seen| *seen == side).count())
         }
@@ -67,7 +67,8 @@ fn bottleneck(status: &Status, sides: &VecDeque<Side>) -> Option<Side> {
 }
 
 fn sample(monitor: &Monitor, folder: &Path, patience: Duration, stop: &Stop) {
-    let (mut sides, mut beat, mut counted) = (VecDeque::new(), (0, Instant::now()), (0, Instant::now()));
+    let (mut sides, mut beat, mut counted) =
+        (VecDeque::new(), (0, Instant::now()), (monitor.status().rows, Instant::now()));
     while stop.sleep(TICK).is_ok() {
         let ((side, beats), mut shared) = (monitor.pulse.sample(), monitor.lock());
         sides.push_front(side);

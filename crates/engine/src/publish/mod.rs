@@ -60,19 +60,21 @@ pub(crate) struct Publisher<'a> {
     /// Those with rows that have not been counted.
     used: Vec<Rc<Outlet>>,
     beat_at: Option<Instant>,
+    takes_rows: bool,
 }
 
 impl<'a> Publisher<'a> {
     pub fn new(
         settings: &'a Settings,
         monitor: &'a Monitor,
-        sink: Box<dyn Sink>,
+        mut sink: Box<dyn Sink>,
         zone: Zone,
     ) -> Result<Self> {
         let mut encoder = Encoder::new(&settings.name, settings.format.clone(), zone);
         encoder.counts_transactions = settings.transaction_topic.is_some();
         Ok(Self {
             encoder,
+            takes_rows: sink.rows().is_some(),
             out: Outbox { sink, messages: 0, bytes: 0, topics: Default::default(), settings, monitor },
             registry: settings.registry.as_ref().map(RegistryClient::new).transpose()?,
             latest: None,
@@ -150,12 +152,22 @@ impl<'a> Publisher<'a> {
     /// Starts a group of changes.
     pub fn begin(&mut self, outlet: &Outlet, origin: &Origin<'_>) {
         self.encoder.begin(&outlet.plan, origin, crate::now());
+        if let Some(rows) = self.out.sink.rows() {
+            let shape = outlet.plan.shape();
+            rows.begin(&outlet.table.name, shape.columns(), &shape.key(), origin, self.encoder.zone());
+        }
     }
 
     /// Returns how many records the change counts as in its transaction.
     #[inline]
     pub fn change(&mut self, outlet: &Rc<Outlet>, change: Change<'_>, place: Place) -> Result<u64> {
         self.count_row(outlet);
+        if self.takes_rows {
+            return self
+                .encoder
+                .typed(&outlet.plan, change, |change| self.out.hand_over(Some(change)))
+                .map(|()| 1);
+        }
         let (out, held, holds) =
             (&mut self.out, &mut self.held, place.order.is_some() && self.encoder.marks_commits());
         let records = self.encoder.change(&outlet.plan, change, place, &mut |message| {
@@ -213,6 +225,9 @@ impl<'a> Publisher<'a> {
 
     pub fn truncate(&mut self, outlet: &Outlet, origin: &Origin<'_>) -> Result<()> {
         self.begin(outlet, origin);
+        if self.takes_rows {
+            return self.out.hand_over(None);
+        }
         let message = self.encoder.truncate(&outlet.plan)?;
         message.map_or(Ok(()), |message| self.out.send(&outlet.destination, &outlet.table.name, message))
     }

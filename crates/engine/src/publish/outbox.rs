@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use tailrace_model::{Code, Content, Error, Message, Result, Route, TableName, Warning, WarningKind};
+use tailrace_model::{Change, Code, Content, Error, Message, Result, Route, TableName, Warning, WarningKind};
 use tailrace_sink::{Sink, Topic};
 
 use super::plans::Topics;
@@ -64,6 +64,14 @@ impl Outbox<'_> {
         to.bytes.update(|bytes| bytes + size as u64);
         self.monitor.pulse.beat();
         self.monitor.pulse.during(Side::Sink, || self.sink.send(to.topic, message))
+    }
+
+    /// For a sink that takes values.
+    pub(super) fn hand_over(&mut self, change: Option<Change<'_>>) -> Result<()> {
+        // About a row's message, so that a large transaction still spans checkpoints.
+        (self.messages, self.bytes) = (self.messages + 1, self.bytes + 512);
+        self.monitor.pulse.beat();
+        self.monitor.pulse.during(Side::Sink, || self.sink.rows().map_or(Ok(()), |rows| rows.change(change)))
     }
 
     #[cold]

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tailrace_format::{Encoder, Envelope, Shape, Subjects, TablePlan};
+use tailrace_format::{Encoder, Envelope, Marks, Shape, Subjects, TablePlan};
 use tailrace_model::{Code, Error, Result, Table, TableName, Warning, WarningKind};
 use tailrace_mysql::Scope;
 
@@ -26,6 +26,11 @@ fn clash(first: &TableName, second: &TableName, topic: &str) -> Error {
 
 impl Topics {
     pub fn name(&mut self, settings: &Settings, pattern: &str, table: &TableName) -> Result<String> {
+        self.before_renames(settings, pattern, table).map(|name| settings.rename(name).0)
+    }
+
+    /// A rename may merge tables, since that is its purpose.
+    fn before_renames(&mut self, settings: &Settings, pattern: &str, table: &TableName) -> Result<String> {
         let name = settings.legal_topic(&settings.fill(pattern, table));
         let first = self.owners.entry((pattern.to_owned(), name.clone())).or_insert_with(|| table.clone());
         if pattern.contains("{db}") && first.db != table.db
@@ -39,14 +44,14 @@ impl Topics {
 
     pub fn of_table(&mut self, settings: &Settings, source: &Source, table: &TableName) -> Result<String> {
         let pattern = source.rules(settings).topic(table).unwrap_or(&settings.topic);
-        let name = self.name(settings, pattern, table)?;
+        let name = self.before_renames(settings, pattern, table)?;
         let (other, first) =
             self.patterns.entry(name.clone()).or_insert_with(|| (pattern.to_owned(), table.clone()));
         if other != pattern {
             return Err(clash(first, table, &name)
                 .cause(format_args!("`{other}` and `{pattern}` both give that name")));
         }
-        Ok(name)
+        Ok(settings.rename(name).0)
     }
 
     /// Leaves out the tables whose topics clash.
@@ -67,11 +72,17 @@ pub(crate) fn shape(settings: &Settings, source: &mut Source, table: &Arc<Table>
     let (name, envelope) = (&table.name, settings.format.envelope);
     // Cleaned names can be alike, and a shard's must not be.
     let shard = settings.fill(Settings::DEFAULT_TOPIC, name);
-    let shape = match source.rules(settings).shape(table, envelope, &shard, None) {
+    let pattern = source.rules(settings).topic(name).unwrap_or(&settings.topic);
+    let marks = Marks {
+        table: &shard,
+        is_merged: settings.topic_of(pattern, name).1.iter().any(|rename| rename.shard_key),
+        server: settings.shard.as_deref().filter(|_| !pattern.contains("{shard}")),
+    };
+    let shape = match source.rules(settings).shape(table, envelope, marks, None) {
         // The stream may be behind the DDL that adds a rule's column.
         Err(_) => {
             let later = source.catalog(Scope::Table(name))?;
-            source.rules(settings).shape(table, envelope, &shard, later.table(name).map(|table| &**table))?
+            source.rules(settings).shape(table, envelope, marks, later.table(name).map(|table| &**table))?
         }
         Ok(shape) => shape,
     };
@@ -94,11 +105,14 @@ pub(crate) fn plan(
     shape: Shape,
     topic: &str,
 ) -> Result<TablePlan> {
-    let own_topic = settings.legal_topic(&settings.fill(Settings::DEFAULT_TOPIC, name));
+    let mut own_topic = settings.legal_topic(&settings.fill(Settings::DEFAULT_TOPIC, name));
+    if settings.rename(own_topic.clone()).1.iter().any(|rename| rename.renames_schemas) {
+        topic.clone_into(&mut own_topic);
+    }
     // The schemas of one subject must have one name.
     let stem = match (settings.format.envelope.is_binary(), settings.subjects) {
         (true, Subjects::Topic) => topic.split('.').collect(),
-        (true, _) => settings.name.split('.').chain([&*name.db, &*name.table]).collect(),
+        (true, _) => settings.prefix.split('.').chain([&*name.db, &*name.table]).collect(),
         (false, _) => vec![&*own_topic],
     };
     encoder.plan(shape, &stem)
@@ -116,7 +130,8 @@ pub(crate) fn problems(
         let topic = topics.of_table(settings, source, &table.name)?;
         let rules = source.rules(settings);
         // A start is quick with many tables if it plans only those that can fail.
-        let may_fail = matches!(settings.format.envelope, Envelope::ChangelogJson | Envelope::FlatJson);
+        let may_fail = matches!(settings.format.envelope, Envelope::ChangelogJson | Envelope::FlatJson)
+            || settings.shard.is_some();
         if may_fail || rules.all.iter().any(|rule| rules.applies(rule, &table.name)) {
             plan(settings, &encoder, &table.name, shape(settings, source, table)?, &topic)?;
         }

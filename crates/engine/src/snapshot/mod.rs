@@ -31,10 +31,9 @@ pub(crate) use worker::Report;
 use worker::{Job, Outcome, Task, Workers};
 
 use crate::TableProgress;
+use crate::budget::Ticket;
 use crate::stream::Stream;
 
-/// The rows of all chunks in flight.
-const CHUNK_MEMORY: usize = 64 << 20;
 /// Until a table's rows have been measured.
 const FIRST_CHUNK_ROWS: u64 = 2000;
 /// How often a table with no key is tried without a lock.
@@ -76,6 +75,7 @@ pub(crate) struct Snapshots {
     overlays: HashMap<TableName, Overlay>,
     paces: HashMap<TableName, Pace>,
     workers: Option<Workers>,
+    ticket: Option<Ticket>,
     /// The memory of chunks that have been published.
     spares: Vec<RowBuf>,
     pub reports: Receiver<Report>,
@@ -101,6 +101,7 @@ impl Snapshots {
             overlays: HashMap::new(),
             paces: HashMap::new(),
             workers: None,
+            ticket: None,
             spares: Vec::new(),
             reports,
             sender,
@@ -129,6 +130,12 @@ impl Snapshots {
     /// Whether the next chunk can be published with the stream at `position`.
     pub fn is_due(&self, position: &Position) -> bool {
         self.queue.front().and_then(|chunk| chunk.outcome.as_ref()).is_some_and(|(head, _)| head <= position)
+    }
+
+    /// Leaves the memory and the connections to another pipeline's snapshot.
+    fn end_turn(&mut self) {
+        self.abandon();
+        (self.spares, self.workers, self.ticket) = (Vec::new(), None, None);
     }
 
     /// Gives up the chunks in flight. They are read again.
@@ -173,11 +180,21 @@ impl Snapshots {
 impl Stream<'_> {
     /// Starts as many chunks as the limits allow. The stream must be between two transactions.
     pub(crate) fn start_chunks(&mut self) -> Result<()> {
+        let state = &mut self.snapshots;
         if self.checkpoint.snapshots.is_empty() {
-            if self.snapshots.workers.take().is_some() {
-                self.snapshots.spares.clear();
+            if state.ticket.is_some() {
+                state.end_turn();
                 tracing::info!("the snapshot is complete");
             }
+            return Ok(());
+        }
+        if state.ticket.as_ref().is_some_and(Ticket::is_spent) {
+            if !state.is_idle() {
+                return Ok(());
+            }
+            state.end_turn();
+        }
+        if !state.ticket.get_or_insert_with(|| self.options.budget.queue_up()).is_up() {
             return Ok(());
         }
         while self.snapshots.queue.len() < self.settings.snapshot.parallelism
@@ -225,7 +242,7 @@ impl Stream<'_> {
         let pace =
             Pace { began: Instant::now(), rows_then, estimate: None, row_bytes: None, dirty_attempts: 0 };
         let pace = state.paces.entry(name.clone()).or_insert(pace);
-        let bytes = CHUNK_MEMORY / limits.parallelism.max(4);
+        let bytes = self.options.budget.chunk_bytes() / limits.parallelism.max(4);
         let fitting = pace.row_bytes.map_or(FIRST_CHUNK_ROWS, |row| (bytes * 4 / 5 / row.max(1)) as u64);
         let rows = fitting
             .min(limits.chunk_rows)

@@ -9,9 +9,6 @@ use tailrace_state::Progress;
 
 use crate::stream::Stream;
 
-/// The changes collected for all chunks in flight.
-const OVERLAY_MEMORY: usize = 32 << 20;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Interest {
     Publish,
@@ -90,7 +87,9 @@ impl Stream<'_> {
                     overlay.set(key, row, state.passed.load(Relaxed));
                 }
             }
-            if state.overlays.values().map(|overlay| overlay.bytes).sum::<usize>() > OVERLAY_MEMORY {
+            if state.overlays.values().map(|overlay| overlay.bytes).sum::<usize>()
+                > self.options.budget.overlay_bytes()
+            {
                 tracing::debug!("`{}` changes faster than a chunk can be read; trying again", table.name);
                 state.abandon();
                 state.not_before = self.source.head()?;

@@ -7,8 +7,8 @@ use tailrace_model::{Code, Definition, Error, GtidSet, MICROS, Position, Result}
 use tailrace_mysql::{DumpFrom, Scope, Visibility};
 use tailrace_state::Resume;
 
-use super::dump_from;
 use super::resume::{by_gtids, file_created};
+use super::{dump_from, handover};
 use crate::Startup;
 use crate::scan::{DdlIndex, scan};
 use crate::source::Source;
@@ -28,12 +28,26 @@ pub(crate) fn point(startup: &Startup, source: &mut Source) -> Result<Resume> {
         Startup::Position(position) => at_position(source, position)?,
         Startup::After(gtids) => after(source, gtids)?,
         Startup::Time(time) => at_time(source, *time)?,
+        Startup::Handover(handover) => handover::point(source, handover)?.0,
     })
 }
 
 pub(super) fn start(startup: &Startup, source: &mut Source) -> Result<(Resume, Catalog)> {
-    let mut point = point(startup, source)?;
-    let is_present = matches!(startup, Startup::Initial | Startup::Latest);
+    let Startup::Handover(handover) = startup else {
+        return with_catalog(
+            point(startup, source)?,
+            matches!(startup, Startup::Initial | Startup::Latest),
+            source,
+        );
+    };
+    let (point, cut) = handover::point(source, handover)?;
+    let (point, catalog) = with_catalog(point, false, source)?;
+    let partial = cut.map(|cut| cut.count(source, handover, &catalog)).transpose()?;
+    Ok((Resume { partial, ..point }, catalog))
+}
+
+/// A point that `is_present` may move on to get clear of DDL.
+fn with_catalog(mut point: Resume, is_present: bool, source: &mut Source) -> Result<(Resume, Catalog)> {
     if !is_present {
         // The definitions must show all the DDL that is logged.
         present(source)?;
@@ -120,7 +134,7 @@ fn present(source: &mut Source) -> Result<Resume> {
 }
 
 /// The start of the first transaction that `is_it` accepts, from `file` on; or the end of the log.
-fn find(
+pub(super) fn find(
     source: &mut Source,
     file: &str,
     mut is_it: impl FnMut(&Transaction) -> Result<bool>,
@@ -144,13 +158,13 @@ fn find(
     Ok(resume_at(source, position, gtids))
 }
 
-fn unusable(cause: impl std::fmt::Display) -> Error {
+pub(super) fn unusable(cause: impl std::fmt::Display) -> Error {
     Error::new(Code::StartPoint, "cannot start at `source.startup`")
         .cause(cause)
         .fix("choose a point that the server's binlog has, or \"initial\"")
 }
 
-fn at_position(source: &mut Source, position: &Position) -> Result<Resume> {
+pub(super) fn require_position(source: &mut Source, position: &Position) -> Result<()> {
     let files = source.server.files(&mut source.connection)?;
     if !files.iter().any(|end| end.file == position.file && position <= end) {
         let (oldest, newest) = (files.first().unwrap_or(position), files.last().unwrap_or(position));
@@ -159,6 +173,11 @@ fn at_position(source: &mut Source, position: &Position) -> Result<Resume> {
             oldest.file
         )));
     }
+    Ok(())
+}
+
+fn at_position(source: &mut Source, position: &Position) -> Result<Resume> {
+    require_position(source, position)?;
     find(source, &position.file, |transaction| {
         let is_past = transaction.end_position() > *position;
         if is_past && transaction.start < *position {

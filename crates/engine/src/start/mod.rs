@@ -1,6 +1,7 @@
 //! Decides on which server, and where in its binlog, a pipeline goes on.
 
 mod first;
+mod handover;
 mod resume;
 
 pub(crate) use first::point;

@@ -20,7 +20,7 @@ use pass::{Facts, Pass, Sieve};
 use repair::{Mend, Plan, Writer};
 use serde::Serialize;
 use subject::{Press, Subject};
-use tailrace_format::{Deletes, Envelope, Extra, Operation};
+use tailrace_format::{Deletes, Envelope, Extra, Operation, SERVER_FIELD};
 use tailrace_model::{Code, Error, Result, Stop, Table};
 use tailrace_mysql::Scope;
 use tailrace_state::{Checkpoint, Resume};
@@ -158,14 +158,15 @@ fn targets(
             Some(subject) => {
                 let subject = subject?;
                 let (shape, table) = (subject.plan.shape(), &subject.table);
-                let own = table.key().into_iter().map(|at| &table.columns[at].name);
+                let own = table.key().into_iter().map(|at| &*table.columns[at].name);
+                let own = own.chain(shape.server().filter(|_| !shape.key().is_empty()).map(|_| SERVER_FIELD));
                 let drops = settings.format.envelope == Envelope::FlatJson
                     && settings.format.deletes == Deletes::Drop;
                 let target = Target {
                     topic: report.topic.clone(),
                     shares_topic: sharing[&report.topic] > 1,
                     has_key: !shape.key().is_empty(),
-                    has_own_key: own.eq(shape.key().into_iter().map(|at| &shape.columns()[at].name)),
+                    has_own_key: own.eq(shape.key().into_iter().map(|at| &*shape.columns()[at].name)),
                     is_still: is_aside || has_gap,
                     keeps_deleted: drops || shape.leaves_out(Operation::Delete),
                     report: reports.len(),

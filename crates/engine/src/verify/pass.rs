@@ -149,8 +149,11 @@ impl Pass<'_> {
                             return;
                         };
                         for (row, exists) in [(before, false), (after, true)] {
-                            let (Some(row), true) = (row, outcome.is_ok()) else { continue };
-                            self.targets[at].subject.imprinter.imprint(&row, message.key, &mut imprint);
+                            let imprinter = &self.targets[at].subject.imprinter;
+                            let Some(row) = row.filter(|row| outcome.is_ok() && imprinter.is_own(row)) else {
+                                continue;
+                            };
+                            imprinter.imprint(&row, message.key, &mut imprint);
                             let entry = Entry {
                                 table: at as u32,
                                 exists,

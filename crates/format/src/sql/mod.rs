@@ -68,6 +68,25 @@ impl Topic<'_> {
 }
 
 impl Feed {
+    /// Adds what another shard has besides. Returns what the two have in different forms.
+    pub fn merge(&mut self, other: Self) -> Vec<String> {
+        let mut differences = Vec::from_iter((self.zone != other.zone).then(|| "its time zone".to_owned()));
+        for table in other.tables {
+            match self
+                .tables
+                .binary_search_by(|own| (own.name(), &own.topic).cmp(&(table.name(), &table.topic)))
+            {
+                Ok(at) if self.tables[at].table.columns == table.table.columns => {}
+                Ok(_) => differences.push(format!("the columns of `{}`", table.name())),
+                Err(at) => self.tables.insert(at, table),
+            }
+        }
+        self.notices.extend(other.notices);
+        self.notices.sort();
+        self.notices.dedup();
+        differences
+    }
+
     fn topics(&self, is_chosen: &dyn Fn(&TableName) -> bool) -> Vec<Topic<'_>> {
         let mut topics = BTreeMap::new();
         for table in &self.tables {

@@ -1,6 +1,7 @@
 //! Kafka, through librdkafka.
 
 mod client;
+mod group;
 mod permissions;
 mod producer;
 mod reader;
@@ -12,6 +13,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use client::Link;
+pub use group::Group;
 pub use producer::KafkaSink;
 pub use reader::{Extent, ReadFrom, Received, TopicReader};
 use schemars::JsonSchema;
@@ -58,6 +60,13 @@ pub struct KafkaOptions {
 }
 
 impl KafkaOptions {
+    /// Bounds the messages that wait for the broker, unless the user has.
+    pub fn limit_queue(&mut self, bytes: usize) {
+        self.properties
+            .entry(producer::QUEUE_KBYTES.to_owned())
+            .or_insert(Secret::new((bytes >> 10).to_string()));
+    }
+
     /// Why this librdkafka property can't be used, if it can't.
     pub fn refuses_property(key: &str, value: &str) -> Option<String> {
         client::refuses_property(key, value)

@@ -16,7 +16,7 @@ use super::topics::Admin;
 use super::{Delivery, state_topic};
 use crate::{Sink, StateWrites, Topic};
 
-const QUEUE_KBYTES: &str = "queue.buffering.max.kbytes";
+pub(super) const QUEUE_KBYTES: &str = "queue.buffering.max.kbytes";
 /// A broker writes a transaction's markers after it has answered the commit. It refuses the next transaction until
 /// then, and librdkafka waits 20 ms before it asks again.
 const MARKER_TIME: Duration = Duration::from_millis(4);

@@ -6,9 +6,12 @@ use clap::{Args, Subcommand};
 use tailrace_format::sql::flink::Start;
 use tailrace_sink::ReadFrom;
 
+use super::Target;
+
 #[derive(Args)]
 pub(crate) struct Tables {
-    pub config: PathBuf,
+    #[command(flatten)]
+    pub config: Target,
     /// Names or globs, as db.table. By default, every table.
     #[arg(value_name = "TABLE")]
     pub patterns: Vec<String>,
@@ -93,7 +96,8 @@ pub(crate) enum Schema {
     },
     /// Hold Flink's CREATE TABLE statements, or what `ddl clickhouse` printed, against the source.
     Diff {
-        config: PathBuf,
+        #[command(flatten)]
+        config: Target,
         #[arg(value_name = "FILE.sql")]
         file: PathBuf,
         /// Keep reporting as the source or the file changes.

@@ -1,18 +1,21 @@
 //! The command line.
 
 mod consumers;
+mod import;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 pub(crate) use consumers::{Ddl, Infer, Schema, Tables, Tail};
+pub(crate) use import::Import;
+use tailrace_engine::Settings;
 use tailrace_format::Envelope;
-use tailrace_model::{Code, Error};
+use tailrace_model::{Code, Error, Result};
 
-use crate::commands;
 use crate::logging::{Log, LogFormat};
+use crate::{commands, config};
 
 /// MySQL change data capture to Kafka, exactly once.
 #[derive(Parser)]
@@ -40,7 +43,8 @@ enum Command {
     Status(Report),
     /// Read tables again while the stream goes on.
     Snapshot {
-        config: PathBuf,
+        #[command(flatten)]
+        config: Target,
         /// Names or globs, as db.table.
         #[arg(required = true, value_name = "TABLE")]
         tables: Vec<String>,
@@ -48,9 +52,9 @@ enum Command {
     /// Compare what the topics hold with what MySQL holds.
     Verify(Verify),
     /// Stop publishing until `resume`, also through restarts.
-    Pause { config: PathBuf },
+    Pause(Target),
     /// Go on after `pause`.
-    Resume { config: PathBuf },
+    Resume(Target),
     /// Inspect, move or rewind the checkpoint.
     #[command(subcommand)]
     State(State),
@@ -74,6 +78,46 @@ enum Command {
     },
     /// Show the changes in the pipeline's topics.
     Tail(Tail),
+    /// Turn another program's settings and position into a config.
+    #[command(subcommand)]
+    Import(Import),
+    /// Ask a running process for its health, and exit 1 unless it is well.
+    Health {
+        /// What `--listen` was given.
+        #[arg(value_name = "ADDR", value_parser = listen_address)]
+        address: SocketAddr,
+    },
+    /// Print the completions for a shell.
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages.
+    Manual { folder: PathBuf },
+}
+
+/// A config, or one of its shards.
+#[derive(Args)]
+pub(crate) struct Target {
+    #[arg(value_name = "CONFIG")]
+    path: PathBuf,
+    /// Only this one of the config's shards.
+    #[arg(long, value_name = "NAME")]
+    shard: Option<String>,
+}
+
+impl Target {
+    pub fn all(&self) -> Result<Vec<Settings>> {
+        let mut all = config::choose(config::load(&self.path)?, self.shard.as_deref())?;
+        all.iter_mut()
+            .for_each(|settings| settings.folder = tailrace_engine::seats::latest(&settings.folder));
+        Ok(all)
+    }
+
+    pub fn names_shard(&self) -> bool {
+        self.shard.is_some()
+    }
+
+    pub fn one(&self) -> Result<Settings> {
+        self.all().and_then(config::one)
+    }
 }
 
 #[derive(Args)]
@@ -83,6 +127,15 @@ pub(crate) struct Run {
     /// Finish the snapshot, reach the end of the binlog as it stands then, commit, and exit.
     #[arg(long)]
     pub until_caught_up: bool,
+    /// Share the pipelines with the other workers of this Kafka consumer group.
+    #[arg(long, value_name = "NAME", conflicts_with = "until_caught_up", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub group: Option<String>,
+    /// Only this one of the configs' shards.
+    #[arg(long, value_name = "NAME")]
+    pub shard: Option<String>,
+    /// The memory that all pipelines share [default: 512, or 32 for each pipeline].
+    #[arg(long, value_name = "MIB")]
+    pub memory: Option<usize>,
     /// Serve HTTP here: a port on loopback, or address:port.
     #[arg(long, value_name = "ADDR", value_parser = listen_address)]
     pub listen: Option<SocketAddr>,
@@ -153,7 +206,8 @@ pub(crate) struct Init {
 
 #[derive(Args)]
 pub(crate) struct Report {
-    pub config: PathBuf,
+    #[command(flatten)]
+    pub config: Target,
     /// Print JSON.
     #[arg(long)]
     pub json: bool,
@@ -200,19 +254,21 @@ pub(crate) enum State {
     Show(Report),
     /// Print the whole checkpoint of a stopped pipeline as JSON.
     Export {
-        config: PathBuf,
+        #[command(flatten)]
+        config: Target,
         /// Take the local copy, without asking Kafka.
         #[arg(long)]
         local: bool,
     },
     /// Replace the checkpoint of a stopped pipeline with an exported one.
     Import {
-        config: PathBuf,
+        #[command(flatten)]
+        config: Target,
         /// By default, standard input.
         file: Option<PathBuf>,
     },
     /// Forget the checkpoint of a stopped pipeline, so that its next start follows `source.startup`.
-    Reset { config: PathBuf },
+    Reset(Target),
 }
 
 fn listen_address(text: &str) -> Result<SocketAddr, String> {
@@ -228,19 +284,23 @@ pub fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Run(run) => commands::run(&run, &log),
         Command::Init(init) => commands::init(&init),
-        Command::Check(report) => commands::check(&report),
-        Command::Status(report) => commands::status(&report),
+        Command::Check(report) => commands::check(&report, &log),
+        Command::Status(report) => commands::status(&report, &log),
         Command::Snapshot { config, tables } => commands::snapshot(&config, &tables),
-        Command::Verify(verify) => commands::verify(&verify),
-        Command::Pause { config } => commands::pause(&config, true),
-        Command::Resume { config } => commands::pause(&config, false),
-        Command::State(state) => commands::state(&state),
+        Command::Verify(verify) => commands::verify(&verify, &log),
+        Command::Pause(config) => commands::pause(&config, true),
+        Command::Resume(config) => commands::pause(&config, false),
+        Command::State(state) => commands::state(&state, &log),
         Command::Convert(convert) => commands::convert(&convert),
         Command::Ddl(ddl) => commands::ddl(&ddl),
         Command::Infer(infer) => commands::infer(&infer),
         Command::Schema(schema) => commands::schema(&schema),
         Command::Topics { report, count } => commands::topics(&report, count),
         Command::Tail(tail) => commands::tail(&tail),
+        Command::Import(import) => commands::import(&import),
+        Command::Health { address } => commands::health(address),
+        Command::Completions { shell } => commands::completions(Cli::command(), shell),
+        Command::Manual { folder } => commands::manual(Cli::command(), &folder),
     };
     outcome.unwrap_or_else(|error| {
         log.report(&error);
@@ -250,4 +310,9 @@ pub fn main() -> ExitCode {
 
 pub(crate) fn exit_code(error: &Error) -> ExitCode {
     ExitCode::from(if error.code() == Code::Config { 2 } else { 1 })
+}
+
+#[test]
+fn the_arguments_agree_with_each_other() {
+    Cli::command().debug_assert();
 }

@@ -1,14 +1,18 @@
 use std::process::ExitCode;
 
 use serde_json::json;
-use tailrace_engine::Finding;
+use tailrace_engine::{Finding, Settings};
 use tailrace_model::Result;
 
 use crate::cli::Report;
-use crate::logging::printable;
+use crate::logging::{Log, printable};
 
-pub(crate) fn check(report: &Report) -> Result<ExitCode> {
-    let findings = tailrace_engine::check(&crate::config::load(&report.config)?);
+pub(crate) fn check(report: &Report, log: &Log) -> Result<ExitCode> {
+    super::each(report, log, |settings| check_one(settings, report))
+}
+
+fn check_one(settings: &Settings, report: &Report) -> Result<ExitCode> {
+    let findings = tailrace_engine::check(settings);
     let is_fine = !findings.iter().any(|finding| matches!(finding, Finding::Problem(_)));
     let parts = findings.iter().map(|finding| match finding {
         Finding::Fine(text) => ("ok", None, text.clone()),
@@ -18,7 +22,7 @@ pub(crate) fn check(report: &Report) -> Result<ExitCode> {
     super::print(&if report.json {
         let findings: Vec<_> =
             parts.map(|(level, code, text)| json!({"level": level, "code": code, "text": text})).collect();
-        format!("{:#}", json!({"ok": is_fine, "findings": findings}))
+        format!("{:#}", json!({"name": settings.name, "ok": is_fine, "findings": findings}))
     } else {
         parts
             .map(|(level, _, text)| format!("{level:8} {}\n", printable(&text).replace('\n', "\n       ")))

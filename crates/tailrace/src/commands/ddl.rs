@@ -19,14 +19,21 @@ pub(super) fn require_json_topics(settings: &Settings, command: &str) -> Result<
     Ok(())
 }
 
-/// The feed, and the tables that the patterns mean.
-pub(super) fn look(settings: &Settings, patterns: &[String]) -> Result<(Feed, Vec<TableName>)> {
-    let mut survey = Survey::connect(settings)?;
-    let feed = survey.feed()?;
-    let chosen = survey
-        .filter()
-        .choose(patterns, feed.tables.iter().map(|table| &table.table.name))
-        .map_err(Error::no_table)?;
+/// One feed for all the pipelines of a config, and the tables that the patterns mean.
+pub(super) fn look(all: &[Settings], patterns: &[String]) -> Result<(Feed, Vec<TableName>)> {
+    let mut survey = Survey::connect(&all[0])?;
+    let mut feed = survey.feed()?;
+    for settings in &all[1..] {
+        for difference in feed.merge(Survey::connect(settings)?.feed()?) {
+            tracing::warn!(
+                "{} differs from an earlier shard in {}, which that one decides",
+                settings.name,
+                printable(&difference)
+            );
+        }
+    }
+    let names = feed.tables.iter().map(|table| &table.table.name);
+    let chosen = survey.filter().choose(patterns, names).map_err(Error::no_table)?;
     Ok((feed, chosen))
 }
 
@@ -39,9 +46,13 @@ pub(super) fn print_script(script: &Script) -> Result<ExitCode> {
 pub(crate) fn ddl(command: &Ddl) -> Result<ExitCode> {
     let (Ddl::Flink { tables: Tables { config, patterns }, .. }
     | Ddl::Clickhouse(Tables { config, patterns })) = command;
-    let settings = crate::config::load(config)?;
-    require_json_topics(&settings, "`ddl`")?;
-    let (feed, chosen) = look(&settings, patterns)?;
+    let all = config.all()?;
+    require_json_topics(&all[0], "`ddl`")?;
+    let (feed, chosen) = look(&all, patterns)?;
+    if let Some([name, _]) = chosen.windows(2).find(|pair| pair[0] == pair[1]) {
+        return Err(Error::new(Code::Config, format!("`{name}` has a topic for each shard"))
+            .fix("choose one with `--shard`, or take `{shard}` out of its topic"));
+    }
     if chosen.is_empty() {
         return Err(Error::no_table("*"));
     }

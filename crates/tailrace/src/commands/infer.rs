@@ -37,18 +37,21 @@ fn read_text(options: &Infer, take: &mut dyn FnMut(&str)) -> Result<()> {
 
 /// Returns the brokers.
 fn read_topic(options: &Infer, topic: &str, take: &mut dyn FnMut(&str)) -> Result<String> {
-    let cluster =
-        match options.config.as_deref().map(crate::config::load).transpose()?.map(|settings| settings.output)
-        {
-            Some(Output::Kafka(cluster)) => cluster,
-            Some(_) => {
-                return Err(Error::new(Code::Config, "that config names no brokers").fix("use `--brokers`"));
-            }
-            None => KafkaOptions {
-                brokers: options.brokers.clone().unwrap_or_default(),
-                ..KafkaOptions::default()
-            },
-        };
+    let cluster = match options
+        .config
+        .as_deref()
+        .map(crate::config::load)
+        .transpose()?
+        .and_then(|mut all| Some(all.pop()?.output))
+    {
+        Some(Output::Kafka(cluster)) => cluster,
+        Some(_) => {
+            return Err(Error::new(Code::Config, "that config names no brokers").fix("use `--brokers`"));
+        }
+        None => {
+            KafkaOptions { brokers: options.brokers.clone().unwrap_or_default(), ..KafkaOptions::default() }
+        }
+    };
     let reader = Kafka::new("infer", &cluster, &Stop::default()).reader(options.group.as_deref())?;
     let (extent, mut left) = (reader.extent(topic)?, options.samples);
     if extent.partitions.is_empty() {

@@ -3,8 +3,11 @@
 mod check;
 mod convert;
 mod ddl;
+mod health;
+mod import;
 mod infer;
 mod init;
+mod manual;
 mod pause;
 mod run;
 mod schema;
@@ -22,22 +25,61 @@ pub(crate) use check::check;
 use console::{Alignment, measure_text_width, pad_str};
 pub(crate) use convert::convert;
 pub(crate) use ddl::ddl;
+pub(crate) use health::health;
+pub(crate) use import::import;
 pub(crate) use infer::infer;
 #[cfg(test)]
 pub(crate) use init::TEMPLATE;
 pub(crate) use init::init;
+pub(crate) use manual::{completions, manual};
 pub(crate) use pause::pause;
-pub(crate) use run::run;
+pub(crate) use run::{internal, run};
 pub(crate) use schema::{describe_table, schema};
 pub(crate) use snapshot::snapshot;
 pub(crate) use state::state;
 pub(crate) use status::status;
 pub(crate) use tail::tail;
+use tailrace_engine::Settings;
 use tailrace_model::{Code, Error, Result};
 pub(crate) use topics::topics;
 pub(crate) use verify::verify;
 
-use crate::logging::one_line;
+use crate::cli::Report;
+use crate::logging::{Log, one_line};
+
+/// Reports on each pipeline in turn: under its name, or in a JSON list, if there are several. One that fails does
+/// not hide the others.
+fn each(
+    report: &Report,
+    log: &Log,
+    mut command: impl FnMut(&Settings) -> Result<ExitCode>,
+) -> Result<ExitCode> {
+    let all = report.config.all()?;
+    if let [only @ Settings { shard: None, .. }] = &all[..] {
+        return command(only);
+    }
+    let (is_list, mut code) = (report.json && !report.config.names_shard(), ExitCode::SUCCESS);
+    for (at, settings) in all.iter().enumerate() {
+        if is_list {
+            print(if at == 0 { "[" } else { "," })?;
+        } else if !report.json {
+            print(&format!("{}== {}", if at == 0 { "" } else { "\n" }, settings.name))?;
+        }
+        let own = command(settings).or_else(|error| {
+            if is_list {
+                print(
+                    &serde_json::json!({"name": settings.name, "ok": false, "error": error.summary()})
+                        .to_string(),
+                )?;
+            }
+            let code = crate::cli::exit_code(&error);
+            log.report(&error.at(format_args!("pipeline {}", settings.name)));
+            Ok::<_, Error>(code)
+        })?;
+        code = if own == ExitCode::SUCCESS { code } else { own };
+    }
+    if is_list { print("]").map(|_| code) } else { Ok(code) }
+}
 
 /// Prints a command's result.
 fn print(text: &str) -> Result<ExitCode> {

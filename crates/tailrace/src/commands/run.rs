@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_engine::{Monitor, RunOptions, Settings};
+use tailrace_engine::{Budget, Monitor, RunOptions, Settings};
 use tailrace_model::{Code, Error, Result, Stop};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
@@ -12,9 +12,9 @@ use toml::{Table, Value};
 use crate::cli::{Flags, Run};
 use crate::logging::Log;
 use crate::progress::Progress;
-use crate::{Watched, config, http};
+use crate::{Watched, config, group, http};
 
-fn internal(error: impl std::fmt::Display) -> Error {
+pub(crate) fn internal(error: impl std::fmt::Display) -> Error {
     Error::new(Code::Internal, "the process cannot go on")
         .cause(error)
         .fix("start again, and report this with the log; the checkpoint is intact")
@@ -22,7 +22,7 @@ fn internal(error: impl std::fmt::Display) -> Error {
 
 pub(crate) fn run(run: &Run, log: &Log) -> Result<ExitCode> {
     let mut scratch = None;
-    let all: Vec<_> = if run.flags.source.is_some() {
+    let all = if run.flags.source.is_some() {
         let state_dir = match &run.flags.state_dir {
             Some(folder) => folder,
             None => scratch
@@ -32,18 +32,24 @@ pub(crate) fn run(run: &Run, log: &Log) -> Result<ExitCode> {
                 )
                 .path(),
         };
-        vec![config::parse(None, &as_config(&run.flags, state_dir), Path::new(""), &|name| {
-            std::env::var(name).ok()
-        })?]
+        config::parse(None, &as_config(&run.flags, state_dir), Path::new(""), &config::environment)?
     } else {
-        run.configs.iter().map(|path| config::load(path)).collect::<Result<_>>()?
+        run.configs.iter().map(|path| config::load(path)).collect::<Result<Vec<_>>>()?.concat()
     };
+    let mut all = config::choose(all, run.shard.as_deref())?;
     if let Some(twin) = all.iter().find(|one| all.iter().filter(|other| other.name == one.name).count() > 1) {
         return Err(Error::new(Code::Config, format!("two configs have the name `{}`", twin.name))
             .fix("give each pipeline its own `name`"));
     }
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(internal)?;
-    let outcome = runtime.block_on(supervise(run, all, log));
+    let budget = Budget::new(run.memory, all.len())?;
+    all.iter_mut().for_each(|settings| budget.fit(settings));
+    let _seats = run.group.as_ref().map(|_| group::prepare(&mut all)).transpose()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .max_blocking_threads(all.len() + 8)
+        .enable_all()
+        .build()
+        .map_err(internal)?;
+    let outcome = runtime.block_on(supervise(run, all, budget, log));
     runtime.shutdown_background();
     outcome
 }
@@ -86,7 +92,7 @@ fn as_config(flags: &Flags, state_dir: &Path) -> String {
 }
 
 /// Runs each pipeline on a thread. One that fails leaves the others running.
-async fn supervise(run: &Run, all: Vec<Settings>, log: &Log) -> Result<ExitCode> {
+async fn supervise(run: &Run, all: Vec<Settings>, budget: Budget, log: &Log) -> Result<ExitCode> {
     let mut terminate = signal(SignalKind::terminate()).map_err(internal)?;
     let mut interrupt = signal(SignalKind::interrupt()).map_err(internal)?;
     let monitors: Arc<[_]> =
@@ -95,15 +101,21 @@ async fn supervise(run: &Run, all: Vec<Settings>, log: &Log) -> Result<ExitCode>
         http::serve(address, http::Token::read(run.token_file.as_deref())?, monitors.clone()).await?;
     }
     let (stop, mut pipelines) = (Stop::default(), JoinSet::new());
-    for Watched { settings, monitor } in monitors.iter().cloned() {
-        let options = RunOptions { until_caught_up: run.until_caught_up, stop: stop.clone(), monitor };
-        let is_alone = monitors.len() == 1;
-        pipelines.spawn_blocking(move || {
-            let _span = tracing::error_span!("run", pipeline = %settings.name).entered();
-            tailrace_engine::run(&settings, &options).map_err(|error| {
-                if is_alone { error } else { error.at(format_args!("pipeline {}", settings.name)) }
-            })
-        });
+    if let Some(name) = run.group.clone() {
+        let worker =
+            group::Worker { name, pipelines: monitors.clone(), budget, stop: stop.clone(), log: log.clone() };
+        pipelines.spawn_blocking(move || worker.run());
+    } else {
+        for watched in monitors.iter().cloned() {
+            let options = RunOptions {
+                until_caught_up: run.until_caught_up,
+                stop: stop.clone(),
+                monitor: watched.monitor.clone(),
+                budget: budget.clone(),
+            };
+            let is_alone = monitors.len() == 1;
+            pipelines.spawn_blocking(move || watched.run(&options, is_alone));
+        }
     }
     let (mut code, mut progress) = (ExitCode::SUCCESS, Progress::new(&log.bars));
     let mut ticks = tokio::time::interval(Duration::from_millis(500));

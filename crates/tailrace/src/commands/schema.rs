@@ -130,7 +130,7 @@ pub(crate) fn schema(command: &Schema) -> Result<ExitCode> {
     let (Tables { config, patterns }, is_json) = match command {
         Schema::Show { tables, json } | Schema::History { tables, json } => (tables, *json),
         Schema::Diff { config, file, watch: watches, json } => {
-            let settings = crate::config::load(config)?;
+            let settings = config.one()?;
             super::ddl::require_json_topics(&settings, "`schema diff`")?;
             if *watches {
                 return watch(&settings, file, *json);
@@ -141,7 +141,7 @@ pub(crate) fn schema(command: &Schema) -> Result<ExitCode> {
                 .map(|code| if drift.findings.is_empty() { code } else { ExitCode::FAILURE });
         }
     };
-    let checkpoint = tailrace_engine::require_checkpoint(&crate::config::load(config)?)?;
+    let checkpoint = tailrace_engine::require_checkpoint(&config.one()?)?;
     let names = checkpoint.head.filter.choose(patterns, checkpoint.captured()).map_err(Error::no_table)?;
     super::print(&match command {
         _ if is_json => {

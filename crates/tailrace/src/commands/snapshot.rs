@@ -1,19 +1,27 @@
-use std::path::Path;
 use std::process::ExitCode;
 
 use tailrace_model::{Error, Result};
 use tailrace_state::Store;
 
-pub(crate) fn snapshot(config: &Path, patterns: &[String]) -> Result<ExitCode> {
-    let settings = crate::config::load(config)?;
-    let captured = tailrace_engine::captured_tables(&settings)?;
-    let tables = settings.filter.choose(patterns, captured.iter()).map_err(Error::no_table)?;
-    tailrace_engine::request_snapshot(&settings.folder, &tables)?;
+use crate::cli::Target;
+
+pub(crate) fn snapshot(config: &Target, patterns: &[String]) -> Result<ExitCode> {
+    let all = config.all()?;
+    let captured: Vec<_> = all.iter().map(tailrace_engine::captured_tables).collect::<Result<_>>()?;
+    for (settings, own) in all.iter().zip(&captured) {
+        // A pattern need mean a table only in some shard.
+        let mut tables =
+            settings.filter.choose(patterns, captured.iter().flatten()).map_err(Error::no_table)?;
+        tables.retain(|name| own.binary_search(name).is_ok());
+        tables.sort();
+        tables.dedup();
+        tailrace_engine::request_snapshot(&settings.folder, &tables)?;
+        let when = if Store::is_locked(&settings.folder) { "now" } else { "when it next starts here" };
+        tracing::info!("the pipeline {} reads them {when}; tables: {}", settings.name, tables.len());
+    }
     tracing::warn!(
         "the rows come as READs once more: a retracting consumer, such as a Flink aggregate, double-counts them, \
          and they bring no missed deletes"
     );
-    let when = if Store::is_locked(&settings.folder) { "now" } else { "when it next starts" };
-    tracing::info!("the pipeline reads them {when}; tables: {}", tables.len());
     Ok(ExitCode::SUCCESS)
 }

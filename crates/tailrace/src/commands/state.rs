@@ -5,14 +5,16 @@ use tailrace_engine::Ledger;
 use tailrace_model::{Code, Error, Result, Stop};
 use tailrace_state::Checkpoint;
 
-use crate::cli::State;
-use crate::config::load;
+use crate::cli::{State, Target};
+use crate::logging::Log;
 
-pub(crate) fn state(command: &State) -> Result<ExitCode> {
+pub(crate) fn state(command: &State, log: &Log) -> Result<ExitCode> {
     match command {
-        State::Show(report) => super::status::show(report, true),
+        State::Show(report) => {
+            super::each(report, log, |settings| super::status::show(settings, report, true))
+        }
         State::Export { config, local } => {
-            let mut ledger = Ledger::lock(&load(config)?, &Stop::default())?;
+            let mut ledger = Ledger::lock(&config.one()?, &Stop::default())?;
             let checkpoint = if *local { ledger.local()? } else { ledger.peek()? };
             let checkpoint = checkpoint.ok_or_else(|| {
                 Error::new(Code::StateConflict, "this pipeline has no checkpoint")
@@ -21,7 +23,7 @@ pub(crate) fn state(command: &State) -> Result<ExitCode> {
             super::print(&tailrace_state::export(&checkpoint.to_records())?)
         }
         State::Import { config, file } => replace(config, read(file.as_deref())?),
-        State::Reset { config } => replace(config, Checkpoint::new()),
+        State::Reset(config) => replace(config, Checkpoint::new()),
     }
 }
 
@@ -41,8 +43,8 @@ fn read(file: Option<&Path>) -> Result<Checkpoint> {
     }
 }
 
-fn replace(config: &Path, checkpoint: Checkpoint) -> Result<ExitCode> {
-    let settings = load(config)?;
+fn replace(config: &Target, checkpoint: Checkpoint) -> Result<ExitCode> {
+    let settings = config.one()?;
     let mut ledger = Ledger::lock(&settings, &Stop::default())?;
     if let Ok(Some(old)) = ledger.peek().or_else(|_| ledger.local()) {
         let path = settings.folder.join(format!("replaced-{}.json", old.head.sequence));

@@ -8,12 +8,12 @@ use tailrace_model::{Fault, Result, Stop, span};
 use tailrace_state::Store;
 
 use crate::cli::Report;
-use crate::logging::printable;
+use crate::logging::{Log, printable};
 
 const SERVER_TIME: Duration = Duration::from_secs(3);
 
-pub(crate) fn status(report: &Report) -> Result<ExitCode> {
-    show(report, false)
+pub(crate) fn status(report: &Report, log: &Log) -> Result<ExitCode> {
+    super::each(report, log, |settings| show(settings, report, false))
 }
 
 /// Whether the pipeline runs, and how it stands. With `asks_kafka`, a stopped one's local checkpoint
@@ -24,8 +24,9 @@ fn look(settings: &Settings, asks_kafka: bool) -> Result<(bool, Status)> {
         return Ok((true, status));
     }
     let mut ledger = Ledger::lock(settings, &Stop::default())?;
+    let stands_by = tailrace_engine::seats::is_taken(&settings.folder);
     let checkpoint = match ledger.local() {
-        Ok(Some(local)) if !asks_kafka => Some(local),
+        Ok(Some(local)) if !asks_kafka && !stands_by => Some(local),
         local => match ledger.peek() {
             Err(error) if error.is_retryable() => {
                 tracing::warn!("{}; showing the local checkpoint, which may be older", error.summary());
@@ -37,8 +38,12 @@ fn look(settings: &Settings, asks_kafka: bool) -> Result<(bool, Status)> {
     status.show(&checkpoint.unwrap_or_default());
     (status.backlog, status.stalled) = (Backlog::default(), false);
     if status.phase != Phase::Failed {
-        let is_paused = tailrace_engine::is_paused(&settings.folder);
-        (status.phase, status.bottleneck) = (if is_paused { Phase::Paused } else { Phase::Stopped }, None);
+        status.bottleneck = None;
+        status.phase = match tailrace_engine::is_paused(&settings.folder) {
+            _ if stands_by => Phase::Standby,
+            true => Phase::Paused,
+            false => Phase::Stopped,
+        };
     }
     Ok((false, status))
 }
@@ -93,11 +98,10 @@ fn backlog_lines(status: &Status) -> Vec<(&'static str, String)> {
     lines
 }
 
-pub(super) fn show(report: &Report, is_state: bool) -> Result<ExitCode> {
-    let settings = crate::config::load(&report.config)?;
-    let (is_running, mut status) = look(&settings, is_state)?;
+pub(super) fn show(settings: &Settings, report: &Report, is_state: bool) -> Result<ExitCode> {
+    let (is_running, mut status) = look(settings, is_state)?;
     if !is_state {
-        measure(&settings, &mut status);
+        measure(settings, &mut status);
     }
     let value = crate::http::merged(json!({"name": settings.name, "running": is_running}), json!(status));
     if report.json {
@@ -108,7 +112,7 @@ pub(super) fn show(report: &Report, is_state: bool) -> Result<ExitCode> {
         value["phase"].as_str().unwrap_or_default(),
         if status.stalled { ", and stalled" } else { "" }
     );
-    let mut lines = vec![("pipeline", settings.name), ("phase", phase)];
+    let mut lines = vec![("pipeline", settings.name.clone()), ("phase", phase)];
     match &status.checkpoint {
         None => lines.push(("position", "none yet".to_owned())),
         Some(resume) => {

@@ -7,7 +7,7 @@ use console::Style;
 use serde_json::json;
 use tailrace_engine::Settings;
 use tailrace_format::imprint::{self, Members, Sighting};
-use tailrace_format::{Envelope, sql::Published};
+use tailrace_format::{Envelope, SERVER_FIELD, sql::Published};
 use tailrace_model::{Result, Stop};
 use tailrace_sink::Received;
 
@@ -85,7 +85,7 @@ impl Screen<'_> {
     /// The name that a message gives its table, or else that of its topic's one table.
     fn table(&self, owner: &str, topic: &str) -> String {
         if let Some(shard) = owner.strip_prefix('\0') {
-            return shard.strip_prefix(&format!("{}.", self.settings.name)).unwrap_or(shard).to_owned();
+            return shard.strip_prefix(&format!("{}.", self.settings.prefix)).unwrap_or(shard).to_owned();
         }
         let mut tables = self.tables.iter().filter(|table| owner.is_empty() && table.topic == topic);
         match (tables.next(), tables.next()) {
@@ -93,6 +93,13 @@ impl Screen<'_> {
             _ if owner.is_empty() => topic.to_owned(),
             _ => owner.replacen('\0', ".", 1),
         }
+    }
+
+    fn is_another_shards(&self, row: &Members<'_>) -> bool {
+        let chosen = self.settings.shard.as_deref().filter(|_| self.options.tables.config.names_shard());
+        chosen.is_some_and(|chosen| {
+            row.iter().any(|(name, json)| name == SERVER_FIELD && json.trim_matches('"') != chosen)
+        })
     }
 
     fn show(&mut self, message: &Received<'_>) -> Result<ControlFlow<()>> {
@@ -103,6 +110,11 @@ impl Screen<'_> {
                 let table = self.table(owner, message.topic);
                 if !patterns.is_empty()
                     && !patterns.iter().any(|pattern| self.settings.filter.matches(pattern, &table))
+                {
+                    return;
+                }
+                if let Sighting::Change { before, after } = &sighting
+                    && after.as_ref().or(before.as_ref()).is_some_and(|row| self.is_another_shards(row))
                 {
                     return;
                 }
@@ -132,13 +144,14 @@ impl Screen<'_> {
 }
 
 pub(crate) fn tail(options: &Tail) -> Result<ExitCode> {
-    let settings = crate::config::load(&options.tables.config)?;
-    super::ddl::require_json_topics(&settings, "`tail`")?;
+    let all = options.tables.config.all()?;
+    let settings = &all[0];
+    super::ddl::require_json_topics(settings, "`tail`")?;
     // A named topic can be read while MySQL is down.
     let (tables, topics) = match &options.topic {
         Some(topic) => (Vec::new(), vec![topic.clone()]),
         None => {
-            let (feed, chosen) = super::ddl::look(&settings, &options.tables.patterns)?;
+            let (feed, chosen) = super::ddl::look(&all, &options.tables.patterns)?;
             let topics = feed
                 .tables
                 .iter()
@@ -150,7 +163,7 @@ pub(crate) fn tail(options: &Tail) -> Result<ExitCode> {
     };
     let reader = settings.kafka("`tail`", &Stop::default())?.reader(None)?;
     let mut screen =
-        Screen { options, settings: &settings, tables, has_colour: has_colour(&std::io::stdout()), shown: 0 };
+        Screen { options, settings, tables, has_colour: has_colour(&std::io::stdout()), shown: 0 };
     if !options.no_follow {
         super::succeed_on_signals();
         tracing::info!("following topics: {}", topics.len());

@@ -60,13 +60,16 @@ impl Topic {
 }
 
 pub(crate) fn topics(report: &Report, counts: bool) -> Result<ExitCode> {
-    let settings = crate::config::load(&report.config)?;
-    let kafka = settings.kafka("`topics`", &Stop::default())?;
-    let ((feed, _), mut all) = (super::ddl::look(&settings, &[])?, BTreeMap::<_, Topic>::new());
+    let pipelines = report.config.all()?;
+    let kafka = pipelines[0].kafka("`topics`", &Stop::default())?;
+    let ((feed, _), mut all) = (super::ddl::look(&pipelines, &[])?, BTreeMap::<_, Topic>::new());
     for table in &feed.tables {
         all.entry(table.topic.clone()).or_default().tables.push(table.table.name.to_string());
     }
-    let state = settings.output.is_transactional().then(|| (kafka.state_topic(), "checkpoint"));
+    let stored = pipelines.iter().filter(|settings| settings.output.is_transactional());
+    let state = stored
+        .flat_map(|settings| settings.kafka("", &Stop::default()))
+        .map(|own| (own.state_topic(), "checkpoint"));
     feed.notices
         .into_iter()
         .chain(state)

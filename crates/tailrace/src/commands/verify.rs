@@ -9,7 +9,7 @@ use tailrace_model::Result;
 use tailrace_state::Store;
 
 use crate::cli::Verify;
-use crate::logging::printable;
+use crate::logging::{Log, printable};
 
 /// Differences come in no order, and are sorted this many at a time.
 const SORTED: usize = 10_000;
@@ -126,18 +126,21 @@ fn conclusion(
     lines
 }
 
-pub(crate) fn verify(options: &Verify) -> Result<ExitCode> {
-    let settings = crate::config::load(&options.report.config)?;
+pub(crate) fn verify(options: &Verify, log: &Log) -> Result<ExitCode> {
+    super::each(&options.report, log, |settings| verify_one(settings, options))
+}
+
+fn verify_one(settings: &Settings, options: &Verify) -> Result<ExitCode> {
     let mut listing = Listing { is_json: options.report.json, waiting: Vec::new(), written: 0 };
     let found =
-        tailrace_engine::verify::verify(&settings, &options.tables, options.repair, &mut |difference| {
+        tailrace_engine::verify::verify(settings, &options.tables, options.repair, &mut |difference| {
             listing.waiting.push(difference);
             if listing.waiting.len() < SORTED { Ok(()) } else { super::printed(listing.flush()).map(drop) }
         })?;
     super::printed(listing.flush())?;
     let differences: u64 =
         found.tables.iter().map(|report| report.missing + report.extra + report.different).sum();
-    let sent = found.repair.as_ref().and_then(|repair| await_repair(&settings, repair));
+    let sent = found.repair.as_ref().and_then(|repair| await_repair(settings, repair));
     let is_mended = found.unmended == 0
         && sent.as_ref().is_none_or(|sent| sent.refusal.is_none() && sent.passed_over == 0);
     let is_fine = if options.repair { is_mended } else { differences == 0 && !found.has_gap };
@@ -147,7 +150,7 @@ pub(crate) fn verify(options: &Verify) -> Result<ExitCode> {
             .as_ref()
             .map(|repair| json!({"changes": repair.changes, "unmended": found.unmended, "outcome": sent}));
         let rest = json!({
-            "ok": is_fine, "tables": found.tables, "messages": found.messages, "unreadable": found.unreadable,
+            "name": settings.name, "ok": is_fine, "tables": found.tables, "messages": found.messages, "unreadable": found.unreadable,
             "gap": found.has_gap, "repair": repair,
         });
         format!(

@@ -22,6 +22,8 @@ pub(super) struct Config {
     /// Holds a folder for each pipeline, with its checkpoint and its largest transactions.
     #[serde(default = "default_state_dir")]
     pub state_dir: PathBuf,
+    #[serde(default)]
+    #[schemars(!default)]
     pub source: Source,
     #[serde(default)]
     pub snapshot: Snapshot,
@@ -34,18 +36,60 @@ pub(super) struct Config {
     #[serde(default)]
     #[schemars(with = "Option<Vec<Rule>>", !default)]
     pub rules: Vec<Rule>,
+    #[serde(default)]
+    #[schemars(with = "Option<Vec<Shard>>", !default)]
+    pub shards: Vec<Shard>,
+    #[serde(default)]
+    #[schemars(with = "Option<Vec<Rename>>", !default)]
+    pub renames: Vec<Rename>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Shard {
+    /// `{shard}` in topics. Each entry is a pipeline, named `NAME.SHARD`.
+    pub name: String,
+    /// In place of `source.url`.
+    #[schemars(with = "String")]
+    pub url: Secret,
+    /// In place of `source.password_file`.
+    pub password_file: Option<PathBuf>,
+    /// In place of `source.startup`.
+    #[schemars(with = "Option<serde_json::Value>")]
+    pub startup: Option<toml::Value>,
+    /// In place of `source.time_zone`.
+    pub time_zone: Option<String>,
+    /// Like `source.skip_transactions`.
+    #[serde(default)]
+    pub skip_transactions: Vec<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Rename {
+    /// A regular expression for a topic's whole name. Each entry applies to the result of the one before.
+    pub from: String,
+    /// The new name, in which `$1` is the first group.
+    pub to: String,
+    /// Name the table in each key. Set it if this merges tables that can have equal ids.
+    #[serde(default)]
+    pub shard_key: bool,
+    /// With `format.schemas`, name the schemas after the new topic.
+    #[serde(default)]
+    pub schemas: bool,
 }
 
 fn default_state_dir() -> PathBuf {
     "tailrace-state".into()
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Source {
-    /// `mysql://user:password@host:port`. Further hosts, after commas, are for failover.
-    #[schemars(with = "String")]
-    pub url: Secret,
+    /// `mysql://user:password@host:port`. Further hosts, after commas, are for failover. Required, unless there are
+    /// `[[shards]]`.
+    #[schemars(with = "Option<String>")]
+    pub url: Option<Secret>,
     /// A file that holds the password, in place of the URL's.
     pub password_file: Option<PathBuf>,
     /// Globs. If empty, the URL's database, or else all but the system databases.
@@ -58,7 +102,8 @@ pub(super) struct Source {
     #[serde(default)]
     pub exclude_tables: Vec<String>,
     /// Where a first start begins: `"initial"` (the default), `"latest"`, `"earliest"`,
-    /// `{ file = "…", position = 4 }`, `{ gtid = "…" }` or `{ timestamp = "RFC 3339" }`.
+    /// `{ file = "…", position = 4 }`, `{ gtid = "…" }` or `{ timestamp = "RFC 3339" }`. `tailrace import` adds
+    /// `events` and `rows` to a position, which can then lie inside a transaction.
     #[schemars(with = "Option<serde_json::Value>")]
     pub startup: Option<toml::Value>,
     /// The zone that DATETIME values are written in: an IANA name, or `"+08:00"`. By default the server's.
@@ -120,7 +165,7 @@ pub(super) struct Sink {
     pub kind: SinkKind,
     /// `host:port` of some of Kafka's brokers, between commas. Required for Kafka.
     pub brokers: Option<String>,
-    /// Takes `{name}`, `{db}` and `{table}`. With neither of the last two, every table shares one topic.
+    /// Takes `{name}`, `{shard}`, `{db}` and `{table}`. With neither of the last two, every table shares one topic.
     #[serde(default = "default_topic")]
     pub topic: String,
     /// For Kafka. A file is always exactly-once, and standard output at-least-once.

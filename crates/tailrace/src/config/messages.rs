@@ -2,18 +2,19 @@
 
 use std::path::Path;
 
+use tailrace_engine::Rename;
 use tailrace_format::{Envelope, InvalidDates, Mask, PartitionBy, Rule, Subjects};
 use tailrace_model::Result;
 use tailrace_sink::RegistryOptions;
 
 use super::document::Document;
 use super::file::Config;
-use super::{check_globs, is_legal};
+use super::{check_expressions, check_globs, expression, is_legal};
 
-const PLACEHOLDERS: [&str; 3] = ["{name}", "{db}", "{table}"];
+const PLACEHOLDERS: [&str; 4] = ["{shard}", "{name}", "{db}", "{table}"];
 
 pub(super) fn check(document: &Document<'_>, config: &Config) -> Result<()> {
-    let sink = &config.sink;
+    let (sink, known) = (&config.sink, &PLACEHOLDERS[usize::from(config.shards.is_empty())..]);
     let is_own_topic = sink.schema_topic.as_deref() == Some("{topic}");
     for (key, pattern, placeholders) in [
         ("sink.topic", Some(&sink.topic), 3),
@@ -22,14 +23,14 @@ pub(super) fn check(document: &Document<'_>, config: &Config) -> Result<()> {
         ("sink.transaction_topic", sink.transaction_topic.as_ref(), 1),
         ("sink.heartbeat_topic", Some(&sink.heartbeat_topic), 1),
     ] {
-        check_topic(document, key, pattern, &PLACEHOLDERS[..placeholders])?;
+        check_topic(document, key, pattern, &known[..known.len() + placeholders - 3])?;
     }
     check_format(document, config)?;
     config
         .rules
         .iter()
         .enumerate()
-        .try_for_each(|(at, rule)| check_rule(document, &format!("rules[{at}]."), rule))
+        .try_for_each(|(at, rule)| check_rule(document, &format!("rules[{at}]."), rule, known))
 }
 
 fn check_topic(
@@ -65,10 +66,22 @@ fn check_format(document: &Document<'_>, config: &Config) -> Result<()> {
         });
     let by_topic = config.registry.as_ref().is_some_and(|registry| registry.subjects == Subjects::Topic);
     let is_own_topic = sink.schema_topic.as_deref() == Some("{topic}");
+    let mut topics = config.rules.iter().filter_map(|rule| rule.topic.as_ref()).chain([&sink.topic]);
+    let shards_meet = !config.shards.is_empty() && topics.any(|topic| !topic.contains("{shard}"));
     refuse(
         document,
         "",
         &[
+            (
+                shards_meet && format.truncates,
+                "format.truncates",
+                "would have one shard's TRUNCATE empty a topic that shards share",
+            ),
+            (
+                shards_meet && is_own_topic,
+                "sink.schema_topic",
+                "would put one shard's DDL among the rows of all",
+            ),
             (format.schemas && envelope != DebeziumJson, "format.schemas", "is only for debezium-json"),
             (
                 format.truncates && matches!(envelope, ChangelogJson | MaxwellJson | FlatJson),
@@ -127,9 +140,12 @@ fn check_format(document: &Document<'_>, config: &Config) -> Result<()> {
     )
 }
 
-fn check_rule(document: &Document<'_>, prefix: &str, rule: &Rule) -> Result<()> {
+fn check_rule(document: &Document<'_>, prefix: &str, rule: &Rule, placeholders: &[&str]) -> Result<()> {
     check_globs(document, &format!("{prefix}tables"), &rule.tables)?;
-    check_topic(document, &format!("{prefix}topic"), rule.topic.as_ref(), &PLACEHOLDERS)?;
+    check_topic(document, &format!("{prefix}topic"), rule.topic.as_ref(), placeholders)?;
+    check_expressions(document, &format!("{prefix}include_columns"), rule.include_columns.iter().flatten())?;
+    check_expressions(document, &format!("{prefix}exclude_columns"), &rule.exclude_columns)?;
+    check_expressions(document, &format!("{prefix}mask"), rule.mask.keys())?;
     let has_columns = rule.partition_columns.as_ref().is_some_and(|columns| !columns.is_empty());
     let by_columns =
         rule.partition_by.map_or(rule.partition_columns.is_some(), |by| by == PartitionBy::Columns);
@@ -175,4 +191,27 @@ pub(super) fn registry(
         ca: registry.ca.as_ref().map(|path| base.join(path)),
         identity: registry.identity.as_ref().map(|path| base.join(path)),
     }))
+}
+
+pub(super) fn renames(document: &Document<'_>, config: &Config) -> Result<Vec<Rename>> {
+    let rename = |(at, rename): (usize, &super::file::Rename)| {
+        let from = expression(document, &format!("renames[{at}].from"), &rename.from)?;
+        let mut pieces = rename.to.split('$');
+        let mut to = pieces.next().unwrap_or_default().to_owned();
+        for piece in pieces {
+            let rest = piece.trim_start_matches(|c: char| c.is_ascii_digit());
+            let group = piece[..piece.len() - rest.len()]
+                .parse::<usize>()
+                .ok()
+                .filter(|group| *group < from.captures_len());
+            let group = group.ok_or_else(|| {
+                document
+                    .error(&format!("renames[{at}].to"), "has a `$` that names no group of `from`")
+                    .fix("write `$1` for the first")
+            })?;
+            to += &format!("${{{group}}}{rest}");
+        }
+        Ok(Rename { from, to, shard_key: rename.shard_key, renames_schemas: rename.schemas })
+    };
+    config.renames.iter().enumerate().map(rename).collect()
 }

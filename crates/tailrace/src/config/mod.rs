@@ -4,6 +4,8 @@ mod document;
 mod file;
 mod messages;
 mod reference;
+mod shards;
+mod startup;
 #[cfg(test)]
 mod tests;
 
@@ -14,13 +16,26 @@ use std::time::Duration;
 use document::{Document, Environment, nearest};
 use file::{Config, SinkKind};
 pub(crate) use reference::{json_schema, reference_page};
+use shards::Server;
+pub(crate) use shards::{choose, one};
 use tailrace_engine::{Output, Settings, SnapshotSettings, Startup};
-use tailrace_model::{Code, Error, Position, Result, Secret, TableFilter, Zone};
+use tailrace_model::{Code, Error, Result, Secret, TableFilter, Zone, pattern};
 use tailrace_mysql::Endpoint;
 use tailrace_sink::{KafkaOptions, TopicOptions};
 use toml::Value;
 
-pub(crate) fn load(path: &Path) -> Result<Settings> {
+/// One pipeline, or one for each shard.
+pub(crate) fn load(path: &Path) -> Result<Vec<Settings>> {
+    let (origin, text) = read(path)?;
+    parse(Some(&origin), &text, path.parent().unwrap_or(Path::new("")), &environment)
+}
+
+pub(crate) fn environment(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+/// The name by which errors know a config, and its text.
+pub(crate) fn read(path: &Path) -> Result<(String, String)> {
     let origin = path.display().to_string();
     // A URL in the place of a file has a password in it.
     let shown = if origin.contains("://") { "a config" } else { &origin };
@@ -29,7 +44,7 @@ pub(crate) fn load(path: &Path) -> Result<Settings> {
             .cause(error)
             .fix("give the path of a TOML file, which `tailrace init` writes; a URL goes after `--source`")
     })?;
-    parse(Some(&origin), &text, path.parent().unwrap_or(Path::new("")), &|name| std::env::var(name).ok())
+    Ok((origin, text))
 }
 
 /// Paths are relative to `base`.
@@ -38,7 +53,7 @@ pub(crate) fn parse(
     text: &str,
     base: &Path,
     environment: Environment<'_>,
-) -> Result<Settings> {
+) -> Result<Vec<Settings>> {
     let (document, config): (_, Config) = Document::read(origin, text, environment)?;
     if !is_legal(&config.name) || config.name.starts_with('.') || config.name.len() > 200 {
         return Err(document
@@ -51,14 +66,24 @@ pub(crate) fn parse(
             .fix("give it 3 or more"));
     }
     messages::check(&document, &config)?;
-    let endpoint = endpoint(&document, &config.source, base)?;
-    let startup =
-        config.source.startup.as_ref().map_or(Ok(Startup::Initial), |value| startup(&document, value))?;
+    shards::servers(&document, &config)?
+        .iter()
+        .map(|server| settings(&document, &config, server, base))
+        .collect()
+}
+
+fn settings(document: &Document<'_>, config: &Config, server: &Server<'_>, base: &Path) -> Result<Settings> {
+    let (endpoint, sink) = (endpoint(document, &config.source, server, base)?, &config.sink);
+    let startup = server
+        .startup
+        .as_ref()
+        .map_or(Ok(Startup::Initial), |(key, value)| startup::read(document, key, value))?;
+    let name = server.shard.map_or(config.name.clone(), |shard| format!("{}.{shard}", config.name));
     Ok(Settings {
-        folder: base.join(&config.state_dir).join(&config.name),
-        filter: filter(&document, &config.source, &endpoint)?,
-        zone: config.source.time_zone.as_deref().map(|name| zone(&document, name)).transpose()?,
-        output: output(&document, &config.sink, base)?,
+        folder: base.join(&config.state_dir).join(&name),
+        filter: filter(document, &config.source, &endpoint)?,
+        zone: server.time_zone.as_ref().map(|(key, name)| zone(document, key, name)).transpose()?,
+        output: output(document, sink, server.shard, base)?,
         snapshot: SnapshotSettings {
             chunk_rows: config.snapshot.chunk_rows.get().into(),
             parallelism: config.snapshot.parallelism.get().into(),
@@ -66,26 +91,28 @@ pub(crate) fn parse(
             new_tables: config.snapshot.new_tables.unwrap_or(startup == Startup::Initial),
             after_ddl: config.snapshot.after_ddl,
         },
-        registry: messages::registry(&document, &config, base)?,
-        subjects: config.registry.map(|registry| registry.subjects).unwrap_or_default(),
-        name: config.name,
+        registry: messages::registry(document, config, base)?,
+        subjects: config.registry.as_ref().map(|registry| registry.subjects).unwrap_or_default(),
+        name,
+        prefix: config.name.clone(),
+        shard: server.shard.cloned(),
         endpoint,
         startup,
         on_purged: config.source.on_purged,
         on_table_error: config.source.on_table_error,
         stall_after: Duration::from_secs(config.monitor.stall_seconds.into()),
         metric_tables: config.monitor.metric_tables as usize,
-        skip_transactions: config.source.skip_transactions,
-        format: config.format,
-        topic: config.sink.topic,
-        schema_topic: config.sink.schema_topic,
-        dead_letter_topic: config.sink.dead_letter_topic,
-        transaction_topic: config.sink.transaction_topic,
-        heartbeat: config
-            .sink
+        skip_transactions: server.skip_transactions.to_vec(),
+        format: config.format.clone(),
+        topic: sink.topic.clone(),
+        renames: messages::renames(document, config)?,
+        schema_topic: sink.schema_topic.clone(),
+        dead_letter_topic: sink.dead_letter_topic.clone(),
+        transaction_topic: sink.transaction_topic.clone(),
+        heartbeat: sink
             .heartbeat_ms
-            .map(|time| (Duration::from_millis(time.get().into()), config.sink.heartbeat_topic)),
-        rules: config.rules,
+            .map(|time| (Duration::from_millis(time.get().into()), sink.heartbeat_topic.clone())),
+        rules: config.rules.clone(),
     })
 }
 
@@ -93,16 +120,20 @@ fn is_legal(name: &str) -> bool {
     !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
 }
 
-fn endpoint(document: &Document<'_>, source: &file::Source, base: &Path) -> Result<Endpoint> {
-    let mut endpoint = Endpoint::parse(source.url.expose()).map_err(|reason| {
+fn endpoint(
+    document: &Document<'_>,
+    source: &file::Source,
+    server: &Server<'_>,
+    base: &Path,
+) -> Result<Endpoint> {
+    let mut endpoint = Endpoint::parse(server.url.1.expose()).map_err(|reason| {
         document
-            .error("source.url", format_args!("cannot be used: {reason}"))
+            .error(&server.url.0, format_args!("cannot be used: {reason}"))
             .fix("write mysql://user:password@host:port")
     })?;
-    if let Some(path) = &source.password_file {
-        let text = std::fs::read_to_string(base.join(path)).map_err(|error| {
-            document.error("source.password_file", "cannot be read").cause(error).fix("correct the path")
-        })?;
+    if let Some((key, path)) = &server.password_file {
+        let text = std::fs::read_to_string(base.join(path))
+            .map_err(|error| document.error(key, "cannot be read").cause(error).fix("correct the path"))?;
         endpoint.password = Secret::new(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']));
     }
     endpoint.tls.mode = source.tls.mode.or(endpoint.tls.mode);
@@ -110,12 +141,34 @@ fn endpoint(document: &Document<'_>, source: &file::Source, base: &Path) -> Resu
     Ok(endpoint)
 }
 
-fn check_globs(document: &Document<'_>, key: &str, patterns: &[String]) -> Result<()> {
-    patterns.iter().find(|pattern| !pattern.contains(['.', '*'])).map_or(Ok(()), |pattern| {
-        Err(document
-            .error(key, format_args!("has `{pattern}`, which names no database"))
-            .fix(format!("write `db.{pattern}` or `*.{pattern}`")))
+fn expression(document: &Document<'_>, key: &str, text: &str) -> Result<regex::Regex> {
+    pattern::whole(text).map_err(|reason| {
+        let error = document.error(key, format_args!("has `{text}`, which is not a regular expression"));
+        error.cause(reason).fix("correct it; it can't look around, or refer back to a group")
     })
+}
+
+fn check_expressions<'a>(
+    document: &Document<'_>,
+    key: &str,
+    patterns: impl IntoIterator<Item = &'a String>,
+) -> Result<()> {
+    patterns
+        .into_iter()
+        .filter_map(|text| pattern::expression(text))
+        .try_for_each(|text| expression(document, key, text).map(drop))
+}
+
+fn check_globs(document: &Document<'_>, key: &str, patterns: &[String]) -> Result<()> {
+    check_expressions(document, key, patterns)?;
+    patterns.iter().find(|text| !text.contains(['.', '*']) && pattern::expression(text).is_none()).map_or(
+        Ok(()),
+        |pattern| {
+            Err(document
+                .error(key, format_args!("has `{pattern}`, which names no database"))
+                .fix(format!("write `db.{pattern}` or `*.{pattern}`")))
+        },
+    )
 }
 
 fn filter(document: &Document<'_>, source: &file::Source, endpoint: &Endpoint) -> Result<TableFilter> {
@@ -124,6 +177,7 @@ fn filter(document: &Document<'_>, source: &file::Source, endpoint: &Endpoint) -
     {
         check_globs(document, key, patterns)?;
     }
+    check_expressions(document, "source.databases", &source.databases)?;
     Ok(TableFilter {
         databases: if source.databases.is_empty() {
             endpoint.database.iter().cloned().collect()
@@ -136,60 +190,18 @@ fn filter(document: &Document<'_>, source: &file::Source, endpoint: &Endpoint) -
     })
 }
 
-fn zone(document: &Document<'_>, name: &str) -> Result<Zone> {
+fn zone(document: &Document<'_>, key: &str, name: &str) -> Result<Zone> {
     name.parse().map_err(|()| {
         let guess =
             nearest(name, Zone::all_named().map(|zone| zone.to_string()).filter(|name| name.contains('/')));
-        document.error("source.time_zone", format_args!("has the unknown zone `{name}`")).fix(format!(
+        document.error(key, format_args!("has the unknown zone `{name}`")).fix(format!(
             "{} It takes an IANA name, or an offset such as \"+08:00\"",
             guess.unwrap_or_default()
         ))
     })
 }
 
-fn startup(document: &Document<'_>, value: &Value) -> Result<Startup> {
-    const FORMS: &str = r#"It takes "initial", "latest", "earliest", { file = "binlog.000007", position = 4 }, { gtid = "…" } or { timestamp = "2024-03-01T08:00:00+08:00" }"#;
-    let wrong = |what: &str, guess: Option<String>| {
-        document
-            .error("source.startup", what)
-            .fix(format!("{} {FORMS}", guess.unwrap_or_default()).trim_start())
-    };
-    let table = match value {
-        Value::Table(table) => table,
-        Value::String(word) => {
-            let words =
-                [("initial", Startup::Initial), ("latest", Startup::Latest), ("earliest", Startup::Earliest)];
-            let guess = nearest(word, words.iter().map(|(known, _)| known));
-            let found = words.into_iter().find(|(known, _)| known == word).map(|(_, startup)| startup);
-            return found.ok_or_else(|| wrong(&format!("has the unknown value `{word}`"), guess));
-        }
-        _ => return Err(wrong("is neither a word nor a table", None)),
-    };
-    let keys = ["file", "position", "gtid", "timestamp"];
-    if let Some(key) = table.keys().find(|key| !keys.contains(&key.as_str())) {
-        return Err(wrong(&format!("has the unknown key `{key}`"), nearest(key, keys)));
-    }
-    match keys.map(|key| table.get(key)) {
-        [Some(Value::String(file)), None, None, None] => Ok(Startup::Position(Position::start_of(file))),
-        [Some(Value::String(file)), Some(Value::Integer(offset @ 4..)), None, None] => {
-            Ok(Startup::Position(Position::new(file, offset.unsigned_abs())))
-        }
-        [None, None, Some(Value::String(set)), None] => {
-            set.parse().map(Startup::After).map_err(|_| wrong("has a `gtid` that is not a GTID set", None))
-        }
-        [None, None, None, Some(time)] => {
-            let text = time
-                .as_datetime()
-                .map_or_else(|| time.as_str().unwrap_or_default().to_owned(), ToString::to_string);
-            let time = chrono::DateTime::parse_from_rfc3339(&text);
-            time.map(|time| Startup::Time(time.timestamp_micros()))
-                .map_err(|_| wrong("has a `timestamp` that is not RFC 3339, with an offset", None))
-        }
-        _ => Err(wrong("does not name one start point", None)),
-    }
-}
-
-fn output(document: &Document<'_>, sink: &file::Sink, base: &Path) -> Result<Output> {
+fn output(document: &Document<'_>, sink: &file::Sink, shard: Option<&String>, base: &Path) -> Result<Output> {
     let missing =
         |key, example| document.error(key, "is missing").fix(format!("add a line such as {example}"));
     let with_key = sink.with_key;
@@ -197,7 +209,16 @@ fn output(document: &Document<'_>, sink: &file::Sink, base: &Path) -> Result<Out
         SinkKind::Stdout => Output::Stdout { with_key },
         SinkKind::File => {
             let path = sink.path.as_ref().ok_or_else(|| missing("sink.path", r#"path = "changes.jsonl""#))?;
-            Output::File { path: base.join(path), with_key }
+            let text = path.to_string_lossy();
+            if shard.is_some() != text.contains("{shard}") {
+                return Err(document
+                    .error("sink.path", "must have `{shard}` just if there are `[[shards]]`")
+                    .fix("give each pipeline a file of its own"));
+            }
+            Output::File {
+                path: base.join(shard.map_or(path.clone(), |name| text.replace("{shard}", name).into())),
+                with_key,
+            }
         }
         SinkKind::Kafka => {
             let brokers = sink.brokers.clone().filter(|brokers| !brokers.trim().is_empty());

@@ -2,9 +2,10 @@ use super::*;
 
 const MINIMAL: &str =
     "name = 'shop'\n[source]\nurl = 'mysql://cdc:${PASSWORD}@db'\n[sink]\nkind = 'stdout'\n";
+const SHARD: &str = "[[shards]]\nname = 'eu'\nurl = 'mysql://cdc:${PASSWORD}@eu'\n";
 const PASSWORD: &str = "p@ss/#:%41?";
 
-fn read(text: &str) -> Result<Settings> {
+fn read(text: &str) -> Result<Vec<Settings>> {
     parse(Some("shop.toml"), text, Path::new("/etc"), &|name| {
         let is_secret = name.contains("PASSWORD") || name.contains("KEY");
         is_secret.then_some(PASSWORD).or(name.ends_with("PORT").then_some("1")).map(str::to_owned)
@@ -13,7 +14,7 @@ fn read(text: &str) -> Result<Settings> {
 
 #[test]
 fn defaults_are_those_of_the_interface() {
-    let settings = read(&format!("\u{feff}{}", MINIMAL.replace('\n', "\r\n"))).unwrap();
+    let settings = read(&format!("\u{feff}{}", MINIMAL.replace('\n', "\r\n"))).and_then(one).unwrap();
     assert_eq!(settings.endpoint.password.expose(), PASSWORD);
     assert_eq!(settings.folder, Path::new("/etc/tailrace-state/shop"));
     assert_eq!((settings.snapshot.chunk_rows, settings.snapshot.parallelism), (50_000, 4));
@@ -50,10 +51,36 @@ fn a_mistake_gives_its_line_and_the_nearest_word_and_no_secret() {
             ["line 10", "`registry.url`", "`password`"],
         ),
         (kafka("[snapshot]\nchunk_rows = 0"), ["line 8", "`snapshot.chunk_rows`", "above 0"]),
+        (source("tables = ['/d.(t/']"), ["line 4", "regular expression", "unclosed group"]),
+        (source("startup = { file = 'b.1', rows = 4 }"), ["line 4", "`rows`", "`position`"]),
+        (kafka("topic = '{shard}'"), ["line 7", "`sink.topic`", "{name}, {db}"]),
+        (kafka("[[renames]]\nfrom = 'a(.*)'\nto = '$2'"), ["line 9", "`renames[0].to`", "no group"]),
+        (kafka(&SHARD.repeat(2)), ["line 11", "`shards[1].name`", "earlier"]),
+        (kafka(&format!("{SHARD}time_zone = 'Europe/Pari'")), ["line 10", "`shards[0].time_zone`", "Paris"]),
+        (kafka(&format!("{SHARD}[format]\ntruncates = true")), ["line 11", "TRUNCATE", "shards share"]),
+        (source("startup = { file = 'b.1' }") + SHARD, ["line 4", "one server's", "`[[shards]]`"]),
     ] {
         let error = read(&text).unwrap_err().to_string();
         assert!(expected.iter().all(|part| error.contains(part)) && !error.contains("p@ss"), "{error}");
     }
+}
+
+#[test]
+fn a_shard_is_a_pipeline_with_the_shared_settings() {
+    let text = format!(
+        "name = 'shop'\nsink.kind = 'stdout'\n{SHARD}startup = 'latest'\n{}",
+        SHARD.replace("eu", "us")
+    );
+    let all = read(&text).unwrap();
+    let outline =
+        |one: &Settings| format!("{} {} {:?}", one.folder.display(), one.endpoint.hosts[0], one.startup);
+    assert_eq!(
+        Vec::from_iter(all.iter().map(outline)),
+        ["/etc/tailrace-state/shop.eu eu:3306 Latest", "/etc/tailrace-state/shop.us us:3306 Initial"]
+    );
+    assert_eq!(all[1].endpoint.password.expose(), PASSWORD);
+    assert!(choose(all.clone(), Some("uss")).unwrap_err().to_string().contains("did you mean `us`"));
+    assert!(one(all).unwrap_err().to_string().contains("`--shard`: eu, us"));
 }
 
 #[test]

@@ -80,7 +80,7 @@ const FAMILIES: [Family; 22] = [
         use Phase::*;
         one_of(
             "phase",
-            &[Starting, Snapshot, Streaming, Paused, Retrying, Stopped, Failed],
+            &[Starting, Snapshot, Streaming, Paused, Standby, Retrying, Stopped, Failed],
             Some(&all.status.phase),
         )
     }),

@@ -75,6 +75,7 @@ function verdict({ phase, stalled, bottleneck, set_aside }) {
   if (phase === "failed") return "It has stopped. The error below says how to go on.";
   if (phase === "retrying" || stalled) return `No data flows. ${side ?? "Something"} holds it up.`;
   if (phase === "paused") return "Paused. Changes wait in the binlog.";
+  if (phase === "standby") return "Another worker of the group has it.";
   if (phase === "starting" || phase === "stopped") return "No data flows yet.";
   return (side ? `Data flows. ${side} sets the pace.` : "Data flows, and it keeps up with MySQL.") + aside;
 }

@@ -1,0 +1,178 @@
+//! Typed changes, handed from the pipeline's thread to the program's in batches.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::JoinHandle;
+
+use tailrace_engine::Output;
+use tailrace_format::FormatOptions;
+use tailrace_model::{self as model, Code, Column, Origin, Stop, TableName, Zone};
+use tailrace_sink::{Connector, RowSink, Sink, StateWrites, Topic};
+
+use super::values::Setting;
+use super::{Change, Error, Pipeline, Value};
+use crate::commands::internal;
+
+/// A batch ends once its values take about this much memory.
+const BATCH_BYTES: usize = 4 << 20;
+
+/// Changes, and where their acknowledgement goes.
+type Delivery = (Vec<Change>, Sender<()>);
+
+/// A running pipeline's changes, in their order. Dropping it stops the pipeline.
+///
+/// The checkpoint moves only past batches that were acknowledged. After a crash or a lost connection, those since
+/// the last checkpoint come again.
+#[derive(Debug)]
+pub struct Changes {
+    current: Option<Delivery>,
+    deliveries: Option<Receiver<Delivery>>,
+    stop: Stop,
+    thread: Option<JoinHandle<Result<(), Error>>>,
+}
+
+/// One or more changes, which it gives as a slice. A large transaction spans batches.
+#[derive(Debug)]
+#[must_use = "a batch comes again until it is acknowledged"]
+pub struct Batch<'a>(&'a mut Option<Delivery>);
+
+impl Batch<'_> {
+    /// Says that these changes need not come again.
+    pub fn ack(self) {
+        self.0.take().into_iter().for_each(|(_, ack)| _ = ack.send(()));
+    }
+}
+
+impl Deref for Batch<'_> {
+    type Target = [Change];
+
+    fn deref(&self) -> &[Change] {
+        self.0.as_ref().map_or(&[], |(changes, _)| changes)
+    }
+}
+
+impl Changes {
+    pub(super) fn start(mut pipeline: Pipeline) -> Result<Self, Error> {
+        let ((sender, deliveries), settings) = (mpsc::channel(), &mut pipeline.settings);
+        settings.output = Output::Other(Arc::new(Outlet(sender)));
+        settings.format = FormatOptions::default();
+        settings.format.truncates = true;
+        (settings.registry, settings.heartbeat, settings.schema_topic, settings.transaction_topic) =
+            Default::default();
+        // Nothing has a topic, so no two tables can clash in one.
+        "changes".clone_into(&mut settings.topic);
+        let stop = pipeline.options.stop.clone();
+        let thread = std::thread::Builder::new().name("tailrace".to_owned()).spawn(|| pipeline.run());
+        let thread = Some(thread.map_err(|error| Error(internal(error)))?);
+        Ok(Self { current: None, deliveries: Some(deliveries), stop, thread })
+    }
+
+    /// Waits for changes. It gives the last batch again if that was not acknowledged, and `None` once the pipeline
+    /// has caught up or been stopped.
+    pub fn next_batch(&mut self) -> Result<Option<Batch<'_>>, Error> {
+        self.current = self.current.take().or_else(|| self.deliveries.as_ref()?.recv().ok());
+        if self.current.is_some() { Ok(Some(Batch(&mut self.current))) } else { self.join().map(|()| None) }
+    }
+
+    fn join(&mut self) -> Result<(), Error> {
+        let ended = self.thread.take().map_or(Ok(Ok(())), JoinHandle::join);
+        ended.unwrap_or_else(|_| Err(Error(internal("the pipeline's thread has panicked"))))
+    }
+}
+
+impl Drop for Changes {
+    fn drop(&mut self) {
+        self.stop.request();
+        (self.current, self.deliveries) = (None, None);
+        self.join().unwrap_or_else(|error| tracing::warn!("{}", error.0.summary()));
+    }
+}
+
+#[derive(Debug)]
+struct Outlet(Sender<Delivery>);
+
+impl Connector for Outlet {
+    fn open(&self, _: Option<&(String, u64)>, _: &Stop) -> model::Result<Box<dyn Sink>> {
+        Ok(Box::new(Gatherer {
+            out: self.0.clone(),
+            setting: None,
+            changes: Vec::new(),
+            bytes: 0,
+            awaited: None,
+        }))
+    }
+}
+
+/// Fills one batch while the program works on the one before.
+struct Gatherer {
+    out: Sender<Delivery>,
+    setting: Option<Setting>,
+    changes: Vec<Change>,
+    bytes: usize,
+    awaited: Option<Receiver<()>>,
+}
+
+fn abandoned() -> model::Error {
+    model::Error::new(Code::Interrupted, "the program has stopped taking changes")
+}
+
+impl Gatherer {
+    fn await_ack(&mut self) -> model::Result<()> {
+        self.awaited.take().map_or(Ok(()), |ack| ack.recv().map_err(|_| abandoned()))
+    }
+
+    fn deliver(&mut self) -> model::Result<()> {
+        self.await_ack()?;
+        if !self.changes.is_empty() {
+            let (ack, awaited) = mpsc::channel();
+            (self.awaited, self.bytes) = (Some(awaited), 0);
+            self.out.send((std::mem::take(&mut self.changes), ack)).map_err(|_| abandoned())?;
+        }
+        Ok(())
+    }
+}
+
+impl RowSink for Gatherer {
+    fn begin(
+        &mut self,
+        table: &TableName,
+        columns: &[Column],
+        key: &[usize],
+        origin: &Origin<'_>,
+        zone: Zone,
+    ) {
+        self.setting = Some(Setting::new(table, columns, key, origin, zone));
+    }
+
+    fn change(&mut self, change: Option<model::Change<'_>>) -> model::Result<()> {
+        let change = self.setting.as_ref().ok_or_else(|| internal("a change has no table"))?.change(change);
+        let size = |value: &Value| match value {
+            Value::Text(text) | Value::Json(text) => size_of::<Value>() + text.len(),
+            Value::Bytes(bytes) => size_of::<Value>() + bytes.len(),
+            _ => size_of::<Value>(),
+        };
+        let values = change.before.iter().chain(&change.after).flat_map(|row| row.values());
+        self.bytes += size_of::<Change>() + values.map(size).sum::<usize>();
+        self.changes.push(change);
+        if self.bytes >= BATCH_BYTES { self.deliver() } else { Ok(()) }
+    }
+}
+
+impl Sink for Gatherer {
+    fn topic(&mut self, _: &str) -> model::Result<Topic> {
+        Ok(Topic(0))
+    }
+
+    fn send(&mut self, _: Topic, _: model::Message<'_>) -> model::Result<()> {
+        Err(internal("a message has come in the place of a change"))
+    }
+
+    fn commit(&mut self, _: &StateWrites) -> model::Result<()> {
+        self.deliver().and_then(|()| self.await_ack())
+    }
+
+    fn rows(&mut self) -> Option<&mut dyn RowSink> {
+        Some(self)
+    }
+}

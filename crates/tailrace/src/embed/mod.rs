@@ -1,0 +1,116 @@
+//! The library's pipeline. Its types are the crate's own, so that the inner crates are free to change.
+
+mod changes;
+mod sink;
+mod values;
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use changes::{Batch, Changes};
+pub use sink::{Message, Sink, SinkError};
+use tailrace_engine::{Output, RunOptions, Settings};
+use tailrace_model::Stop;
+pub use values::{Change, Operation, Row, Table, Value};
+
+use crate::config;
+
+/// A failure. It prints as what failed, why, and what to do.
+pub struct Error(tailrace_model::Error);
+
+impl Error {
+    /// The stable name under which `docs/errors.md` has it, such as `binlog-purged`.
+    pub fn code(&self) -> &'static str {
+        self.0.code().as_str()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// The same text, since this is what `main` and `unwrap` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Ends a pipeline from another thread.
+#[derive(Clone, Debug)]
+pub struct Stopper(Stop);
+
+impl Stopper {
+    /// The pipeline commits what it has sent, and returns.
+    pub fn stop(&self) {
+        self.0.request();
+    }
+}
+
+/// One MySQL server's snapshot and stream, with its checkpoint in the config's `state_dir`.
+///
+/// Its calls block, so an async program makes them on a thread of their own. It waits for a server that is down,
+/// and logs through `tracing`.
+#[derive(Debug)]
+pub struct Pipeline {
+    settings: Settings,
+    options: RunOptions,
+}
+
+impl Pipeline {
+    /// Reads a config that names one server. `[sink]` may be left out, and is then standard output.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let (origin, text) = config::read(path.as_ref()).map_err(Error)?;
+        Self::new(&origin, &text, path.as_ref().parent().unwrap_or(Path::new("")))
+    }
+
+    /// Like [`Self::load`], for a config's text. Paths are relative to the working directory.
+    pub fn parse(toml: &str) -> Result<Self, Error> {
+        Self::new("the config", toml, Path::new(""))
+    }
+
+    fn new(origin: &str, text: &str, base: &Path) -> Result<Self, Error> {
+        let keys = text.trim_start_matches('\u{feff}').parse::<toml::Table>();
+        let sink =
+            if keys.is_ok_and(|keys| !keys.contains_key("sink")) { "\n[sink]\nkind = 'stdout'" } else { "" };
+        let all = config::parse(Some(origin), &[text, sink].concat(), base, &config::environment);
+        let several =
+            |error: tailrace_model::Error| error.fix("give each server a config and a `Pipeline` of its own");
+        let settings = all.and_then(|all| config::one(all).map_err(several)).map_err(Error)?;
+        Ok(Self { settings, options: RunOptions::default() })
+    }
+
+    /// Makes it end once the snapshot is done and it has reached the end of the binlog as it stands then.
+    #[must_use]
+    pub fn until_caught_up(mut self) -> Self {
+        self.options.until_caught_up = true;
+        self
+    }
+
+    /// A handle that ends it.
+    pub fn stopper(&self) -> Stopper {
+        Stopper(self.options.stop.clone())
+    }
+
+    /// Runs it into the config's own sink, as `tailrace run` does.
+    pub fn run(self) -> Result<(), Error> {
+        let _span = tracing::error_span!("run", pipeline = %self.settings.name).entered();
+        tailrace_engine::run(&self.settings, &self.options).map_err(Error)
+    }
+
+    /// Runs it into `sink`, at least once. The config chooses the envelope and the topics.
+    pub fn run_into(mut self, sink: impl Sink + 'static) -> Result<(), Error> {
+        self.settings.output = Output::Other(Arc::new(sink::Plug::new(sink)));
+        self.run()
+    }
+
+    /// Starts it on a thread, and returns its changes as values. Rules apply, and `[format]` and `[sink]` do not.
+    pub fn changes(self) -> Result<Changes, Error> {
+        Changes::start(self)
+    }
+}

@@ -1,0 +1,84 @@
+//! A program's own sink.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use tailrace_model::{Code, Error, Result, Stop};
+use tailrace_sink::{Connector, StateWrites, Topic};
+
+/// It ends the pipeline. The next run sends again all since the last checkpoint.
+pub type SinkError = Box<dyn std::error::Error + Send + Sync>;
+
+/// One message, as it would go to Kafka.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Message<'a> {
+    /// What `sink.topic` or a rule makes of its table's name.
+    pub topic: &'a str,
+    /// `None` if the table or the envelope has none.
+    pub key: Option<&'a [u8]>,
+    /// `None` is a tombstone.
+    pub value: Option<&'a [u8]>,
+    /// The name and the value by which Debezium's envelopes mark a change of key.
+    pub header: Option<(&'a str, &'a [u8])>,
+}
+
+/// Takes a pipeline's messages in their order. After a crash or a lost connection, some come again.
+pub trait Sink: Send {
+    /// May keep the message in a buffer. While it blocks, the pipeline waits.
+    fn send(&mut self, message: Message<'_>) -> Result<(), SinkError>;
+
+    /// Returns once every message so far is durable. The checkpoint then moves past them.
+    fn flush(&mut self) -> Result<(), SinkError>;
+}
+
+/// The one sink serves every attempt of its pipeline.
+#[derive(Clone)]
+pub(super) struct Plug {
+    sink: Arc<Mutex<dyn Sink>>,
+    topics: Vec<String>,
+    by_name: HashMap<String, Topic>,
+}
+
+impl std::fmt::Debug for Plug {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the program's sink")
+    }
+}
+
+impl Plug {
+    pub fn new(sink: impl Sink + 'static) -> Self {
+        Self { sink: Arc::new(Mutex::new(sink)), topics: Vec::new(), by_name: HashMap::new() }
+    }
+
+    fn call(&self, call: impl FnOnce(&mut dyn Sink) -> Result<(), SinkError>) -> Result<()> {
+        call(&mut *self.sink.lock().unwrap_or_else(PoisonError::into_inner)).map_err(|error| {
+            let error = Error::new(Code::Output, "the program's sink has failed").cause(error).private();
+            error.fix("run the pipeline again; it goes on from the last flush").of_pipeline()
+        })
+    }
+}
+
+impl Connector for Plug {
+    fn open(&self, _: Option<&(String, u64)>, _: &Stop) -> Result<Box<dyn tailrace_sink::Sink>> {
+        Ok(Box::new(self.clone()))
+    }
+}
+
+impl tailrace_sink::Sink for Plug {
+    fn topic(&mut self, name: &str) -> Result<Topic> {
+        Ok(*self.by_name.entry(name.to_owned()).or_insert_with(|| {
+            self.topics.push(name.to_owned());
+            Topic(self.topics.len() - 1)
+        }))
+    }
+
+    fn send(&mut self, topic: Topic, message: tailrace_model::Message<'_>) -> Result<()> {
+        let tailrace_model::Message { key, value, header, .. } = message;
+        self.call(|sink| sink.send(Message { topic: &self.topics[topic.0], key, value, header }))
+    }
+
+    fn commit(&mut self, _: &StateWrites) -> Result<()> {
+        self.call(|sink| sink.flush())
+    }
+}

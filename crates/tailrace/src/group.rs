@@ -1,0 +1,159 @@
+//! A worker that runs whichever pipelines Kafka's group coordinator gives it.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use tailrace_engine::{Budget, Output, RunOptions, Settings, seats};
+use tailrace_model::{Code, Error, Result, Stop};
+use tailrace_sink::Group;
+
+use crate::Watched;
+use crate::commands::internal;
+use crate::logging::Log;
+
+const POLL: Duration = Duration::from_millis(100);
+/// By then a worker that was frozen has learnt whether it still has the pipeline.
+const AFTER_FENCING: Duration = Duration::from_secs(2);
+
+/// Checks that the pipelines can move between workers, and gives each a folder that is this worker's alone.
+pub(crate) fn prepare(all: &mut [Settings]) -> Result<Vec<File>> {
+    let brokers = |settings: &Settings| match &settings.output {
+        Output::Kafka(options) if settings.output.is_transactional() => Some(options.brokers.clone()),
+        _ => None,
+    };
+    let first = all.first().and_then(brokers);
+    if let Some(odd) = all.iter().find(|settings| first.is_none() || brokers(settings) != first) {
+        return Err(Error::new(
+            Code::Config,
+            format!("the pipeline `{}` cannot be shared by a group", odd.name),
+        )
+        .cause("a worker takes over from the checkpoint in Kafka, and one cluster coordinates the group")
+        .fix(
+            r#"give every config `sink.kind = "kafka"`, `delivery = "exactly-once"` and the same `brokers`"#,
+        ));
+    }
+    let take = |settings: &mut Settings| {
+        let seat;
+        (settings.folder, seat) = seats::take(&settings.folder)?;
+        Ok(seat)
+    };
+    all.iter_mut().map(take).collect()
+}
+
+enum Duty {
+    /// It may start at this time, if it is assigned.
+    Idle(Instant),
+    Running(Stop, JoinHandle<Result<()>>),
+    /// Until it is assigned anew.
+    Failed,
+}
+
+pub(crate) struct Worker {
+    pub name: String,
+    pub pipelines: Arc<[Watched]>,
+    pub budget: Budget,
+    pub stop: Stop,
+    pub log: Log,
+}
+
+impl Worker {
+    pub fn run(&self) -> Result<()> {
+        let Some(mut group) = self.join()? else { return Ok(()) };
+        self.pipelines.iter().for_each(|watched| watched.monitor.stand_by(true));
+        let mut duties = Vec::from_iter(self.pipelines.iter().map(|_| Duty::Idle(Instant::now())));
+        let (mut failure, none) = (None, BTreeSet::new());
+        // The group is left only once every pipeline has committed, so that its successor finds nothing to abort.
+        loop {
+            let is_leaving = self.stop.is_requested() || failure.is_some();
+            if is_leaving && !duties.iter().any(|duty| matches!(duty, Duty::Running(..))) {
+                return failure.map_or(Ok(()), Err);
+            }
+            let owned = match group.poll(POLL) {
+                Ok(owned) if !is_leaving => owned,
+                Ok(_) => &none,
+                Err(error) => {
+                    if !error.is_retryable() {
+                        failure.get_or_insert(error);
+                    }
+                    std::thread::sleep(POLL);
+                    &none
+                }
+            };
+            let next = |(at, duty)| self.follow(&self.pipelines[at], duty, owned.contains(&at));
+            duties = duties.into_iter().enumerate().map(next).collect();
+        }
+    }
+
+    /// `None` if it is stopped first.
+    fn join(&self) -> Result<Option<Group>> {
+        let clusters = self.pipelines.iter().map(|watched| watched.settings.kafka("`--group`", &self.stop));
+        let clusters: Vec<_> = clusters.collect::<Result<_>>()?;
+        let Some((first, others)) = clusters.split_first() else { return Ok(None) };
+        while !self.stop.is_requested() {
+            match Group::join(&self.name, first, others) {
+                Err(error) if error.is_retryable() || error.code() == Code::Interrupted => {
+                    tracing::warn!(
+                        code = error.code().as_str(),
+                        "{}; the group is not joined yet",
+                        error.summary()
+                    );
+                    drop(self.stop.sleep(Duration::from_secs(1)));
+                }
+                other => {
+                    return other.map(Some).inspect(|_| tracing::info!("joining the group {}", self.name));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn follow(&self, watched: &Watched, duty: Duty, is_owned: bool) -> Duty {
+        let name = &watched.settings.name;
+        let idle = |pause| {
+            watched.monitor.stand_by(true);
+            Duty::Idle(Instant::now() + pause)
+        };
+        let failed = |error: Error| {
+            self.log.report(&error);
+            Duty::Failed
+        };
+        match duty {
+            Duty::Idle(time) if is_owned && time <= Instant::now() => {
+                tracing::info!(pipeline = %name, "this worker has the pipeline");
+                self.start(watched).unwrap_or_else(failed)
+            }
+            Duty::Running(_, thread) if thread.is_finished() => {
+                match thread.join().unwrap_or_else(|_| Err(internal("a pipeline's thread has panicked"))) {
+                    Ok(()) => idle(Duration::ZERO),
+                    Err(error) if matches!(error.code(), Code::Fenced | Code::StateLocked) => {
+                        tracing::warn!(pipeline = %name, "{}; the group decides who goes on", error.summary());
+                        idle(AFTER_FENCING)
+                    }
+                    Err(error) => failed(error),
+                }
+            }
+            Duty::Running(stop, thread) if !is_owned && !stop.is_requested() => {
+                tracing::info!(pipeline = %name, "this worker gives the pipeline up");
+                stop.request();
+                Duty::Running(stop, thread)
+            }
+            Duty::Failed if !is_owned => idle(Duration::ZERO),
+            unchanged => unchanged,
+        }
+    }
+
+    fn start(&self, watched: &Watched) -> Result<Duty> {
+        watched.monitor.stand_by(false);
+        let options = RunOptions {
+            monitor: watched.monitor.clone(),
+            budget: self.budget.clone(),
+            ..RunOptions::default()
+        };
+        let (stop, watched) = (options.stop.clone(), watched.clone());
+        let thread = std::thread::Builder::new().spawn(move || watched.run(&options, false));
+        Ok(Duty::Running(stop, thread.map_err(internal)?))
+    }
+}

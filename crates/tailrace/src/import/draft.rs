@@ -1,0 +1,188 @@
+//! A config in the making, with what could not be put in it.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use tailrace_sink::KafkaOptions;
+use toml::{Table, Value};
+
+use super::keys::Keys;
+use crate::logging::one_line;
+
+const IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+const SECTIONS: [&str; 7] = ["name", "source", "format", "sink", "registry", "renames", "rules"];
+
+/// Where a program stopped: see [`tailrace_engine::Handover`].
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Stored {
+    pub file: String,
+    pub offset: u64,
+    pub events: u64,
+    pub rows: u64,
+    pub gtids: Option<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Draft {
+    config: Table,
+    /// With its real credentials, which the config does not get.
+    pub cluster: KafkaOptions,
+    notes: Vec<String>,
+    /// The names of settings that bear on no message.
+    needless: Vec<String>,
+}
+
+/// Keeps another program's text from reading the environment.
+fn literal(value: Value) -> Value {
+    match value {
+        Value::String(text) => text.replace("${", "$${").into(),
+        Value::Array(items) => Value::Array(items.into_iter().map(literal).collect()),
+        Value::Table(members) => {
+            Value::Table(members.into_iter().map(|(key, value)| (key, literal(value))).collect())
+        }
+        other => other,
+    }
+}
+
+pub(super) fn entry<const N: usize>(members: [(&str, Value); N]) -> Table {
+    members.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
+}
+
+pub(super) fn in_url(text: &str) -> String {
+    utf8_percent_encode(text, IN_URL).to_string()
+}
+
+impl Draft {
+    fn table(&mut self, path: &[&str]) -> Option<&mut Table> {
+        path.iter().try_fold(&mut self.config, |table, name| {
+            table.entry(*name).or_insert(Table::new().into()).as_table_mut()
+        })
+    }
+
+    /// The value may name variables.
+    fn put(&mut self, key: &str, value: Value) {
+        // A property's own name has dots.
+        let path: Vec<_> = key.splitn(3, '.').collect();
+        if let Some((name, sections)) = path.split_last() {
+            self.table(sections).and_then(|table| table.insert((*name).to_owned(), value));
+        }
+    }
+
+    pub fn set(&mut self, key: &str, value: impl Into<Value>) {
+        self.put(key, literal(value.into()));
+    }
+
+    pub fn set_some(&mut self, key: &str, value: Option<impl Into<Value>>) {
+        value.into_iter().for_each(|value| self.set(key, value));
+    }
+
+    pub fn set_list(&mut self, key: &str, items: Vec<impl Into<Value>>) {
+        self.set_some(key, Some(items).filter(|items| !items.is_empty()));
+    }
+
+    pub fn get(&self, section: &str, key: &str) -> Option<&Value> {
+        self.config.get(section)?.get(key)
+    }
+
+    pub fn remove(&mut self, section: &str, key: &str) -> Option<Value> {
+        self.config.get_mut(section)?.as_table_mut()?.remove(key)
+    }
+
+    /// Adds to `[[rules]]` or `[[renames]]`.
+    pub fn push(&mut self, list: &str, entry: Table) {
+        if let Value::Array(entries) = self.config.entry(list).or_insert(Value::Array(Vec::new())) {
+            entries.push(literal(entry.into()));
+        }
+    }
+
+    /// What the config has in the place of a secret, or of a reference to one of Connect's config providers.
+    fn variable(&mut self, original: &str, name: &str, what: &str) -> String {
+        let own = original.strip_prefix("${env:").and_then(|rest| rest.strip_suffix('}'));
+        let own = own.filter(|name| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_'));
+        if own.is_none() {
+            self.note(format!("set {name} in the environment to {what}"));
+        }
+        format!("${{{}}}", own.unwrap_or(name))
+    }
+
+    pub fn set_secret(&mut self, key: &str, original: &str, name: &str, what: &str) {
+        let variable = self.variable(original, name, what);
+        self.put(key, variable.into());
+    }
+
+    /// Sets a value that may be a reference to a config provider.
+    pub fn set_provided(&mut self, key: &str, original: &str, name: &str, what: &str) {
+        if original.contains("${") {
+            self.set_secret(key, original, name, what)
+        } else {
+            self.set(key, original)
+        }
+    }
+
+    /// `hosts` are names with their ports.
+    pub fn set_source(&mut self, user: &str, password: Option<&str>, hosts: &[(String, String)]) {
+        let mut part = |original: &str, name, what, plain: String| {
+            if original.contains("${") { self.variable(original, name, what) } else { plain }
+        };
+        let user = part(user, "MYSQL_USER", "the account's name", in_url(user));
+        let mut host = |(host, port): &(String, String)| {
+            let host = part(host, "MYSQL_HOST", "the server's name", host.clone());
+            format!("{host}:{}", part(port, "MYSQL_PORT", "the server's port", port.clone()))
+        };
+        let hosts = hosts.iter().map(&mut host).collect::<Vec<_>>().join(",");
+        let password =
+            password.map(|text| format!(":{}", self.variable(text, "MYSQL_PASSWORD", "MySQL's password")));
+        self.put("source.url", format!("mysql://{user}{}@{hosts}", password.unwrap_or_default()).into());
+    }
+
+    /// Takes a setting with Connector/J's words for TLS.
+    pub fn set_tls(&mut self, keys: &mut Keys, key: &str) {
+        let modes = ["disabled", "preferred", "required", "verify-ca", "verify-identity"];
+        let mode = keys.known(key, |word| {
+            modes.into_iter().find(|mode| word.replace('_', "-").eq_ignore_ascii_case(mode))
+        });
+        self.set_some("source.tls.mode", mode);
+    }
+
+    pub fn start_at(&mut self, stored: &Stored) {
+        let count = |number: u64| Value::Integer(number.try_into().unwrap_or(i64::MAX));
+        let Stored { file, offset, events, rows, gtids } = stored;
+        let mut start = entry([
+            ("file", file.as_str().into()),
+            ("position", count(*offset)),
+            ("events", count(*events)),
+            ("rows", count(*rows)),
+        ]);
+        start.extend(gtids.as_deref().map(|set| ("gtid".to_owned(), set.into())));
+        self.set("source.startup", start);
+    }
+
+    pub fn note(&mut self, text: impl Into<String>) {
+        self.notes.push(text.into());
+    }
+
+    /// Only the setting's name is given, since its value may be a secret.
+    pub fn lose(&mut self, key: &str, why: &str) {
+        self.note(format!("not carried over: {key}: {why}"));
+    }
+
+    /// Lists the settings that were not taken. `needless` has the beginnings of those that bear on no message.
+    pub fn list_rest(&mut self, prefix: &str, keys: &Keys, needless: &[&str]) {
+        for key in keys.names() {
+            if needless.iter().any(|start| key.starts_with(start)) {
+                self.needless.push(format!("{prefix}{key}"));
+            } else {
+                self.lose(&format!("{prefix}{key}"), "Tailrace has no such setting, or not this value of it");
+            }
+        }
+    }
+
+    /// The config, with the notes as comments before it, and the notes alone.
+    pub fn render(mut self) -> (String, Vec<String>) {
+        if !self.needless.is_empty() {
+            self.note(format!("not carried over, and not needed: {}", self.needless.join(", ")));
+        }
+        let comments: String = self.notes.iter().map(|note| format!("# {}\n", one_line(note))).collect();
+        let section = |name| Some(entry([(name, self.config.remove(name)?)]).to_string());
+        let sections: Vec<_> = SECTIONS.into_iter().filter_map(section).collect();
+        (format!("{comments}\n{}", sections.join("\n")).trim_start().to_owned(), self.notes)
+    }
+}

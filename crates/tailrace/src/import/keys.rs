@@ -1,0 +1,120 @@
+//! Another program's settings. Each is taken out as it is carried over, so that the rest can be listed.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde_json::Value;
+use tailrace_model::{Code, Error, Result};
+
+#[derive(Clone, Default)]
+pub(super) struct Keys(BTreeMap<String, String>);
+
+pub(super) fn read_file(path: &Path) -> Result<Vec<u8>> {
+    let bytes = std::fs::read(path).map_err(|error| {
+        Error::new(Code::Config, format!("cannot read {}", path.display()))
+            .cause(error)
+            .fix("correct the path")
+    })?;
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
+}
+
+impl Keys {
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::parse(&read_file(path)?).map_err(|cause| {
+            Error::new(Code::Config, format!("cannot read the settings in {}", path.display()))
+                .cause(cause)
+                .fix("give it a properties file, or a connector's JSON")
+        })
+    }
+
+    /// Java's properties, or a connector as Connect's REST API has it. An empty value counts as none.
+    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
+        let pairs: Vec<(String, String)> = if bytes.trim_ascii_start().starts_with(b"{") {
+            let root: Value = serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
+            let members = root["config"].as_object().or(root.as_object()).into_iter().flatten();
+            let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            let name = root.get("name").map(|name| ("name".to_owned(), text(name)));
+            members
+                .filter(|(_, value)| !value.is_null())
+                .map(|(key, value)| (key.clone(), text(value)))
+                .chain(name)
+                .collect()
+        } else {
+            // The parser's own text could quote a secret.
+            let line = |error: java_properties::PropertiesError| {
+                format!("line {} is not a property", error.line_number().unwrap_or(1))
+            };
+            java_properties::read(bytes).map_err(line)?.into_iter().collect()
+        };
+        let trimmed = pairs.into_iter().map(|(key, value)| (key, value.trim().to_owned()));
+        Ok(Self(trimmed.filter(|(_, value)| !value.is_empty()).collect()))
+    }
+
+    /// These, and those of `defaults` that these lack.
+    pub fn over(self, mut defaults: Self) -> Self {
+        defaults.0.extend(self.0);
+        defaults
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(String::as_str)
+    }
+
+    pub fn take(&mut self, key: &str) -> Option<String> {
+        self.0.remove(key)
+    }
+
+    /// Takes out a setting that has had several names, of which the first wins.
+    pub fn any(&mut self, keys: &[&str]) -> Option<String> {
+        keys.iter().rev().filter_map(|key| self.take(key)).last()
+    }
+
+    /// `advice` is for where it is missing.
+    pub fn require(&mut self, keys: &[&str], advice: &str) -> Result<String> {
+        self.any(keys).ok_or_else(|| {
+            Error::new(Code::Config, format!("the settings have no `{}`", keys[0])).fix(advice)
+        })
+    }
+
+    /// Takes it out only if `read` knows its value.
+    pub fn known<T>(&mut self, key: &str, read: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+        read(self.get(key)?).inspect(|_| drop(self.take(key)))
+    }
+
+    pub fn word<T: Clone>(&mut self, key: &str, words: &[(&str, T)]) -> Option<T> {
+        self.known(key, |value| {
+            words
+                .iter()
+                .find(|(word, _)| word.eq_ignore_ascii_case(value))
+                .map(|(_, meaning)| meaning.clone())
+        })
+    }
+
+    pub fn flag(&mut self, key: &str) -> Option<bool> {
+        self.word(key, &[("true", true), ("false", false)])
+    }
+
+    pub fn number(&mut self, key: &str) -> Option<i64> {
+        self.known(key, |value| value.parse().ok())
+    }
+
+    /// Takes out each of these whose value asks for what Tailrace does anyway.
+    pub fn agree(&mut self, pairs: &[(&str, &str)]) {
+        pairs.iter().for_each(|(key, value)| _ = self.word(key, &[(value, ())]));
+    }
+
+    /// Takes out all that begin with `prefix`, and returns them without it.
+    pub fn section(&mut self, prefix: &str) -> Self {
+        let inside = self.0.extract_if(.., |key, _| key.starts_with(prefix));
+        Self(inside.map(|(key, value)| (key[prefix.len()..].to_owned(), value)).collect())
+    }
+
+    /// Takes out just this one.
+    pub fn only(&mut self, key: &str) -> Self {
+        Self(self.0.remove_entry(key).into_iter().collect())
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.0.keys().cloned().collect()
+    }
+}

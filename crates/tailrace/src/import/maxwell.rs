@@ -1,0 +1,231 @@
+//! Maxwell's settings and position.
+
+use tailrace_model::{Code, Error, Result, Secret, Stop, pattern};
+use tailrace_mysql::{Endpoint, Server};
+
+use super::draft::{Draft, Stored, entry, in_url};
+use super::kafka;
+use super::keys::Keys;
+
+const NEEDLESS: [&str; 20] = [
+    "log_level",
+    "daemon",
+    "schema_",
+    "replica_server_id",
+    "master_recovery",
+    "gtid_mode",
+    "recapture_schema",
+    "max_schemas",
+    "binlog_",
+    "producer_ack_timeout",
+    "ignore_producer_error",
+    "kafka_version",
+    "metrics_",
+    "http_",
+    "bootstrapper",
+    "buffer_memory_usage",
+    "jdbc_options",
+    "replication_",
+    "output_xoffset",
+    "ssl",
+];
+const FIELDS: [(&str, &str); 6] = [
+    ("output_binlog_position", "position"),
+    ("output_gtid_position", "gtid"),
+    ("output_server_id", "server_id"),
+    ("output_thread_id", "thread_id"),
+    ("output_primary_keys", "primary_key"),
+    ("output_primary_key_columns", "primary_key_columns"),
+];
+
+fn account(keys: &mut Keys, prefix: &str) -> Result<(String, Option<String>, (String, String))> {
+    let mut take = |key: &str| keys.take(&format!("{prefix}{key}"));
+    let (password, host) = (
+        take("password"),
+        (take("host").unwrap_or("localhost".to_owned()), take("port").unwrap_or("3306".to_owned())),
+    );
+    Ok((keys.require(&[&format!("{prefix}user")], "give Maxwell's config.properties")?, password, host))
+}
+
+fn own_database(keys: &Keys) -> &str {
+    keys.get("schema_database").unwrap_or("maxwell")
+}
+
+pub(super) fn stored_position(keys: &Keys) -> Result<Stored> {
+    let (user, password, (host, port)) = account(&mut keys.clone(), "")?;
+    let mut endpoint =
+        Endpoint::parse(&format!("mysql://{}@{host}:{port}", in_url(&user))).map_err(|reason| {
+            Error::new(Code::Config, "Maxwell's `host` or `port` cannot be used")
+                .cause(reason)
+                .fix("correct it, or give `--position`")
+        })?;
+    endpoint.password = Secret::new(password.unwrap_or_default());
+    let (client, database) = (keys.get("client_id").unwrap_or("maxwell"), own_database(keys));
+    let (_, mut connection) = Server::connect(&endpoint, &endpoint.hosts[0], &Stop::default())?;
+    let position = tailrace_mysql::maxwell_position(&mut connection, database, client)?.ok_or_else(|| {
+        Error::new(
+            Code::StartPoint,
+            format!("`{database}.positions` has no position for the client `{client}`"),
+        )
+        .fix("check `client_id` and `schema_database`, or give `--position`")
+    })?;
+    Ok(Stored { file: position.file.to_string(), offset: position.offset, ..Stored::default() })
+}
+
+pub(super) fn translate(mut keys: Keys, brokers: Option<&str>) -> Result<Draft> {
+    let mut draft = Draft::default();
+    draft.set("name", keys.take("client_id").unwrap_or("maxwell".to_owned()));
+    let prefix = if keys.get("replication_host").is_some() { "replication_" } else { "" };
+    let (user, password, host) = account(&mut keys, prefix)?;
+    // Otherwise these are only for its own database.
+    keys.any(&["host", "port", "user", "password"]);
+    draft.set_source(&user, password.as_deref(), &[host]);
+    draft.set_tls(&mut keys, &format!("{prefix}ssl"));
+    draft.set("source.startup", "latest");
+    let initial = keys.known("init_position", |text| {
+        let mut parts = text.split(':');
+        Some(Stored {
+            file: parts.next()?.to_owned(),
+            offset: parts.next()?.parse().ok()?,
+            ..Stored::default()
+        })
+    });
+    initial.iter().for_each(|position| draft.start_at(position));
+    filter(&mut draft, &mut keys, prefix.is_empty());
+    format(&mut draft, &mut keys);
+    match keys.take("producer").unwrap_or("stdout".to_owned()).as_str() {
+        "stdout" if brokers.is_none() => draft.set("sink.kind", "stdout"),
+        "file" if brokers.is_none() => {
+            draft.set("sink.kind", "file");
+            draft.set_some("sink.path", keys.take("output_file"));
+        }
+        producer => {
+            if producer != "kafka" {
+                draft.lose("producer", "the config writes to Kafka");
+            }
+            kafka::producer(&mut draft, "kafka.", keys.section("kafka."), brokers)?;
+        }
+    }
+    topics(&mut draft, &mut keys);
+    draft.list_rest("", &keys, &NEEDLESS);
+    Ok(draft)
+}
+
+/// One of the names in a filter, which may be quoted, `*` or `/…/`: as a glob if it can be one, and as an expression.
+fn filter_name(rest: &mut &str) -> Option<(Option<String>, String)> {
+    let quote = rest.chars().next().filter(|c| "/`'\"".contains(*c));
+    let (name, after) = match quote {
+        Some(quote) => rest[1..].split_once(quote)?,
+        None => rest.split_at(rest.find(['.', ',', '=', ' ']).unwrap_or(rest.len())),
+    };
+    *rest = after;
+    Some(match quote {
+        // Maxwell looks for it anywhere in the name.
+        Some('/') => {
+            let (start, name) = name.strip_prefix('^').map_or(("[^.]*", name), |name| ("", name));
+            let (end, name) = name.strip_suffix('$').map_or(("[^.]*", name), |name| ("", name));
+            (None, format!("{start}(?:{name}){end}"))
+        }
+        None if name == "*" => (Some("*".to_owned()), "[^.]*".to_owned()),
+        _ => ((!name.contains(['*', '?'])).then(|| name.to_owned()), regex::escape(name)),
+    })
+}
+
+/// Whether each entry includes, and its pattern. `None` for a filter on values, or one that can't be read.
+fn filter_entries(text: &str) -> Option<Vec<(bool, String)>> {
+    let (mut rest, mut entries) = (text.trim().trim_matches('\''), Vec::new());
+    while !rest.is_empty() {
+        let (kind, after) = rest.split_once(':')?;
+        rest = after.trim_start();
+        let db = filter_name(&mut rest)?;
+        rest = rest.strip_prefix('.')?;
+        let table = filter_name(&mut rest)?;
+        let expression = format!(r"{}\.{}", db.1, table.1);
+        pattern::whole(&expression).ok()?;
+        let includes = ["exclude", "blacklist", "include"].iter().position(|word| *word == kind.trim())? == 2;
+        entries.push((
+            includes,
+            db.0.zip(table.0).map_or(format!("/{expression}/"), |(db, table)| format!("{db}.{table}")),
+        ));
+        rest = if rest.trim().is_empty() { "" } else { rest.trim_start().strip_prefix(',')? };
+    }
+    Some(entries)
+}
+
+/// In Maxwell the last entry that matches wins. That fits two lists unless an include undoes part of an exclude.
+fn filter(draft: &mut Draft, keys: &mut Keys, has_own_database: bool) {
+    let lists = |text: &str| {
+        let (mut included, mut excluded): (Option<Vec<_>>, Vec<_>) = (None, Vec::new());
+        for (includes, pattern) in filter_entries(text)? {
+            match includes {
+                false if pattern == "*.*" => (included, excluded) = (Some(Vec::new()), Vec::new()),
+                false => excluded.push(pattern),
+                true if excluded.is_empty() => {
+                    included.iter_mut().for_each(|list| list.push(pattern.clone()))
+                }
+                true => return None,
+            }
+        }
+        included
+            .as_ref()
+            .is_none_or(|list| !list.is_empty())
+            .then_some((included.unwrap_or_default(), excluded))
+    };
+    let (included, mut excluded) = keys.known("filter", lists).unwrap_or_default();
+    if keys.take("filter").is_some() {
+        draft.lose("filter", "every table is captured; it tests values, or includes part of what it excludes, so write `source.tables` by hand");
+    }
+    if has_own_database {
+        excluded.push(format!("{}.*", own_database(keys)));
+    }
+    draft.set_list("source.tables", included);
+    draft.set_list("source.exclude_tables", excluded);
+}
+
+fn format(draft: &mut Draft, keys: &mut Keys) {
+    draft.set("format.envelope", "maxwell-json");
+    let fields = FIELDS.into_iter().filter(|(key, _)| keys.flag(key) == Some(true));
+    draft.set_list("format.fields", fields.map(|(_, field)| field).collect());
+    draft.set_some("format.query", keys.flag("output_row_query"));
+    draft.set_some(
+        "format.invalid_dates",
+        keys.word("output_null_zerodates", &[("true", "null"), ("false", "text")]),
+    );
+    draft.set_some("format.array_keys", keys.word("kafka_key_format", &[("array", true), ("hash", false)]));
+    keys.agree(&[
+        ("output_commit_info", "true"),
+        ("output_nulls", "true"),
+        ("output_schema_id", "false"),
+        ("output_push_timestamp", "false"),
+        ("output_naming_strategy", "none"),
+        ("encrypt", "none"),
+    ]);
+}
+
+fn topics(draft: &mut Draft, keys: &mut Keys) {
+    let topic = |text: &str| {
+        Some(text.replace("%{database}", "{db}").replace("%{table}", "{table}"))
+            .filter(|text| !text.contains('%'))
+    };
+    draft.set("sink.topic", keys.known("kafka_topic", topic).unwrap_or("maxwell".to_owned()));
+    let ddl_topic =
+        keys.known("ddl_kafka_topic", |text| topic(text).filter(|text| !text.contains("{table}")));
+    if keys.flag("output_ddl") == Some(true) {
+        draft.set("sink.schema_topic", ddl_topic.unwrap_or("{topic}".to_owned()));
+    }
+    draft.set_some("sink.dead_letter_topic", keys.take("dead_letter_topic"));
+    let ways = [("database", "database"), ("table", "table"), ("primary_key", "key")];
+    let by = keys.word("producer_partition_by", &ways).or_else(|| keys.word("kafka_partition_by", &ways));
+    let hash = keys.word("kafka_partition_hash", &[("default", "maxwell"), ("murmur3", "maxwell-murmur3")]);
+    let mut rule =
+        entry([("tables", vec!["*.*"].into()), ("partition_hash", hash.unwrap_or("maxwell").into())]);
+    if keys.get("producer_partition_columns").is_some()
+        && keys.word("producer_partition_by", &[("column", ())]).is_some()
+    {
+        let columns = keys.take("producer_partition_columns").unwrap_or_default();
+        rule.insert("partition_columns".to_owned(), Vec::from_iter(columns.split(',').map(str::trim)).into());
+    } else {
+        rule.insert("partition_by".to_owned(), by.unwrap_or("database").into());
+    }
+    draft.push("rules", rule);
+}

@@ -1,0 +1,72 @@
+//! From another program's settings and position to a config.
+
+mod canal;
+mod debezium;
+mod draft;
+mod expressions;
+mod kafka;
+mod keys;
+mod maxwell;
+mod offsets;
+#[cfg(test)]
+mod tests;
+mod transforms;
+
+use std::path::{Path, PathBuf};
+
+use draft::{Draft, Stored};
+use keys::Keys;
+use tailrace_model::{Code, Error, Result};
+
+use crate::cli::Import;
+use crate::config;
+
+/// Returns the config's text, and what its reader must know.
+pub(crate) fn import(options: &Import) -> Result<(String, Vec<String>)> {
+    let optional =
+        |path: &Option<PathBuf>| path.as_deref().map(Keys::read).transpose().map(Option::unwrap_or_default);
+    let (Import::Debezium { file, place, .. }
+    | Import::Maxwell { file, place, .. }
+    | Import::Canal { file, place, .. }) = options;
+    let (keys, brokers) = (Keys::read(file)?, place.brokers.as_deref());
+    let (draft, stored) = match options {
+        Import::Debezium { worker, offsets: path, offsets_topic, .. } => {
+            let (draft, connector) = debezium::translate(keys, optional(worker)?, brokers)?;
+            let entries = match (path, offsets_topic) {
+                (Some(path), _) => Some(offsets::in_file(path)?),
+                (_, Some(topic)) => Some(offsets::in_topic(topic, &draft.cluster)?),
+                _ => None,
+            };
+            (draft, entries.map(|entries| offsets::choose(entries, &connector)).transpose()?)
+        }
+        Import::Maxwell { stored_position, .. } => {
+            let stored = stored_position.then(|| maxwell::stored_position(&keys)).transpose()?;
+            (maxwell::translate(keys, brokers)?, stored)
+        }
+        Import::Canal { server, offsets, .. } => {
+            let instance = file
+                .canonicalize()
+                .ok()
+                .and_then(|path| Some(path.parent()?.file_name()?.to_str()?.to_owned()));
+            let draft = canal::translate(keys.over(optional(server)?), instance.as_deref(), brokers)?;
+            (draft, offsets.as_deref().map(canal::cursor).transpose()?)
+        }
+    };
+    let given = place.position.clone().map(|(file, offset)| Stored { file, offset, ..Stored::default() });
+    finish(draft, stored.or(given))
+}
+
+fn finish(mut draft: Draft, stored: Option<Stored>) -> Result<(String, Vec<String>)> {
+    match stored {
+        Some(stored) => draft.start_at(&stored),
+        None => draft.note("no position was given, so the first start follows `source.startup`"),
+    }
+    let (text, notes) = draft.render();
+    // The variables that it names need not be set here.
+    config::parse(None, &text, Path::new(""), &|_| Some("1".to_owned())).map_err(|error| {
+        Error::new(Code::Config, "these settings do not give a config that Tailrace can run")
+            .cause(error.summary())
+            .fix("take the setting that this comes from out of a copy of the file, and import that")
+    })?;
+    Ok((text, notes))
+}
