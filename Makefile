@@ -3,6 +3,7 @@ TARGET = $(abspath $(or $(CARGO_TARGET_DIR),target))
 XTASK = cargo build --workspace --bins --locked && $(TARGET)/debug/xtask
 SEED ?= 1
 FAULTS ?= 40
+WORKER_FAULTS ?= 6
 STATEMENTS ?= 10000
 FUZZ_SECONDS ?= 600
 SERVERS ?= 5.7 8.0 9 mariadb
@@ -30,6 +31,7 @@ lint:
 
 chaos: tools
 	$(XTASK) chaos --seed $(SEED) --faults $(FAULTS)
+	$(XTASK) workers --seed $(SEED) --faults $(WORKER_FAULTS)
 	$(XTASK) sabotage
 
 interop: tools
@@ -39,7 +41,7 @@ interop: tools
 test-servers: tools
 	set -e; for server in $(SERVERS); do \
 		TAILRACE_TEST_SERVER=$$server cargo test --workspace --locked --test integration -- \
-			--skip kafka --skip delivery:: --skip commands:: --skip check:: --skip consumers:: --skip watching:: --skip verify::every --skip verify::unlogged $$([ $$server != 5.7 ] || echo --skip tls_is_verified); \
+			--skip kafka --skip delivery:: --skip commands:: --skip check:: --skip consumers:: --skip watching:: --skip fleet:: --skip verify::every --skip verify::unlogged $$([ $$server != 5.7 ] || echo --skip tls_is_verified); \
 	done
 
 test-large: tools

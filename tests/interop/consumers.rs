@@ -242,3 +242,34 @@ fn the_example_reaches_clickhouse_and_follows_an_alter() -> Result<()> {
     pipeline.exits(0, "run c.toml --until-caught-up")?;
     clickhouse.becomes_equal(&mysql, "shop_east.user")
 }
+
+#[test]
+fn equal_ids_of_two_shards_stay_apart_in_both_consumers() -> Result<()> {
+    let servers = [Mysql::start(&[])?, Mysql::start(&[])?];
+    let create = "CREATE DATABASE d; CREATE TABLE d.t (id INT PRIMARY KEY, v INT); INSERT INTO d.t VALUES (1, 0), (2, 0)";
+    servers.iter().try_for_each(|mysql| mysql.execute(create))?;
+    let sharded =
+        |keys| Ok(Pipeline::new(&servers[0])?.to_kafka(Kafka::shared()).with_shards(&servers).with(keys));
+    let keys =
+        ["format.envelope = 'debezium-json'", "format.envelope = 'flat-json'; format.deletes = 'rewrite'"];
+    let pipelines: Vec<_> = keys.into_iter().map(sharded).collect::<Result<_>>()?;
+    pipelines.iter().try_for_each(|pipeline| pipeline.catch_up().map(drop))?;
+    servers[0].execute("DELETE FROM d.t WHERE id = 1")?;
+    servers[1].execute("UPDATE d.t SET v = 7 WHERE id = 2")?;
+    let (expected, mut scripts) = (["s0 2 0", "s1 1 0", "s1 2 7"], Vec::new());
+    for pipeline in &pipelines {
+        pipeline.catch_up()?;
+        let (mut clickhouse, script) =
+            (ClickHouse::start()?, pipeline.exits(0, "ddl flink t.toml --bounded")?);
+        mentions(&script, &["PRIMARY KEY (`id`, `__shard`)"])?;
+        scripts.push(
+            script + "SELECT `__shard` || ' ' || CAST(id AS STRING) || ' ' || CAST(v AS STRING) FROM d.t;\n",
+        );
+        clickhouse.run(&pipeline.exits(0, "ddl clickhouse t.toml")?)?;
+        let select = "SELECT concat(__shard, ' ', id, ' ', v) AS row FROM d.t FINAL ORDER BY row";
+        wait_until("ClickHouse", || Ok(clickhouse.run(select)?.lines().eq(expected)))?;
+    }
+    let rows: String = expected.iter().map(|row| hex::encode_upper(row) + "\n").collect();
+    assert_eq!(flink(&scripts)?, [rows.clone(), rows]);
+    Ok(())
+}

@@ -7,6 +7,7 @@ mod flink;
 mod originals;
 mod page;
 mod registry;
+mod takeover;
 
 use std::path::PathBuf;
 

@@ -12,6 +12,7 @@ use tailrace_tests::servers::{
 use tailrace_tests::{Result, ensure};
 
 use crate::debezium_captures::{compare, steady};
+use crate::takeover::{catch_up, import};
 
 const CHANGES: &str = include_str!("changes.sql");
 
@@ -66,10 +67,15 @@ fn old_server() -> Result<Mysql> {
     Ok(mysql)
 }
 
-/// Runs the changes under Tailrace and under a program that prints messages. Returns the values of both.
-fn beside(mysql: &Mysql, keys: &str, java: &mut Command) -> Result<[Vec<Value>; 2]> {
-    let (pipeline, folder) =
-        (Pipeline::new(mysql)?.with("source.databases = ['d']").with(keys), Folder::new()?);
+/// Runs the changes under Tailrace and under a program that prints messages. Returns the values of both, and that
+/// program.
+fn beside(
+    mysql: &Mysql,
+    keys: &str,
+    java: &mut Command,
+    folder: &Folder,
+) -> Result<([Vec<Value>; 2], Process)> {
+    let pipeline = Pipeline::new(mysql)?.with("source.databases = ['d']").with(keys);
     let path = folder.path.join("out");
     let mut process =
         Process::spawn(java.current_dir(&folder.path), &folder.path.join("log"), Some(File::create(&path)?))?;
@@ -94,7 +100,16 @@ fn beside(mysql: &Mysql, keys: &str, java: &mut Command) -> Result<[Vec<Value>; 
         .filter(|line| line.starts_with('{'))
         .map(serde_json::from_str)
         .collect::<Result<_, _>>()?;
-    Ok([pipeline.records()?.into_iter().map(|record| record.value).collect(), theirs])
+    Ok(([pipeline.records()?.into_iter().map(|record| record.value).collect(), theirs], process))
+}
+
+/// With the original stopped, Tailrace must send a later change, and nothing else.
+fn take_over(mysql: &Mysql, arguments: &str) -> Result<()> {
+    mysql.execute("INSERT INTO d.pair VALUES (10, 'later', 1, 1)")?;
+    let tools = Pipeline::new(mysql)?;
+    let sent = catch_up(&tools, &import(&tools, arguments)?.replace(r#""kafka""#, "'stdout'"))?;
+    ensure!(sent.lines().count() == 1 && sent.contains("later"), "{sent}");
+    Ok(())
 }
 
 #[test]
@@ -103,21 +118,19 @@ fn maxwell() -> Result<()> {
     java.args(["-Duser.timezone=UTC", "-Dfile.encoding=UTF-8", "-cp"])
         .arg(maven_jars("maxwell")?)
         .arg("com.zendesk.maxwell.Maxwell");
-    java.args([
-        "--host=127.0.0.1",
-        &format!("--port={}", mysql.port),
-        "--user=cdc",
-        &format!("--password={PASSWORD}"),
-    ]);
-    java.args([
-        "--producer=stdout",
-        "--output_xoffset=true",
-        "--output_server_id=true",
-        "--output_thread_id=true",
-    ]);
+    let (folder, outputs) =
+        (Folder::new()?, "output_xoffset=true\noutput_server_id=true\noutput_thread_id=true");
+    let settings = folder.path.join("config.properties");
+    std::fs::write(
+        &settings,
+        format!("host=127.0.0.1\nport={}\nuser=cdc\npassword={PASSWORD}\n{outputs}", mysql.port),
+    )?;
     let keys = "format.envelope = 'maxwell-json'; format.fields = ['server_id', 'thread_id']";
-    let [ours, theirs] = beside(&mysql, keys, &mut java)?;
-    assert_alike(&ours, &theirs)
+    let ([ours, theirs], mut process) = beside(&mysql, keys, &mut java, &folder)?;
+    assert_alike(&ours, &theirs)?;
+    process.signal(nix::sys::signal::Signal::SIGTERM)?;
+    process.wait()?;
+    take_over(&mysql, &format!("maxwell {} --stored-position", settings.display()))
 }
 
 #[test]
@@ -126,8 +139,26 @@ fn canal() -> Result<()> {
     let start = mysql.session()?.head()?;
     java.args(["-Duser.timezone=GMT+8", "-cp", &class_path("canal", "CanalReader")?, "CanalReader"]);
     java.args([&mysql.port.to_string(), "cdc", PASSWORD, &start.file, &start.offset.to_string()]);
-    let [ours, theirs] =
-        beside(&mysql, "format.envelope = 'canal-json'; sink.schema_topic = '{topic}'", &mut java)?;
+    let (folder, keys) = (Folder::new()?, "format.envelope = 'canal-json'; sink.schema_topic = '{topic}'");
+    let ([ours, theirs], mut process) = beside(&mysql, keys, &mut java, &folder)?;
+    let (cursor, settings) =
+        (folder.path.join("peer/meta.dat"), folder.path.join("peer/instance.properties"));
+    // The last transaction ends in an event of 31 bytes.
+    let last = format!(r#""position":{},"#, mysql.session()?.head()?.offset - 31);
+    process.wait_until("its cursor", |_| {
+        Ok(std::fs::read_to_string(&cursor).is_ok_and(|text| text.contains(&last)))
+    })?;
+    drop(process);
+    let keys = [
+        "master.address=127.0.0.1:".to_owned() + &mysql.port.to_string(),
+        "dbUsername=cdc".into(),
+        "dbPassword=x".into(),
+    ];
+    std::fs::write(&settings, keys.map(|key| format!("canal.instance.{key}\n")).concat())?;
+    take_over(
+        &mysql,
+        &format!("canal {} --offsets {} --brokers unused", settings.display(), cursor.display()),
+    )?;
     // One row to a message, with no clock, no batch and no display width.
     let steady = |message: Value| {
         let rows = message["data"].as_array().map_or(1, Vec::len);

@@ -2,8 +2,9 @@
 
 use std::time::Instant;
 
+use tailrace_tests::http::Http;
 use tailrace_tests::pipeline::{Pipeline, stop};
-use tailrace_tests::process::free_port;
+use tailrace_tests::process::{Process, free_port};
 use tailrace_tests::servers::{Kafka, Mysql};
 use tailrace_tests::sql::numbers;
 use tailrace_tests::{Context, Result};
@@ -103,4 +104,73 @@ fn ten_thousand_tables_are_all_captured() -> Result<()> {
     println!("a snapshot of them all: {:.2?}", began.elapsed());
     assert_eq!((pipeline.records()?.len(), snapshot.records()?.len()), (1, 1));
     Ok(())
+}
+
+/// All sixteen read their snapshots at once, and later drain their backlogs at once.
+#[test]
+fn sixteen_servers_of_500_tables_pass_in_512_mib() -> Result<()> {
+    const ROWS: u64 = 300_000;
+    let (port, columns) = (
+        free_port(),
+        "(id INT PRIMARY KEY, k INT, c CHAR(120), pad CHAR(60), t DATETIME(3), d DECIMAL(12,2))",
+    );
+    let values = "RAND() * 1e9, HEX(RANDOM_BYTES(60)), HEX(RANDOM_BYTES(30)), NOW(3), RAND() * 1e9";
+    let kafka = Kafka::start_on(port, port, true)?;
+    let servers: Vec<_> =
+        (0..16).map(|_| Mysql::start(&["--innodb-file-per-table=OFF"])).collect::<Result<_>>()?;
+    let in_each = |sql: &str| {
+        std::thread::scope(|scope| {
+            let threads: Vec<_> = servers.iter().map(|mysql| scope.spawn(|| mysql.execute(sql))).collect();
+            threads.into_iter().try_for_each(|thread| thread.join().unwrap())
+        })
+    };
+    let create = |at| format!("CREATE TABLE d.t{at} {columns}; INSERT INTO d.t{at} SELECT -1, {values};");
+    let fill = format!("INSERT INTO d.t0 SELECT i, {values} FROM {} WHERE i < {ROWS}", numbers(6));
+    in_each(&format!(
+        "SET sql_log_bin = 0; CREATE DATABASE d; {} {fill}",
+        String::from_iter((0..500).map(create))
+    ))?;
+    let (pipeline, http) = (
+        Pipeline::new(&servers[0])?.to_kafka(&kafka).with_shards(&servers).with("format.values ="),
+        Http(free_port()),
+    );
+    let (mut process, began) = (pipeline.spawn(&["--listen", &http.0.to_string()], None)?, Instant::now());
+    process.wait_for_log("serving")?;
+    let reach = |process: &mut Process, phase: &str, began: Instant, (from, to): (u64, u64)| {
+        let (cpu, mut sent) = (process.cpu_seconds()?, from);
+        while sent < to {
+            let before = sent;
+            process.wait_until("more rows", |_| {
+                let all = http.json("/api/v1/pipelines")?;
+                sent = (0..servers.len()).filter_map(|at| all[at]["rows"].as_u64()).sum();
+                Ok(sent > before)
+            })?;
+        }
+        let (cpu, memory) = (process.cpu_seconds()? - cpu, process.peak_memory()?);
+        println!(
+            "{phase}: {} rows in {:.0?} and {cpu:.0} CPU seconds; at most {memory} MiB so far",
+            to - from,
+            began.elapsed()
+        );
+        assert_eq!(sent, to);
+        assert!(memory <= 512);
+        Ok::<_, anyhow::Error>(())
+    };
+    let rows = 16 * (ROWS + 500);
+    reach(&mut process, "snapshots", began, (0, rows))?;
+    pipeline.exits(0, "pause t.toml")?;
+    process.wait_until("the pause", |process| Ok(process.log().matches("paused until").count() == 16))?;
+    let update = |at| format!("UPDATE d.t{at} SET k = k + 1 WHERE id = -1;");
+    let batch = |at| format!("UPDATE d.t0 SET k = k + 1 WHERE id BETWEEN {at} AND {at} + 9999;");
+    in_each(&(0..500).map(update).chain((0..ROWS).step_by(10_000).map(batch)).collect::<String>())?;
+    pipeline.exits(0, "resume t.toml")?;
+    reach(&mut process, "backlogs", Instant::now(), (rows, 2 * rows))?;
+    let (cpu, window) = (process.cpu_seconds()?, std::time::Duration::from_secs(20));
+    std::thread::sleep(window);
+    let threads = std::fs::read_dir(format!("/proc/{}/task", process.id()))?.count();
+    println!(
+        "idle: {:.1}% of a core, {threads} threads",
+        100.0 * (process.cpu_seconds()? - cpu) / window.as_secs_f64()
+    );
+    stop(process).map(drop)
 }

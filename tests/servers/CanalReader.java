@@ -2,14 +2,19 @@ import com.alibaba.fastjson2.JSON;
 import com.alibaba.fastjson2.JSONWriter;
 import com.alibaba.otter.canal.common.AbstractCanalLifeCycle;
 import com.alibaba.otter.canal.connector.core.producer.MQMessageUtils;
+import com.alibaba.otter.canal.meta.FileMixedMetaManager;
 import com.alibaba.otter.canal.parse.inbound.mysql.MysqlEventParser;
 import com.alibaba.otter.canal.parse.index.MemoryLogPositionManager;
 import com.alibaba.otter.canal.parse.support.AuthenticationInfo;
 import com.alibaba.otter.canal.protocol.CanalEntry.Entry;
+import com.alibaba.otter.canal.protocol.ClientIdentity;
 import com.alibaba.otter.canal.protocol.FlatMessage;
 import com.alibaba.otter.canal.protocol.Message;
 import com.alibaba.otter.canal.protocol.position.EntryPosition;
+import com.alibaba.otter.canal.protocol.position.LogIdentity;
 import com.alibaba.otter.canal.sink.CanalEventSink;
+import com.alibaba.otter.canal.store.helper.CanalEventUtils;
+import com.alibaba.otter.canal.store.model.Event;
 import java.io.PrintStream;
 import java.net.InetSocketAddress;
 import java.nio.charset.StandardCharsets;
@@ -17,11 +22,20 @@ import java.util.List;
 import java.util.concurrent.Executors;
 import java.util.concurrent.ThreadPoolExecutor;
 
-/** Follows a binlog with Canal's parser, and prints its flat messages. */
+/** Follows a binlog with Canal's parser, prints its flat messages, and keeps peer/meta.dat. */
 public final class CanalReader extends AbstractCanalLifeCycle
     implements CanalEventSink<List<Entry>> {
   private final PrintStream out = new PrintStream(System.out, true, StandardCharsets.UTF_8);
   private final ThreadPoolExecutor pool = (ThreadPoolExecutor) Executors.newFixedThreadPool(1);
+  private final FileMixedMetaManager cursors = new FileMixedMetaManager();
+  private final ClientIdentity client = new ClientIdentity("peer", (short) 1001);
+
+  private CanalReader() {
+    cursors.setDataDir(".");
+    cursors.setPeriod(50);
+    cursors.start();
+    cursors.subscribe(client);
+  }
 
   @Override
   public boolean sink(List<Entry> entries, InetSocketAddress address, String destination) {
@@ -29,6 +43,10 @@ public final class CanalReader extends AbstractCanalLifeCycle
         MQMessageUtils.buildMessageData(new Message(1, entries), pool);
     for (FlatMessage message : MQMessageUtils.messageConverter(rows, 1)) {
       out.println(JSON.toJSONString(message, JSONWriter.Feature.WriteNulls));
+    }
+    Event last = new Event(new LogIdentity(address, -1L), entries.get(entries.size() - 1));
+    if (last.getPosition() > 0) {
+      cursors.updateCursor(client, CanalEventUtils.createPosition(last));
     }
     return true;
   }

@@ -111,6 +111,19 @@ impl Replica {
     }
 }
 
+/// The records of one shard in a shared topic, as its server has them. Each must name it in its key too.
+pub fn of_shard(mut records: Vec<Record>, at: usize) -> Result<Vec<Record>> {
+    let own = Value::from(format!("s{at}"));
+    records.retain(|record| ["before", "after"].iter().any(|image| record.value[image]["__shard"] == own));
+    for Record { key, value, .. } in &mut records {
+        ensure!(key.is_null() || key["__shard"] == own, "the key {key} does not name the shard of {value}");
+        for image in ["before", "after"] {
+            value[image].as_object_mut().and_then(|row| row.shift_remove("__shard"));
+        }
+    }
+    Ok(records)
+}
+
 /// Checks the records against every table of the server. Returns the number of changes.
 pub fn check(records: &[Record], mysql: &Mysql, promise: Promise) -> Result<usize> {
     let (replica, mut oracle) = (Replica::of(records, promise)?, Oracle::new(mysql.session()?)?);

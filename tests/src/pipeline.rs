@@ -76,6 +76,15 @@ impl Pipeline {
         self.with(&format!("sink.kind = 'kafka'; sink.brokers = '{}'", kafka.brokers()))
     }
 
+    /// One pipeline for each of these servers, named `s0`, `s1` and so on.
+    #[must_use]
+    pub fn with_shards<'a>(self, servers: impl IntoIterator<Item = &'a Mysql>) -> Self {
+        let shard =
+            |(at, mysql): (usize, &Mysql)| format!("{{ name = 's{at}', url = {} }}", url(&[mysql.port]));
+        let shards: Vec<_> = servers.into_iter().enumerate().map(shard).collect();
+        self.with(&format!("source.url =; shards = [{}]", shards.join(", ")))
+    }
+
     /// The same pipeline on a machine that has no state.
     pub fn elsewhere(&self) -> Result<Self> {
         let (name, keys, environment) = (self.name.clone(), self.keys.clone(), self.environment.clone());

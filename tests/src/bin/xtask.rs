@@ -19,6 +19,13 @@ enum Task {
         #[arg(long, default_value_t = 40)]
         faults: usize,
     },
+    /// Kill, freeze and restart the workers of a group, and check every key's history.
+    Workers {
+        #[arg(long, default_value_t = 1)]
+        seed: u64,
+        #[arg(long, default_value_t = 6)]
+        faults: usize,
+    },
     /// Break the product on purpose, and see that the chaos check notices.
     Sabotage,
     /// Run random DDL and DML, with the server as the oracle.
@@ -38,6 +45,7 @@ fn main() -> Result<()> {
         Task::Serve => demo::serve(),
         Task::Bench(options) => bench::run(&options),
         Task::Chaos { seed, faults } => chaos::run(seed, faults),
+        Task::Workers { seed, faults } => chaos::workers::run(seed, faults),
         Task::Sabotage => chaos::sabotage(),
         Task::Random { seed, statements } => random::run(seed, statements).map(|tally| println!("{tally:?}")),
     }

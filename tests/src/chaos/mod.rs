@@ -2,6 +2,7 @@
 //! has new MySQL servers and a new pipeline, whose snapshot is slowed so that faults fall inside it.
 
 mod round;
+pub mod workers;
 pub mod workload;
 
 use std::collections::BTreeMap;

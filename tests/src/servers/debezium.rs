@@ -1,3 +1,5 @@
+use std::fs::File;
+use std::io::Write;
 use std::process::Command;
 
 use super::{Kafka, Mysql, PASSWORD, class_path};
@@ -8,7 +10,10 @@ use crate::process::{Folder, Process, free_port};
 pub struct Debezium {
     /// Begins its topics' names.
     pub name: String,
-    folder: Folder,
+    /// Has `worker.properties`, `connector.properties` and `offsets`.
+    pub folder: Folder,
+    /// Of its REST API.
+    pub port: u16,
 }
 
 impl Debezium {
@@ -50,10 +55,36 @@ impl Debezium {
         );
         std::fs::write(folder.path.join("worker.properties"), worker)?;
         std::fs::write(folder.path.join("connector.properties"), connector)?;
-        Ok(Self { name, folder })
+        Ok(Self { name, folder, port })
     }
 
     pub fn spawn(&self) -> Result<Process> {
+        self.connect(&[
+            "org.apache.kafka.connect.cli.ConnectStandalone",
+            "worker.properties",
+            "connector.properties",
+        ])
+    }
+
+    /// A distributed worker with no connector, which has its offsets in the topic `_NAME.offset`.
+    pub fn spawn_distributed(&self) -> Result<Process> {
+        let mut worker = File::options().append(true).open(self.folder.path.join("worker.properties"))?;
+        writeln!(
+            worker,
+            "\ngroup.id={}\noffset.storage.partitions=2\nstatus.storage.partitions=1",
+            self.name
+        )?;
+        for kind in ["offset", "config", "status"] {
+            writeln!(
+                worker,
+                "{kind}.storage.topic=_{}.{kind}\n{kind}.storage.replication.factor=1",
+                self.name
+            )?;
+        }
+        self.connect(&["org.apache.kafka.connect.cli.ConnectDistributed", "worker.properties"])
+    }
+
+    fn connect(&self, arguments: &[&str]) -> Result<Process> {
         let mut java = Command::new("java");
         java.current_dir(&self.folder.path).args([
             "-Xmx1g",
@@ -61,11 +92,7 @@ impl Debezium {
             "-cp",
             &class_path("debezium", "Discard")?,
         ]);
-        java.args([
-            "org.apache.kafka.connect.cli.ConnectStandalone",
-            "worker.properties",
-            "connector.properties",
-        ]);
+        java.args(arguments);
         Process::spawn(&mut java, &self.folder.path.join("connect.log"), None)
     }
 
