@@ -8,7 +8,7 @@ STATEMENTS ?= 10000
 FUZZ_SECONDS ?= 600
 SERVERS ?= 5.7 8.0 9 mariadb
 
-.PHONY: demo test up down lint chaos interop test-servers test-large random fuzz bench micro tools
+.PHONY: demo test up down lint audit dist test-install chaos interop test-servers test-large random fuzz bench micro tools
 
 demo: tools
 	$(XTASK) demo
@@ -25,9 +25,18 @@ down:
 lint:
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
-	shellcheck .ci/run tests/*.sh tests/*/*.sh
+	shellcheck .ci/run packaging/*.sh tests/*.sh tests/*/*.sh
 	checkstyle -c /google_checks.xml tests/servers/*.java | { ! grep '^\['; }
 	tests/page/lint.sh
+
+audit:
+	tests/audit.sh
+
+dist:
+	packaging/dist.sh
+
+test-install: tools dist
+	cargo test --workspace --locked --test install
 
 chaos: tools
 	$(XTASK) chaos --seed $(SEED) --faults $(FAULTS)

@@ -12,5 +12,7 @@ RUN apt-get update \
 COPY --from=build /src/target/release/tailrace /usr/local/bin/tailrace
 USER 10001
 WORKDIR /var/lib/tailrace
+EXPOSE 8080
+HEALTHCHECK --interval=15s --timeout=5s --start-period=30s CMD ["tailrace", "health", "8080"]
 ENTRYPOINT ["tailrace"]
-CMD ["run", "/etc/tailrace/tailrace.toml"]
+CMD ["run", "/etc/tailrace/tailrace.toml", "--listen", "0.0.0.0:8080"]

@@ -32,6 +32,7 @@ services:
     build: { context: .., dockerfile: docker/Dockerfile }
     depends_on: [mysql, kafka]
     restart: on-failure
+    ports: ["127.0.0.1:8080:8080"]
     environment:
       MYSQL_PASSWORD: cdc-secret
     volumes: ["./tailrace.toml:/etc/tailrace/tailrace.toml:ro", "state:/var/lib/tailrace"]

@@ -5,6 +5,7 @@ mod debezium_captures;
 mod every_type;
 mod flink;
 mod originals;
+mod packaging;
 mod page;
 mod registry;
 mod takeover;

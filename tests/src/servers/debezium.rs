@@ -1,5 +1,4 @@
-use std::fs::File;
-use std::io::Write;
+use std::fmt::Write;
 use std::process::Command;
 
 use super::{Kafka, Mysql, PASSWORD, class_path};
@@ -68,7 +67,9 @@ impl Debezium {
 
     /// A distributed worker with no connector, which has its offsets in the topic `_NAME.offset`.
     pub fn spawn_distributed(&self) -> Result<Process> {
-        let mut worker = File::options().append(true).open(self.folder.path.join("worker.properties"))?;
+        let path = self.folder.path.join("worker.properties");
+        // It would be taken for a setting of that topic.
+        let mut worker = std::fs::read_to_string(&path)?.replace("offset.storage.file.filename=offsets", "");
         writeln!(
             worker,
             "\ngroup.id={}\noffset.storage.partitions=2\nstatus.storage.partitions=1",
@@ -81,6 +82,7 @@ impl Debezium {
                 self.name
             )?;
         }
+        std::fs::write(path, worker)?;
         self.connect(&["org.apache.kafka.connect.cli.ConnectDistributed", "worker.properties"])
     }
 
