@@ -44,7 +44,7 @@ chaos: tools
 	$(XTASK) sabotage
 
 interop: tools
-	cargo test --workspace --locked --test interop
+	cargo test --workspace --locked --features pravega --test interop
 
 # The tests that depend on the kind of MySQL, on each of the other kinds. This build of 5.7 has no TLS 1.2.
 test-servers: tools

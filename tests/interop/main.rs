@@ -7,6 +7,7 @@ mod flink;
 mod originals;
 mod packaging;
 mod page;
+mod pravega;
 mod registry;
 mod takeover;
 

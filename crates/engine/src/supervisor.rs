@@ -72,10 +72,15 @@ pub fn run(settings: &Settings, options: &RunOptions) -> Result<()> {
 
 /// Where an error lies.
 fn side(code: Code) -> Side {
-    match code.as_str().split('-').next() {
-        Some("mysql" | "binlog" | "server" | "start" | "schema" | "time") => Side::Source,
-        Some("kafka" | "registry" | "message" | "output" | "fenced") => Side::Sink,
-        _ => Side::Tailrace,
+    use Code::*;
+    match code {
+        MysqlConnection | MysqlAuth | MysqlTls | MysqlGrant | MysqlQuery | BinlogSettings | BinlogPurged
+        | BinlogCorrupt | BinlogIncomplete | ServerMismatch | StartPoint | SchemaUnknown | TimeZone => {
+            Side::Source
+        }
+        Config | InvalidDate | NameClash | BadMessage | StateLocked | StateDamaged | StateNewer
+        | StateConflict | NoCheckpoint | Disk | Interrupted | Internal => Side::Tailrace,
+        _ => Side::Sink,
     }
 }
 

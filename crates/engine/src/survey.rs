@@ -88,6 +88,7 @@ impl<'a> Survey<'a> {
             name,
             brokers,
             security,
+            pravega: None,
             options,
             zone,
             is_exact,

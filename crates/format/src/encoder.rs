@@ -131,7 +131,26 @@ impl Encoder {
         })
     }
 
+    #[inline]
     fn write(
+        &mut self,
+        plan: &TablePlan,
+        change: Change<'_>,
+        place: Place,
+        emit: &mut Emit<'_>,
+    ) -> Result<u64> {
+        if plan.frame.is_empty() {
+            return self.write_bare(plan, change, place, emit);
+        }
+        let records = self.write_bare(plan, change, place, &mut |message| {
+            let framed = message.value.map(|value| [&plan.frame, value].concat());
+            emit(Message { value: framed.as_deref(), ..message })
+        });
+        self.xoffset = self.xoffset.start + plan.frame.len()..self.xoffset.end + plan.frame.len();
+        records
+    }
+
+    fn write_bare(
         &mut self,
         plan: &TablePlan,
         change: Change<'_>,
@@ -159,6 +178,7 @@ impl Encoder {
             Layout::Ogg(parts) => self.ogg_value(plan, parts, b'T', [None, None])?,
             Layout::Changelog | Layout::Flat | Layout::Maxwell(_) => return Ok(None),
         }
+        self.value.splice(..0, plan.frame.iter().copied());
         let (value, content) = (Some(&self.value[..]), plan.content());
         Ok(Some(Message { value, route: Route::EveryPartition, content, ..Message::default() }))
     }

@@ -12,6 +12,7 @@ pub mod decode;
 mod encoder;
 mod envelope;
 pub mod imprint;
+mod json_schema;
 mod options;
 mod partition;
 mod plan;

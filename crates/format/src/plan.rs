@@ -58,6 +58,8 @@ pub struct TablePlan {
     pub(crate) partitioner: Partitioner,
     /// The database's and the table's names as JSON strings.
     pub(crate) names: [Vec<u8>; 2],
+    /// A registry's header for a JSON envelope's values, if they have one.
+    pub(crate) frame: Vec<u8>,
 }
 
 pub(crate) fn json_string(text: &str) -> Vec<u8> {
@@ -108,6 +110,7 @@ impl TablePlan {
             layout: Layout::Debezium(Vec::new()),
             partitioner: Partitioner::new(&shape, options.envelope, zone),
             names: [json_string(&table.name.db), json_string(&table.name.table)],
+            frame: Vec::new(),
             shape,
         };
         plan.layout = match options.envelope {

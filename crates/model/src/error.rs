@@ -50,6 +50,8 @@ names! {
     KafkaConnection = "kafka-connection",
     KafkaAuth = "kafka-auth",
     KafkaRefused = "kafka-refused",
+    PravegaConnection = "pravega-connection",
+    PravegaRefused = "pravega-refused",
     RegistryConnection = "registry-connection",
     RegistryAuth = "registry-auth",
     RegistryRefused = "registry-refused",

@@ -28,7 +28,7 @@ pub use json::write_json_string;
 pub use key::{Key, KeyPart};
 pub use past::Past;
 pub use position::Position;
-pub use registry::{Refusal, Registry};
+pub use registry::{Framing, Refusal, Registry};
 pub use revision::Revision;
 pub use row::{Row, RowBuf, Value};
 pub use schema::{

@@ -10,10 +10,21 @@ pub struct Refusal {
     pub reason: String,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    Confluent,
+    /// Only values have schemas, each under the subject `TOPIC/TYPE`.
+    Pravega {
+        header: bool,
+    },
+}
+
 pub trait Registry {
+    fn framing(&self) -> Framing;
+
     /// The texts of a subject's schemas, oldest first.
     fn versions(&mut self, subject: &str) -> Result<Vec<String>>;
 
-    /// The id of the schema, which is added to the subject if it is new. `kind` is `AVRO` or `PROTOBUF`.
+    /// The id of the schema, which is added to the subject if it is new. `kind` is `AVRO`, `PROTOBUF` or `JSON`.
     fn register(&mut self, subject: &str, kind: &str, schema: &str) -> Result<Result<u32, Refusal>>;
 }

@@ -2,10 +2,10 @@
 
 use tailrace_model::{Change, Column, Origin, Result, Stop, TableName, Zone};
 
-use crate::Sink;
+use crate::{ReadBack, Sink};
 
 /// Opens a pipeline's sink, afresh after each failure. Its checkpoint is in sled alone.
-pub trait Connector: std::fmt::Debug + Send + Sync {
+pub trait Connector: std::any::Any + std::fmt::Debug + Send + Sync {
     /// `output` is the [`Sink::output`] of the checkpoint that the pipeline goes on from.
     fn open(&self, output: Option<&(String, u64)>, stop: &Stop) -> Result<Box<dyn Sink>>;
 
@@ -16,6 +16,11 @@ pub trait Connector: std::fmt::Debug + Send + Sync {
 
     /// Tests the destination for these topics, and changes nothing. Returns a sentence on what it found.
     fn check(&self, _topics: &[String]) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// `None` if what it holds can't be read back.
+    fn reader(&self) -> Result<Option<Box<dyn ReadBack>>> {
         Ok(None)
     }
 }

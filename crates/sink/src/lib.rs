@@ -3,15 +3,17 @@
 mod connector;
 mod kafka;
 mod lines;
+mod pravega;
+mod read;
 mod registry;
 
 use std::collections::BTreeMap;
 
 pub use connector::{Connector, RowSink};
-pub use kafka::{
-    Delivery, Extent, Group, Kafka, KafkaOptions, KafkaSink, ReadFrom, Received, TopicOptions, TopicReader,
-};
+pub use kafka::{Delivery, Group, Kafka, KafkaOptions, KafkaSink, TopicOptions, TopicReader};
 pub use lines::LineSink;
+pub use pravega::{GroupOptions, Policy, PravegaOptions, stream_name};
+pub use read::{Extent, ReadBack, ReadFrom, Received};
 pub use registry::{RegistryClient, RegistryOptions};
 use tailrace_model::{Message, Result};
 

@@ -1,4 +1,4 @@
-//! A Confluent-compatible schema registry.
+//! A schema registry over HTTP, and Confluent's API on it.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -8,9 +8,13 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
-use tailrace_model::{Code, Error, Refusal, Registry, Result, Secret};
+use tailrace_model::{Code, Error, Framing, Refusal, Registry, Result, Secret};
 use ureq::Agent;
 use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig, TlsProvider};
+
+use crate::GroupOptions;
+#[cfg(feature = "pravega")]
+use crate::pravega::groups::Groups;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
@@ -25,12 +29,15 @@ pub struct RegistryOptions {
     pub ca: Option<PathBuf>,
     /// A PEM file with the client's certificate and key.
     pub identity: Option<PathBuf>,
+    /// Set if it is Pravega's.
+    pub groups: Option<GroupOptions>,
 }
 
 pub struct RegistryClient {
     agent: Agent,
     url: String,
     authorization: Option<Secret>,
+    groups: Option<GroupOptions>,
     /// A version never changes.
     known: HashMap<(String, u64), String>,
 }
@@ -76,12 +83,17 @@ impl RegistryClient {
             agent: config.http_status_as_error(false).timeout_global(Some(TIMEOUT)).build().into(),
             url: options.url.trim_end_matches('/').to_owned(),
             authorization: bearer.or_else(|| options.user.as_ref().map(basic)).map(Secret::new),
+            groups: options.groups.clone(),
             known: HashMap::new(),
         })
     }
 
     /// Fails unless the registry answers and accepts the credentials.
     pub fn check(&self) -> Result<()> {
+        #[cfg(feature = "pravega")]
+        if let Some(groups) = &self.groups {
+            return Groups(self, groups).check();
+        }
         let (status, answer) = self.call("/subjects", None)?;
         if answer.is_array() { Ok(()) } else { Err(self.unexpected(status, &answer)) }
     }
@@ -92,7 +104,7 @@ impl RegistryClient {
             .fix("check the registry, and `registry.url`")
     }
 
-    fn unexpected(&self, status: u16, answer: &Value) -> Error {
+    pub(crate) fn unexpected(&self, status: u16, answer: &Value) -> Error {
         self.unreachable(format_args!(
             "HTTP {status} {}",
             answer["message"].as_str().unwrap_or("is not a registry's answer")
@@ -101,19 +113,27 @@ impl RegistryClient {
 
     /// POSTs the body, or else GETs.
     fn call(&self, path: &str, body: Option<&Value>) -> Result<(u16, Value)> {
+        self.send(if body.is_some() { "POST" } else { "GET" }, path, body)
+    }
+
+    pub(crate) fn send(&self, method: &str, path: &str, body: Option<&Value>) -> Result<(u16, Value)> {
         let denied = |cause: &dyn std::fmt::Display| {
             Error::new(Code::RegistryAuth, format!("cannot log in to the schema registry at {}", self.url))
                 .cause(cause)
                 .fix("correct `user` and `password`, `token`, `ca` or `identity` in `[registry]`; the account needs to read and write the subjects")
         };
-        let mut request = ureq::http::Request::builder().uri(format!("{}{path}", self.url));
+        let mut request = ureq::http::Request::builder().method(method).uri(format!("{}{path}", self.url));
         if let Some(authorization) = &self.authorization {
             request = request.header("Authorization", authorization.expose());
         }
         let sent = match body {
             Some(body) => {
-                let request =
-                    request.method("POST").header("Content-Type", "application/vnd.schemaregistry.v1+json");
+                let kind = if self.groups.is_some() {
+                    "application/json"
+                } else {
+                    "application/vnd.schemaregistry.v1+json"
+                };
+                let request = request.header("Content-Type", kind);
                 request.body(body.to_string()).map(|request| self.agent.run(request))
             }
             None => request.body(()).map(|request| self.agent.run(request)),
@@ -149,7 +169,15 @@ fn versions_path(subject: &str) -> String {
 }
 
 impl Registry for RegistryClient {
+    fn framing(&self) -> Framing {
+        self.groups.as_ref().map_or(Framing::Confluent, |groups| Framing::Pravega { header: groups.header })
+    }
+
     fn versions(&mut self, subject: &str) -> Result<Vec<String>> {
+        #[cfg(feature = "pravega")]
+        if let Some(groups) = &self.groups {
+            return Groups(self, groups).versions(subject);
+        }
         let path = versions_path(subject);
         let mut numbers: Vec<_> = match self.call(&path, None)? {
             (404, _) => return Ok(Vec::new()),
@@ -170,6 +198,10 @@ impl Registry for RegistryClient {
     }
 
     fn register(&mut self, subject: &str, kind: &str, schema: &str) -> Result<Result<u32, Refusal>> {
+        #[cfg(feature = "pravega")]
+        if let Some(groups) = &self.groups {
+            return Groups(self, groups).register(subject, kind, schema);
+        }
         // Old registries know only Avro, and refuse the member.
         let body = if kind == "AVRO" {
             json!({"schema": schema})

@@ -4,6 +4,8 @@ use std::io::{self, IsTerminal, Write};
 
 use indicatif::{MultiProgress, ProgressDrawTarget};
 use tailrace_model::{Error, Fault};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 struct AboveBars(MultiProgress);
 
@@ -40,11 +42,13 @@ impl Log {
             .with_max_level(level)
             .with_target(false)
             .with_writer(move || AboveBars(shared.clone()));
+        // Libraries log rows and retries in their own words.
+        let own = Targets::new().with_target("tailrace", level);
         if format == LogFormat::Json {
             bars.set_draw_target(ProgressDrawTarget::hidden());
-            log.json().flatten_event(true).with_span_list(false).init();
+            log.json().flatten_event(true).with_span_list(false).finish().with(own).init();
         } else {
-            log.with_ansi(has_colour(&io::stderr())).init();
+            log.with_ansi(has_colour(&io::stderr())).finish().with(own).init();
         }
         Self { bars, format }
     }

@@ -5,6 +5,7 @@ mod debezium;
 mod install;
 mod kafka;
 mod mysql;
+mod pravega;
 mod registry;
 
 pub use certificates::Certificates;
@@ -12,4 +13,5 @@ pub use debezium::Debezium;
 pub use install::{Flavor, class_path, java_11, maven_jars, python};
 pub use kafka::{Kafka, Record};
 pub use mysql::{GTIDS, Mysql, PASSWORD};
+pub use pravega::Pravega;
 pub use registry::Registry;

@@ -89,10 +89,10 @@ impl Outbox<'_> {
         let cause =
             format!("the message with key {key} has {size} bytes, and the topic `{topic}` takes {limit}");
         let Some(pattern) = &self.settings.dead_letter_topic else {
-            return Err(Error::new(Code::MessageTooLarge, format!("a row of `{table}` is too large for Kafka"))
+            return Err(Error::new(Code::MessageTooLarge, format!("a row of `{table}` is too large for the sink"))
                 .cause(cause)
                 .fix(
-                    "raise max.message.bytes on the topic (and message.max.bytes in `[sink.properties]`, if it is set \
+                    "in Kafka, raise max.message.bytes on the topic (and message.max.bytes in `[sink.properties]`, if it is set \
                      there), or set `sink.dead_letter_topic` to send a notice in the row's place",
                 ).private().of_table(table));
         };

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use tailrace_format::imprint::{self, Imprint, Sighting};
 use tailrace_model::{Code, Error, Result, Route, Stop, Zone};
 use tailrace_mysql::{TableReader, Visibility};
-use tailrace_sink::{Kafka, ReadFrom};
+use tailrace_sink::{Kafka, ReadBack, ReadFrom};
 use tailrace_state::Resume;
 
 use super::Target;

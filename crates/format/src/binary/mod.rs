@@ -1,4 +1,4 @@
-//! Debezium's records as Avro or Protobuf, in Confluent's framing.
+//! Debezium's records as Avro or Protobuf, in a registry's framing.
 
 mod avro;
 mod codec;
@@ -27,6 +27,8 @@ pub(crate) struct Parts {
     envelope: Vec<Member>,
     /// What comes before a key and before a value, once their schemas are registered.
     frames: [Vec<u8>; 2],
+    /// A Protobuf schema imports nothing, since Pravega's reader resolves no imports.
+    is_self_contained: bool,
 }
 
 impl Parts {
@@ -44,6 +46,7 @@ impl Parts {
             row,
             envelope: types::members(&envelope.fields),
             frames: Default::default(),
+            is_self_contained: false,
         }
     }
 

@@ -11,6 +11,10 @@ use super::{Parts, names};
 /// Protobuf keeps these numbers for itself.
 const KEPT: std::ops::Range<u32> = 19_000..20_000;
 
+const DECIMAL: &str = "bytes value = 1; uint32 precision = 2; int32 scale = 3;";
+const DATE: &str = "int32 year = 1; int32 month = 2; int32 day = 3;";
+const TIME: &str = "int64 seconds = 1; int32 nanos = 2;";
+
 /// What columns that are gone had.
 #[derive(Default)]
 pub(super) struct Retired {
@@ -26,7 +30,13 @@ struct Printer<'a> {
 }
 
 impl<'a> Printer<'a> {
-    fn import(&mut self, file: &'static str, name: &'static str) -> &'static str {
+    /// `fields` are the well-known type's own, for a schema that must define it.
+    fn import(&mut self, file: &'static str, name: &'static str, fields: &str) -> &'static str {
+        if self.parts.is_self_contained {
+            let name = name.rsplit('.').next().unwrap_or(name);
+            self.nested.insert(name, format!("  message {name} {{ {fields} }}\n"));
+            return name;
+        }
         self.imports.insert(file);
         name
     }
@@ -54,18 +64,19 @@ impl<'a> Printer<'a> {
                 Kind::Bytes => "bytes",
                 Kind::Vector => "repeated float",
                 Kind::Decimal { .. } => {
-                    self.import("confluent/type/decimal.proto", ".confluent.type.Decimal")
+                    self.import("confluent/type/decimal.proto", ".confluent.type.Decimal", DECIMAL)
                 }
-                Kind::Date => self.import("google/type/date.proto", ".google.type.Date"),
-                Kind::Duration => self.import("google/protobuf/duration.proto", ".google.protobuf.Duration"),
+                Kind::Date => self.import("google/type/date.proto", ".google.type.Date", DATE),
+                Kind::Duration => {
+                    self.import("google/protobuf/duration.proto", ".google.protobuf.Duration", TIME)
+                }
                 Kind::Instant { .. } => {
-                    self.import("google/protobuf/timestamp.proto", ".google.protobuf.Timestamp")
+                    self.import("google/protobuf/timestamp.proto", ".google.protobuf.Timestamp", TIME)
                 }
                 Kind::Row => self.nest("Value", &self.parts.row),
                 Kind::Record { name, members } => self.nest(name.rsplit('.').next().unwrap_or(name), members),
             };
-            let has_presence =
-                ty.contains(['.', ' ']) || matches!(member.kind, Kind::Row | Kind::Record { .. });
+            let has_presence = ty.contains(['.', ' ']) || self.nested.contains_key(ty);
             let label = if member.slot.optional && !has_presence { "optional " } else { "" };
             text += &format!("{indent}{label}{ty} {} = {};\n", member.name, member.slot.number);
         }

@@ -1,7 +1,7 @@
 //! Registers a table's schemas.
 
 use serde_json::Value;
-use tailrace_model::{Code, Error, Refusal, Registry, Result, Table};
+use tailrace_model::{Code, Error, Framing, Refusal, Registry, Result, Table};
 
 use super::codec::Codec;
 use super::{Parts, avro, names, protobuf};
@@ -50,7 +50,15 @@ fn refused(table: &Table, subject: &str, refusal: &Refusal, suspects: &[String])
     };
     Error::new(Code::RegistryRefused, format!("the schema registry refuses the schema of `{}`", table.name))
         .cause(format_args!("under the compatibility rule {rule}, the subject `{subject}` does not take {change}: {reason}"))
-        .fix("once consumers can read the new type, set the subject's compatibility to NONE and start again; or give the table a new topic")
+        .fix("once consumers can read the new type, set the subject's compatibility to NONE (AllowAny in Pravega) and start again; or give the table a new topic")
+}
+
+/// What comes before a message. `index` is that of a Protobuf message in its file.
+fn frame(framing: Framing, id: u32, index: Option<u8>) -> Vec<u8> {
+    match framing {
+        Framing::Confluent => [0].into_iter().chain(id.to_be_bytes()).chain(index).collect(),
+        Framing::Pravega { header } => [1].into_iter().chain(id.to_be_bytes()).filter(|_| header).collect(),
+    }
 }
 
 impl Parts {
@@ -62,7 +70,10 @@ impl Parts {
         registry: &mut dyn Registry,
     ) -> Result<Vec<u8>> {
         let (name, codec) = (if is_key { "Key" } else { "Envelope" }, self.codec);
+        let framing = registry.framing();
+        self.is_self_contained = framing != Framing::Confluent;
         let subject = match subject.strategy {
+            _ if framing != Framing::Confluent => format!("{}/{}.{name}", subject.topic, self.namespace),
             Subjects::Topic => format!("{}-{}", subject.topic, if is_key { "key" } else { "value" }),
             Subjects::Record => format!("{}.{name}", self.namespace),
             Subjects::TopicRecord => format!("{}-{}.{name}", subject.topic, self.namespace),
@@ -81,13 +92,12 @@ impl Parts {
                 protobuf::number(if is_key { &mut self.key } else { &mut self.row }, &own, table, &versions);
         }
         let members = if is_key { &self.key } else { &self.envelope };
-        // Protobuf's frame ends in the message's index in its file.
         let (kind, text, index) = match codec {
             Codec::Avro => ("AVRO", avro::print(self, name, members), None),
             Codec::Protobuf => ("PROTOBUF", protobuf::print(self, name, members, &retired), Some(0)),
         };
         match registry.register(&subject, kind, &text)? {
-            Ok(id) => Ok([0].into_iter().chain(id.to_be_bytes()).chain(index).collect()),
+            Ok(id) => Ok(frame(framing, id, index)),
             Err(refusal) => {
                 let latest = registry.versions(&subject)?.pop().unwrap_or_else(|| text.clone());
                 Err(refused(
@@ -102,10 +112,20 @@ impl Parts {
 }
 
 impl TablePlan {
-    /// Does nothing for a JSON envelope.
     pub fn register(&mut self, subject: Subject<'_>, registry: &mut dyn Registry) -> Result<()> {
-        let Layout::Binary(parts) = &mut self.layout else { return Ok(()) };
-        if !parts.key.is_empty() {
+        let Layout::Binary(parts) = &mut self.layout else {
+            let (table, name) = (&self.shape.table, self.name());
+            let subject =
+                format!("{}/{}.{}", subject.topic, names::legal(&name.db), names::legal(&name.table));
+            let id = registry.register(&subject, "JSON", &crate::json_schema::of(self))?;
+            self.frame = frame(
+                registry.framing(),
+                id.map_err(|refusal| refused(table, &subject, &refusal, &[]))?,
+                None,
+            );
+            return Ok(());
+        };
+        if !parts.key.is_empty() && registry.framing() == Framing::Confluent {
             parts.frames[0] = parts.register(true, &self.shape.table, subject, registry)?;
         }
         parts.frames[1] = parts.register(false, &self.shape.table, subject, registry)?;

@@ -144,6 +144,7 @@ impl Encoder {
         self.value.clone_from(&self.stamp.first);
         self.value.raw(if is_end { "bootstrap-complete" } else { "bootstrap-start" }, &self.stamp.second);
         self.value.extend_from_slice(br#","data":{}}"#);
+        self.value.splice(..0, plan.frame.iter().copied());
         let route = plan.partitioner.of_table();
         Some(Message { key: Some(&self.key), value: Some(&self.value), route, ..Message::default() })
     }

@@ -44,6 +44,8 @@ pub struct Feed {
     pub brokers: String,
     /// Kafka's `security.protocol` and `sasl.mechanism`, if they are set.
     pub security: Vec<(&'static str, String)>,
+    /// Set if the topics are Pravega's streams, under the names that they have there.
+    pub pravega: Option<Pravega>,
     pub options: FormatOptions,
     /// The zone in which DATETIME values are written.
     pub zone: Zone,
@@ -52,6 +54,14 @@ pub struct Feed {
     pub notices: Vec<(String, &'static str)>,
     /// Every captured table, in the order of their names.
     pub tables: Vec<Published>,
+}
+
+#[derive(Debug)]
+pub struct Pravega {
+    pub controller: String,
+    pub scope: String,
+    /// Events begin with the registry's header.
+    pub header: bool,
 }
 
 /// A topic with all its tables, and those of them that were asked for.

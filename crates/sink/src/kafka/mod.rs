@@ -15,7 +15,7 @@ use std::time::Duration;
 use client::Link;
 pub use group::Group;
 pub use producer::KafkaSink;
-pub use reader::{Extent, ReadFrom, Received, TopicReader};
+pub use reader::TopicReader;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tailrace_model::{Code, Error, Result, Secret, Stop};
@@ -111,7 +111,7 @@ impl Kafka {
         if is_new { probe.start_transactions().map(|()| true) } else { Ok(false) }
     }
 
-    /// `group` is a consumer group whose offsets [`ReadFrom::Group`] takes. Nothing is committed to it.
+    /// `group` is a consumer group whose offsets [`crate::ReadFrom::Group`] takes. Nothing is committed to it.
     pub fn reader(&self, group: Option<&str>) -> Result<TopicReader> {
         TopicReader::new(&self.link, group)
     }

@@ -11,47 +11,13 @@ use tailrace_model::{Code, Error, Result};
 
 use super::client::{Events, Link, SLICE};
 use super::topics::partitions;
+use crate::read::{Extent, ReadBack, ReadFrom, Received, Take};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than a crashed producer's transaction stays open.
 const SETTLE: Duration = Duration::from_secs(90);
 
-/// The offsets that each partition of a topic had at one moment. A missing topic has no partitions.
-#[derive(Clone, Debug)]
-pub struct Extent {
-    pub topic: String,
-    pub partitions: Vec<Range<i64>>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum ReadFrom {
-    Start,
-    End,
-    Offset(i64),
-    /// Milliseconds since 1970.
-    Time(i64),
-    /// Where the reader's group stands, or else the start.
-    Group,
-}
-
-pub struct Received<'a> {
-    pub topic: &'a str,
-    pub partition: i32,
-    pub offset: i64,
-    /// Milliseconds since 1970.
-    pub time: i64,
-    pub key: Option<&'a [u8]>,
-    pub value: Option<&'a [u8]>,
-}
-
 impl<'a> Received<'a> {
-    pub fn warn_of_envelope(&self) {
-        let Self { topic, partition, offset, .. } = self;
-        tracing::warn!(
-            "the message at offset {offset} of `{topic}`, partition {partition}, is not in this envelope"
-        );
-    }
-
     fn of(topic: &'a str, message: &'a BorrowedMessage<'_>) -> Self {
         let (partition, offset, time) =
             (message.partition(), message.offset(), message.timestamp().to_millis());
@@ -65,8 +31,6 @@ impl<'a> Received<'a> {
         }
     }
 }
-
-type Take<'a> = dyn FnMut(Received<'_>) -> Result<ControlFlow<()>> + 'a;
 
 pub struct TopicReader {
     link: Link,
@@ -92,18 +56,8 @@ impl TopicReader {
         self.link.failed(&format!("read the topic `{topic}`"), error)
     }
 
-    pub fn extent(&self, topic: &str) -> Result<Extent> {
-        // A consumer hears of a refused login only when it is polled.
-        drop(self.uncommitted.poll(Duration::ZERO));
-        let count = partitions(self.uncommitted.client(), topic)?.unwrap_or(0) as i32;
-        let range = |at| self.uncommitted.fetch_watermarks(topic, at, TIMEOUT).map(|(low, high)| low..high);
-        let partitions =
-            (0..count).map(range).collect::<Result<_, _>>().map_err(|error| self.failed(topic, &error))?;
-        Ok(Extent { topic: topic.to_owned(), partitions })
-    }
-
     /// Where each partition's reading begins.
-    fn starts(&self, Extent { topic, partitions }: &Extent, from: ReadFrom) -> Result<Vec<i64>> {
+    fn starts(&self, Extent { topic, partitions, .. }: &Extent, from: ReadFrom) -> Result<Vec<i64>> {
         let failed = |error| self.failed(topic, &error);
         let mut list = TopicPartitionList::new();
         if !partitions.is_empty() {
@@ -162,7 +116,7 @@ impl TopicReader {
     }
 
     /// Waits until every transaction that was open within the extent has ended.
-    fn settle(&self, Extent { topic, partitions }: &Extent) -> Result<()> {
+    fn settle(&self, Extent { topic, partitions, .. }: &Extent) -> Result<()> {
         let began = Instant::now();
         for (range, at) in partitions.iter().zip(0..).filter(|(range, _)| !range.is_empty()) {
             let stable = || {
@@ -185,9 +139,24 @@ impl TopicReader {
         }
         Ok(())
     }
+}
 
-    /// Hands over the committed messages up to the extent's end, each partition's in order.
-    pub fn read(&self, extent: &Extent, from: ReadFrom, take: &mut Take<'_>) -> Result<ControlFlow<()>> {
+impl ReadBack for TopicReader {
+    fn extent(&self, topic: &str) -> Result<Extent> {
+        // A consumer hears of a refused login only when it is polled.
+        drop(self.uncommitted.poll(Duration::ZERO));
+        let count = partitions(self.uncommitted.client(), topic)?.unwrap_or(0) as i32;
+        let range = |at| self.uncommitted.fetch_watermarks(topic, at, TIMEOUT).map(|(low, high)| low..high);
+        let partitions: Vec<_> =
+            (0..count).map(range).collect::<Result<_, _>>().map_err(|error| self.failed(topic, &error))?;
+        Ok(Extent {
+            topic: topic.to_owned(),
+            at_most: partitions.iter().map(|range| range.end - range.start).sum(),
+            partitions,
+        })
+    }
+
+    fn read(&self, extent: &Extent, from: ReadFrom, take: &mut Take<'_>) -> Result<ControlFlow<()>> {
         self.settle(extent)?;
         let (topic, ranges) = (extent.topic.as_str(), &extent.partitions);
         let starts = self.starts(extent, from)?.into_iter().zip(0..).map(|(start, at)| (topic, at, start));
@@ -213,9 +182,7 @@ impl TopicReader {
         Ok(ControlFlow::Continue(()))
     }
 
-    /// Hands over messages until `take` has had enough. A topic that is missing is read from its start once it
-    /// is there.
-    pub fn follow(&self, topics: &[String], from: ReadFrom, take: &mut Take<'_>) -> Result<()> {
+    fn follow(&self, topics: &[String], from: ReadFrom, take: &mut Take<'_>) -> Result<()> {
         let (mut missing, mut from, mut looked_at): (Vec<_>, _, Option<Instant>) =
             (topics.iter().collect(), from, None);
         loop {

@@ -3,8 +3,9 @@ use std::process::ExitCode;
 
 use tailrace_engine::{Settings, Survey};
 use tailrace_format::sql::flink::Wishes;
-use tailrace_format::sql::{Feed, Script, clickhouse, flink};
+use tailrace_format::sql::{Feed, Pravega, Script, clickhouse, flink};
 use tailrace_model::{Code, Error, Result, Stop, TableName};
+use tailrace_sink::{PravegaOptions, stream_name};
 
 use crate::cli::{Ddl, Tables};
 use crate::logging::printable;
@@ -12,6 +13,10 @@ use crate::logging::printable;
 /// Fails for a pipeline that no SQL can be written for.
 pub(super) fn require_json_topics(settings: &Settings, command: &str) -> Result<()> {
     settings.kafka(command, &Stop::default())?;
+    require_json(settings, command)
+}
+
+pub(super) fn require_json(settings: &Settings, command: &str) -> Result<()> {
     if settings.format.envelope.is_binary() {
         return Err(Error::new(Code::Config, format!("{command} knows only the JSON envelopes"))
             .fix("take the schemas from the registry, or choose another `format.envelope`"));
@@ -47,8 +52,27 @@ pub(crate) fn ddl(command: &Ddl) -> Result<ExitCode> {
     let (Ddl::Flink { tables: Tables { config, patterns }, .. }
     | Ddl::Clickhouse(Tables { config, patterns })) = command;
     let all = config.all()?;
-    require_json_topics(&all[0], "`ddl`")?;
-    let (feed, chosen) = look(&all, patterns)?;
+    let pravega = super::pravega(&all[0]).filter(|_| matches!(command, Ddl::Flink { .. }));
+    if pravega.is_some() {
+        require_json(&all[0], "`ddl`")
+    } else {
+        require_json_topics(&all[0], "this command")
+    }?;
+    let (mut feed, chosen) = look(&all, patterns)?;
+    if let Some(PravegaOptions { controller, scope, .. }) = pravega.cloned() {
+        let header = all[0]
+            .registry
+            .as_ref()
+            .and_then(|registry| registry.groups.as_ref())
+            .is_some_and(|groups| groups.header);
+        feed.pravega = Some(Pravega { controller, scope, header });
+        let topics = feed
+            .tables
+            .iter_mut()
+            .map(|table| &mut table.topic)
+            .chain(feed.notices.iter_mut().map(|(topic, _)| topic));
+        topics.for_each(|topic| *topic = stream_name(topic));
+    }
     if let Some([name, _]) = chosen.windows(2).find(|pair| pair[0] == pair[1]) {
         return Err(Error::new(Code::Config, format!("`{name}` has a topic for each shard"))
             .fix("choose one with `--shard`, or take `{shard}` out of its topic"));

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tailrace_engine::Output;
 use tailrace_format::sql::infer::Samples;
 use tailrace_model::{Code, Error, Result, Stop, TableFilter, quote_name};
-use tailrace_sink::{Kafka, KafkaOptions, ReadFrom};
+use tailrace_sink::{Kafka, KafkaOptions, ReadBack, ReadFrom};
 
 use crate::cli::Infer;
 use crate::logging::{one_line, printable};

@@ -39,8 +39,9 @@ pub(crate) use snapshot::snapshot;
 pub(crate) use state::state;
 pub(crate) use status::status;
 pub(crate) use tail::tail;
-use tailrace_engine::Settings;
-use tailrace_model::{Code, Error, Result};
+use tailrace_engine::{Output, Settings};
+use tailrace_model::{Code, Error, Result, Stop};
+use tailrace_sink::{PravegaOptions, ReadBack};
 pub(crate) use topics::topics;
 pub(crate) use verify::verify;
 
@@ -79,6 +80,21 @@ fn each(
         code = if own == ExitCode::SUCCESS { code } else { own };
     }
     if is_list { print("]").map(|_| code) } else { Ok(code) }
+}
+
+fn pravega(settings: &Settings) -> Option<&PravegaOptions> {
+    let Output::Other(connector) = &settings.output else { return None };
+    (&**connector as &dyn std::any::Any).downcast_ref()
+}
+
+/// Reads back what the pipeline has written. `command` is what needs that.
+fn reader(settings: &Settings, command: &str) -> Result<Box<dyn ReadBack>> {
+    if let Output::Other(connector) = &settings.output
+        && let Some(reader) = connector.reader()?
+    {
+        return Ok(reader);
+    }
+    Ok(Box::new(settings.kafka(command, &Stop::default())?.reader(None)?))
 }
 
 /// Prints a command's result.

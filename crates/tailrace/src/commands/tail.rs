@@ -8,7 +8,7 @@ use serde_json::json;
 use tailrace_engine::Settings;
 use tailrace_format::imprint::{self, Members, Sighting};
 use tailrace_format::{Envelope, SERVER_FIELD, sql::Published};
-use tailrace_model::{Result, Stop};
+use tailrace_model::Result;
 use tailrace_sink::Received;
 
 use crate::cli::Tail;
@@ -72,7 +72,8 @@ impl Screen<'_> {
         let time = chrono::DateTime::from_timestamp_millis(message.time)
             .unwrap_or_default()
             .to_rfc3339_opts(chrono::SecondsFormat::Millis, true);
-        let place = format!("{time} {}:{}", message.partition, message.offset);
+        let time = if message.time == 0 { String::new() } else { time + " " };
+        let place = format!("{time}{}:{}", message.partition, message.offset);
         format!(
             "{} {} {}{}",
             plain.dim().apply_to(place),
@@ -146,7 +147,8 @@ impl Screen<'_> {
 pub(crate) fn tail(options: &Tail) -> Result<ExitCode> {
     let all = options.tables.config.all()?;
     let settings = &all[0];
-    super::ddl::require_json_topics(settings, "`tail`")?;
+    super::ddl::require_json(settings, "`tail`")?;
+    let reader = super::reader(settings, "`tail`")?;
     // A named topic can be read while MySQL is down.
     let (tables, topics) = match &options.topic {
         Some(topic) => (Vec::new(), vec![topic.clone()]),
@@ -161,7 +163,6 @@ pub(crate) fn tail(options: &Tail) -> Result<ExitCode> {
             (feed.tables, topics)
         }
     };
-    let reader = settings.kafka("`tail`", &Stop::default())?.reader(None)?;
     let mut screen =
         Screen { options, settings, tables, has_colour: has_colour(&std::io::stdout()), shown: 0 };
     if !options.no_follow {

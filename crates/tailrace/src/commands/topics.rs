@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 use tailrace_model::{Result, Stop};
-use tailrace_sink::{ReadFrom, TopicReader};
+use tailrace_sink::{ReadBack, ReadFrom, stream_name};
 
 use crate::cli::Report;
 
@@ -26,10 +26,9 @@ struct Topic {
 }
 
 impl Topic {
-    fn measure(&mut self, reader: &TopicReader, counts: bool) -> Result<()> {
+    fn measure(&mut self, reader: &dyn ReadBack, counts: bool) -> Result<()> {
         let extent = reader.extent(&self.topic)?;
-        (self.partitions, self.messages) =
-            (extent.partitions.len(), extent.partitions.iter().map(|range| range.end - range.start).sum());
+        (self.partitions, self.messages) = (extent.partitions.len(), extent.at_most);
         self.exact = counts || self.messages <= COUNTED;
         if self.exact {
             self.messages = 0;
@@ -61,7 +60,7 @@ impl Topic {
 
 pub(crate) fn topics(report: &Report, counts: bool) -> Result<ExitCode> {
     let pipelines = report.config.all()?;
-    let kafka = pipelines[0].kafka("`topics`", &Stop::default())?;
+    let reader = super::reader(&pipelines[0], "`topics`")?;
     let ((feed, _), mut all) = (super::ddl::look(&pipelines, &[])?, BTreeMap::<_, Topic>::new());
     for table in &feed.tables {
         all.entry(table.topic.clone()).or_default().tables.push(table.table.name.to_string());
@@ -74,9 +73,11 @@ pub(crate) fn topics(report: &Report, counts: bool) -> Result<ExitCode> {
         .into_iter()
         .chain(state)
         .for_each(|(topic, key)| all.entry(topic).or_default().other.push(key));
-    let (reader, mut all) =
-        (kafka.reader(None)?, Vec::from_iter(all.into_iter().map(|(topic, rest)| Topic { topic, ..rest })));
-    all.iter_mut().try_for_each(|topic| topic.measure(&reader, counts))?;
+    let mut all = Vec::from_iter(all.into_iter().map(|(topic, rest)| Topic { topic, ..rest }));
+    all.iter_mut().try_for_each(|topic| topic.measure(&*reader, counts))?;
+    if super::pravega(&pipelines[0]).is_some() {
+        all.iter_mut().for_each(|topic| topic.topic = stream_name(&topic.topic));
+    }
     if report.json {
         return super::print(&format!("{:#}", serde_json::json!(all)));
     }

@@ -11,7 +11,7 @@ use tailrace_engine::{OnPurged, OnTableError, Settings};
 use tailrace_format::{FormatOptions, Rule, Subjects};
 use tailrace_model::Secret;
 use tailrace_mysql::TlsOptions;
-use tailrace_sink::Delivery;
+use tailrace_sink::{Delivery, Policy};
 
 /// One Tailrace pipeline.
 #[derive(Deserialize, JsonSchema)]
@@ -156,6 +156,7 @@ pub(super) enum SinkKind {
     Kafka,
     Stdout,
     File,
+    Pravega,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -165,13 +166,17 @@ pub(super) struct Sink {
     pub kind: SinkKind,
     /// `host:port` of some of Kafka's brokers, between commas. Required for Kafka.
     pub brokers: Option<String>,
+    /// Pravega's controller, as `tcp://host:port`.
+    pub controller: Option<String>,
+    /// The scope of Pravega's streams: letters, digits, `.` and `-`.
+    pub scope: Option<String>,
     /// Takes `{name}`, `{shard}`, `{db}` and `{table}`. With neither of the last two, every table shares one topic.
     #[serde(default = "default_topic")]
     pub topic: String,
-    /// For Kafka. A file is always exactly-once, and standard output at-least-once.
+    /// For Kafka and Pravega. A file is always exactly-once, and standard output at-least-once.
     #[serde(default)]
     pub delivery: Delivery,
-    /// Partitions of the topics that Tailrace creates. By default the broker's.
+    /// Partitions of the topics that Tailrace creates, or segments of its streams. By default the broker's, or 1.
     pub partitions: Option<NonZeroU16>,
     /// Their replication factor. By default the broker's.
     pub replication: Option<NonZeroU8>,
@@ -216,7 +221,8 @@ fn default_heartbeat_topic() -> String {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Registry {
-    /// A Confluent-compatible schema registry, for avro and protobuf: `http://` or `https://`.
+    /// A Confluent-compatible schema registry, for avro and protobuf, or with that sink Pravega's: `http://` or
+    /// `https://`.
     #[schemars(with = "String")]
     pub url: Secret,
     /// For HTTP Basic authentication.
@@ -234,6 +240,11 @@ pub(super) struct Registry {
     /// What a subject is named after. Tables that share a topic and are not shards need one of the last two.
     #[serde(default)]
     pub subjects: Subjects,
+    /// Pravega: the policy of the groups that Tailrace creates. By default `"backward"` for avro. The other formats
+    /// can have only `"allow-any"`, their default, or `"deny-all"`.
+    pub compatibility: Option<Policy>,
+    /// Pravega: begin each event with its encoding id. By default true; Flink's JSON formats need false.
+    pub header: Option<bool>,
 }
 
 #[derive(Deserialize, Serialize, JsonSchema)]

@@ -8,7 +8,7 @@ use tailrace_model::Result;
 use tailrace_sink::RegistryOptions;
 
 use super::document::Document;
-use super::file::Config;
+use super::file::{Config, SinkKind};
 use super::{check_expressions, check_globs, expression, is_legal};
 
 const PLACEHOLDERS: [&str; 4] = ["{shard}", "{name}", "{db}", "{table}"];
@@ -50,7 +50,7 @@ fn check_topic(
 }
 
 /// Refuses the first setting whose conflict holds.
-fn refuse(document: &Document<'_>, prefix: &str, conflicts: &[(bool, &str, &str)]) -> Result<()> {
+pub(super) fn refuse(document: &Document<'_>, prefix: &str, conflicts: &[(bool, &str, &str)]) -> Result<()> {
     conflicts.iter().find(|(holds, ..)| *holds).map_or(Ok(()), |(_, key, what)| {
         Err(document.error(&format!("{prefix}{key}"), what).fix("remove it, or change the other setting"))
     })
@@ -64,7 +64,9 @@ fn check_format(document: &Document<'_>, config: &Config) -> Result<()> {
         || config.rules.iter().any(|rule| {
             rule.shard_key == Some(true) && rule.tables.iter().any(|glob| glob == "*" || glob == "*.*")
         });
-    let by_topic = config.registry.as_ref().is_some_and(|registry| registry.subjects == Subjects::Topic);
+    let is_pravega = sink.kind == SinkKind::Pravega;
+    let by_topic =
+        !is_pravega && config.registry.as_ref().is_some_and(|registry| registry.subjects == Subjects::Topic);
     let is_own_topic = sink.schema_topic.as_deref() == Some("{topic}");
     let mut topics = config.rules.iter().filter_map(|rule| rule.topic.as_ref()).chain([&sink.topic]);
     let shards_meet = !config.shards.is_empty() && topics.any(|topic| !topic.contains("{shard}"));
@@ -130,7 +132,11 @@ fn check_format(document: &Document<'_>, config: &Config) -> Result<()> {
                 "format.envelope",
                 "needs a `[registry]` with its `url`",
             ),
-            (!envelope.is_binary() && config.registry.is_some(), "registry", "is only for avro and protobuf"),
+            (
+                !envelope.is_binary() && !is_pravega && config.registry.is_some(),
+                "registry",
+                "is only for avro and protobuf",
+            ),
             (
                 by_topic && !sink.topic.contains("{table}"),
                 "sink.topic",
@@ -171,6 +177,7 @@ pub(super) fn registry(
     config: &Config,
     base: &Path,
 ) -> Result<Option<RegistryOptions>> {
+    let groups = super::pravega::groups(document, config)?;
     let Some(registry) = &config.registry else { return Ok(None) };
     let url = registry.url.expose();
     let host = ["http://", "https://"].iter().find_map(|scheme| url.strip_prefix(scheme));
@@ -184,6 +191,7 @@ pub(super) fn registry(
         ));
     }
     Ok(Some(RegistryOptions {
+        groups,
         url: url.to_owned(),
         user: registry.user.clone(),
         password: registry.password.clone().unwrap_or_default(),

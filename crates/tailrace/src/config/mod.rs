@@ -3,6 +3,7 @@
 mod document;
 mod file;
 mod messages;
+mod pravega;
 mod reference;
 mod shards;
 mod startup;
@@ -79,11 +80,12 @@ fn settings(document: &Document<'_>, config: &Config, server: &Server<'_>, base:
         .as_ref()
         .map_or(Ok(Startup::Initial), |(key, value)| startup::read(document, key, value))?;
     let name = server.shard.map_or(config.name.clone(), |shard| format!("{}.{shard}", config.name));
+    let folder = base.join(&config.state_dir).join(&name);
     Ok(Settings {
-        folder: base.join(&config.state_dir).join(&name),
         filter: filter(document, &config.source, &endpoint)?,
         zone: server.time_zone.as_ref().map(|(key, name)| zone(document, key, name)).transpose()?,
-        output: output(document, sink, server.shard, base)?,
+        output: output(document, sink, server.shard, [base, &folder])?,
+        folder,
         snapshot: SnapshotSettings {
             chunk_rows: config.snapshot.chunk_rows.get().into(),
             parallelism: config.snapshot.parallelism.get().into(),
@@ -201,7 +203,12 @@ fn zone(document: &Document<'_>, key: &str, name: &str) -> Result<Zone> {
     })
 }
 
-fn output(document: &Document<'_>, sink: &file::Sink, shard: Option<&String>, base: &Path) -> Result<Output> {
+fn output(
+    document: &Document<'_>,
+    sink: &file::Sink,
+    shard: Option<&String>,
+    [base, folder]: [&Path; 2],
+) -> Result<Output> {
     let missing =
         |key, example| document.error(key, "is missing").fix(format!("add a line such as {example}"));
     let with_key = sink.with_key;
@@ -220,6 +227,7 @@ fn output(document: &Document<'_>, sink: &file::Sink, shard: Option<&String>, ba
                 with_key,
             }
         }
+        SinkKind::Pravega => pravega::output(document, sink, folder)?,
         SinkKind::Kafka => {
             let brokers = sink.brokers.clone().filter(|brokers| !brokers.trim().is_empty());
             let mut properties = BTreeMap::new();

@@ -95,7 +95,12 @@ fn every_example_loads() {
     texts.push(include_str!("../../../../docker/tailrace.toml").to_owned());
     texts.push(crate::commands::TEMPLATE.to_owned());
     for text in texts {
-        read(&text).unwrap();
+        match read(&text) {
+            Err(error) if !cfg!(feature = "pravega") && text.contains("pravega") => {
+                assert!(error.to_string().contains("--features pravega"))
+            }
+            other => drop(other.unwrap()),
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde_json::Value;
 use tailrace_model::{Code, Error, Result, Stop};
-use tailrace_sink::{Kafka, KafkaOptions, ReadFrom};
+use tailrace_sink::{Kafka, KafkaOptions, ReadBack, ReadFrom};
 
 use super::draft::Stored;
 use super::keys::read_file;

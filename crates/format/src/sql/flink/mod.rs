@@ -76,6 +76,14 @@ fn warn_of_envelope(feed: &Feed, topic: &Topic<'_>, wishes: &Wishes, script: &mu
             options.truncates,
             "Flink stops at a TRUNCATE message; set `format.truncates = false`, and mend with `tailrace verify --repair`",
         ),
+        (
+            feed.pravega.as_ref().is_some_and(|pravega| pravega.header),
+            "Flink's JSON formats can't read the registry's header; set `registry.header = false`",
+        ),
+        (
+            feed.pravega.is_some() && wishes.start != Start::Earliest,
+            "Pravega's connector starts at a stream's head, or at 'scan.start-streamcuts'",
+        ),
         (is_flat && wishes.start != Start::Earliest, "upsert-kafka always starts at the earliest offset"),
         (
             !feed.security.is_empty(),

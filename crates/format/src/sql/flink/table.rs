@@ -49,9 +49,10 @@ enum Mark {
 impl<'a> Definition<'a> {
     pub fn new(feed: &Feed, topic: &Topic<'a>, wishes: &Wishes, script: &mut Script) -> Self {
         let own = topic.chosen[0].name();
-        let TableName { db, table } = match topic.is_shared() {
-            true => feed.free_name(&feed.name, topic.name),
-            false => feed.free_name(&own.db, &format!("{}_changes", own.table)),
+        let TableName { db, table } = match &feed.pravega {
+            Some(pravega) => feed.free_name(&pravega.scope, topic.name),
+            None if topic.is_shared() => feed.free_name(&feed.name, topic.name),
+            None => feed.free_name(&own.db, &format!("{}_changes", own.table)),
         };
         let mut table = Self { name: vec![db, table], ..Self::default() };
         let standard = table.add_columns(feed, topic, script);
@@ -133,7 +134,8 @@ impl<'a> Definition<'a> {
             })
     }
 
-    fn add_metadata(&mut self, name: &str, ty: &str, key: &str) -> String {
+    fn add_metadata(&mut self, feed: &Feed, name: &str, ty: &str, key: &str) -> String {
+        let key = if feed.pravega.is_some() { &key.replace("value.", "from_format.") } else { key };
         let name = unused(name, |name| self.is_taken(name));
         self.metadata.push(format!("{} {ty} METADATA FROM '{key}' VIRTUAL", quote_name(&name)));
         name
@@ -159,7 +161,7 @@ impl<'a> Definition<'a> {
             Envelope::ChangelogJson => {
                 fields = vec![(&*options.db_field, Mark::Db), (&*options.table_field, Mark::Table)]
             }
-            _ if is_alike => fields = vec![(SHARD_FIELD, Mark::Shard)],
+            _ if is_alike && feed.pravega.is_none() => fields = vec![(SHARD_FIELD, Mark::Shard)],
             _ if has(Extra::Db) && has(Extra::Table) && options.deletes.rewrites() => {
                 fields = vec![("__db", Mark::Db), ("__table", Mark::Table)]
             }
@@ -168,14 +170,16 @@ impl<'a> Definition<'a> {
         let is_flat = options.envelope == Envelope::FlatJson;
         fields.extend((is_flat && options.deletes.rewrites()).then_some(("__deleted", Mark::Kept)));
         for (name, key, mark) in keys {
-            let name = self.add_metadata(name, "STRING", key);
+            let name = self.add_metadata(feed, name, "STRING", key);
             self.marks.push((name, mark));
         }
         for (name, mark) in fields {
             self.physical.push((name.to_owned(), "STRING".to_owned()));
             self.marks.push((name.to_owned(), mark));
         }
-        if !topic.is_shared() || is_flat {
+        if is_flat && feed.pravega.is_some() {
+            return script.warn("Pravega's connector has no upsert, so Flink takes each change for an insert; choose another `format.envelope`");
+        } else if !topic.is_shared() || is_flat {
             self.key = first.key().into_iter().map(str::to_owned).collect();
             self.key.extend((is_flat && is_alike).then(|| SHARD_FIELD.to_owned()));
         }
@@ -195,9 +199,13 @@ impl<'a> Definition<'a> {
             Envelope::DebeziumJson => "value.source.timestamp",
             Envelope::MaxwellJson => "value.ingestion-timestamp",
             Envelope::CanalJson | Envelope::OggJson => "value.event-timestamp",
+            _ if feed.pravega.is_some() => {
+                let text = "an event has no time in this envelope, so there is no watermark";
+                return script.warnings.extend(wishes.watermark.map(|_| text.to_owned()));
+            }
             _ => "timestamp",
         };
-        let mut time = self.add_metadata("__time", "TIMESTAMP_LTZ(3)", key);
+        let mut time = self.add_metadata(feed, "__time", "TIMESTAMP_LTZ(3)", key);
         let Some(seconds) = wishes.watermark else { return };
         if let Some(name) = &wishes.event_time {
             let is_it = |member: &&Member<'_>| {
@@ -238,12 +246,6 @@ impl<'a> Definition<'a> {
     fn add_options(&mut self, feed: &Feed, topic: &Topic<'_>, wishes: &Wishes, standard: Option<&str>) {
         let (envelope, options) = (feed.options.envelope, &mut self.options);
         let mut set = |key: &str, value: &str| options.push((key.to_owned(), value.to_owned()));
-        set("connector", if envelope == Envelope::FlatJson { "upsert-kafka" } else { "kafka" });
-        set("topic", topic.name);
-        set("properties.bootstrap.servers", &feed.brokers);
-        set("properties.group.id", &format!("flink-{}", topic.name));
-        set("properties.isolation.level", "read_committed");
-        feed.security.iter().for_each(|(key, value)| set(&format!("properties.{key}"), value));
         let format = match envelope {
             Envelope::MaxwellJson => "maxwell-json",
             Envelope::CanalJson => "canal-json",
@@ -251,6 +253,27 @@ impl<'a> Definition<'a> {
             Envelope::FlatJson => "json",
             _ => "debezium-json",
         };
+        if let Some(pravega) = &feed.pravega {
+            set("connector", "pravega");
+            set("controller-uri", &format!("tcp://{}", pravega.controller));
+            set("scope", &pravega.scope);
+            set("scan.streams", topic.name);
+            set("scan.execution.type", if wishes.bounded { "batch" } else { "streaming" });
+            set("format", format);
+            standard
+                .into_iter()
+                .for_each(|standard| set(&format!("{format}.timestamp-format.standard"), standard));
+            if feed.options.schemas {
+                set("debezium-json.schema-include", "true");
+            }
+            return;
+        }
+        set("connector", if envelope == Envelope::FlatJson { "upsert-kafka" } else { "kafka" });
+        set("topic", topic.name);
+        set("properties.bootstrap.servers", &feed.brokers);
+        set("properties.group.id", &format!("flink-{}", topic.name));
+        set("properties.isolation.level", "read_committed");
+        feed.security.iter().for_each(|(key, value)| set(&format!("properties.{key}"), value));
         match &wishes.start {
             _ if envelope == Envelope::FlatJson => {
                 set("key.format", format);

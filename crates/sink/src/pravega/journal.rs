@@ -1,0 +1,165 @@
+//! A copy of the events in the transactions of one checkpoint, kept until those have committed.
+//!
+//! Pravega aborts a transaction whose lease runs out. If that happens after the checkpoint has been stored, its
+//! events are written again from here.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
+
+use tailrace_model::{Error, Result};
+use uuid::Uuid;
+
+const PREFIX: &str = "pravega-";
+
+/// Transactions by the names of their streams.
+pub(super) type Transactions = BTreeMap<String, Uuid>;
+
+/// Takes a routing key, or `None` for every segment, and an event.
+type Take<'a> = dyn FnMut(Option<&str>, &[u8]) -> Result<()> + 'a;
+
+pub(super) struct Journal {
+    pub path: PathBuf,
+    out: Option<BufWriter<File>>,
+}
+
+fn sync_folder(path: &Path) -> io::Result<()> {
+    File::open(path.parent().unwrap_or(Path::new(".")))?.sync_all()
+}
+
+fn read_part(input: &mut impl Read, part: &mut Vec<u8>) -> io::Result<()> {
+    let mut head = [[0; 4]; 2];
+    input.read_exact(head.as_flattened_mut())?;
+    part.clear();
+    input.take(u32::from_le_bytes(head[0]).into()).read_to_end(part)?;
+    if crc32fast::hash(part) == u32::from_le_bytes(head[1]) {
+        Ok(())
+    } else {
+        Err(io::Error::other("it is damaged"))
+    }
+}
+
+impl Journal {
+    /// `number` is the one that the checkpoint has with the transactions.
+    pub fn new(folder: &Path, number: u64) -> Self {
+        Self { path: folder.join(format!("{PREFIX}{number}.events")), out: None }
+    }
+
+    fn failed(&self, error: io::Error) -> Error {
+        Error::disk(format!("cannot use {}", self.path.display()), error)
+    }
+
+    pub fn add(&mut self, stream: &str, key: Option<&str>, event: &[u8]) -> Result<()> {
+        let mut write = || {
+            let out = self.out.take().map_or_else(|| File::create(&self.path).map(BufWriter::new), Ok)?;
+            let out = self.out.insert(out);
+            out.write_all(&[key.is_some().into()])?;
+            [stream.as_bytes(), key.unwrap_or_default().as_bytes(), event].into_iter().try_for_each(|part| {
+                out.write_all(
+                    [part.len() as u32, crc32fast::hash(part)].map(u32::to_le_bytes).as_flattened(),
+                )?;
+                out.write_all(part)
+            })
+        };
+        write().map_err(|error| self.failed(error))
+    }
+
+    /// Returns once it would survive a power cut.
+    pub fn close(&mut self) -> Result<()> {
+        let Some(mut out) = self.out.take() else { return Ok(()) };
+        let synced =
+            out.flush().and_then(|()| out.get_ref().sync_data()).and_then(|()| sync_folder(&self.path));
+        synced.map_err(|error| self.failed(error))
+    }
+
+    pub fn exists(&self) -> bool {
+        self.path.exists()
+    }
+
+    /// Says that its transactions have all committed.
+    pub fn remove(&self) -> Result<()> {
+        if self.exists() { fs::remove_file(&self.path).map_err(|error| self.failed(error)) } else { Ok(()) }
+    }
+
+    /// Hands over one stream's events.
+    pub fn replay(&self, stream: &str, take: &mut Take<'_>) -> Result<()> {
+        let failed = |error| self.failed(error);
+        let (mut input, mut parts) =
+            (BufReader::new(File::open(&self.path).map_err(failed)?), <[Vec<u8>; 3]>::default());
+        while let Some(&has_key) = input.fill_buf().map_err(failed)?.first() {
+            input.consume(1);
+            parts.iter_mut().try_for_each(|part| read_part(&mut input, part)).map_err(failed)?;
+            if parts[0] == stream.as_bytes() {
+                take((has_key != 0).then_some(&String::from_utf8_lossy(&parts[1])), &parts[2])?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The transactions that stand in for aborted ones.
+    pub fn substitutes(&self) -> Result<Transactions> {
+        match fs::read(self.path.with_extension("again")) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Transactions::new()),
+            other => {
+                other.and_then(|text| Ok(serde_json::from_slice(&text)?)).map_err(|error| self.failed(error))
+            }
+        }
+    }
+
+    pub fn substitute(&self, stream: &str, id: Uuid) -> Result<()> {
+        let (mut all, draft) = (self.substitutes()?, self.path.with_extension("new"));
+        all.insert(stream.to_owned(), id);
+        let write = || {
+            fs::write(&draft, serde_json::to_vec(&all)?)?;
+            File::open(&draft)?.sync_all()?;
+            fs::rename(&draft, self.path.with_extension("again")).and_then(|()| sync_folder(&draft))
+        };
+        write().map_err(|error| self.failed(error))
+    }
+
+    /// Removes the files of every other checkpoint.
+    pub fn remove_others(&self) -> Result<()> {
+        let paths = self
+            .path
+            .parent()
+            .into_iter()
+            .flat_map(fs::read_dir)
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
+        let is_other = |path: &PathBuf| {
+            path.file_stem().is_some_and(|stem| {
+                stem.to_string_lossy().starts_with(PREFIX) && Some(stem) != self.path.file_stem()
+            })
+        };
+        paths.filter(is_other).try_for_each(fs::remove_file).map_err(|error| self.failed(error))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_streams_events_come_back_in_order_unless_they_are_damaged() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut journal = Journal::new(folder.path(), 7);
+        for (stream, key, event) in [("a", Some(""), "1"), ("b", Some("k"), "2"), ("a", None, "3")] {
+            journal.add(stream, key, event.as_bytes()).unwrap();
+        }
+        journal.close().unwrap();
+        let replay = || {
+            let mut seen = String::new();
+            let mut note = |key: Option<&str>, event: &[u8]| {
+                seen += &format!("{key:?} {} ", event.escape_ascii());
+                Ok(())
+            };
+            journal.replay("a", &mut note).map(|()| seen)
+        };
+        assert_eq!(replay().unwrap(), r#"Some("") 1 None 3 "#);
+        let bytes = fs::read(&journal.path).unwrap();
+        fs::write(&journal.path, &bytes[..bytes.len() - 1]).unwrap();
+        assert!(replay().is_err());
+    }
+}
