@@ -16,6 +16,10 @@
           <groupId>io.pravega</groupId>
           <artifactId>pravega-keycloak-client</artifactId>
         </exclusion>
+        <exclusion>
+          <groupId>org.slf4j</groupId>
+          <artifactId>slf4j-simple</artifactId>
+        </exclusion>
       </exclusions>
     </dependency>
     <dependency>
@@ -26,6 +30,10 @@
         <exclusion>
           <groupId>io.pravega</groupId>
           <artifactId>pravega-keycloak-client</artifactId>
+        </exclusion>
+        <exclusion>
+          <groupId>org.slf4j</groupId>
+          <artifactId>slf4j-simple</artifactId>
         </exclusion>
       </exclusions>
     </dependency>

@@ -11,6 +11,17 @@
       <groupId>io.pravega</groupId>
       <artifactId>pravega-standalone</artifactId>
       <version>0.13.0</version>
+      <!-- Storage that it does not use in memory, whose libraries are older than its own. -->
+      <exclusions>
+        <exclusion>
+          <groupId>io.pravega</groupId>
+          <artifactId>pravega-bindings</artifactId>
+        </exclusion>
+        <exclusion>
+          <groupId>org.apache.hadoop</groupId>
+          <artifactId>*</artifactId>
+        </exclusion>
+      </exclusions>
     </dependency>
   </dependencies>
 </project>

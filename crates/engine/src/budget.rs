@@ -13,7 +13,7 @@ const MIB: usize = 1 << 20;
 /// What the program takes with no pipeline, and room for the allocator.
 const BASE: usize = 48 * MIB;
 /// What a stream takes with a backlog, besides the messages that wait for Kafka.
-const STREAM: usize = 16 * MIB;
+const STREAM: usize = 20 * MIB;
 /// The least and the most that a snapshot is given.
 const READER: (usize, usize) = (32 * MIB, 96 * MIB);
 /// How long a snapshot may go on while another waits.
@@ -48,7 +48,7 @@ impl Budget {
         };
         let queue_bytes = (MIB + spare / 8 / pipelines).min(8 * MIB);
         let rest = limit - BASE - pipelines * (STREAM + 2 * queue_bytes);
-        let readers = (rest / (2 * READER.0)).clamp(1, pipelines);
+        let readers = (rest / (READER.0 + 8 * MIB)).clamp(1, pipelines);
         Ok(Self { queue_bytes, reader_bytes: (rest / readers).min(READER.1), readers, line: Arc::default() })
     }
 
@@ -114,13 +114,13 @@ mod tests {
 
     #[test]
     fn the_parts_never_outgrow_the_limit() {
-        for (limit, pipelines) in [(98, 1), (512, 1), (512, 16), (368, 16), (4096, 16), (8192, 200)] {
+        for (limit, pipelines) in [(102, 1), (512, 1), (512, 16), (432, 16), (4096, 16), (8192, 200)] {
             let Budget { queue_bytes, reader_bytes, readers, .. } =
                 Budget::new(Some(limit), pipelines).unwrap();
             assert!(reader_bytes >= READER.0);
             assert!(BASE + pipelines * (STREAM + 2 * queue_bytes) + readers * reader_bytes <= limit * MIB);
         }
-        assert!(Budget::new(Some(367), 16).unwrap_err().to_string().contains("368"));
+        assert!(Budget::new(Some(431), 16).unwrap_err().to_string().contains("432"));
     }
 
     #[test]

@@ -49,7 +49,7 @@ impl Pravega {
             (Folder::new()?, [(); 4].map(|()| free_port()));
         let log = r#"<configuration><appender name="e" class="ch.qos.logback.core.ConsoleAppender"><target>System.err</target>
             <encoder><pattern>%level %logger %msg%n</pattern></encoder></appender>
-            <logger name="io.pravega.local" level="INFO"/><root level="ERROR"><appender-ref ref="e"/></root></configuration>"#;
+            <logger name="io.pravega.controller.server.ControllerServiceMain" level="INFO"/><root level="ERROR"><appender-ref ref="e"/></root></configuration>"#;
         std::fs::write(folder.path.join("logback.xml"), log)?;
         let settings = format!(
             "singlenode.controller.rpc.port={port}
@@ -74,7 +74,7 @@ impl Pravega {
         registry.arg("io.pravega.schemaregistry.service.Main");
         let mut server = Process::spawn(&mut server, &folder.path.join("pravega.log"), None)?;
         let mut registry = Process::spawn(&mut registry, &folder.path.join("registry.log"), None)?;
-        server.wait_until("its ports", |process| Ok(listeners(process)?.len() >= 3))?;
+        server.wait_for_log("Controller Services started successfully")?;
         registry.wait_until("its API", |_| Ok(Http(registry_port).status("/v1/groups") == Some(200)))?;
         let pravega = Self { port, registry_port, processes: [server, registry], folder };
         for address in pravega.processes.iter().map(listeners).collect::<Result<Vec<_>>>()?.concat() {
