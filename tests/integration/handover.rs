@@ -20,7 +20,7 @@ fn a_start_inside_a_transaction_sends_just_the_rest() -> Result<()> {
         let begin = &events[usize::from(Flavor::chosen() != Flavor::MariaDb)][1];
         let from = |place: String| {
             let startup = format!("source.startup = {{ file = '{}', {place} }}", start.file);
-            Ok::<_, anyhow::Error>(Pipeline::new(&mysql)?.with(&startup))
+            Ok::<_, anyhow::Error>(Pipeline::new(&mysql)?.with(&startup).with("sink.schema_topic = '{name}'"))
         };
         for (events, rows, expected) in [
             (0, 0, "c1 c2 c3 d1 d2 c9"),
@@ -33,6 +33,7 @@ fn a_start_inside_a_transaction_sends_just_the_rest() -> Result<()> {
         ] {
             let pipeline = from(format!("position = {begin}, events = {events}, rows = {rows}"))?;
             pipeline.catch_up()?;
+            assert!(pipeline.records()?.iter().all(|record| record.topic != pipeline.name));
             assert_eq!(
                 outline(&pipeline.records()?),
                 expected,

@@ -151,9 +151,11 @@ fn every_envelope_is_registered_and_read_by_pravegas_deserializers() -> Result<(
         let outline = |value: &Value| {
             let value = value.get("payload").unwrap_or(value);
             let rows = ["before", "after", "data", "old", "id", "commit"].map(|name| &value[name]);
-            match own.name == pairs[7][0].name || own.name == pairs[8][0].name {
+            match keys.contains("avro") || keys.contains("protobuf") {
+                // Protobuf prints a 64-bit number in quotes.
                 true => json!([value["op"], rows[0]["id"], rows[1]["id"], rows[1]["i1"], rows[1]["json"]])
-                    .to_string(),
+                    .to_string()
+                    .replace('"', ""),
                 false => json!([rows[..4], rows[5], value.get("__deleted").map(|_| value)]).to_string(),
             }
         };
@@ -171,8 +173,9 @@ fn every_envelope_is_registered_and_read_by_pravegas_deserializers() -> Result<(
 #[test]
 fn schemas_evolve_under_their_groups_policies() -> Result<()> {
     let mysql = small_table()?;
-    let [avro, protobuf] = ["avro", "protobuf"]
-        .map(|name| pipeline(&mysql, &format!("format.envelope = '{name}'; {}", registry())));
+    let [avro, protobuf] = ["avro", "protobuf"].map(|name| {
+        pipeline(&mysql, &format!("format.envelope = '{name}'; format.values =; {}", registry()))
+    });
     let (avro, protobuf, frozen) =
         (avro?, protobuf?, pipeline(&mysql, &registry())?.with("registry.compatibility = 'deny-all'"));
     [&avro, &protobuf, &frozen].iter().try_for_each(|pipeline| pipeline.catch_up().map(drop))?;
@@ -186,7 +189,7 @@ fn schemas_evolve_under_their_groups_policies() -> Result<()> {
         .collect();
     let (first, day) = (json!({"id": 1, "a": 2, "b": 3}), json!({"year": 2024, "month": 3, "day": 1}));
     assert_eq!((&rows[0], &rows[2]), (&first, &first));
-    assert_eq!(rows[1], json!({"c": "2024-03-01", "id": 1, "b": 3}));
+    assert_eq!(rows[1], json!({"c": 19_783, "id": 1, "b": 3}));
     // Protobuf prints fields in the order of their numbers, so `c` has not taken that of `a`.
     assert_eq!(rows[3].to_string(), json!({"id": 1, "b": 3, "c": day}).to_string());
     let group =

@@ -1,19 +1,16 @@
+import com.fasterxml.jackson.databind.ObjectMapper;
 import com.google.protobuf.DynamicMessage;
 import com.google.protobuf.util.JsonFormat;
+import io.pravega.client.BatchClientFactory;
 import io.pravega.client.ClientConfig;
 import io.pravega.client.EventStreamClientFactory;
-import io.pravega.client.admin.ReaderGroupManager;
 import io.pravega.client.admin.StreamManager;
-import io.pravega.client.stream.EventRead;
-import io.pravega.client.stream.EventStreamReader;
 import io.pravega.client.stream.EventWriterConfig;
-import io.pravega.client.stream.ReaderConfig;
-import io.pravega.client.stream.ReaderGroupConfig;
+import io.pravega.client.stream.Serializer;
 import io.pravega.client.stream.Stream;
 import io.pravega.client.stream.StreamCut;
 import io.pravega.client.stream.impl.ByteArraySerializer;
 import io.pravega.schemaregistry.client.SchemaRegistryClientConfig;
-import io.pravega.schemaregistry.serializer.json.schemas.JSONSchema;
 import io.pravega.schemaregistry.serializer.shared.impl.SerializerConfig;
 import io.pravega.schemaregistry.serializers.SerializerFactory;
 import io.pravega.schemaregistry.serializers.WithSchema;
@@ -23,8 +20,9 @@ import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
 import java.util.UUID;
-import org.everit.json.schema.loader.SchemaLoader;
+import org.everit.json.schema.ValidationException;
 import org.json.JSONObject;
 
 /** Reads a scope with Pravega's own client and deserializers, or aborts a transaction. */
@@ -45,28 +43,20 @@ public final class PravegaReader {
       return typed.getObject().toString();
     }
     String json = new String(event, 5, event.length - 5, StandardCharsets.UTF_8);
-    JSONSchema<?> schema = typed.getJsonSchema();
-    SchemaLoader.load(new JSONObject(schema.getSchemaString())).validate(new JSONObject(json));
+    try {
+      // The validator's own parser takes a number of over 63 bits for a string.
+      typed.getJsonSchema().validate(new JSONObject(new ObjectMapper().readValue(json, Map.class)));
+    } catch (ValidationException unfit) {
+      throw new IllegalStateException(unfit.getAllMessages() + " in " + json);
+    }
     return json;
   }
 
   private static List<byte[]> events(ClientConfig config, Stream stream) {
-    String scope = stream.getScope();
-    StreamCut end = StreamManager.create(config).fetchStreamInfo(scope, stream.getStreamName())
-        .join().getTailStreamCut();
-    String group = UUID.randomUUID().toString();
-    ReaderGroupManager.withScope(scope, config).createReaderGroup(group,
-        ReaderGroupConfig.builder().disableAutomaticCheckpoints()
-            .stream(stream, StreamCut.UNBOUNDED, end).build());
-    EventStreamReader<byte[]> reader = EventStreamClientFactory.withScope(scope, config)
-        .createReader("reader", group, BYTES, ReaderConfig.builder().build());
+    BatchClientFactory client = BatchClientFactory.withScope(stream.getScope(), config);
     List<byte[]> events = new ArrayList<>();
-    EventRead<byte[]> next;
-    while (!(next = reader.readNextEvent(200)).isReadCompleted()) {
-      if (next.getEvent() != null) {
-        events.add(next.getEvent());
-      }
-    }
+    client.getSegments(stream, StreamCut.UNBOUNDED, StreamCut.UNBOUNDED).getIterator()
+        .forEachRemaining(range -> client.readSegment(range, BYTES).forEachRemaining(events::add));
     return events;
   }
 
@@ -80,7 +70,7 @@ public final class PravegaReader {
           .groupId(stream.getStreamName()).registryConfig(
               SchemaRegistryClientConfig.builder().schemaRegistryUri(URI.create(registry)).build())
           .build();
-      io.pravega.client.stream.Serializer<WithSchema<Object>> decoder = null;
+      Serializer<WithSchema<Object>> decoder = null;
       for (byte[] event : events(config, stream)) {
         if (event[0] == 1 && decoder == null) {
           decoder = SerializerFactory.deserializerWithSchema(settings);

@@ -22,7 +22,7 @@ fn java(folder: &Folder, class_path: &str) -> Result<Command> {
         "-XX:+UseSerialGC",
         "-Djava.net.preferIPv4Stack=true",
     ]);
-    java.args(["-Dlogback.configurationFile=logback.xml", "-cp", class_path]);
+    java.args(["-Dlogback.configurationFile=quiet.xml", "-cp", class_path]);
     Ok(java)
 }
 
@@ -50,7 +50,7 @@ impl Pravega {
         let log = r#"<configuration><appender name="e" class="ch.qos.logback.core.ConsoleAppender"><target>System.err</target>
             <encoder><pattern>%level %logger %msg%n</pattern></encoder></appender>
             <logger name="io.pravega.controller.server.ControllerServiceMain" level="INFO"/><root level="ERROR"><appender-ref ref="e"/></root></configuration>"#;
-        std::fs::write(folder.path.join("logback.xml"), log)?;
+        std::fs::write(folder.path.join("quiet.xml"), log)?;
         let settings = format!(
             "singlenode.controller.rpc.port={port}
             singlenode.segmentStore.port={store}

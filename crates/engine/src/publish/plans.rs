@@ -73,10 +73,13 @@ pub(crate) fn shape(settings: &Settings, source: &mut Source, table: &Arc<Table>
     // Cleaned names can be alike, and a shard's must not be.
     let shard = settings.fill(Settings::DEFAULT_TOPIC, name);
     let pattern = source.rules(settings).topic(name).unwrap_or(&settings.topic);
+    let (topic, renames) = settings.topic_of(pattern, name);
+    // A rename can take the shard's name out again.
+    let is_apart = |shard: &str| pattern.contains("{shard}") && topic.contains(shard);
     let marks = Marks {
         table: &shard,
-        is_merged: settings.topic_of(pattern, name).1.iter().any(|rename| rename.shard_key),
-        server: settings.shard.as_deref().filter(|_| !pattern.contains("{shard}")),
+        is_merged: renames.iter().any(|rename| rename.shard_key),
+        server: settings.shard.as_deref().filter(|shard| !is_apart(shard)),
     };
     let shape = match source.rules(settings).shape(table, envelope, marks, None) {
         // The stream may be behind the DDL that adds a rule's column.

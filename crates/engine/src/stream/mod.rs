@@ -27,7 +27,7 @@ use crate::scan::DdlIndex;
 use crate::snapshot::Snapshots;
 use crate::source::Source;
 use crate::transaction::{Assembler, Step, Transaction};
-use crate::{Ledger, Phase, RunOptions, Settings, Side, is_paused, start};
+use crate::{Ledger, Phase, RunOptions, Settings, Side, Startup, is_paused, start};
 
 pub(crate) const TICK: Duration = Duration::from_millis(100);
 /// While the source has more to give, commits are this far apart.
@@ -131,7 +131,8 @@ impl<'a> Stream<'a> {
         self.obstacle = obstacle;
         self.unseal_progress();
         let feed = Feed::open(&self.source, start::dump_from(&self.resume))?;
-        if self.checkpoint.head.resume.is_none() {
+        // After a handover, consumers have the definitions already.
+        if self.checkpoint.head.resume.is_none() && !matches!(self.settings.startup, Startup::Handover(_)) {
             self.publish_definitions()?;
         }
         // No message may leave before there is a checkpoint to go back to.

@@ -237,7 +237,7 @@ pub(super) struct Registry {
     pub ca: Option<PathBuf>,
     /// A PEM file with a client certificate and its key.
     pub identity: Option<PathBuf>,
-    /// What a subject is named after. Tables that share a topic and are not shards need one of the last two.
+    /// What a subject of Confluent's is named after. Tables that share a topic and are not shards need one of the last two.
     #[serde(default)]
     pub subjects: Subjects,
     /// Pravega: the policy of the groups that Tailrace creates. By default `"backward"` for avro. The other formats

@@ -20,6 +20,7 @@ pub(crate) use reference::{json_schema, reference_page};
 use shards::Server;
 pub(crate) use shards::{choose, one};
 use tailrace_engine::{Output, Settings, SnapshotSettings, Startup};
+use tailrace_format::Subjects;
 use tailrace_model::{Code, Error, Result, Secret, TableFilter, Zone, pattern};
 use tailrace_mysql::Endpoint;
 use tailrace_sink::{KafkaOptions, TopicOptions};
@@ -94,7 +95,11 @@ fn settings(document: &Document<'_>, config: &Config, server: &Server<'_>, base:
             after_ddl: config.snapshot.after_ddl,
         },
         registry: messages::registry(document, config, base)?,
-        subjects: config.registry.as_ref().map(|registry| registry.subjects).unwrap_or_default(),
+        subjects: match &config.registry {
+            // A group has a type for each table.
+            _ if sink.kind == SinkKind::Pravega => Subjects::Record,
+            registry => registry.as_ref().map(|registry| registry.subjects).unwrap_or_default(),
+        },
         name,
         prefix: config.name.clone(),
         shard: server.shard.cloned(),
