@@ -52,7 +52,8 @@ pub(super) fn tables_of(database: &str) -> Option<String> {
     })
 }
 
-/// The patterns for the table and for the column of an expression for `db.table.column`.
+/// The patterns for the table and for the column of an expression for `db.table.column`. Neither becomes a glob, since
+/// a name in another case would leave a hidden value in the open.
 pub(super) fn column(expression: &str) -> Option<(String, String)> {
     let is_separator = |&(at, _): &(usize, &str)| !expression[at + 1..].starts_with(['*', '+', '?', '{']);
     let (at, _) = expression.rmatch_indices('.').find(is_separator)?;
@@ -61,10 +62,7 @@ pub(super) fn column(expression: &str) -> Option<(String, String)> {
     if split(&expression.replace('|', ",")).len() > 1 {
         return None;
     }
-    let (table, column) = (table(before.strip_suffix('\\').unwrap_or(before))?, name(after)?);
-    // A plain name would have to exist in each of the tables.
-    let is_loose = pattern::is_wide(&table) && !pattern::is_wide(&column);
-    Some((table, if is_loose { format!("/{column}/") } else { column }))
+    Some((between_slashes(before.strip_suffix('\\').unwrap_or(before))?, between_slashes(after)?))
 }
 
 #[cfg(test)]
@@ -86,10 +84,10 @@ mod tests {
             assert_eq!(table(expression).as_deref(), expected, "{expression}");
         }
         for (expression, expected) in [
-            ("d.t.secret", Some(("d.t", "secret"))),
-            (r".*\.password", Some(("*", "/password/"))),
-            (r"d\.t\.pin_.*", Some(("d.t", "pin_*"))),
-            (r"d.t.(a|b)", Some(("d.t", "/(a|b)/"))),
+            ("d.t.secret", Some(("/d.t/", "/secret/"))),
+            (r".*\.password", Some(("/.*/", "/password/"))),
+            (r"d\.t\.pin_.*", Some((r"/d\.t/", "/pin_.*/"))),
+            (r"d.t.(a|b)", Some(("/d.t/", "/(a|b)/"))),
             (r"d.t.a|d.u.b", None),
             (".*password", None),
         ] {

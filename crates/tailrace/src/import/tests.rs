@@ -45,7 +45,7 @@ fn a_connector_keeps_its_tables_and_topics_and_lists_the_rest() {
     let topic = |db, table| settings.topic_of(&settings.topic, &TableName::new(db, table)).0;
     assert_eq!([topic("b_1", "orders"), topic("a", "users")], ["all_orders_v1", "shop.a.users"]);
     assert_eq!((&*settings.endpoint.user, settings.endpoint.password.expose()), ("c@dc", "mysql_password"));
-    assert_eq!(settings.rules[0].exclude_columns, ["pin"]);
+    assert_eq!(settings.rules[0].exclude_columns, ["/pin/"]);
     assert!(settings.renames[0].shard_key && settings.format.schemas);
     has(
         &text,
