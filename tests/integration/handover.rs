@@ -6,12 +6,12 @@ use crate::{outline, with_table};
 
 #[test]
 fn a_start_inside_a_transaction_sends_just_the_rest() -> Result<()> {
-    for compression in ["", "/*!80020 SET binlog_transaction_compression = ON */;"] {
+    for compression in ["", "/*!80020 , binlog_transaction_compression = ON */"] {
         let mysql = with_table(&["--loose-binlog-annotate-row-events=OFF"], 0)?;
         let mut session = mysql.session()?;
         let start = session.head()?;
         session.execute(&format!(
-            "DO 1; {compression} BEGIN; INSERT INTO d.t VALUES (1, ''), (2, ''), (3, ''); DELETE FROM d.t WHERE id < 3; COMMIT;
+            "SET @any = 1 {compression}; BEGIN; INSERT INTO d.t VALUES (1, ''), (2, ''), (3, ''); DELETE FROM d.t WHERE id < 3; COMMIT;
              INSERT INTO d.t VALUES (9, '')"
         ))?;
         let events =
