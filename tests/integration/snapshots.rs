@@ -52,18 +52,26 @@ fn a_busy_table_with_no_key_is_read_at_one_exact_point() -> Result<()> {
     ))?;
     let grant = "GRANT LOCK TABLES ON d.* TO cdc";
     for (grant, between) in [("DO 1", "DO 1"), (grant, "DO 1"), (grant, "FLUSH BINARY LOGS")] {
-        let (pipeline, mut session) = (Pipeline::new(&mysql)?, mysql.session()?);
+        let mut session = mysql.session()?;
         session.execute(grant)?;
-        std::thread::scope(|scope| {
-            let run = scope.spawn(|| pipeline.catch_up());
-            while !run.is_finished() {
-                session.execute("UPDATE d.t SET v = v + 1 LIMIT 1; DO SLEEP(0.001)")?;
-                session.execute(between)?;
+        // A read that falls between two writes needs no lock, and must be whole as well.
+        for attempt in 1.. {
+            let pipeline = Pipeline::new(&mysql)?;
+            let log = std::thread::scope(|scope| {
+                let run = scope.spawn(|| pipeline.catch_up());
+                while !run.is_finished() {
+                    session.execute("UPDATE d.t SET v = v + 1 LIMIT 1; DO SLEEP(0.001)")?;
+                    session.execute(between)?;
+                }
+                run.join().unwrap()
+            })?;
+            pipeline.catch_up()?;
+            is_whole(&pipeline, &mysql)?;
+            if log.contains("[table-lock] `d.t`") {
+                break;
             }
-            mentions(&run.join().unwrap()?, &["[table-lock] `d.t`"])
-        })?;
-        pipeline.catch_up()?;
-        is_whole(&pipeline, &mysql)?;
+            assert!(attempt < 30, "no read took the lock:\n{log}");
+        }
     }
     Ok(())
 }
