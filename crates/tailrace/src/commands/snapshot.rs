@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use tailrace_model::{Error, Result};
@@ -8,13 +9,11 @@ use crate::cli::Target;
 pub(crate) fn snapshot(config: &Target, patterns: &[String]) -> Result<ExitCode> {
     let all = config.all()?;
     let captured: Vec<_> = all.iter().map(tailrace_engine::captured_tables).collect::<Result<_>>()?;
-    for (settings, own) in all.iter().zip(&captured) {
-        // A pattern need mean a table only in some shard.
-        let mut tables =
-            settings.filter.choose(patterns, captured.iter().flatten()).map_err(Error::no_table)?;
-        tables.retain(|name| own.binary_search(name).is_ok());
-        tables.sort();
-        tables.dedup();
+    // A pattern need mean a table only in some shard.
+    let chosen = all[0].filter.choose(patterns, captured.iter().flatten()).map_err(Error::no_table)?;
+    let chosen = BTreeSet::from_iter(chosen);
+    for (settings, mut tables) in all.iter().zip(captured) {
+        tables.retain(|name| chosen.contains(name));
         tailrace_engine::request_snapshot(&settings.folder, &tables)?;
         let when = if Store::is_locked(&settings.folder) { "now" } else { "when it next starts here" };
         tracing::info!("the pipeline {} reads them {when}; tables: {}", settings.name, tables.len());
