@@ -123,7 +123,7 @@ fn settings(document: &Document<'_>, config: &Config, server: &Server<'_>, base:
     })
 }
 
-fn is_legal(name: &str) -> bool {
+pub(crate) fn is_legal(name: &str) -> bool {
     !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
 }
 

@@ -52,10 +52,7 @@ const NEEDLESS: [&str; 37] = [
 /// `instance` is the name of the file's folder.
 pub(super) fn translate(mut keys: Keys, instance: Option<&str>, brokers: Option<&str>) -> Result<Draft> {
     let (mut draft, advice) = (Draft::default(), "give an instance.properties");
-    let is_legal = |name: &&str| {
-        !name.starts_with('.')
-            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
-    };
+    let is_legal = |name: &&str| crate::config::is_legal(name) && !name.starts_with('.');
     draft.set("name", instance.filter(is_legal).unwrap_or("canal"));
     let addresses = [
         Some(keys.require(&["canal.instance.master.address"], advice)?),
@@ -132,10 +129,7 @@ fn filter(draft: &mut Draft, keys: &mut Keys) {
         rules.into_iter().flatten().for_each(|rule| draft.push("rules", rule));
     }
     let is_skipped = |name: &&str| keys.flag(&format!("canal.instance.filter.dml.{name}")) == Some(true);
-    let skipped: Vec<_> = ["insert", "update", "delete"].into_iter().filter(is_skipped).collect();
-    if !skipped.is_empty() {
-        draft.push("rules", entry([("tables", vec!["*.*"].into()), ("skip_operations", skipped.into())]));
-    }
+    draft.skip_operations(["insert", "update", "delete"].into_iter().filter(is_skipped).collect());
 }
 
 /// An entry of `canal.mq.dynamicTopic`: whether it names tables or databases, their pattern, and their topic.

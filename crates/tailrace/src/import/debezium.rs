@@ -246,10 +246,7 @@ fn operations(draft: &mut Draft, keys: &mut Keys, is_flat: bool) {
     let skips = |letter: &str| letters.iter().any(|other| other == letter);
     let skipped =
         [("c", "insert"), ("u", "update"), ("d", "delete")].into_iter().filter(|(letter, _)| skips(letter));
-    let skipped: Vec<_> = skipped.map(|(_, name)| name).collect();
-    if !skipped.is_empty() {
-        draft.push("rules", entry([("tables", vec!["*.*"].into()), ("skip_operations", skipped.into())]));
-    }
+    draft.skip_operations(skipped.map(|(_, name)| name).collect());
     if !is_flat {
         draft.set_some("format.tombstones", tombstones);
         draft.set_some("format.query", query);

@@ -93,6 +93,13 @@ impl Draft {
         }
     }
 
+    /// Leaves these out for every table.
+    pub fn skip_operations(&mut self, names: Vec<&str>) {
+        if !names.is_empty() {
+            self.push("rules", entry([("tables", vec!["*.*"].into()), ("skip_operations", names.into())]));
+        }
+    }
+
     /// What the config has in the place of a secret, or of a reference to one of Connect's config providers.
     fn variable(&mut self, original: &str, name: &str, what: &str) -> String {
         let own = original.strip_prefix("${env:").and_then(|rest| rest.strip_suffix('}'));
