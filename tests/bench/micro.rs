@@ -17,7 +17,13 @@ fn table() -> Arc<Table> {
                amount DECIMAL(12,2)) CHARSET utf8mb4";
     let (dialect, mut catalog) = (Dialect::sample(), Catalog::default());
     let statement = parse(sql, "b", Mode::default(), &dialect);
-    let logged = Logged { statement, sql: sql.to_owned(), session: Session::default(), generated: false };
+    let logged = Logged {
+        calls: Default::default(),
+        statement,
+        sql: sql.to_owned(),
+        session: Session::default(),
+        generated: false,
+    };
     catalog.apply(&logged, &dialect, &mut ()).unwrap();
     catalog.table(&TableName::new("b", "t")).unwrap().clone()
 }

@@ -78,6 +78,18 @@ impl Charset {
         }
     }
 
+    /// The bytes that a column of this character set stores for a text. `None` if they can't be told, and for
+    /// the character sets that are no superset of ASCII.
+    pub(crate) fn encode(&self, text: &str) -> Option<Vec<u8>> {
+        match self {
+            Self::Utf8 => Some(text.into()),
+            Self::Mapped(map) => {
+                text.chars().map(|c| map.code_of(c)).collect::<Option<Vec<_>>>().map(|codes| codes.concat())
+            }
+            _ => None,
+        }
+    }
+
     #[inline]
     fn unchanged<'a>(&self, stored: &'a [u8]) -> Option<&'a str> {
         match self {
@@ -169,6 +181,15 @@ impl CharMap {
         map.keeps_ascii =
             (0..128).all(|byte| map.tables[0].get(usize::from(byte)) == Some(&Mapping::To(byte.into())));
         map
+    }
+
+    /// The character's code, if it has just one, of one or two bytes.
+    fn code_of(&self, c: char) -> Option<Vec<u8>> {
+        let mut codes = self.tables[..2].iter().zip(1..).flat_map(|(table, length)| {
+            let slots = (0..=u16::MAX).zip(table).filter(move |(_, mapping)| **mapping == Mapping::To(c));
+            slots.map(move |(slot, _)| slot.to_be_bytes()[2 - length..].to_vec())
+        });
+        codes.next().filter(|_| codes.next().is_none())
     }
 
     /// The first character of `bytes`, and its length.

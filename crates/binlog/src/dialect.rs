@@ -18,6 +18,8 @@ pub struct Dialect {
     pub lower_case_names: bool,
     /// The global `explicit_defaults_for_timestamp`, for statements that don't carry their own.
     pub explicit_timestamps: bool,
+    /// Alibaba's RDS adds a hidden BIGINT to each table that has no key.
+    pub has_implicit_row_ids: bool,
     pub collations: HashMap<u32, Collation>,
     pub charsets: HashMap<String, CharsetInfo>,
 }
@@ -51,7 +53,9 @@ impl Dialect {
                 .filter(|index| index.kind == tailrace_model::IndexKind::Unique)
                 .count();
         }
-        table.indexes.iter().flat_map(|index| &index.parts).filter(|part| part.column().is_none()).count()
+        let parts = table.indexes.iter().flat_map(|index| &index.parts);
+        let row_id = self.has_implicit_row_ids && table.key().is_empty();
+        parts.filter(|part| part.column().is_none()).count() + usize::from(row_id)
     }
 
     /// MySQL 8.4 with four character sets, for tests that need no server.

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use tailrace_binlog::ddl::{Ddl, Dml, Statement};
 use tailrace_binlog::event::{Event, Header, Layout};
 use tailrace_binlog::row::{Note, RowDecoder, Scratch, mismatch};
-use tailrace_model::{Change, Origin, Position, Result, RowBuf, Table};
+use tailrace_model::{Change, Origin, Position, Result, RowBuf, Table, is_system_database};
 use tailrace_mysql::DumpFrom;
 
-use crate::scan::{find_prepare, hold, scan};
+use crate::prepared::Prepared;
+use crate::scan::scan;
 use crate::source::Source;
 use crate::stream::origin;
 use crate::transaction::{Ending, Step, Transaction, table_name};
@@ -17,29 +18,32 @@ use crate::transaction::{Ending, Step, Transaction, table_name};
 /// Takes the table's index.
 type Take<'a> = dyn FnMut(usize, Change<'_>, &Origin<'_>) -> Result<()> + 'a;
 
-/// Returns the indexes of the tables that something other than row events has changed. Their changes end there.
+/// What a stretch of the binlog has besides row events.
+pub(crate) struct Unlogged {
+    /// The indexes of the tables that DDL or a statement has changed. Their changes end there.
+    pub altered: HashSet<usize>,
+    /// Some other table was written to by a statement, which may have set off triggers.
+    pub has_other_statements: bool,
+}
+
 pub(crate) fn read_changes(
     mut source: Source,
     tables: &[Arc<Table>],
     range: (DumpFrom<'_>, &Position),
     take: &mut Take<'_>,
-) -> Result<HashSet<usize>> {
+) -> Result<Unlogged> {
     let mut reader = Reader::new(source.twin()?, tables);
-    let mut prepared = HashMap::new();
+    let mut prepared = Prepared::default();
     scan(&mut source, range, true, |step| {
         let Step::Transaction(mut transaction) = step else { return Ok(true) };
         match transaction.ending.clone() {
-            Ending::Prepare(xid) => hold(&mut prepared, xid, transaction)?,
-            Ending::XaRollback(xid) => drop(prepared.remove(&xid)),
+            Ending::Prepare(xid) => prepared.hold(xid, transaction)?,
+            Ending::XaRollback(xid) => prepared.forget(&xid),
             Ending::Rollback => {}
             Ending::Commit => reader.transaction(&transaction, take)?,
             Ending::XaCommit(xid) => {
-                let found = match prepared.remove(&xid) {
-                    None => find_prepare(&mut reader.source, &xid, &transaction.start, &mut prepared)?,
-                    found => found,
-                };
-                match found {
-                    Some(prepare) => transaction.events = prepare.events,
+                match prepared.take(&mut reader.source, &xid, &transaction.start)? {
+                    Some(prepare) => (transaction.events, transaction.dml) = (prepare.events, prepare.dml),
                     None => reader.altered.extend(0..tables.len()),
                 }
                 reader.transaction(&transaction, take)?;
@@ -47,7 +51,7 @@ pub(crate) fn read_changes(
         }
         Ok(true)
     })?;
-    Ok(reader.altered)
+    Ok(Unlogged { altered: reader.altered, has_other_statements: reader.has_other_statements })
 }
 
 pub(crate) struct Reader<'a> {
@@ -56,6 +60,7 @@ pub(crate) struct Reader<'a> {
     /// By the names and columns of a table map. `None` for other tables.
     decoders: HashMap<Vec<u8>, Option<Arc<(usize, RowDecoder)>>>,
     pub altered: HashSet<usize>,
+    has_other_statements: bool,
     buffers: ([RowBuf; 2], Scratch),
 }
 
@@ -66,6 +71,7 @@ impl<'a> Reader<'a> {
             tables,
             decoders: HashMap::new(),
             altered: HashSet::new(),
+            has_other_statements: false,
             buffers: Default::default(),
         }
     }
@@ -80,13 +86,20 @@ impl<'a> Reader<'a> {
             alter(&|table| names.contains(&&table.name) || ddl.emptied_database() == Some(&table.name.db));
         }
         for dml in &transaction.dml {
-            if let Dml::DeleteAll(name) = dml {
-                alter(&|table| table.name == *name);
-            }
+            let names = match dml {
+                Dml::Table(name) | Dml::DeleteAll(name) => std::slice::from_ref(name),
+                Dml::Join(names) => names,
+                Dml::Anything => &[],
+            };
+            alter(&|table| *dml == Dml::Anything || names.contains(&table.name));
+            self.has_other_statements |= names.iter().any(|name| !is_system_database(&name.db));
+        }
+        if transaction.defect.is_some() {
+            alter(&|_| true);
         }
         let mut maps = HashMap::new();
         transaction.events.replay(|offset, bytes| {
-            match Event::parse(&Header::parse(bytes)?, bytes)? {
+            match Event::parse(&Header::parse(&bytes)?, &bytes)? {
                 Event::TableMap(map) => {
                     let key = [map.names, map.columns].concat();
                     if !self.decoders.contains_key(&key) {
@@ -103,7 +116,11 @@ impl<'a> Reader<'a> {
                         (rows.data()?, origin(transaction, offset), &mut self.buffers);
                     let mut cursor = decoder.rows(&rows, &data)?;
                     while !self.altered.contains(at) && cursor.next(images, scratch)? {
-                        if scratch.notes.iter().any(|(_, note)| matches!(note, Note::UnknownLabel)) {
+                        if scratch
+                            .notes
+                            .iter()
+                            .any(|(_, note)| matches!(note, Note::UnknownLabel | Note::UnsureLabel(_)))
+                        {
                             self.altered.insert(*at);
                             break;
                         }

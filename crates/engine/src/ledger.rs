@@ -5,7 +5,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use tailrace_model::{Code, Error, Result, Stop};
-use tailrace_sink::{Kafka, LineSink, Sink};
+use tailrace_sink::{Kafka, KafkaSink, LineSink, Sink};
 use tailrace_state::{Checkpoint, Records, Store, Writes, difference};
 
 use crate::{Output, Settings, faults};
@@ -96,6 +96,17 @@ impl Ledger {
     /// sled's checkpoint, which may trail Kafka's.
     pub fn local(&mut self) -> Result<Option<Checkpoint>> {
         Checkpoint::from_records(&lock(&self.store).load()?)
+    }
+
+    /// The state topic's checkpoint, read without fencing anyone, with the sink that only asks.
+    pub(crate) fn probe(&self) -> Result<Option<(KafkaSink, Option<Checkpoint>)>> {
+        let Some(kafka) = self.kafka.as_ref().filter(|_| self.output.is_transactional()) else {
+            return Ok(None);
+        };
+        let probe = kafka.probe()?;
+        // Damage is for the start to judge, which also has the local copy.
+        let stored = Checkpoint::from_records(&kafka.stored_state_if_any(&probe)?).ok().flatten();
+        Ok(Some((probe, stored)))
     }
 
     /// The checkpoint that a start would use. It changes nothing, and fences nobody.
@@ -231,15 +242,11 @@ impl Ledger {
             other => other?,
         };
         // It must outrank every copy of the old one, on any machine.
-        for old in local.iter().chain(&remote) {
-            // Rules hide values by former names too. A first start takes these over.
-            let renamed = old
-                .catalog
-                .tables
-                .iter()
-                .filter(|(_, table)| table.table().is_some_and(|table| !table.past.is_empty()));
+        let mut olds = Vec::from_iter(local.iter().chain(&remote));
+        olds.sort_by_key(|old| old.head.sequence);
+        for old in olds {
             if checkpoint.head.resume.is_none() {
-                checkpoint.catalog.tables.extend(renamed.map(|(name, table)| (name.clone(), table.clone())));
+                checkpoint.inherit(old);
             }
             checkpoint.head.pipeline = old.head.pipeline;
             checkpoint.head.version = checkpoint.head.version.max(old.head.version);

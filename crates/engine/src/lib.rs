@@ -3,14 +3,20 @@
 //! One thread decides everything. Other threads only read: the binlog, and chunks of tables. After any
 //! failure the engine forgets all but the last checkpoint, so a retry and a restart are the same path.
 
+mod aside;
 mod budget;
+mod change_queue;
 mod changes;
 mod check;
 pub mod faults;
+mod hiding;
 mod ledger;
+mod lookout;
 mod monitor;
+mod prepared;
 mod publish;
 mod requests;
+mod savepoints;
 mod scan;
 pub mod seats;
 mod settings;
@@ -18,9 +24,11 @@ mod snapshot;
 mod source;
 mod spool;
 mod start;
+mod statements;
 mod stream;
 mod supervisor;
 mod survey;
+mod topics;
 mod transaction;
 pub mod verify;
 
@@ -28,14 +36,16 @@ pub use budget::Budget;
 pub use check::{Finding, captured_tables, check};
 pub use ledger::Ledger;
 pub use monitor::{
-    Backlog, Counts, Delays, Monitor, Phase, RepairOutcome, Sample, Side, Status, TableCounts, TableFault,
+    Backlog, Counts, Delays, Monitor, Phase, RepairOutcome, Sample, Status, TableCounts, TableFault,
     TableProgress, WarningCount, measure_backlog,
 };
 pub use requests::{is_paused, read_checkpoint, request_pause, request_snapshot, require_checkpoint};
 pub use settings::{Handover, OnPurged, OnTableError, Output, Rename, Settings, SnapshotSettings, Startup};
 pub use supervisor::{RunOptions, run};
 pub use survey::Survey;
+pub use tailrace_model::Side;
 use tailrace_model::{Code, Error, Result};
+pub use topics::adopt;
 
 /// Nanoseconds since 1970.
 fn now() -> i64 {

@@ -104,11 +104,14 @@ pub(crate) fn answer_for_checkpoint(folder: &Path, checkpoint: impl Fn() -> Opti
 
 /// The pipeline's last checkpoint, whether it runs or not. `None` before its first start.
 pub fn read_checkpoint(settings: &Settings) -> Result<Option<Checkpoint>> {
+    Ok(stored_checkpoint(settings)?.filter(|checkpoint| checkpoint.head.resume.is_some()))
+}
+
+/// The same, or what a reset has left.
+pub(crate) fn stored_checkpoint(settings: &Settings) -> Result<Option<Checkpoint>> {
     let (folder, began) = (&settings.folder, Instant::now());
-    let started =
-        |checkpoint: Option<Checkpoint>| checkpoint.filter(|checkpoint| checkpoint.head.resume.is_some());
     if !Store::is_locked(folder) {
-        return Ledger::look(settings, &Stop::default()).map(started);
+        return Ledger::look(settings, &Stop::default());
     }
     let question = Draft::new(folder).and_then(|draft| draft.submit(Uuid::new_v4(), QUESTION));
     let question = question.map_err(|error| unwritable(folder, error))?;
@@ -118,8 +121,8 @@ pub fn read_checkpoint(settings: &Settings) -> Result<Option<Checkpoint>> {
     let answer = fs::read_to_string(question.with_extension(ANSWER));
     drop((fs::remove_file(question.with_extension(ANSWER)), fs::remove_file(question)));
     match answer {
-        Ok(text) => Checkpoint::from_records(&tailrace_state::import(&text)?).map(started),
-        Err(_) if !Store::is_locked(folder) => read_checkpoint(settings),
+        Ok(text) => Checkpoint::from_records(&tailrace_state::import(&text)?),
+        Err(_) if !Store::is_locked(folder) => stored_checkpoint(settings),
         Err(_) => Err(Error::new(
             Code::StateLocked,
             format!("the process that uses {} does not answer", folder.display()),

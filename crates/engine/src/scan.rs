@@ -1,13 +1,13 @@
 //! Reads a stretch of the binlog beside the stream, to learn what lies ahead or behind.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use tailrace_binlog::ddl::{Statement, Xid};
+use tailrace_binlog::ddl::{Clause, Ddl, Statement};
 use tailrace_model::{Position, Result, TableName};
 use tailrace_mysql::{Dump, DumpFrom};
 
 use crate::source::Source;
-use crate::transaction::{Assembler, Ending, Step, Transaction};
+use crate::transaction::{Assembler, Step};
 
 /// Hands over each step that ends by `until`, for as long as `take` returns true.
 pub(crate) fn scan(
@@ -59,6 +59,13 @@ pub(crate) struct DdlIndex {
     pub databases: HashMap<String, Position>,
     /// Databases that lost all their tables.
     pub emptied: HashMap<String, Position>,
+    /// Tables that were created, dropped, renamed or converted, and the columns that any other ALTER names.
+    replaced: HashMap<TableName, Position>,
+    columns: HashMap<(TableName, String), Position>,
+    /// Databases that lost a trigger.
+    dropped_triggers: HashMap<String, Position>,
+    /// The stored functions that were created or dropped.
+    pub functions: HashSet<String>,
     pub transactions: u64,
 }
 
@@ -80,10 +87,7 @@ impl DdlIndex {
             self.transactions += 1;
             for logged in &transaction.statements {
                 let Statement::Ddl(ddl) = &logged.statement else { continue };
-                let at = || transaction.end_position();
-                self.tables.extend(ddl.tables().into_iter().map(|name| (name.clone(), at())));
-                self.databases.extend(ddl.database().map(|name| (name.to_owned(), at())));
-                self.emptied.extend(ddl.emptied_database().map(|name| (name.to_owned(), at())));
+                self.note(ddl, &transaction.end_position());
             }
             Ok(true)
         })?;
@@ -91,52 +95,43 @@ impl DdlIndex {
         Ok(())
     }
 
+    fn note(&mut self, ddl: &Ddl, at: &Position) {
+        self.tables.extend(ddl.tables().into_iter().map(|name| (name.clone(), at.clone())));
+        self.databases.extend(ddl.database().map(|name| (name.to_owned(), at.clone())));
+        self.emptied.extend(ddl.emptied_database().map(|name| (name.to_owned(), at.clone())));
+        let replaces = |clause: &Clause| {
+            matches!(clause, Clause::RenameTo(_) | Clause::ConvertCharset(_) | Clause::Unreadable(_))
+        };
+        match ddl {
+            Ddl::AlterTable { name, clauses } if !clauses.iter().any(replaces) => {
+                for column in clauses.iter().flat_map(Clause::redefined_columns) {
+                    self.columns.insert((name.clone(), column.to_lowercase()), at.clone());
+                }
+            }
+            Ddl::DropTrigger(db) => drop(self.dropped_triggers.insert(db.clone(), at.clone())),
+            Ddl::Function(name) => drop(self.functions.insert(name.clone())),
+            _ => self.replaced.extend(ddl.tables().into_iter().map(|name| (name.clone(), at.clone()))),
+        }
+    }
+
+    /// Whether the name may have passed to another table, or to none, after `at`.
+    pub fn is_replaced_after(&self, name: &TableName, at: &Position) -> bool {
+        self.replaced.get(name).max(self.emptied.get(&name.db)) > Some(at)
+    }
+
+    /// Whether the server's column of this name may not be defined as it was at `at`.
+    pub fn is_redefined_after(&self, name: &TableName, column: &str, at: &Position) -> bool {
+        self.is_replaced_after(name, at)
+            || self.columns.get(&(name.clone(), column.to_lowercase())) > Some(at)
+    }
+
+    /// Whether the table may have lost a trigger after `at`.
+    pub fn may_lose_trigger_after(&self, name: &TableName, at: &Position) -> bool {
+        self.is_replaced_after(name, at) || self.dropped_triggers.get(&name.db) > Some(at)
+    }
+
     /// The end of the last statement that may have changed the table.
     pub fn last(&self, name: &TableName) -> Option<&Position> {
         self.tables.get(name).max(self.emptied.get(&name.db))
     }
-}
-
-/// Finds the prepare of an XA transaction that commits at `commit`. Others that are still open in the
-/// same file go into `prepared`, since their commits are near.
-pub(crate) fn find_prepare(
-    source: &mut Source,
-    xid: &Xid,
-    commit: &Position,
-    prepared: &mut HashMap<Xid, Transaction>,
-) -> Result<Option<Transaction>> {
-    let files = source.server.files(&mut source.connection)?;
-    for end in files.iter().rev().filter(|end| Position::start_of(&end.file) <= *commit) {
-        let mut open = HashMap::new();
-        let start = Position::start_of(&end.file);
-        scan(source, (DumpFrom::Position(&start), end.min(commit)), true, |step| {
-            if let Step::Transaction(transaction) = step {
-                match transaction.ending.clone() {
-                    Ending::Prepare(xid) => hold(&mut open, xid, transaction)?,
-                    Ending::XaCommit(xid) | Ending::XaRollback(xid) => drop(open.remove(&xid)),
-                    Ending::Commit | Ending::Rollback => {}
-                }
-            }
-            Ok(true)
-        })?;
-        let found = open.remove(xid);
-        if end.file == commit.file {
-            prepared.extend(open);
-        }
-        if found.is_some() {
-            return Ok(found);
-        }
-    }
-    Ok(None)
-}
-
-/// Keeps a prepared transaction, on disk unless it is small.
-pub(crate) fn hold(
-    prepared: &mut HashMap<Xid, Transaction>,
-    xid: Xid,
-    mut transaction: Transaction,
-) -> Result<()> {
-    transaction.events.spill_above(32 << 10)?;
-    prepared.insert(xid, transaction);
-    Ok(())
 }

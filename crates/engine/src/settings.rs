@@ -26,6 +26,19 @@ pub enum Startup {
     Handover(Handover),
 }
 
+impl Startup {
+    /// The place in the binlog that it names, if it names one.
+    pub fn place(&self) -> Option<String> {
+        match self {
+            Self::Position(position) => Some(position.to_string()),
+            Self::Handover(Handover { position, events, rows, .. }) => {
+                Some(format!("{position}+{events}+{rows}"))
+            }
+            _ => None,
+        }
+    }
+}
+
 /// Where another program stopped, which may be inside a transaction.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Handover {
@@ -89,6 +102,14 @@ impl Output {
         matches!(self, Self::Kafka(options) if options.delivery == Delivery::ExactlyOnce)
     }
 
+    /// How long one commit may stay in the making.
+    pub fn commit_time(&self) -> Duration {
+        match self {
+            Self::Kafka(options) => (options.transaction_timeout() / 2).min(Duration::from_secs(30)),
+            _ => Duration::from_secs(30),
+        }
+    }
+
     /// Whether what was sent and not committed is taken back.
     pub fn is_exact(&self) -> bool {
         match self {
@@ -115,6 +136,8 @@ pub struct Settings {
     pub on_table_error: OnTableError,
     /// GTIDs, or `file:position`.
     pub skip_transactions: Vec<String>,
+    /// A `?` in a label that can't be looked up is taken for a question mark.
+    pub trusts_printed_labels: bool,
     pub snapshot: SnapshotSettings,
     pub format: FormatOptions,
     pub output: Output,

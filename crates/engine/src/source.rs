@@ -8,9 +8,10 @@ use tailrace_binlog::Charset;
 use tailrace_binlog::catalog::Catalog;
 use tailrace_format::Rules;
 use tailrace_model::{
-    Definition, Position, Result, Stop, TableFilter, TableName, Warning, WarningKind, Zone,
+    Definition, Error, Position, Result, Stop, TableFilter, TableName, Warning, WarningKind, Zone, pattern,
 };
 use tailrace_mysql::{Connection, Host, Scope, Server, ServerCharsets};
+use tailrace_state::Head;
 
 use crate::Settings;
 use crate::monitor::Pulse;
@@ -24,6 +25,8 @@ pub(crate) struct Source {
     pub stop: Stop,
     pub pulse: Pulse,
     learnt: HashMap<String, Charset>,
+    /// Whether the account may read all of each database.
+    wide_grants: HashMap<String, bool>,
 }
 
 impl Source {
@@ -37,23 +40,34 @@ impl Source {
             stop: stop.clone(),
             pulse: Pulse::default(),
             learnt: HashMap::new(),
+            wide_grants: HashMap::new(),
         })
     }
 
     /// The same server, on a connection of its own.
     pub fn twin(&self) -> Result<Self> {
-        Ok(Self {
-            server: self.server.clone(),
-            connection: self.server.another_connection(&self.stop)?,
-            filter: self.filter.clone(),
-            folder: self.folder.clone(),
-            stop: self.stop.clone(),
-            pulse: self.pulse.clone(),
-            learnt: self.learnt.clone(),
-        })
+        self.connector(&self.stop)()
     }
 
-    pub fn problems(&mut self) -> Result<Vec<tailrace_model::Error>> {
+    /// Makes twins later, on any thread.
+    pub fn connector(&self, stop: &Stop) -> impl Fn() -> Result<Self> + Send + use<> {
+        let (server, filter, folder) = (self.server.clone(), self.filter.clone(), self.folder.clone());
+        let (stop, pulse, learnt) = (stop.clone(), self.pulse.clone(), self.learnt.clone());
+        move || {
+            Ok(Self {
+                server: server.clone(),
+                connection: server.another_connection(&stop)?,
+                filter: filter.clone(),
+                folder: folder.clone(),
+                stop: stop.clone(),
+                pulse: pulse.clone(),
+                learnt: learnt.clone(),
+                wide_grants: HashMap::new(),
+            })
+        }
+    }
+
+    pub fn problems(&mut self) -> Result<Vec<Error>> {
         tailrace_mysql::unmet_requirements(&self.server, &mut self.connection, &self.filter)
     }
 
@@ -80,6 +94,50 @@ impl Source {
         Ok(tables)
     }
 
+    /// The captured databases that the account can see.
+    pub fn databases(&mut self) -> Result<Vec<String>> {
+        let mut databases = self.server.databases(&mut self.connection)?;
+        databases.retain(|db| self.filter.captures_database(db));
+        Ok(databases)
+    }
+
+    /// The tables and views of these databases as the server has them now, with no indexes.
+    pub fn columns(&mut self, databases: &[String]) -> Result<Catalog> {
+        tailrace_mysql::read_columns(&mut self.charsets(), Scope::Databases(databases))
+    }
+
+    /// Those of these databases in which the account can see only the tables that it has been granted.
+    pub fn partly_visible(&mut self, databases: &[String]) -> Result<Vec<String>> {
+        let mut partly = Vec::new();
+        for db in databases {
+            let is_wide = tailrace_mysql::may_read_all(&mut self.connection, Some(db))?;
+            self.wide_grants.insert(db.clone(), is_wide);
+            partly.extend((!is_wide).then(|| db.clone()));
+        }
+        Ok(partly)
+    }
+
+    /// The databases in which the config may choose tables that the account can't see.
+    pub fn hiding_databases(&mut self) -> Result<Vec<String>> {
+        let mut databases = self.databases()?;
+        databases.extend(self.filter.databases.iter().filter_map(|pattern| pattern::literal(pattern)));
+        databases.retain(|db| self.filter.is_open_ended_in(db));
+        databases.sort();
+        databases.dedup();
+        self.partly_visible(&databases)
+    }
+
+    /// The error for a table that the account may not read whole, if it may not.
+    pub fn denial(&mut self, name: &TableName) -> Result<Option<Error>> {
+        if !self.wide_grants.contains_key(&name.db) {
+            self.partly_visible(std::slice::from_ref(&name.db))?;
+        }
+        if self.wide_grants[&name.db] || tailrace_mysql::may_read(&mut self.connection, name)? {
+            return Ok(None);
+        }
+        tailrace_mysql::unreadable(&mut self.connection, name).map(Some)
+    }
+
     /// A warning if this server does not log the changes that `parent` causes in `child`.
     pub fn cascade(&self, child: &TableName, parent: &TableName) -> Option<Warning> {
         let text = format!(
@@ -99,17 +157,28 @@ impl Source {
         tailrace_mysql::server_zone(&self.server, &mut self.connection, crate::now() / 1_000_000_000)
     }
 
-    /// The zone in which DATETIME values were written.
-    pub fn zone(&mut self, settings: &Settings) -> Result<Zone> {
-        if settings.zone.is_some() || !settings.format.needs_zone() {
-            return Ok(settings.zone.unwrap_or(Zone::UTC));
+    /// The zone in which DATETIME values were written: the config's, or the checkpoint's, or the server's.
+    pub fn zone(&mut self, settings: &Settings, head: &Head) -> Result<Zone> {
+        match settings.zone.or_else(|| head.zone.as_ref()?.parse().ok()) {
+            Some(zone) => Ok(zone),
+            None if settings.format.needs_zone() => self.server_zone(),
+            None => Ok(Zone::UTC),
         }
-        let zone = self.server_zone()?;
-        tracing::info!(
-            "reading DATETIME values in the time zone {zone}, which is the server's (time_zone={}); \
-             `source.time_zone` overrides it",
-            self.server.variable("time_zone")
+    }
+
+    /// A warning if the server's clocks are no longer those of the zone that the pipeline took from it.
+    pub fn zone_change(&mut self, settings: &Settings, zone: Zone) -> Option<Warning> {
+        if settings.zone.is_some() || !settings.format.needs_zone() {
+            return None;
+        }
+        let (own, now) = (self.server_zone().ok()?, crate::now() / 1_000_000_000);
+        let differs =
+            [now, now + 182 * 86_400].iter().any(|&time| own.offset_at(time) != zone.offset_at(time));
+        let text = format!(
+            "{} is in the time zone {own}, and DATETIME values are still read in {zone}, so that no value or key \
+             shifts; `source.time_zone` settles it",
+            self.server.host
         );
-        Ok(zone)
+        differs.then(|| Warning::pipeline(WarningKind::ZoneChanged, text))
     }
 }

@@ -1,8 +1,9 @@
 //! A transaction's events, held until its end is seen: in memory up to a bound, then in a nameless file.
 
+use std::borrow::Cow;
 use std::cell::Cell;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek};
+use std::io::{self, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -12,18 +13,49 @@ use tailrace_model::{Error, Result};
 const IN_MEMORY: usize = 4 << 20;
 /// Each event follows its offset in the binlog and its length.
 const PREFIX: usize = 12;
+/// What a [`Shelf`] leaves in memory, and what it puts in one file.
+const KEPT_BYTES: u64 = 4 << 10;
+const SHELF_BYTES: u64 = 256 << 20;
 
 pub(crate) struct Spool {
     folder: Arc<Path>,
     /// The events after those in the file.
     tail: Vec<u8>,
-    file: Option<File>,
+    file: Option<Arc<File>>,
+    /// Where its events begin in the file, and their length.
+    start: u64,
     in_file: u64,
+}
+
+fn prefix(offset: u64, length: u64) -> [u8; PREFIX] {
+    let mut prefix = [0; PREFIX];
+    prefix[..4].copy_from_slice(&(length as u32).to_le_bytes());
+    prefix[4..].copy_from_slice(&offset.to_le_bytes());
+    prefix
 }
 
 fn read_prefix(prefix: [u8; PREFIX]) -> (u64, usize) {
     let [a, b, c, d, offset @ ..] = prefix;
     (u64::from_le_bytes(offset), u32::from_le_bytes([a, b, c, d]) as usize)
+}
+
+/// Reads or writes a file from an offset, whoever else uses it.
+struct At<'a>(&'a File, u64);
+
+impl Read for At<'_> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        self.0.read_at(out, self.1).inspect(|&count| self.1 += count as u64)
+    }
+}
+
+impl io::Write for At<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write_at(bytes, self.1).inspect(|&count| self.1 += count as u64)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 thread_local! {
@@ -43,7 +75,7 @@ impl Drop for Spool {
 
 impl Spool {
     pub fn new(folder: &Arc<Path>) -> Self {
-        Self { folder: folder.clone(), tail: Vec::new(), file: None, in_file: 0 }
+        Self { folder: folder.clone(), tail: Vec::new(), file: None, start: 0, in_file: 0 }
     }
 
     fn failed(&self, error: io::Error) -> Error {
@@ -58,22 +90,29 @@ impl Spool {
         if self.tail.capacity() == 0 {
             self.tail = SPARE.take();
         }
-        self.tail.extend_from_slice(&(event.len() as u32).to_le_bytes());
-        self.tail.extend_from_slice(&offset.to_le_bytes());
+        self.tail.extend_from_slice(&prefix(offset, event.len() as u64));
+        if self.tail.len() + event.len() > IN_MEMORY {
+            return self.spill(event).map_err(|error| self.failed(error));
+        }
         self.tail.extend_from_slice(event);
-        self.spill_above(IN_MEMORY)
+        Ok(())
     }
 
-    /// Moves the events in memory to the file, if they take more than `bytes`.
-    pub fn spill_above(&mut self, bytes: usize) -> Result<()> {
-        if self.tail.len() > bytes {
-            let file = self.file.take().map_or_else(|| tempfile::tempfile_in(&self.folder), Ok);
-            let file = file.and_then(|file| file.write_all_at(&self.tail, self.in_file).map(|()| file));
-            self.file = Some(file.map_err(|error| self.failed(error))?);
-            self.in_file += self.tail.len() as u64;
-            self.tail.clear();
-        }
-        self.tail.shrink_to(2 * bytes);
+    /// Takes an event that is all of another file.
+    pub fn push_file(&mut self, offset: u64, event: &File) -> Result<()> {
+        let length = event.metadata().map_err(|error| self.failed(error))?.len();
+        self.tail.extend_from_slice(&prefix(offset, length));
+        self.spill(BufReader::with_capacity(256 << 10, At(event, 0))).map_err(|error| self.failed(error))
+    }
+
+    /// Moves the events in memory to the file, and `more` behind them.
+    fn spill(&mut self, mut more: impl Read) -> io::Result<()> {
+        let file = self.file.take().map_or_else(|| tempfile::tempfile_in(&self.folder).map(Arc::new), Ok)?;
+        let file = self.file.insert(file);
+        file.write_all_at(&self.tail, self.in_file)?;
+        self.in_file += self.tail.len() as u64;
+        self.tail.clear();
+        self.in_file += io::copy(&mut more, &mut At(file, self.in_file))?;
         Ok(())
     }
 
@@ -83,27 +122,66 @@ impl Spool {
         self.tail.truncate((size - self.in_file) as usize);
     }
 
-    /// Hands over each event with its offset.
-    pub fn replay(&self, mut take: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<()> {
-        if let Some(mut file) = self.file.as_ref() {
-            file.rewind().map_err(|error| self.failed(error))?;
-            let mut reader = BufReader::with_capacity(256 << 10, file);
+    /// Hands over each event with its offset. A large one is owned, so that `take` can let go of it early.
+    pub fn replay(&self, mut take: impl FnMut(u64, Cow<'_, [u8]>) -> Result<()>) -> Result<()> {
+        if let Some(file) = &self.file {
+            let mut reader = BufReader::with_capacity(256 << 10, At(file, self.start).take(self.in_file));
             let (mut prefix, mut event, mut read) = ([0; PREFIX], Vec::new(), 0);
             while read < self.in_file {
                 reader.read_exact(&mut prefix).map_err(|error| self.failed(error))?;
                 let (offset, length) = read_prefix(prefix);
                 event.resize(length, 0);
                 reader.read_exact(&mut event).map_err(|error| self.failed(error))?;
-                take(offset, &event)?;
+                take(
+                    offset,
+                    if length > IN_MEMORY { std::mem::take(&mut event).into() } else { (&event).into() },
+                )?;
                 read += (PREFIX + length) as u64;
             }
         }
         let mut rest = &self.tail[..];
         while let Some((prefix, after)) = rest.split_first_chunk() {
             let (offset, length) = read_prefix(*prefix);
-            take(offset, &after[..length])?;
+            take(offset, after[..length].into())?;
             rest = &after[length..];
         }
+        Ok(())
+    }
+}
+
+/// Keeps spools that take no more events, and may stay for long, in files that they share. A file goes with the last
+/// of its spools.
+#[derive(Default)]
+pub(crate) struct Shelf {
+    file: std::sync::Weak<File>,
+    length: u64,
+}
+
+impl Shelf {
+    pub fn put(&mut self, spool: &mut Spool) -> Result<()> {
+        if spool.size() <= KEPT_BYTES && spool.file.is_none() {
+            spool.tail = spool.tail.clone();
+            return Ok(());
+        }
+        self.move_in(spool).map_err(|error| spool.failed(error))
+    }
+
+    fn move_in(&mut self, spool: &mut Spool) -> io::Result<()> {
+        let file = match self.file.upgrade().filter(|_| self.length < SHELF_BYTES) {
+            Some(file) => file,
+            None => {
+                self.length = 0;
+                Arc::new(tempfile::tempfile_in(&spool.folder)?)
+            }
+        };
+        if let Some(own) = &spool.file {
+            io::copy(&mut At(own, spool.start).take(spool.in_file), &mut At(&file, self.length))?;
+        }
+        file.write_all_at(&spool.tail, self.length + spool.in_file)?;
+        self.file = Arc::downgrade(&file);
+        (spool.start, spool.in_file) = (self.length, spool.size());
+        (spool.file, spool.tail) = (Some(file), Vec::new());
+        self.length += spool.in_file;
         Ok(())
     }
 }
@@ -111,6 +189,16 @@ impl Spool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn events(spool: &Spool) -> Vec<(u64, Vec<u8>)> {
+        let mut seen = Vec::new();
+        let note = |offset, event: Cow<'_, [u8]>| {
+            seen.push((offset, event.into_owned()));
+            Ok(())
+        };
+        spool.replay(note).unwrap();
+        seen
+    }
 
     #[test]
     fn a_savepoint_holds_on_either_side_of_the_file() {
@@ -121,12 +209,22 @@ mod tests {
         spool.push(3, b"undone").unwrap();
         spool.truncate(savepoint);
         spool.push(4, b"later").unwrap();
-        let mut seen = Vec::new();
-        let note = |offset, event: &[u8]| {
-            seen.push((offset, event.to_vec()));
-            Ok(())
-        };
-        spool.replay(note).unwrap();
-        assert_eq!(seen, [(1, b"kept".to_vec()), (4, b"later".to_vec())]);
+        assert_eq!(events(&spool), [(1, b"kept".to_vec()), (4, b"later".to_vec())]);
+    }
+
+    #[test]
+    fn shelved_spools_share_a_file_and_keep_their_events() {
+        let mut shelf = Shelf::default();
+        let spools = [10_000, IN_MEMORY + 1, 20_000].map(|size| {
+            let mut spool = Spool::new(&std::env::temp_dir().into());
+            spool.push(1, &vec![size as u8; size]).and_then(|()| spool.push(2, b"last")).unwrap();
+            let before = events(&spool);
+            shelf.put(&mut spool).unwrap();
+            (spool, before)
+        });
+        assert!(spools.iter().all(|(spool, before)| events(spool) == *before));
+        assert_eq!(shelf.file.strong_count(), 3);
+        drop(spools);
+        assert_eq!(shelf.file.strong_count(), 0);
     }
 }

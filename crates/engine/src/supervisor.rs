@@ -3,14 +3,15 @@
 use std::time::{Duration, Instant};
 
 use tailrace_model::{Code, Error, Position, Result, Stop};
-use tailrace_state::Resume;
+use tailrace_sink::Sink;
+use tailrace_state::{Checkpoint, Resume};
 
 use crate::monitor::Watch;
 use crate::publish::Publisher;
-use crate::scan::DdlIndex;
 use crate::source::Source;
-use crate::stream::{Ended, Stream};
-use crate::{Budget, Ledger, Monitor, OnTableError, Phase, Settings, Side, is_paused, start};
+use crate::start::{self, Footing, Gaps};
+use crate::stream::{Carried, Ended, Stream};
+use crate::{Budget, Ledger, Monitor, Phase, Settings, Side, is_paused, topics};
 
 const FIRST_DELAY: Duration = Duration::from_millis(100);
 const LONGEST_DELAY: Duration = Duration::from_secs(10);
@@ -30,15 +31,12 @@ struct Supervisor<'a> {
     settings: &'a Settings,
     options: &'a RunOptions,
     ledger: Ledger,
-    /// Kept across attempts: a long scan can outlast the Kafka transaction that waits for it.
-    ahead: DdlIndex,
+    carried: Carried,
     has_opened: bool,
-    has_warned: bool,
+    /// Since when no host that answers can serve, while another might.
     unserved_since: Option<Instant>,
-    /// A transaction that stops the pipeline. All before it is still to be delivered.
-    obstacle: Option<(Position, Error)>,
-    /// The fault of a table that the next attempt sets aside.
-    table_error: Option<Error>,
+    /// Where reading the binlog last failed, for a reason that a new look at the servers might have explained.
+    unreadable_at: Option<Position>,
 }
 
 /// Blocks until the pipeline is stopped, has caught up if asked to, or has failed for good.
@@ -48,12 +46,10 @@ pub fn run(settings: &Settings, options: &RunOptions) -> Result<()> {
         settings,
         options,
         ledger,
-        ahead: DdlIndex::default(),
+        carried: Carried::new(),
         has_opened: false,
-        has_warned: false,
         unserved_since: None,
-        obstacle: None,
-        table_error: None,
+        unreadable_at: None,
     };
     let watch = Watch::start(settings, &options.monitor)?;
     let outcome = match supervisor.retry() {
@@ -70,33 +66,19 @@ pub fn run(settings: &Settings, options: &RunOptions) -> Result<()> {
     outcome
 }
 
-/// Where an error lies.
-fn side(code: Code) -> Side {
-    use Code::*;
-    match code {
-        MysqlConnection | MysqlAuth | MysqlTls | MysqlGrant | MysqlQuery | BinlogSettings | BinlogPurged
-        | BinlogCorrupt | BinlogIncomplete | ServerMismatch | StartPoint | SchemaUnknown | TimeZone => {
-            Side::Source
-        }
-        Config | InvalidDate | NameClash | BadMessage | StateLocked | StateDamaged | StateNewer
-        | StateConflict | NoCheckpoint | Disk | Interrupted | Internal => Side::Tailrace,
-        _ => Side::Sink,
-    }
-}
-
 impl Supervisor<'_> {
     fn report(&mut self, phase: Phase, error: Option<&Error>) {
         let monitor = &self.options.monitor;
         if monitor.checkpoint().is_none()
             && let Ok(local) = self.ledger.local()
         {
-            monitor.keep(&local.unwrap_or_default());
+            monitor.keep(&local.unwrap_or_default(), None);
         }
         error.into_iter().for_each(|error| monitor.fail(error));
         monitor.update(|status| {
             status.retries += u64::from(phase == Phase::Retrying);
             (status.phase, status.stalled, status.bottleneck) =
-                (phase, false, error.map(|error| side(error.code())));
+                (phase, false, error.map(|error| error.code().side()));
         });
         monitor.set_lag(None);
         monitor.write(&self.settings.folder);
@@ -126,8 +108,21 @@ impl Supervisor<'_> {
             match self.attempt() {
                 Ok(Ended::Done) => return Ok(()),
                 Ok(Ended::Paused) => {}
-                Ok(Ended::Obstructed(at, error)) => self.obstacle = Some((at, error)),
-                Err(error) if error.is_retryable() => {
+                Ok(Ended::Obstructed(at, error)) => self.carried.obstacle = Some((at, error)),
+                Ok(Ended::TableFailed(at, error)) => {
+                    if !self.carried.failures.add(at, error.clone()) {
+                        return Err(error);
+                    }
+                }
+                // The next attempt names what is missing, tries the other hosts, and follows `on_purged`.
+                Ok(Ended::Unreadable(at, error)) => {
+                    if self.unreadable_at.replace(at.clone()) == Some(at) {
+                        return Err(error);
+                    }
+                    tracing::info!("{}; looking at the servers again", error.summary());
+                }
+                Err(error) if error.is_reopen() => tracing::info!("connecting again: {}", error.summary()),
+                Err(error) if error.is_retryable() || self.awaits_other_host() => {
                     if self.options.monitor.status().messages > delivered
                         || began.elapsed() > 3 * LONGEST_DELAY
                     {
@@ -143,67 +138,94 @@ impl Supervisor<'_> {
                     self.options.stop.sleep(delay)?;
                     delay = (2 * delay).min(LONGEST_DELAY);
                 }
-                Err(error) if self.sets_aside(&error) => self.table_error = Some(error),
                 Err(error) => return Err(error),
             }
         }
         Ok(())
     }
 
-    fn sets_aside(&self, error: &Error) -> bool {
-        let checkpoint = self.options.monitor.checkpoint().unwrap_or_default();
-        self.settings.on_table_error == OnTableError::SetAside
-            && error.table().is_some_and(|name| !checkpoint.aside().contains_key(name))
+    fn awaits_other_host(&self) -> bool {
+        self.unserved_since.is_some_and(|since| since.elapsed() < FAILOVER_PATIENCE)
+    }
+
+    /// Opening the sink fences whatever runs under this name. So a process with a wrong password, or with a config that
+    /// would be refused, must fail before that.
+    fn vet(&mut self) -> Result<Option<Source>> {
+        let (settings, monitor) = (self.settings, &self.options.monitor);
+        let since = self.unserved_since;
+        let (mut source, _) = self.choose_host(None)?;
+        if let Ok(Some(local)) = self.ledger.local()
+            && (!settings.output.is_transactional() || topics::is_as_before(settings, &mut source, &local)?)
+        {
+            return Ok(Some(source));
+        }
+        let Some((mut probe, Some(stored))) = monitor.pulse.during(Side::Sink, || self.ledger.probe())?
+        else {
+            return Ok(Some(source));
+        };
+        if !topics::is_as_before(settings, &mut source, &stored)? {
+            topics::preview(settings, &mut source, &mut probe, stored.clone())?;
+        }
+        self.unserved_since = since;
+        self.choose_host(stored.head.resume.as_ref()).map(|_| None)
     }
 
     fn attempt(&mut self) -> Result<Ended> {
         let (settings, stop, monitor) = (self.settings, &self.options.stop, &self.options.monitor);
-        // A process with a wrong password must not fence one that works.
-        let mut chosen = None;
-        if !self.has_opened {
-            chosen = Some(self.choose_host(None)?);
-        }
-        let (sink, mut checkpoint) = monitor.pulse.during(Side::Sink, || self.ledger.open())?;
+        let vetted = if self.has_opened { None } else { self.vet()? };
+        let (mut sink, mut checkpoint) = monitor.pulse.during(Side::Sink, || self.ledger.open())?;
         self.has_opened = true;
-        monitor.keep(&checkpoint);
+        monitor.keep(&checkpoint, None);
         monitor.pulse.beat();
-        let (mut source, resume) = match (chosen, &checkpoint.head.resume) {
-            (Some(chosen), None) => chosen,
+        let (mut source, footing) = match (vetted, &checkpoint.head.resume) {
+            (Some(source), None) => (source, Footing::First),
             (_, resume) => self.choose_host(resume.as_ref())?,
         };
         stop.check(Duration::ZERO)?;
         source.pulse = monitor.pulse.clone();
-        if resume.is_err() {
-            self.ahead = DdlIndex::default();
-        }
-        let zone = source.zone(settings)?;
-        let resume = start::prepare(settings, &mut source, resume, &mut checkpoint, monitor)?;
-        let publisher = Publisher::new(settings, monitor, sink, zone)?;
-        let mut stream = Stream::new(
-            settings,
-            self.options,
-            (&mut self.ledger, &mut self.ahead),
-            source,
-            publisher,
-            checkpoint,
-            resume,
-        )?;
-        if let Some(error) = self.table_error.take() {
-            stream.set_aside(&error);
-        }
-        stream.check_tables(!std::mem::replace(&mut self.has_warned, true))?;
-        stream.run(self.obstacle.take())
+        self.carried.begin_attempt(&source.server.id, matches!(footing, Footing::Gap(_)));
+        let resume = self.prepare(&mut source, footing, &mut *sink, &mut checkpoint)?;
+        let publisher = Publisher::new(settings, monitor, sink, source.zone(settings, &checkpoint.head)?)?;
+        let kept = (&mut self.ledger, &mut self.carried);
+        Stream::new(settings, self.options, kept, source, publisher, checkpoint, resume)?.run()
     }
 
-    fn choose_host(&mut self, resume: Option<&Resume>) -> Result<(Source, Result<Option<Resume>>)> {
+    /// Brings the checkpoint in line with the config, the server and the topics, and returns where the stream begins.
+    fn prepare(
+        &self,
+        source: &mut Source,
+        footing: Footing,
+        sink: &mut dyn Sink,
+        checkpoint: &mut Checkpoint,
+    ) -> Result<Resume> {
+        let (settings, monitor) = (self.settings, &self.options.monitor);
+        topics::check_owner(settings, source, checkpoint)?;
+        let zone = source.zone(settings, &checkpoint.head)?.to_string();
+        if (settings.zone.is_some() || settings.format.needs_zone())
+            && checkpoint.head.zone.as_ref() != Some(&zone)
+        {
+            if settings.zone.is_none() {
+                tracing::info!(
+                    "reading DATETIME values in the time zone {zone}, which is the server's (time_zone={}); \
+                     `source.time_zone` overrides it",
+                    source.server.variable("time_zone")
+                );
+            }
+            checkpoint.head.zone = Some(zone);
+            checkpoint.touch_head();
+        }
+        let start = start::prepare(settings, source, footing, checkpoint, monitor)?;
+        let reconcile = || topics::reconcile(settings, source, sink.partitioned(), checkpoint, start.unread);
+        monitor.pulse.during(Side::Sink, reconcile)?.into_iter().for_each(|warning| monitor.warn(warning));
+        Ok(start.resume)
+    }
+
+    fn choose_host(&mut self, resume: Option<&Resume>) -> Result<(Source, Footing)> {
         self.options.monitor.pulse.at(Side::Source);
         let since = self.unserved_since.take();
-        start::choose_host(self.settings, resume, &self.options.stop).map_err(|none| {
+        start::choose_host(self.settings, resume, Gaps::AsConfigured, &self.options.stop).map_err(|none| {
             if none.may_pass && !none.error.is_retryable() {
-                let since = *self.unserved_since.insert(since.unwrap_or_else(Instant::now));
-                if since.elapsed() < FAILOVER_PATIENCE {
-                    return none.error.retryable();
-                }
+                self.unserved_since = Some(since.unwrap_or_else(Instant::now));
             }
             none.error
         })

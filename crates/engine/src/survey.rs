@@ -1,13 +1,12 @@
 //! The captured tables as the server has them now, in the form that consumers get.
 
-use std::sync::Arc;
-
-use tailrace_binlog::catalog::Catalog;
 use tailrace_format::Encoder;
 use tailrace_format::sql::{Feed, Published};
 use tailrace_model::{Definition, Position, Result, Stop, TableFilter, TableName};
-use tailrace_mysql::DumpFrom;
+use tailrace_mysql::{DumpFrom, Scope};
+use tailrace_state::Checkpoint;
 
+use crate::hiding::Originals;
 use crate::publish::plans::{self, Topics};
 use crate::scan::DdlIndex;
 use crate::source::Source;
@@ -22,8 +21,7 @@ pub struct Survey<'a> {
 
 impl<'a> Survey<'a> {
     pub fn connect(settings: &'a Settings) -> Result<Self> {
-        let (mut source, _) =
-            start::choose_host(settings, None, &Stop::default()).map_err(|none| none.error)?;
+        let mut source = start::any_host(settings)?;
         Ok(Self { settings, seen: source.head()?, source })
     }
 
@@ -38,33 +36,34 @@ impl<'a> Survey<'a> {
         Ok(!index.tables.is_empty() || !index.databases.is_empty())
     }
 
-    /// The definitions in this machine's checkpoint, which know former names.
-    fn tracked(&self) -> Result<Catalog> {
+    /// This machine's checkpoint, which knows former names and the zone.
+    fn tracked(&self) -> Result<Checkpoint> {
         let checkpoint = match &self.settings.folder {
             folder if tailrace_state::Store::is_locked(folder) => read_checkpoint(self.settings)?,
             folder if folder.exists() => Ledger::lock(self.settings, &Stop::default())?.local()?,
             _ => None,
         };
-        Ok(checkpoint.map(|checkpoint| checkpoint.catalog).unwrap_or_default())
+        Ok(checkpoint.unwrap_or_default())
     }
 
     pub fn feed(&mut self) -> Result<Feed> {
         let (settings, tracked, source) = (self.settings, self.tracked()?, &mut self.source);
         // A consumer needs the zone even where the messages do not.
-        let zone = settings.zone.map_or_else(|| source.server_zone(), Ok)?;
+        let stated = settings.zone.or_else(|| tracked.head.zone.as_ref()?.parse().ok());
+        let (zone, mut catalog) =
+            (stated.map_or_else(|| source.server_zone(), Ok)?, source.catalog(Scope::All)?);
+        start::keep_pasts(&mut catalog, &tracked.catalog);
+        Originals::default().mark_all(&mut catalog, source.rules(settings));
+        catalog.tables.retain(|name, _| source.filter.captures(name));
         let (encoder, mut topics, mut tables) =
             (Encoder::new(&settings.name, settings.format.clone(), zone), Topics::default(), Vec::new());
-        for (name, definition) in source.captured()? {
-            let Definition::Known(mut table) = definition else {
+        for (name, definition) in catalog.tables {
+            let Definition::Known(table) = definition else {
                 if definition != Definition::Sequence {
                     tracing::warn!("the definition of `{name}` cannot be read, so it is left out");
                 }
                 continue;
             };
-            tracked
-                .table(&name)
-                .into_iter()
-                .for_each(|old| Arc::make_mut(&mut table).past.clone_from(&old.past));
             let topic = topics.of_table(settings, source, &name)?;
             let plan =
                 plans::plan(settings, &encoder, &name, plans::shape(settings, source, &table)?, &topic)?;

@@ -1,5 +1,6 @@
 //! Gathers events into transactions. It decodes no row, and drops those of other tables unread.
 
+use std::collections::BTreeSet;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 
 use foldhash::{HashMap, HashMapExt};
@@ -8,7 +9,9 @@ use tailrace_binlog::ddl::{Dml, Logged, Statement, Xid};
 use tailrace_binlog::event::{Event, HEADER_SIZE, Header, Query, TableMap, TransactionStart};
 use tailrace_model::{Code, Error, Gtid, GtidSet, MICROS, Position, Result, TableName};
 use tailrace_mysql::{Batch, Frame};
+use tailrace_state::Stamp;
 
+use crate::savepoints::Savepoints;
 use crate::source::Source;
 use crate::spool::Spool;
 
@@ -25,13 +28,28 @@ pub(crate) struct Transaction {
     /// DDL, which comes before any rows.
     pub statements: Vec<Logged>,
     /// Changes logged as statements, one for each set of tables.
-    pub dml: Vec<Dml>,
+    pub dml: BTreeSet<Dml>,
+    pub reach: Reach,
     /// Why the log does not say what it changed.
     pub defect: Option<String>,
     /// The table maps and row events of captured tables, and if they are wanted the statements' texts.
     pub events: Spool,
     has_commit_time: bool,
+    /// That time is the same on every server.
+    has_original_time: bool,
+    /// When its first change began, in seconds since 1970.
+    began: Option<u32>,
     has_begun: bool,
+}
+
+/// What a transaction's changes that are logged as statements say of the tables that they do not name.
+#[derive(Default)]
+pub(crate) struct Reach {
+    /// The databases that they opened tables in, unless some statement does not list its own.
+    pub databases: BTreeSet<String>,
+    pub has_unlisted_databases: bool,
+    /// Names that may be those of stored functions.
+    pub calls: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -47,6 +65,26 @@ impl Transaction {
     /// Its name in checkpoints, in errors and in `skip_transactions`.
     pub fn name(&self) -> String {
         self.gtid.as_ref().map_or_else(|| self.start.to_string(), Gtid::to_string)
+    }
+
+    /// What tells it from another transaction under the same GTID.
+    pub fn stamp(&self) -> Option<Stamp> {
+        if self.has_original_time { Some(Stamp::Committed(self.time)) } else { self.began.map(Stamp::Began) }
+    }
+
+    /// Whether it is the transaction that has this stamp. `None` if this server's log does not say.
+    pub fn fits(&self, stamp: Stamp) -> Option<bool> {
+        let committed = self.has_original_time.then_some(self.time);
+        Some(match stamp {
+            Stamp::Committed(time) => committed? == time,
+            Stamp::Began(time) => self.began? == time,
+            Stamp::NotAfter(time) => committed.or(self.began.map(|began| i64::from(began) * MICROS))? <= time,
+        })
+    }
+
+    /// False for a statement that commits by itself, as most DDL does.
+    pub fn has_begun(&self) -> bool {
+        self.has_begun
     }
 
     pub fn end_position(&self) -> Position {
@@ -77,7 +115,7 @@ pub(crate) struct Assembler {
     /// If set, events are kept under their numbers, and not their offsets.
     pub numbering: Option<Numbering>,
     open: Option<Transaction>,
-    savepoints: Vec<(String, u64)>,
+    savepoints: Savepoints,
     /// Whether each table id of the open transaction is captured.
     ids: HashMap<u64, bool>,
     /// The same by the names in a table map.
@@ -104,7 +142,7 @@ impl Assembler {
             keeps_queries: false,
             numbering: None,
             open: None,
-            savepoints: Vec::new(),
+            savepoints: Savepoints::default(),
             ids: HashMap::new(),
             names: HashMap::new(),
         }
@@ -139,10 +177,13 @@ impl Assembler {
             xid: None,
             ending: Ending::Commit,
             statements: Vec::new(),
-            dml: Vec::new(),
+            dml: BTreeSet::new(),
+            reach: Reach::default(),
             defect: None,
             events: Spool::new(&source.folder),
             has_commit_time: start.commit_time.is_some(),
+            has_original_time: start.commit_time.is_some() && !start.is_local_time,
+            began: None,
             has_begun: start.begins,
         })
     }
@@ -179,12 +220,18 @@ impl Assembler {
             Event::TableMap(map) => {
                 let captured = self.keeps_rows && self.captures(&map, source);
                 self.ids.insert(map.table_id, captured);
+                if let Some(open) = &mut self.open {
+                    open.began.get_or_insert(at.header.timestamp);
+                }
                 if captured {
                     self.inside()?.events.push(place, at.bytes)?;
                 }
             }
             Event::Rows(rows) => match self.ids.get(&rows.table_id) {
-                Some(true) => self.inside()?.events.push(place, at.bytes)?,
+                Some(true) => match at.frame.spool.as_ref().filter(|_| at.frame.header.has_rows()) {
+                    Some(file) => self.inside()?.events.push_file(place, file)?,
+                    None => self.inside()?.events.push(place, at.bytes)?,
+                },
                 None if !rows.data()?.is_empty() => {
                     return Err(Malformed("its rows have no table map").into());
                 }
@@ -251,6 +298,9 @@ impl Assembler {
         {
             logged.statement = Statement::Dml(Dml::Table(name.clone()));
         }
+        if matches!(logged.statement, Statement::Dml(_) | Statement::Ddl(_) | Statement::Other) {
+            open.began.get_or_insert(at.header.timestamp);
+        }
         match logged.statement {
             Statement::Begin => open.has_begun = true,
             Statement::Commit => return self.end(at, Ending::Commit),
@@ -259,19 +309,22 @@ impl Assembler {
             Statement::XaRollback(xid) => return self.end(at, Ending::XaRollback(xid)),
             Statement::Savepoint(name) => {
                 let size = open.events.size();
-                self.savepoints.retain(|(other, _)| *other != name);
-                self.savepoints.push((name, size));
+                self.savepoints.set(name, size);
             }
             Statement::RollbackTo(name) => {
-                // A savepoint set before the first change is not logged.
-                let found = self.savepoints.iter().position(|(other, _)| *other == name);
-                let size = found.map_or(0, |at| self.savepoints[at].1);
-                self.savepoints.truncate(found.map_or(0, |at| at + 1));
+                let size = self.savepoints.roll_back_to(&name);
                 self.inside()?.events.truncate(size);
             }
-            Statement::Dml(dml) if !open.dml.contains(&dml) => open.dml.push(dml),
+            Statement::Dml(dml) => {
+                open.dml.insert(dml);
+                open.reach.has_unlisted_databases |= logged.session.databases.is_none();
+                open.reach
+                    .databases
+                    .extend(logged.session.databases.iter().flatten().map(|db| server.dialect.fold(db)));
+                open.reach.calls.extend(logged.calls);
+            }
             Statement::Ddl(_) => open.statements.push(logged),
-            Statement::Dml(_) | Statement::Other => {}
+            Statement::Other => {}
         }
         if self.inside()?.has_begun { Ok(None) } else { self.end(at, Ending::Commit) }
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use indexmap::IndexSet;
 use tailrace_model::{
     Change, Code, Column, ColumnType, Error, Origin, ReadMark, Result, RowBuf, Table, TableName, Value, Zone,
 };
@@ -57,16 +58,8 @@ impl Converter {
         let unsaid =
             |what: &str| Error::new(Code::BadMessage, format!("the new envelope has no message for {what}"));
         // An absent column is NULL, as Flink reads it.
-        let mut names: Vec<_> =
-            images.last().into_iter().flat_map(|row| row.iter()).map(|(name, _)| name).collect();
-        names.extend(
-            images
-                .first()
-                .into_iter()
-                .flat_map(|row| row.iter())
-                .map(|(name, _)| name)
-                .filter(|name| images[images.len() - 1].get(name).is_none()),
-        );
+        let names: IndexSet<_> =
+            images.iter().rev().flat_map(|row| row.iter()).map(|(name, _)| name).collect();
         if names.is_empty() && !images.is_empty() {
             return Err(unsaid("a row with no columns"));
         }
@@ -84,8 +77,7 @@ impl Converter {
         let mut shape = Shape::whole(Arc::new(table));
         // Debezium's would split a change of key in two, which only an upsert needs.
         if to != Envelope::DebeziumJson {
-            shape.key =
-                event.key.iter().filter_map(|key| names.iter().position(|name| name == key)).collect();
+            shape.key = event.key.iter().filter_map(|key| names.get_index_of(key.as_str())).collect();
         }
         let mut plan = self.encoder.plan(shape, &[])?;
         plan.row

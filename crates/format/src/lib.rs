@@ -11,8 +11,10 @@ mod ddl;
 pub mod decode;
 mod encoder;
 mod envelope;
+mod hiding;
 pub mod imprint;
 mod json_schema;
+mod layout;
 mod options;
 mod partition;
 mod plan;
@@ -25,6 +27,7 @@ pub use binary::Subject;
 pub use convert::Converter;
 pub use ddl::{DdlKind, SchemaChange, TableChange};
 pub use encoder::{Emit, Encoder, Order, Place};
+pub use hiding::Hiding;
 pub use options::{
     BinaryForm, DateTimeForm, DecimalForm, Deletes, Envelope, Extra, FormatOptions, InvalidDates, Subjects,
     TemporalForm, TimePrecision, UnsignedForm, Values,

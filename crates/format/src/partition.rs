@@ -30,14 +30,21 @@ impl PartitionHash {
     }
 }
 
-impl Partitioner {
-    pub fn new(shape: &Shape, envelope: Envelope, zone: Zone) -> Self {
+impl Shape {
+    /// What the rules choose, or else the envelope's original.
+    pub(crate) fn partitioning(&self, envelope: Envelope) -> (PartitionBy, PartitionHash) {
         let (by, hash) = match envelope {
             Envelope::MaxwellJson => (PartitionBy::Database, PartitionHash::Maxwell),
             Envelope::CanalJson => (PartitionBy::Table, PartitionHash::Canal),
             _ => (PartitionBy::Key, PartitionHash::Murmur2),
         };
-        let (by, hash) = (shape.partition_by.unwrap_or(by), shape.partition_hash.unwrap_or(hash));
+        (self.partition_by.unwrap_or(by), self.partition_hash.unwrap_or(hash))
+    }
+}
+
+impl Partitioner {
+    pub fn new(shape: &Shape, envelope: Envelope, zone: Zone) -> Self {
+        let (by, hash) = shape.partitioning(envelope);
         let name = &shape.table.name;
         let fixed = |text: &str| Self::Fixed(Route::Hash(hash.of(text.as_bytes())));
         // Canal has no keys, and Maxwell gives each row of a keyless table a random one.
@@ -54,6 +61,8 @@ impl Partitioner {
                 return fixed(&format!("{}{}", name.db, name.table));
             }
             PartitionBy::Key => &shape.key,
+            // Canal hashes an absent column as empty text, and Maxwell falls back on the database.
+            PartitionBy::Columns if shape.partition_columns.is_empty() => return fixed(&name.db),
             PartitionBy::Columns => &shape.partition_columns,
         };
         let like = if hash == PartitionHash::Canal { Envelope::CanalJson } else { Envelope::OggJson };

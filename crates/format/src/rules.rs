@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
-use tailrace_model::{Secret, Table, TableFilter, TableName};
+use serde::{Deserialize, Serialize};
+use tailrace_model::{Secret, TableFilter, TableName, pattern};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum PartitionBy {
     Key,
@@ -16,7 +16,7 @@ pub enum PartitionBy {
     Nothing,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum PartitionHash {
     Murmur2,
@@ -50,8 +50,11 @@ pub struct Rule {
     pub topic: Option<String>,
     /// Name the table in each key, so that equal ids can't collide. By default, if `topic` merges tables.
     pub shard_key: Option<bool>,
-    /// In place of the primary key.
+    /// In place of the primary key. They must include all of a unique key that has no NULLs.
     pub key_columns: Option<Vec<String>>,
+    /// Allow `key_columns` that two rows may share. A consumer that upserts then keeps only one of them.
+    #[serde(default)]
+    pub allow_duplicate_keys: bool,
     /// What chooses the partition. By default `"key"`, but `"database"` for maxwell-json and `"table"` for
     /// canal-json. With `"nothing"`, every row goes to the first partition.
     pub partition_by: Option<PartitionBy>,
@@ -75,11 +78,28 @@ pub struct Rule {
     #[serde(default)]
     #[schemars(with = "Option<Vec<Operation>>", !default)]
     pub skip_operations: Vec<Operation>,
+    /// Allow the rule's tables and columns to be absent. A table that lacks one of `key_columns` keeps its own key.
+    #[serde(default)]
+    pub optional: bool,
+    /// With false, these tables do not take the hiding rules of a table whose columns they have.
+    pub inherit: Option<bool>,
+    /// Hide as Debezium does: column patterns are for `db.table.column`, the message's key is left as it is, and
+    /// masks touch only text, where a constant replaces NULL too.
+    #[serde(default)]
+    pub as_debezium: bool,
 }
 
 impl Rule {
     pub fn hides(&self) -> bool {
         self.include_columns.is_some() || !self.exclude_columns.is_empty() || !self.mask.is_empty()
+    }
+
+    /// Whether it hides columns of a table of this name. Case never counts, since a slip would show them.
+    pub fn hides_in(&self, name: &TableName) -> bool {
+        self.hides() && {
+            let full = name.to_string();
+            self.tables.iter().any(|table| pattern::matches(table, &full, true))
+        }
     }
 }
 
@@ -100,12 +120,6 @@ impl<'a> Rules<'a> {
         self.all.iter().filter(move |rule| self.applies(rule, name))
     }
 
-    /// The rules that hide some of a table's values. A table that is renamed keeps those of its old name.
-    pub fn hiding(self, table: &Table) -> impl Iterator<Item = &'a Rule> {
-        let names = || std::iter::once(&table.name).chain(&table.past.names);
-        self.all.iter().filter(move |rule| rule.hides() && names().any(|name| self.applies(rule, name)))
-    }
-
     /// The table's own pattern for its topic.
     pub fn topic(self, name: &TableName) -> Option<&'a str> {
         self.of(name).rev().find_map(|rule| rule.topic.as_deref())
@@ -116,9 +130,7 @@ impl<'a> Rules<'a> {
             let sharing = self.all.iter().filter(|rule| rule.topic.as_deref() == Some(topic));
             let patterns: Vec<_> = sharing.flat_map(|rule| &rule.tables).collect();
             !(topic.contains("{db}") && topic.contains("{table}"))
-                && patterns
-                    .iter()
-                    .any(|pattern| tailrace_model::pattern::is_wide(pattern) || *pattern != patterns[0])
+                && patterns.iter().any(|table| pattern::is_wide(table) || *table != patterns[0])
         };
         self.of(name)
             .rev()

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::TableName;
+use crate::{Recovery, TableName};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -37,6 +37,7 @@ names! {
     MysqlTls = "mysql-tls",
     MysqlGrant = "mysql-grant",
     MysqlQuery = "mysql-query",
+    MysqlLock = "mysql-lock",
     BinlogSettings = "binlog-settings",
     BinlogPurged = "binlog-purged",
     BinlogCorrupt = "binlog-corrupt",
@@ -50,11 +51,15 @@ names! {
     KafkaConnection = "kafka-connection",
     KafkaAuth = "kafka-auth",
     KafkaRefused = "kafka-refused",
+    KafkaTransaction = "kafka-transaction",
+    TopicDeleted = "topic-deleted",
+    TopicConflict = "topic-conflict",
     PravegaConnection = "pravega-connection",
     PravegaRefused = "pravega-refused",
     RegistryConnection = "registry-connection",
     RegistryAuth = "registry-auth",
     RegistryRefused = "registry-refused",
+    ImportUnsafe = "import-unsafe",
     BadMessage = "bad-message",
     MessageTooLarge = "message-too-large",
     Fenced = "fenced",
@@ -79,7 +84,8 @@ struct Details {
     what: String,
     cause: Option<String>,
     fix: Option<String>,
-    retryable: bool,
+    /// Nothing has failed: the pipeline must only connect afresh.
+    is_reopen: bool,
     blame: Blame,
     /// The cause quotes a row.
     is_private: bool,
@@ -112,10 +118,17 @@ impl Error {
             what,
             cause: None,
             fix: None,
-            retryable: false,
+            is_reopen: false,
             blame,
             is_private: false,
         }))
+    }
+
+    /// Ends an attempt so that the next begins at once, from the checkpoint. It is not reported as a failure.
+    pub fn reopen(reason: impl Into<String>) -> Self {
+        let mut error = Self::new(Code::Internal, reason);
+        error.0.is_reopen = true;
+        error
     }
 
     /// A local file could not be read or written.
@@ -140,13 +153,6 @@ impl Error {
     #[must_use]
     pub fn fix(mut self, fix: impl Into<String>) -> Self {
         self.0.fix = Some(fix.into());
-        self
-    }
-
-    /// Marks a failure that time alone can cure.
-    #[must_use]
-    pub fn retryable(mut self) -> Self {
-        self.0.retryable = true;
         self
     }
 
@@ -182,23 +188,8 @@ impl Error {
 
     /// The table that is at fault, if all others could go on without it.
     pub fn table(&self) -> Option<&TableName> {
-        use Code::*;
         let Blame::Table(table) = &self.0.blame else { return None };
-        let is_local = matches!(
-            self.0.code,
-            Config
-                | MysqlGrant
-                | MysqlQuery
-                | BinlogIncomplete
-                | SchemaUnknown
-                | InvalidDate
-                | NameClash
-                | KafkaAuth
-                | KafkaRefused
-                | RegistryRefused
-                | MessageTooLarge
-        );
-        (is_local && !self.0.retryable).then_some(table)
+        (self.0.code.recovery() == Recovery::StopTable).then_some(table)
     }
 
     /// `time` is in seconds since 1970.
@@ -219,7 +210,11 @@ impl Error {
     }
 
     pub fn is_retryable(&self) -> bool {
-        self.0.retryable
+        self.0.is_reopen || self.0.code.recovery() == Recovery::Retry
+    }
+
+    pub fn is_reopen(&self) -> bool {
+        self.0.is_reopen
     }
 
     /// The failure and its cause on one line, for logs.

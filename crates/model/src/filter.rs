@@ -50,6 +50,24 @@ impl TableFilter {
         self.selects(name) && self.is_working_table(name)
     }
 
+    /// Whether it may choose tables in this database that it does not name in full.
+    pub fn is_open_ended_in(&self, db: &str) -> bool {
+        let reaches = |pattern: &String| {
+            let own_db =
+                pattern.trim_start_matches('/').split_once('.').map(|(db, _)| db.trim_end_matches('\\'));
+            let is_elsewhere = own_db.is_some_and(|own| match crate::pattern::expression(pattern) {
+                Some(text) => {
+                    !text.contains('|')
+                        && own.chars().all(|c| c.is_alphanumeric() || c == '_')
+                        && !db.to_lowercase().starts_with(&own.to_lowercase())
+                }
+                None => !self.matches(own, db),
+            });
+            crate::pattern::literal(pattern).is_none() && !is_elsewhere
+        };
+        self.captures_database(db) && (self.tables.is_empty() || self.tables.iter().any(reaches))
+    }
+
     pub fn matches(&self, pattern: &str, text: &str) -> bool {
         crate::pattern::matches(pattern, text, self.ignore_case)
     }

@@ -7,7 +7,8 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Gtid {
     MySql { source: Uuid, tag: String, number: u64 },
     MariaDb { domain: u32, server: u32, sequence: u64 },
@@ -114,6 +115,47 @@ impl GtidSet {
         rest
     }
 
+    /// The transactions that are in both sets.
+    #[must_use]
+    pub fn common(&self, other: &Self) -> Self {
+        self.minus(&self.minus(other))
+    }
+
+    /// Whether the two sets can stem from one history.
+    pub fn is_related_to(&self, other: &Self) -> bool {
+        self.mysql.keys().any(|key| other.mysql.contains_key(key))
+            || self.mariadb.keys().any(|domain| other.mariadb.contains_key(domain))
+    }
+
+    /// The set from which a dump sends `gtid` again.
+    #[must_use]
+    pub fn before(&self, gtid: &Gtid) -> Self {
+        let mut one = Self::default();
+        one.insert(gtid);
+        let mut rest = self.clone();
+        match *gtid {
+            Gtid::MySql { .. } => rest.mysql = self.minus(&one).mysql,
+            Gtid::MariaDb { domain, sequence: ..=1, .. } => drop(rest.mariadb.remove(&domain)),
+            Gtid::MariaDb { domain, server, sequence } => {
+                drop(rest.mariadb.insert(domain, (server, sequence - 1)))
+            }
+        }
+        rest
+    }
+
+    /// The last transaction of each source, or of each of MariaDB's domains.
+    pub fn latest(&self) -> impl Iterator<Item = Gtid> {
+        let mysql = self.mysql_ranges().filter_map(|(source, tag, ranges)| {
+            Some(Gtid::MySql { source, tag: tag.to_owned(), number: ranges.last()?.1 })
+        });
+        let mariadb = self.mariadb.iter().map(|(&domain, &(server, sequence))| Gtid::MariaDb {
+            domain,
+            server,
+            sequence,
+        });
+        mysql.chain(mariadb)
+    }
+
     /// Each source and tag with its inclusive ranges, in the server's order.
     pub fn mysql_ranges(&self) -> impl Iterator<Item = (Uuid, &str, &[(u64, u64)])> {
         self.mysql.iter().map(|((source, tag), ranges)| (*source, tag.as_str(), ranges.as_slice()))
@@ -218,6 +260,18 @@ mod tests {
     }
 
     #[test]
+    fn a_set_can_step_back_over_its_latest() {
+        for (text, earlier) in [
+            (format!("{A}:1-9"), format!("{A}:1-8")),
+            ("0-7-5".into(), "0-7-4".into()),
+            ("0-7-1".into(), "".into()),
+        ] {
+            let set: GtidSet = text.parse().unwrap();
+            assert_eq!(set.before(&set.latest().next().unwrap()).to_string(), earlier);
+        }
+    }
+
+    #[test]
     fn agrees_with_a_plain_set() {
         let source: Uuid = A.parse().unwrap();
         let mut rng = fastrand::Rng::with_seed(1);
@@ -237,6 +291,10 @@ mod tests {
             for number in 0..50 {
                 let gtid = Gtid::MySql { source, tag: String::new(), number };
                 assert_eq!(a.contains(&gtid), plain_a.contains(&number));
+                assert_eq!(
+                    a.common(&b).contains(&gtid),
+                    plain_a.contains(&number) && plain_b.contains(&number)
+                );
                 assert_eq!(rest.contains(&gtid), plain_a.contains(&number) && !plain_b.contains(&number));
             }
             assert_eq!(rest.is_empty(), plain_a.is_subset(&plain_b));

@@ -23,6 +23,13 @@ pub fn is_wide(pattern: &str) -> bool {
     pattern.contains(['*', '?']) || expression(pattern).is_some()
 }
 
+/// The one name that it spells out, if it does. In an expression, a bare dot is taken for the one between names.
+pub fn literal(pattern: &str) -> Option<String> {
+    let Some(text) = expression(pattern) else { return (!is_wide(pattern)).then(|| pattern.to_owned()) };
+    Some(text.replace(r"\.", "."))
+        .filter(|name| name.chars().all(|c| c.is_alphanumeric() || "_-. ".contains(c)))
+}
+
 /// An expression always ignores case, as those of Debezium and Canal do. One that is not valid matches nothing.
 pub fn matches(pattern: &str, name: &str, ignore_case: bool) -> bool {
     thread_local!(static COMPILED: RefCell<HashMap<String, Option<Regex>>> = RefCell::default());

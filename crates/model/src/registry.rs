@@ -20,6 +20,11 @@ pub enum Framing {
 }
 
 pub trait Registry {
+    /// The subject's compatibility rule, if the registry says.
+    fn rule(&self, _subject: &str) -> Option<String> {
+        None
+    }
+
     fn framing(&self) -> Framing;
 
     /// The texts of a subject's schemas, oldest first.

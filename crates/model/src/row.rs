@@ -3,6 +3,8 @@
 //! The binlog decoder and the snapshot reader both fill a [`RowBuf`], and the envelopes read nothing
 //! else. That is why a row has the same bytes from either source.
 
+use std::sync::Arc;
+
 use crate::{Date, DateTime};
 
 /// One column's value, borrowed from a [`RowBuf`].
@@ -78,13 +80,18 @@ enum Cell {
     Double(f64),
     Decimal(Span),
     Utf8(Span),
-    Recoded { text: Span, stored: Span },
+    Recoded {
+        text: Span,
+        stored: Span,
+    },
     Bytes(Span),
     Label(Span, u64),
     Date(Date),
     Time(i64),
     DateTime(DateTime),
     Timestamp(i64),
+    /// An index into `shared`.
+    Shared(usize),
 }
 
 /// Values pushed one after another: one row, or many rows of one width.
@@ -93,6 +100,9 @@ pub struct RowBuf {
     cells: Vec<Cell>,
     text: String,
     bytes: Vec<u8>,
+    /// Large values, each in a buffer of its own.
+    shared: Vec<Arc<RowBuf>>,
+    shared_size: usize,
 }
 
 impl RowBuf {
@@ -103,11 +113,14 @@ impl RowBuf {
         self.cells.clear();
         self.text.clear();
         self.bytes.clear();
+        if !self.shared.is_empty() {
+            (self.shared, self.shared_size) = (Vec::new(), 0);
+        }
     }
 
     /// Bytes in use.
     pub fn size(&self) -> usize {
-        self.cells.len() * size_of::<Cell>() + self.text.len() + self.bytes.len()
+        self.cells.len() * size_of::<Cell>() + self.text.len() + self.bytes.len() + self.shared_size
     }
 
     #[inline(always)]
@@ -133,6 +146,28 @@ impl RowBuf {
             Value::Timestamp(micros) => Cell::Timestamp(micros),
         };
         self.cells.push(cell);
+    }
+
+    /// Pushes the one value of another buffer without copying it, so that both images of an update can have it.
+    pub fn push_shared(&mut self, value: Arc<Self>) {
+        self.cells.push(Cell::Shared(self.shared.len()));
+        self.shared_size += value.size();
+        self.shared.push(value);
+    }
+
+    /// Pushes one of another row's values.
+    #[inline]
+    pub fn push_from(&mut self, row: Row<'_>, column: usize) {
+        match row.cells[column] {
+            Cell::Shared(at) => self.push_shared(row.buffer.shared[at].clone()),
+            _ => self.push(row.get(column)),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn shared_value(&self, at: usize) -> Value<'_> {
+        self.shared[at].row().get(0)
     }
 
     /// Pushes bytes, with zeros after them up to `length`.
@@ -202,6 +237,7 @@ impl<'a> Row<'a> {
             Cell::Time(micros) => Value::Time(micros),
             Cell::DateTime(wall) => Value::DateTime(wall),
             Cell::Timestamp(micros) => Value::Timestamp(micros),
+            Cell::Shared(at) => self.buffer.shared_value(at),
         }
     }
 

@@ -200,6 +200,12 @@ pub struct Column {
     pub auto_increment: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub generated: bool,
+    /// The columns that its values are computed from, in table order. `None` if they are not known, or there are none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reads: Option<Vec<String>>,
+    /// It took its table's collation while that was only [assumed](Table::collation_is_assumed).
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub collation_is_assumed: bool,
 }
 
 impl Column {
@@ -213,6 +219,8 @@ impl Column {
             default: None,
             auto_increment: false,
             generated: false,
+            reads: None,
+            collation_is_assumed: false,
         }
     }
 
@@ -306,12 +314,27 @@ pub struct Table {
     pub collation: Option<Collation>,
     #[serde(default, skip_serializing_if = "Past::is_empty")]
     pub past: Past,
+    /// The log left the table's collation out, as it does for one made LIKE a temporary table. The database's
+    /// stands in for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub collation_is_assumed: bool,
+    /// The log has shown the table's whole life, and no trigger in it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_no_triggers: bool,
 }
 
 impl Table {
     /// With no indexes.
     pub fn new(name: TableName, columns: Vec<Column>, collation: Option<Collation>) -> Self {
-        Self { name, columns, indexes: Vec::new(), collation, past: Past::default() }
+        Self {
+            name,
+            columns,
+            indexes: Vec::new(),
+            collation,
+            past: Past::default(),
+            collation_is_assumed: false,
+            has_no_triggers: false,
+        }
     }
 
     pub fn column_index(&self, name: &str) -> Option<usize> {
@@ -324,6 +347,12 @@ impl Table {
         let column =
             |part: &IndexPart| self.column_index(part.column()?).filter(|&at| !self.columns[at].nullable);
         index.parts.iter().map(column).collect()
+    }
+
+    /// Whether the server keeps any two rows from agreeing in all of these columns.
+    pub fn is_unique_by(&self, columns: &[usize]) -> bool {
+        let mut keys = self.indexes.iter().filter_map(|index| self.identifying_columns(index));
+        keys.any(|key| key.iter().all(|at| columns.contains(at)))
     }
 
     /// Whether an index covers a whole TEXT or BLOB, which only MariaDB can do, by a hash.

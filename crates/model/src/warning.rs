@@ -26,6 +26,13 @@ crate::error::names! {
     LargeRows = "large-rows",
     SetAside = "set-aside",
     RepairDropped = "repair-dropped",
+    BinlogFilter = "binlog-filter",
+    UnsyncedBinlog = "unsynced-binlog",
+    HiddenTables = "hidden-tables",
+    ZoneChanged = "zone-changed",
+    TopicRefilled = "topic-refilled",
+    PartitionsAdded = "partitions-added",
+    StateReplicas = "state-replicas",
 }
 
 #[derive(Clone, Debug)]

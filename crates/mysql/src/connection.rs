@@ -21,10 +21,11 @@ const SILENT_TICKS: u32 = 40;
 const SENDING_LOOKUPS: u32 = 30;
 const STOP_GRACE: Duration = Duration::from_secs(2);
 
-/// Values come back as they are stored, and nothing in the server's defaults may cut a read short.
+/// Values come back as they are stored, and nothing in the server's defaults may cut a read short. But a SELECT
+/// holds up DDL until its last row is sent, so the server gives up on one that nobody takes rows from.
 const SESSION: &str = "SET NAMES utf8mb4, character_set_results = binary, time_zone = '+00:00', \
     sql_mode = 'ALLOW_INVALID_DATES', autocommit = 1, sql_select_limit = 18446744073709551615, \
-    sql_big_selects = 1, sql_auto_is_null = 0, max_sort_length = 8192, net_write_timeout = 3600, \
+    sql_big_selects = 1, sql_auto_is_null = 0, max_sort_length = 8192, net_write_timeout = 10, \
     wait_timeout = 86400 /*!50708 , max_execution_time = 0 */ /*M! , max_statement_time = 0 */ \
     /*!80030 , show_gipk_in_create_table_and_information_schema = ON */";
 
@@ -57,6 +58,8 @@ pub struct Connection {
     /// `None` once a call has failed or been abandoned part way.
     conn: Option<Conn>,
     watch: Watch,
+    /// The session's time zone, as SQL, unless it is UTC.
+    zone: Option<String>,
 }
 
 /// Runs a connection's futures, and tells a slow query from a dead peer.
@@ -161,7 +164,7 @@ impl Connection {
             watch.run(Conn::new(watch.opts.clone()))?
         };
         watch.id = conn.id();
-        let mut connection = Self { conn: Some(conn), watch };
+        let mut connection = Self { conn: Some(conn), watch, zone: None };
         connection.query(SESSION)?;
         connection.query("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")?;
         Ok(connection)
@@ -171,6 +174,15 @@ impl Connection {
     pub fn tls_version(&mut self) -> Result<Option<String>> {
         Ok(Some(self.first("SHOW SESSION STATUS LIKE 'Ssl_version'")?.text(1))
             .filter(|version| !version.is_empty()))
+    }
+
+    /// `zone` is an SQL expression. `None` is UTC.
+    pub(crate) fn use_zone(&mut self, zone: Option<&str>) -> Result<()> {
+        if self.zone.as_deref() != zone {
+            self.query(&format!("SET time_zone = {}", zone.unwrap_or("'+00:00'")))?;
+            self.zone = zone.map(str::to_owned);
+        }
+        Ok(())
     }
 
     /// False once it must be replaced.

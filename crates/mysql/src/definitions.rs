@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use tailrace_binlog::Dialect;
 use tailrace_binlog::catalog::Catalog;
 use tailrace_binlog::ddl::{Label, parse_column_type};
-use tailrace_binlog::{Charsets, Dialect};
 use tailrace_model::{
     Collation, Column, ColumnDefault, ColumnType, Definition, Index, IndexKind, IndexPart, Labels, Result,
     Table, TableFilter, TableName, quote_name,
@@ -17,7 +17,7 @@ use crate::{Connection, ServerCharsets};
 #[derive(Clone, Copy, Debug)]
 pub enum Scope<'a> {
     All,
-    Database(&'a str),
+    Databases(&'a [String]),
     Table(&'a TableName),
 }
 
@@ -25,7 +25,10 @@ impl Scope<'_> {
     fn condition(self, db: &str) -> String {
         match self {
             Self::All => format!("{db} NOT IN ('information_schema', 'performance_schema', 'sys')"),
-            Self::Database(name) => format!("{db} = {}", literal(name)),
+            Self::Databases([]) => "FALSE".to_owned(),
+            Self::Databases(names) => {
+                format!("{db} IN ({})", names.iter().map(|name| literal(name)).collect::<Vec<_>>().join(", "))
+            }
             Self::Table(name) => {
                 format!("{db} = {} AND TABLE_NAME = {}", literal(&name.db), literal(&name.table))
             }
@@ -35,6 +38,15 @@ impl Scope<'_> {
 
 /// The databases and tables in `scope` that the account can see.
 pub fn read_catalog(source: &mut ServerCharsets<'_>, scope: Scope<'_>) -> Result<Catalog> {
+    read(source, scope, true)
+}
+
+/// The same with no indexes, which takes no lock and no query for each table.
+pub fn read_columns(source: &mut ServerCharsets<'_>, scope: Scope<'_>) -> Result<Catalog> {
+    read(source, scope, false)
+}
+
+fn read(source: &mut ServerCharsets<'_>, scope: Scope<'_>, with_indexes: bool) -> Result<Catalog> {
     let (dialect, connection) = (&source.server.dialect, &mut *source.connection);
     let mut catalog = Catalog::default();
     if !matches!(scope, Scope::Table(_)) {
@@ -59,10 +71,14 @@ pub fn read_catalog(source: &mut ServerCharsets<'_>, scope: Scope<'_>) -> Result
     };
     let tables = by_table("TABLE_TYPE, TABLE_COLLATION", "TABLES")?;
     let mut columns = by_table(
-        "ORDINAL_POSITION, COLUMN_NAME, COLUMN_TYPE, IS_NULLABLE, COLLATION_NAME, COLUMN_DEFAULT, EXTRA",
+        "ORDINAL_POSITION, COLUMN_NAME, COLUMN_TYPE, IS_NULLABLE, COLLATION_NAME, COLUMN_DEFAULT, EXTRA, \
+         GENERATION_EXPRESSION",
         "COLUMNS",
     )?;
-    let mut indexes = by_table("INDEX_NAME, SEQ_IN_INDEX, NON_UNIQUE, COLUMN_NAME, SUB_PART", "STATISTICS")?;
+    let mut indexes = BTreeMap::new();
+    if with_indexes {
+        indexes = by_table("INDEX_NAME, SEQ_IN_INDEX, NON_UNIQUE, COLUMN_NAME, SUB_PART", "STATISTICS")?;
+    }
     for (name, rows) in tables {
         let definition = match rows[0].text(2).as_str() {
             "BASE TABLE" => {
@@ -73,6 +89,10 @@ pub fn read_catalog(source: &mut ServerCharsets<'_>, scope: Scope<'_>) -> Result
             }
             "SEQUENCE" => Definition::Sequence,
             "SYSTEM VERSIONED" => Definition::Unknown("system-versioned tables are not supported".to_owned()),
+            "VIEW" => {
+                catalog.views.insert(name);
+                continue;
+            }
             _ => continue,
         };
         catalog.tables.insert(name, definition);
@@ -91,8 +111,20 @@ fn complete(
         match column(row, &source.server.dialect) {
             Ok(column) => table.columns.push(column),
             Err(reason) => {
-                return Ok(Definition::Unknown(format!("cannot read the type `{}`: {reason}", row.text(4))));
+                return Ok(Definition::Unknown(format!(
+                    "cannot read the type of `{}`: {reason}",
+                    row.text(3)
+                )));
             }
+        }
+    }
+    for (at, row) in columns.iter().enumerate() {
+        if table.columns[at].generated {
+            // Servers print each column's name in backticks.
+            let expression = row.text(9).to_lowercase();
+            let is_read = |name: &&String| expression.contains(&quote_name(&name.to_lowercase()));
+            let names = table.columns.iter().map(|column| &column.name);
+            table.columns[at].reads = Some(names.filter(is_read).cloned().collect());
         }
     }
     if table.columns.is_empty() {
@@ -203,36 +235,4 @@ pub fn cascades(
         found.extend(statement.cascading_parents().map(|parent| (child.clone(), parent.clone())));
     }
     Ok(found)
-}
-
-/// The true text of an ENUM's or SET's label, from a row that uses it.
-pub fn stored_label(
-    source: &mut ServerCharsets<'_>,
-    table: &TableName,
-    column: &Column,
-    label: usize,
-) -> Result<Option<String>> {
-    let name = quote_name(&column.name);
-    let number = format!("CAST({name} AS UNSIGNED)");
-    let (condition, is_set) = match column.ty {
-        ColumnType::Set(_) => (format!("n >> {label} & 1"), true),
-        _ => (format!("n = {}", label + 1), false),
-    };
-    // A Kafka transaction may be waiting, so the scan has a bound.
-    let rows =
-        format!("(SELECT {name} AS label, {number} AS n FROM {} LIMIT 3000000) AS sample", table.quoted());
-    let sql = format!("SELECT label, n FROM {rows} WHERE {condition} LIMIT 1");
-    let row = source.connection.first(&sql)?;
-    let (Some(stored), Some(number), Some(collation)) =
-        (row.bytes(0), row.number::<u64>(1), &column.collation)
-    else {
-        return Ok(None);
-    };
-    let text = source.charset(collation.charset())?.decode(stored);
-    Ok(if is_set {
-        let before = (number & ((1 << label.min(63)) - 1)).count_ones();
-        text.split(',').nth(before as usize).map(str::to_owned)
-    } else {
-        Some(text.into_owned())
-    })
 }

@@ -11,7 +11,6 @@ pub(crate) fn lost(host: &Host, cause: impl Display) -> Error {
     Error::new(Code::MysqlConnection, format!("no connection to MySQL at {host}"))
         .cause(cause)
         .fix("check that the server is running, and the host and port in `source.url`")
-        .retryable()
 }
 
 pub(crate) fn tls(host: &Host, cause: impl Display) -> Error {
@@ -54,7 +53,12 @@ pub(crate) fn refused(host: &Host, code: u16, message: &str) -> Error {
         3159 => Error::new(Code::MysqlTls, format!("MySQL at {host} requires TLS"))
             .cause(cause)
             .fix("set `source.tls.mode` to \"required\" or a stricter mode"),
-        // Too many connections, a shutdown, the network, lock waits, a kill, a timeout, a change of role.
+        1205 | 1213 | 1412 => {
+            Error::new(Code::MysqlLock, format!("a read on {host} met another session's lock or DDL"))
+                .cause(cause)
+                .fix("it is tried again; if it goes on, look for a long transaction or ALTER on that table")
+        }
+        // Too many connections, a shutdown, the network, a kill, a timeout, a change of role.
         1040
         | 1047
         | 1053
@@ -63,11 +67,8 @@ pub(crate) fn refused(host: &Host, code: u16, message: &str) -> Error {
         | 1158..=1161
         | 1184
         | 1203
-        | 1205
-        | 1213
         | 1226
         | 1317
-        | 1412
         | 1927
         | 1969
         | 3024
@@ -94,7 +95,11 @@ fn dump_refused(host: &Host, message: &str, cause: String) -> Error {
     let says = |signs: &[&str]| signs.iter().any(|sign| message.contains(sign));
     if says(&["same server_uuid", "Failed on my_net_write", "nknown error", "shutdown"]) {
         lost(host, cause)
-    } else if says(&["purged", "Could not find", "could not find next log", "not in the master's binlog"]) {
+    } else if says(&["not in the master's binlog", "has more GTIDs than"]) {
+        Error::new(Code::ServerMismatch, format!("{host} lacks transactions that have been published"))
+            .cause(cause)
+            .fix(crate::server::LACKING_FIX)
+    } else if says(&["purged", "Could not find", "could not find next log"]) {
         Error::new(Code::BinlogPurged, format!("{host} no longer has the binlog that comes next"))
             .cause(cause)
             .fix(crate::server::PURGED_FIX)

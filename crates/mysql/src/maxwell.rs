@@ -5,14 +5,15 @@ use tailrace_model::{Position, Result, quote_name};
 use crate::Connection;
 use crate::connection::literal;
 
-/// The latest of this client's, since it has one for each server that it has followed.
+/// A client has one for each server that it has followed.
 pub fn maxwell_position(
     connection: &mut Connection,
     database: &str,
     client: &str,
+    server_id: u32,
 ) -> Result<Option<Position>> {
     let found = connection.query(&format!(
-        "SELECT binlog_file, binlog_position FROM {}.positions WHERE client_id = {} ORDER BY last_heartbeat_read DESC LIMIT 1",
+        "SELECT binlog_file, binlog_position FROM {}.positions WHERE client_id = {} AND server_id = {server_id}",
         quote_name(database),
         literal(client)
     ))?;

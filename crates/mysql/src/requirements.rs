@@ -1,8 +1,11 @@
 //! What a source must provide before a pipeline starts.
 
+use std::collections::BTreeSet;
+
 use tailrace_model::{Code, Error, Result, TableFilter, pattern, quote_name};
 
-use crate::{Connection, Server, failure};
+use crate::access::{self, Grants};
+use crate::{BinlogFilter, Connection, Server, failure};
 
 pub(crate) fn is_managed(server: &Server) -> bool {
     server.variable("basedir").contains("/rdsdbbin/") || !server.variable("aurora_version").is_empty()
@@ -63,7 +66,7 @@ pub fn unmet_requirements(
     databases.retain(|name| !pattern::is_wide(name));
     databases.sort_unstable();
     databases.dedup();
-    for database in databases {
+    for database in &databases {
         match connection.query(&format!("SHOW TABLES FROM {} LIKE ''", quote_name(database))) {
             // It does not exist, and is captured once it does.
             Err(error) if error.code() == Code::MysqlQuery => {}
@@ -71,29 +74,48 @@ pub fn unmet_requirements(
         }
     }
     // An account that lacks everything is refused several times, and one GRANT mends them all.
-    let account = connection.first("SELECT CURRENT_USER()")?.text(0);
-    let (user, from) = account.rsplit_once('@').unwrap_or((&account, "%"));
+    let account = access::account(connection)?;
     let denial = problems.extract_if(.., |problem| problem.code() == Code::MysqlGrant).last();
     problems.extend(denial.map(|denial| {
-        let account = format!("{}@{}", quote_name(user), quote_name(from));
         denial.fix(format!("run: GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {account}"))
     }));
+    if problems.is_empty() {
+        problems.extend(unlogged_databases(server, connection, filter, &databases)?);
+    }
     Ok(problems)
+}
+
+/// An error for each captured database that the binlog leaves out. `named` are those that the config names.
+fn unlogged_databases(
+    server: &Server,
+    connection: &mut Connection,
+    filter: &TableFilter,
+    named: &[&str],
+) -> Result<Vec<Error>> {
+    let binlog = BinlogFilter::read(server, connection)?;
+    if binlog.option().is_none() {
+        return Ok(Vec::new());
+    }
+    let tables = connection.query(
+        "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES WHERE TABLE_TYPE = 'BASE TABLE'",
+    )?;
+    let tables = tables.iter().map(|row| server.dialect.table_name(&row.text(0), &row.text(1)));
+    let mut captured: BTreeSet<_> = tables.filter(|name| filter.captures(name)).map(|name| name.db).collect();
+    captured.extend(named.iter().map(|name| server.dialect.fold(name)));
+    Ok(captured.iter().filter(|db| binlog.leaves_out(db)).map(|db| binlog.refusal(server, db)).collect())
 }
 
 /// Without SELECT a server shows no tables, which would pass for an empty database.
 fn has_grants(server: &Server, connection: &mut Connection) -> Result<()> {
-    let grants: Vec<_> = connection.query("SHOW GRANTS")?.iter().map(|row| row.text(0)).collect();
-    for needed in ["SELECT", "REPLICATION SLAVE"] {
-        let gives = |line: &String| {
-            let privileges = line.split_once(" ON ").map_or("", |(privileges, _)| privileges);
-            privileges.contains(needed) || privileges.contains("ALL PRIVILEGES")
-        };
-        if !grants.iter().any(gives) {
-            return Err(failure::grant(&server.host, format_args!("it does not have {needed}")));
-        }
-    }
-    Ok(())
+    let grants = Grants::read(connection)?;
+    let lacking = if !grants.has_anywhere("SELECT") {
+        "SELECT"
+    } else if !grants.has_globally("REPLICATION SLAVE") {
+        "REPLICATION SLAVE"
+    } else {
+        return Ok(());
+    };
+    Err(failure::grant(&server.host, format_args!("it does not have {lacking}")))
 }
 
 fn replica_logs_updates(server: &Server, connection: &mut Connection) -> Result<()> {

@@ -9,14 +9,17 @@ pub enum Retention {
     Forever,
     /// A file is purged once it has been closed for this long.
     Seconds(u64),
-    /// A managed service decides, and does not tell this account.
-    Unknown,
+    /// A managed service may purge it at once. With a sentence that says how to keep it.
+    Unknown(&'static str),
 }
 
 impl Server {
     pub fn retention(&self, connection: &mut Connection) -> Result<Retention> {
         if crate::requirements::is_managed(self) {
-            return Ok(Retention::Unknown);
+            return Ok(Retention::Unknown(
+                "RDS and Aurora purge binlogs at once by default; keep them with \
+                 CALL mysql.rds_set_configuration('binlog retention hours', 168)",
+            ));
         }
         let rows = connection.query(
             "SHOW GLOBAL VARIABLES WHERE Variable_name IN \
@@ -27,9 +30,21 @@ impl Server {
         let purges = find("binlog_expire_logs_auto_purge").is_none_or(|row| row.text(1) == "ON");
         let seconds =
             number("binlog_expire_logs_seconds").or_else(|| Some(number("expire_logs_days")? * 86_400.0));
+        if seconds.is_none() && self.is_azure() {
+            return Ok(Retention::Unknown(
+                "Azure purges a binlog as soon as nobody reads it while binlog_expire_logs_seconds is 0; set that \
+                 server parameter to 604800",
+            ));
+        }
         Ok(seconds
             .filter(|_| purges)
             .map_or(Retention::Forever, |seconds| Retention::Seconds(seconds as u64)))
+    }
+
+    fn is_azure(&self) -> bool {
+        self.variable("version").contains("azure")
+            || !self.variable("aad_auth_only").is_empty()
+            || self.host.name.ends_with(".mysql.database.azure.com")
     }
 
     /// The statement that keeps the binlog for this many days.
@@ -42,6 +57,7 @@ impl Server {
 
     /// The server's clock, in microseconds since 1970.
     pub fn now(&self, connection: &mut Connection) -> Result<i64> {
+        connection.use_zone(None)?;
         let seconds = connection.first("SELECT UNIX_TIMESTAMP(NOW(6))")?.number::<f64>(0);
         Ok((seconds.unwrap_or(0.0) * 1e6) as i64)
     }

@@ -5,26 +5,34 @@ use std::collections::HashMap;
 use tailrace_binlog::{CharsetInfo, Dialect};
 use tailrace_model::{Code, Collation, Error, GtidSet, Position, Result, Stop};
 
+use crate::connection::Record;
 use crate::{Connection, Endpoint, Host, failure};
 
 pub(crate) const PURGED_FIX: &str = "point `source.url` at a replica that still has it, run \
     `tailrace verify --repair` to send what the gap changed, or set `source.on_purged = \"snapshot\"` to read every \
     table again; raise binlog_expire_logs_seconds";
 
+pub(crate) const LACKING_FIX: &str = "let it catch up, or point `source.url` at a server that has them; if they are \
+    lost for good, run `tailrace verify --repair` to take them back from consumers, or `tailrace state reset` for a \
+    new snapshot";
+
 const VARIABLES: &str = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'server_uuid', 'server_id', \
     'gtid_mode', 'binlog_format', 'binlog_row_image', 'binlog_order_commits', 'time_zone', \
     'lower_case_table_names', 'explicit_defaults_for_timestamp', 'log_slave_updates', 'log_replica_updates', \
-    'innodb_native_foreign_keys', 'aurora_version', 'basedir')";
+    'innodb_native_foreign_keys', 'aurora_version', 'basedir', 'server_uid', 'sync_binlog', \
+    'performance_schema', 'implicit_primary_key', 'aad_auth_only')";
 
 #[derive(Clone, Debug)]
 pub struct Server {
     pub endpoint: Endpoint,
     pub host: Host,
-    /// `server_uuid`, or MariaDB's `server_id`. File positions hold only under one id.
+    /// `server_uuid`. MariaDB has none, and its servers often share a `server_id`, so there it is that id and a
+    /// digest of where the server runs. File positions hold only under one id.
     pub id: String,
     pub dialect: Dialect,
     /// Every new transaction has a GTID.
     pub has_gtids: bool,
+    pub(crate) identity_query: String,
     variables: HashMap<String, String>,
 }
 
@@ -52,6 +60,7 @@ impl Server {
             version: version_number(variable("version")),
             lower_case_names: variable("lower_case_table_names") != "0",
             explicit_timestamps: variable("explicit_defaults_for_timestamp") == "ON",
+            has_implicit_row_ids: !variable("implicit_primary_key").is_empty(),
             ..Dialect::default()
         };
         let collations = if dialect.mariadb && dialect.version >= 101_000 {
@@ -70,10 +79,19 @@ impl Server {
             let max_bytes = row.number(1).unwrap_or(1);
             dialect.charsets.insert(name, CharsetInfo { default_collation, max_bytes });
         }
+        let identity_query = if dialect.mariadb {
+            let uid = if variable("server_uid").is_empty() { "" } else { ", @@server_uid" };
+            format!(
+                "SELECT CONCAT(@@server_id, '-', LEFT(SHA2(CONCAT(@@hostname, @@port, @@datadir{uid}), 256), 12))"
+            )
+        } else {
+            "SELECT @@server_uuid".to_owned()
+        };
         let server = Self {
             endpoint: endpoint.clone(),
             host: host.clone(),
-            id: variable(if dialect.mariadb { "server_id" } else { "server_uuid" }).to_owned(),
+            id: connection.first(&identity_query)?.text(0),
+            identity_query,
             has_gtids: dialect.mariadb || variable("gtid_mode") == "ON",
             dialect,
             variables,
@@ -89,12 +107,13 @@ impl Server {
     /// Another connection to this same server.
     pub fn another_connection(&self, stop: &Stop) -> Result<Connection> {
         let mut connection = Connection::open(&self.endpoint, &self.host, stop)?;
-        self.check_identity(&connection.first(self.identity_query())?.text(0))?;
+        self.check_identity(&connection.first(&self.identity_query)?.text(0))?;
         Ok(connection)
     }
 
-    pub(crate) fn identity_query(&self) -> &'static str {
-        if self.dialect.mariadb { "SELECT @@server_id" } else { "SELECT @@server_uuid" }
+    /// Whether a checkpoint's id is this server's. Format 1 has only the `server_id` of a MariaDB.
+    pub fn has_id(&self, id: &str) -> bool {
+        id == self.id || self.dialect.mariadb && id == self.variable("server_id")
     }
 
     /// A proxy or a DNS name can lead each connection to a different server.
@@ -106,10 +125,26 @@ impl Server {
         Err(failure::lost(&self.host, cause).fix("give `source.url` an address that leads to one server"))
     }
 
+    pub(crate) fn binlog_status(&self, connection: &mut Connection) -> Result<Record> {
+        let modern = !self.dialect.mariadb && self.dialect.version >= 80200;
+        connection.first(if modern { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" })
+    }
+
+    /// Whether a power cut could take commits out of the binlog and leave no trace. From 8.0.17 InnoDB keeps
+    /// their GTIDs, which then show as purged.
+    pub fn may_lose_binlog_unseen(&self) -> bool {
+        let keeps_gtids = self.has_gtids && !self.dialect.mariadb && self.dialect.version >= 80017;
+        self.variable("sync_binlog") != "1" && !keeps_gtids
+    }
+
+    /// The databases that the account can see.
+    pub fn databases(&self, connection: &mut Connection) -> Result<Vec<String>> {
+        Ok(connection.query("SHOW DATABASES")?.iter().map(|row| self.dialect.fold(&row.text(0))).collect())
+    }
+
     /// The end of the binlog. No read has seen anything past it.
     pub fn head(&self, connection: &mut Connection) -> Result<Position> {
-        let modern = !self.dialect.mariadb && self.dialect.version >= 80200;
-        let row = connection.first(if modern { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" })?;
+        let row = self.binlog_status(connection)?;
         let offset = row.number(1).ok_or_else(|| crate::requirements::binlog_off(self))?;
         Ok(Position::new(&row.text(0), offset))
     }
@@ -176,6 +211,13 @@ impl Server {
         let row = connection.first("SHOW GLOBAL STATUS LIKE 'Ongoing_anonymous_transaction_count'")?;
         let allowed = if self.variable("binlog_order_commits") == "ON" { passed / 2 } else { 0 };
         Ok(row.number::<u64>(1).is_some_and(|ongoing| ongoing <= allowed))
+    }
+
+    /// The error for published transactions that the server never had.
+    pub fn lacks(&self, lacking: &GtidSet) -> Error {
+        Error::new(Code::ServerMismatch, format!("{} lacks transactions that have been published", self.host))
+            .cause(format_args!("it has not executed {lacking}"))
+            .fix(LACKING_FIX)
     }
 
     /// The error for a stretch of the binlog that the server no longer has.

@@ -1,68 +1,25 @@
 //! Reads a table's rows into the same values that the binlog gives.
 
-use std::cmp::Ordering;
 use std::sync::Arc;
 
 use mysql_async::Value as Raw;
 use tailrace_binlog::{Charset, Charsets};
 use tailrace_model::{
-    Code, Column, ColumnType, Date, DateTime, Error, Key, Result, RowBuf, Table, Value, parse_time,
+    Code, Column, ColumnType, Date, DateTime, Error, Key, Result, RowBuf, Table, Value, Zone, parse_time,
     quote_name,
 };
 
 use crate::connection::{literal, number};
-use crate::{Connection, Cursor};
+use crate::{Connection, Cursor, KeyOrder, access, is_chunkable};
 
-/// Whether the table has a key whose ranges the server can select exactly.
-pub fn is_chunkable(table: &Table) -> bool {
-    let key = table.key();
-    // The server compares FLOAT(M, D) with a tolerance.
-    let is_fuzzy = |&at: &usize| {
-        matches!(
-            table.columns[at].ty,
-            ColumnType::Float { digits: Some(_) } | ColumnType::Double { digits: Some(_) }
-        )
-    };
-    // It sorts long values by their beginnings only.
-    let is_hashed = |index| table.is_hashed(index) && table.identifying_columns(index).as_ref() == Some(&key);
-    !key.is_empty() && !key.iter().any(is_fuzzy) && !table.indexes.iter().any(is_hashed)
-}
-
-/// How each of `keys` compares with `bound` in the server's order. It asks the server only about
-/// collated strings.
-pub fn compare_keys(
-    connection: &mut Connection,
-    columns: &[Column],
-    keys: &[&Key],
-    bound: &Key,
-) -> Result<Vec<Ordering>> {
-    let local = |key: &Key| {
-        let mut orders = key.0.iter().zip(&bound.0).zip(columns).map(|((a, b), column)| a.compare(b, column));
-        orders.find(|order| *order != Some(Ordering::Equal)).unwrap_or(Some(Ordering::Equal))
-    };
-    let mut orders: Vec<_> = keys.iter().map(|key| local(key)).collect();
-    let open: Vec<_> = (0..keys.len()).filter(|&at| orders[at].is_none()).collect();
-    for group in open.chunks(200) {
-        let expression = |&at: &usize| {
-            let parts = keys[at].0.iter().zip(&bound.0).zip(columns).map(|((a, b), column)| {
-                match a.compare(b, column) {
-                    Some(order) => format!("NULLIF({}, 0)", order as i8),
-                    None => {
-                        let (a, b) = (a.literal(column), b.literal(column));
-                        format!("CASE WHEN {a} < {b} THEN -1 WHEN {a} > {b} THEN 1 END")
-                    }
-                }
-            });
-            format!("COALESCE({}, 0) AS o", parts.collect::<Vec<_>>().join(", "))
-        };
-        let row = connection
-            .first(&format!("SELECT {}", group.iter().map(expression).collect::<Vec<_>>().join(", ")))?;
-        for (n, &at) in group.iter().enumerate() {
-            orders[at] = row.number::<i8>(n).map(|sign| sign.cmp(&0));
-        }
-    }
-    let orders: Option<_> = orders.into_iter().collect();
-    orders.ok_or_else(|| Error::new(Code::MysqlQuery, "the server could not compare two keys"))
+/// What came of an attempt to keep a table's writers out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hold {
+    Held,
+    /// The account lacks LOCK TABLES.
+    Denied,
+    /// A transaction that has written to the table stays open.
+    Busy,
 }
 
 #[derive(Debug)]
@@ -71,61 +28,97 @@ pub struct TableReader {
     charsets: Vec<Option<Charset>>,
     all: Vec<usize>,
     key: Vec<usize>,
+    order: KeyOrder,
+    /// The session's zone as SQL, if that is not UTC.
+    zone: Option<String>,
+}
+
+/// The server computes a virtual column in the reader's zone, and the binlog has it as the writer saw it. So a table
+/// in which that can matter is read in the zone of its writers: `stated`, or else the server's.
+fn reading_zone(table: &Table, stated: Option<Zone>) -> Option<String> {
+    let has = |is: fn(&Column) -> bool| table.columns.iter().any(is);
+    if !has(|column| column.generated) || !has(|column| matches!(column.ty, ColumnType::Timestamp { .. })) {
+        return None;
+    }
+    Some(match stated.map(|zone| literal(&zone.to_string())) {
+        // A server knows zones by name only if they have been loaded.
+        Some(zone) => format!("IF(CONVERT_TZ(NOW(), '+00:00', {zone}) IS NULL, @@GLOBAL.time_zone, {zone})"),
+        None => "@@GLOBAL.time_zone".to_owned(),
+    })
 }
 
 impl TableReader {
-    pub fn new(table: Arc<Table>, source: &mut dyn Charsets) -> Result<Self> {
+    /// `descending` is what [`KeyOrder::directions`] gave, and `zone` is the config's.
+    pub fn new(
+        table: Arc<Table>,
+        descending: &[bool],
+        zone: Option<Zone>,
+        source: &mut dyn Charsets,
+    ) -> Result<Self> {
         let mut charsets = Vec::new();
         for column in &table.columns {
             let is_label = matches!(column.ty, ColumnType::Enum(_) | ColumnType::Set(_));
             let collation = column.collation.as_ref().filter(|collation| is_label || !collation.is_binary());
             charsets.push(collation.map(|collation| source.charset(collation.charset())).transpose()?);
         }
-        Ok(Self { charsets, all: (0..table.columns.len()).collect(), key: table.key(), table })
+        Ok(Self {
+            charsets,
+            all: (0..table.columns.len()).collect(),
+            key: table.key(),
+            order: KeyOrder::new(&table, descending),
+            zone: reading_zone(&table, zone),
+            table,
+        })
     }
 
     pub fn table(&self) -> &Arc<Table> {
         &self.table
     }
 
-    /// Fails if the account may read only some columns: the server hides the others' very existence.
-    pub fn check_access(&self, connection: &mut Connection) -> Result<()> {
-        connection.query(&format!("SELECT * FROM {} LIMIT 0", self.table.name.quoted())).map(drop)
+    pub fn order(&self) -> &KeyOrder {
+        &self.order
     }
 
-    fn status(&self, connection: &mut Connection, column: &str) -> Result<String> {
-        let (db, table) = (literal(&self.table.name.db), literal(&self.table.name.table));
-        let sql = format!(
-            "SELECT {column} FROM information_schema.TABLES WHERE TABLE_SCHEMA = {db} AND TABLE_NAME = {table}"
-        );
-        Ok(connection.first(&sql)?.text(0))
+    /// Fails if the account may read only some columns: the server hides the others' very existence.
+    pub fn check_access(&self, connection: &mut Connection) -> Result<()> {
+        if access::may_read(connection, &self.table.name)? {
+            return Ok(());
+        }
+        Err(access::unreadable(connection, &self.table.name)?)
     }
 
     /// The server's rough count of rows.
     pub fn estimate(&self, connection: &mut Connection) -> Result<u64> {
-        Ok(self.status(connection, "TABLE_ROWS")?.parse().unwrap_or(0))
+        let (db, table) = (literal(&self.table.name.db), literal(&self.table.name.table));
+        let sql = format!(
+            "SELECT TABLE_ROWS FROM information_schema.TABLES WHERE TABLE_SCHEMA = {db} AND TABLE_NAME = {table}"
+        );
+        Ok(connection.first(&sql)?.number(0).unwrap_or(0))
     }
 
-    /// Keeps writers out until [`Self::release`]. Returns false if this account and engine have no way to.
-    pub fn hold(&self, connection: &mut Connection) -> Result<bool> {
-        let name = self.table.name.quoted();
-        connection.query("SET lock_wait_timeout = 5, innodb_lock_wait_timeout = 5")?;
-        match connection.query(&format!("LOCK TABLES {name} READ")) {
-            Err(error) if error.code() == Code::MysqlGrant => {}
-            other => return other.map(|_| true),
+    /// Keeps writers out until the connection closes, or has been idle for two seconds. It waits for one lock while
+    /// it holds none, so it can't be part of a deadlock.
+    pub fn hold(&self, connection: &mut Connection) -> Result<Hold> {
+        connection.query("SET lock_wait_timeout = 1, innodb_lock_wait_timeout = 1, wait_timeout = 2")?;
+        match connection.query(&format!("LOCK TABLES {} READ", self.table.name.quoted())) {
+            Err(error) if error.code() == Code::MysqlGrant => Ok(Hold::Denied),
+            Err(error) if error.code() == Code::MysqlLock => Ok(Hold::Busy),
+            other => other.map(|_| Hold::Held),
         }
-        if self.status(connection, "ENGINE")? != "InnoDB" {
-            return Ok(false);
-        }
-        connection.query("START TRANSACTION")?;
-        // Locks on a secondary index would let other columns change.
-        connection.query(&format!("SELECT COUNT(*) FROM {name} USE INDEX () LOCK IN SHARE MODE"))?;
-        Ok(true)
     }
 
-    pub fn release(&self, connection: &mut Connection) -> Result<()> {
-        connection.query("ROLLBACK")?;
-        connection.query("UNLOCK TABLES").map(drop)
+    /// The statement that lets [`Self::hold`] work.
+    pub fn lock_grant(&self, connection: &mut Connection) -> Result<String> {
+        Ok(format!(
+            "GRANT LOCK TABLES ON {}.* TO {}",
+            quote_name(&self.table.name.db),
+            access::account(connection)?
+        ))
+    }
+
+    fn start<'a>(&self, connection: &'a mut Connection, sql: &str) -> Result<Cursor<'a>> {
+        connection.use_zone(self.zone.as_deref())?;
+        connection.cursor(sql)
     }
 
     /// The key of the `rows`th row after `lower`, or `None` if no row follows that one.
@@ -137,7 +130,7 @@ impl TableReader {
     ) -> Result<Option<Key>> {
         let sql = format!("{} LIMIT 2 OFFSET {}", self.range(&self.key, lower, None), rows.saturating_sub(1));
         let mut found = Vec::new();
-        connection.cursor(&sql)?.pull(|values| {
+        self.start(connection, &sql)?.pull(|values| {
             found.push(values);
             true
         })?;
@@ -155,21 +148,22 @@ impl TableReader {
         upper: Option<&Key>,
         limit: u64,
     ) -> Result<Cursor<'a>> {
-        connection.cursor(&format!("{} LIMIT {limit}", self.range(&self.all, lower, upper)))
+        self.start(connection, &format!("{} LIMIT {limit}", self.range(&self.all, lower, upper)))
     }
 
-    /// Starts to read the whole table in one statement, which gives up if DDL is in its way.
+    /// Starts to read the whole table in one statement.
     pub fn select_all<'a>(&self, connection: &'a mut Connection) -> Result<Cursor<'a>> {
-        connection.query("SET lock_wait_timeout = 5")?;
-        connection.cursor(&self.select(&self.all))
+        self.start(connection, &self.select(&self.all))
     }
 
     /// Hands over every row, in short statements if the table has a key. They see no single point in time.
+    /// `take` must not wait, since DDL would wait with it; `rest` is called after each statement, and may.
     pub fn read_all(
         &self,
         connection: &mut Connection,
         chunk_rows: u64,
         mut take: impl FnMut(&RowBuf) -> Result<()>,
+        mut rest: impl FnMut(u64) -> Result<()>,
     ) -> Result<()> {
         let (is_chunked, mut lower, mut page) = (is_chunkable(&self.table), None, RowBuf::default());
         loop {
@@ -187,6 +181,7 @@ impl TableReader {
                 lower = rows.next_back().map(|row| Key::of(row, &self.key)).or(lower);
                 take(&page)?;
             }
+            rest(count)?;
             if !is_chunked || count < chunk_rows {
                 return Ok(());
             }
@@ -218,6 +213,7 @@ impl TableReader {
                 // As text, a FLOAT has six digits, and a DOUBLE(M, D) has D decimals.
                 ColumnType::Float { .. } | ColumnType::Double { .. } => format!("{name} * 1e0"),
                 ColumnType::Enum(_) | ColumnType::Set(_) => format!("{name}, CAST({name} AS UNSIGNED)"),
+                ColumnType::Timestamp { .. } if self.zone.is_some() => format!("UNIX_TIMESTAMP({name})"),
                 _ => name,
             }
         };
@@ -226,31 +222,7 @@ impl TableReader {
     }
 
     fn range(&self, columns: &[usize], lower: Option<&Key>, upper: Option<&Key>) -> String {
-        let bounds =
-            [lower.map(|key| self.bound(key, ">", ">")), upper.map(|key| self.bound(key, "<", "<="))];
-        let bounds: Vec<_> = bounds.into_iter().flatten().collect();
-        let condition = if bounds.is_empty() { "TRUE".to_owned() } else { bounds.join(" AND ") };
-        let order: Vec<_> = self.key.iter().map(|&at| quote_name(&self.table.columns[at].name)).collect();
-        format!("{} WHERE {condition} ORDER BY {}", self.select(columns), order.join(", "))
-    }
-
-    /// Spelled out with OR, since `(a, b) > (x, y)` scans the whole index.
-    fn bound(&self, key: &Key, strict: &str, last: &str) -> String {
-        let mut condition = String::new();
-        for (part, &at) in key.0.iter().zip(&self.key).rev() {
-            let column = &self.table.columns[at];
-            let (mut name, value) = (quote_name(&column.name), part.literal(column));
-            // An index on labels misreads a number in a range, and a SET compares as a float.
-            if matches!(column.ty, ColumnType::Enum(_) | ColumnType::Set(_)) {
-                name = format!("CAST({name} AS UNSIGNED)");
-            }
-            condition = if condition.is_empty() {
-                format!("{name} {last} {value}")
-            } else {
-                format!("({name} {strict} {value} OR {name} = {value} AND {condition})")
-            };
-        }
-        condition
+        format!("{} {}", self.select(columns), self.order.range(lower, upper, self.zone.is_none()))
     }
 
     fn push_row(
@@ -277,6 +249,11 @@ impl TableReader {
                 (Some(stored), None) if column.ty == ColumnType::Json => {
                     lossy.extend((!Charset::Utf8.push(stored, out)).then_some(at));
                 }
+                (Some(stored), None)
+                    if self.zone.is_some() && matches!(column.ty, ColumnType::Timestamp { .. }) =>
+                {
+                    out.push(Value::Timestamp(micros(stored).ok_or_else(|| self.unreadable(column))?));
+                }
                 (Some(stored), None) => {
                     out.push(value(&column.ty, stored).ok_or_else(|| self.unreadable(column))?)
                 }
@@ -296,6 +273,13 @@ impl TableReader {
             .cause("the table was changed with the binlog turned off")
             .fix("run `tailrace state reset` to start again from the server's definitions")
     }
+}
+
+/// Reads seconds with up to six decimals.
+fn micros(seconds: &[u8]) -> Option<i64> {
+    let text = std::str::from_utf8(seconds).ok()?;
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    format!("{whole}{fraction:0<6}").parse().ok()
 }
 
 fn value<'a>(ty: &ColumnType, stored: &'a [u8]) -> Option<Value<'a>> {

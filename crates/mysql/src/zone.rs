@@ -29,6 +29,7 @@ pub fn server_zone(server: &Server, connection: &mut Connection, now: i64) -> Re
     if let Ok(zone) = server.variable("time_zone").parse() {
         return Ok(zone);
     }
+    connection.use_zone(None)?;
     // Every server converts instants from 1970 to 2038.
     let instants: Vec<_> = (2 * DAY..now.min(i32::MAX.into())).step_by(STEP as usize).collect();
     let samples = offsets(connection, &instants)?;

@@ -3,6 +3,7 @@
 mod connector;
 mod kafka;
 mod lines;
+mod partitioned;
 mod pravega;
 mod read;
 mod registry;
@@ -10,8 +11,9 @@ mod registry;
 use std::collections::BTreeMap;
 
 pub use connector::{Connector, RowSink};
-pub use kafka::{Delivery, Group, Kafka, KafkaOptions, KafkaSink, TopicOptions, TopicReader};
+pub use kafka::{Delivery, Group, Kafka, KafkaOptions, KafkaSink, StateTopic, TopicOptions, TopicReader};
 pub use lines::LineSink;
+pub use partitioned::{Growth, Partitioned, TopicState};
 pub use pravega::{GroupOptions, Policy, PravegaOptions, stream_name};
 pub use read::{Extent, ReadBack, ReadFrom, Received};
 pub use registry::{RegistryClient, RegistryOptions};
@@ -60,6 +62,11 @@ pub trait Sink {
     /// [`Connector::open`] must do it instead.
     fn reveal(&mut self) -> Result<()> {
         Ok(())
+    }
+
+    /// Set if its topics have partitions, and can be deleted or changed behind its back.
+    fn partitioned(&mut self) -> Option<&mut dyn Partitioned> {
+        None
     }
 
     /// Set if it takes changes as values, in place of their messages.

@@ -1,5 +1,6 @@
 //! JSON lines, on standard output or in a file.
 
+use std::collections::HashMap;
 use std::fs::{File, OpenOptions};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
@@ -22,6 +23,7 @@ pub struct LineSink {
     with_key: bool,
     /// How each topic's lines begin, with keys.
     openings: Vec<Vec<u8>>,
+    by_name: HashMap<String, Topic>,
     /// Only whole ones, so that an end between two writes cuts none in half.
     lines: Vec<u8>,
 }
@@ -47,14 +49,21 @@ fn write_json(line: &mut Vec<u8>, bytes: Option<&[u8]>, content: Content) {
 
 impl LineSink {
     fn new(out: File, path: Option<String>, length: u64, with_key: bool) -> Self {
-        Self { out, path, length, with_key, openings: Vec::new(), lines: Vec::new() }
+        Self { out, path, length, with_key, openings: Vec::new(), by_name: HashMap::new(), lines: Vec::new() }
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.out.write_all(bytes).map_err(|error| failed(self.path.as_deref(), error))?;
+        self.length += bytes.len() as u64;
+        Ok(())
     }
 
     fn flush(&mut self) -> Result<()> {
-        self.out.write_all(&self.lines).map_err(|error| failed(self.path.as_deref(), error))?;
-        self.length += self.lines.len() as u64;
-        self.lines.clear();
-        self.lines.shrink_to(4 * BUFFER);
+        let mut lines = std::mem::take(&mut self.lines);
+        self.write(&lines)?;
+        lines.clear();
+        lines.shrink_to(4 * BUFFER);
+        self.lines = lines;
         Ok(())
     }
 
@@ -116,33 +125,38 @@ impl Sink for LineSink {
         let mut opening = br#"{"topic":"#.to_vec();
         write_json_string(&mut opening, name.as_bytes());
         opening.extend_from_slice(br#","key":"#);
-        let known = self.openings.iter().position(|known| *known == opening);
-        Ok(Topic(known.unwrap_or_else(|| {
+        Ok(*self.by_name.entry(name.to_owned()).or_insert_with(|| {
             self.openings.push(opening);
-            self.openings.len() - 1
-        })))
+            Topic(self.openings.len() - 1)
+        }))
     }
 
     fn send(&mut self, topic: Topic, message: Message<'_>) -> Result<()> {
         let value_content = if message.content == Content::Binary { Content::Binary } else { Content::Json };
+        let large = message.value.filter(|value| value.len() > 16 * BUFFER && value_content == Content::Json);
+        if self.with_key {
+            self.lines.extend_from_slice(&self.openings[topic.0]);
+            write_json(&mut self.lines, message.key, message.content);
+            self.lines.extend_from_slice(br#","value":"#);
+        } else if message.value.is_none() {
+            return Ok(());
+        }
+        match large {
+            // It is not copied, and the end of its line follows at once.
+            Some(value) => self.flush().and_then(|()| self.write(value))?,
+            None => write_json(&mut self.lines, message.value, value_content),
+        }
         let line = &mut self.lines;
         if self.with_key {
-            line.extend_from_slice(&self.openings[topic.0]);
-            write_json(line, message.key, message.content);
-            line.extend_from_slice(br#","value":"#);
-            write_json(line, message.value, value_content);
             if let Some((name, value)) = message.header {
                 line.extend_from_slice(
                     &[br#","headers":{""#, name.as_bytes(), br#"":"#, value, b"}"].concat(),
                 );
             }
             line.push(b'}');
-        } else {
-            let Some(value) = message.value else { return Ok(()) };
-            write_json(line, Some(value), value_content);
         }
         line.push(b'\n');
-        if line.len() >= BUFFER { self.flush() } else { Ok(()) }
+        if line.len() >= BUFFER || large.is_some() { self.flush() } else { Ok(()) }
     }
 
     fn output(&self) -> Option<(String, u64)> {

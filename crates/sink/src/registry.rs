@@ -105,10 +105,15 @@ impl RegistryClient {
     }
 
     pub(crate) fn unexpected(&self, status: u16, answer: &Value) -> Error {
-        self.unreachable(format_args!(
-            "HTTP {status} {}",
-            answer["message"].as_str().unwrap_or("is not a registry's answer")
-        ))
+        let message = answer["message"].as_str().unwrap_or("is not a registry's answer");
+        let cause = format!("HTTP {status} {}", &message[..message.floor_char_boundary(400)]);
+        if matches!(status, 408 | 429 | 500..) {
+            return self.unreachable(cause);
+        }
+        Error::new(Code::RegistryRefused, format!("the schema registry at {} refuses a request", self.url))
+            .cause(cause)
+            .fix("check `registry.url`, and correct what the registry reports, such as a subject in read-only mode")
+            .of_pipeline()
     }
 
     /// POSTs the body, or else GETs.
@@ -143,24 +148,17 @@ impl RegistryClient {
             received.and_then(|mut answer| Ok((answer.status().as_u16(), answer.body_mut().read_to_vec()?)));
         match answer {
             Err(error) if error.to_string().contains("certificate") => Err(denied(&error)),
-            Err(error) => Err(self.unreachable(error).retryable()),
+            Err(error) => Err(self.unreachable(error)),
             Ok((status @ (401 | 403), _)) => Err(denied(&format_args!("HTTP {status}"))),
             Ok((status, body)) => {
                 let answer = serde_json::from_slice(&body).unwrap_or_default();
                 if matches!(status, 408 | 429 | 500..) {
-                    Err(self.unexpected(status, &answer).retryable())
+                    Err(self.unexpected(status, &answer))
                 } else {
                     Ok((status, answer))
                 }
             }
         }
-    }
-
-    fn rule(&self, subject: &str) -> String {
-        let level =
-            |path: &str| Some(self.call(path, None).ok()?.1["compatibilityLevel"].as_str()?.to_owned());
-        let own = level(&format!("/config/{}?defaultToGlobal=true", utf8_percent_encode(subject, IN_PATH)));
-        own.or_else(|| level("/config")).unwrap_or_else(|| "that the registry has".to_owned())
     }
 }
 
@@ -171,6 +169,13 @@ fn versions_path(subject: &str) -> String {
 impl Registry for RegistryClient {
     fn framing(&self) -> Framing {
         self.groups.as_ref().map_or(Framing::Confluent, |groups| Framing::Pravega { header: groups.header })
+    }
+
+    fn rule(&self, subject: &str) -> Option<String> {
+        let level =
+            |path: &str| Some(self.call(path, None).ok()?.1["compatibilityLevel"].as_str()?.to_owned());
+        let own = level(&format!("/config/{}?defaultToGlobal=true", utf8_percent_encode(subject, IN_PATH)));
+        own.or_else(|| level("/config"))
     }
 
     fn versions(&mut self, subject: &str) -> Result<Vec<String>> {
@@ -211,10 +216,14 @@ impl Registry for RegistryClient {
         let (status, answer) = self.call(&versions_path(subject), Some(&body))?;
         match (status, answer["id"].as_u64().and_then(|id| id.try_into().ok())) {
             (200, Some(id)) => Ok(Ok(id)),
+            // Confluent's codes from 42201 on are for an invalid schema, a read-only subject and the like.
+            (422, _) if answer["error_code"].as_u64().is_some_and(|code| code > 42200) => {
+                Err(self.unexpected(status, &answer))
+            }
             (409 | 422, _) => {
                 let reason = answer["message"].as_str().unwrap_or("it gives no reason");
                 Ok(Err(Refusal {
-                    rule: self.rule(subject),
+                    rule: self.rule(subject).unwrap_or_else(|| "that the registry has".to_owned()),
                     reason: reason[..reason.floor_char_boundary(400)].to_owned(),
                 }))
             }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tailrace_binlog::catalog::Catalog;
-use tailrace_model::{Definition, Fault, GtidSet, Key, Position, Result, Revision, TableFilter, TableName};
+use tailrace_model::{Definition, Result, Revision, TableFilter, TableName};
 use uuid::Uuid;
 
 use crate::record::{self, RecordKey, Records, Writes};
+use crate::{KnownTopic, Layout, Progress, Resume, SetAside, Snapshot, migrate};
 
 /// How many vacated names are remembered.
 const VACATED: usize = 1000;
@@ -39,82 +40,37 @@ pub struct Head {
     /// How many changes have been sent of the repair that began this era.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub repaired: u64,
+    /// The zone in which DATETIME values have been read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub zone: Option<String>,
+    /// The position in `source.startup` that the pipeline began at, if it did at one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub began_at: Option<String>,
+    /// Captured databases in which the account could see only some tables.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub partly_visible: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub intent: Option<Intent>,
+    /// It was stored in format 1, and no start has yet taken its layouts from the config.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_layouts: bool,
 }
 
 fn is_zero(number: &u64) -> bool {
     *number == 0
 }
 
-/// A boundary between two transactions of the source.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Resume {
-    /// The server in whose files `position` lies.
-    pub server: String,
-    pub position: Position,
-    /// When that file was made, in seconds since 1970, or 0. It tells a file from its namesake after a reset.
-    pub file_created: u32,
-    /// Every transaction before `position`. Empty if the server has no GTIDs.
-    pub gtids: GtidSet,
-    /// When the last transaction committed, in microseconds since 1970, or 0.
-    pub time: i64,
-    /// Set if part of the next transaction has been published.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub partial: Option<Partial>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Partial {
-    /// The transaction's GTID, or else its position.
-    pub transaction: String,
-    /// How many rows of each table are done. A count for each table stays right if the filter changes.
-    pub rows: Vec<(TableName, u64)>,
-    /// How many records those rows made, for the envelopes that number them.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub records: Vec<(TableName, u64)>,
-    /// How many of its statements the catalog has followed.
-    pub statements: u32,
-}
-
-/// A table that is still to be read, in whole or in part.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Snapshot {
-    /// Consumers have the table already, so all its changes flow while it is read.
-    pub repeat: bool,
-    pub progress: Progress,
-    /// Rows published so far.
-    pub rows: u64,
-    /// Another read was asked for, to follow this one.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub then_repeat: bool,
-    /// What is stored in the place of a key that a rule hides.
-    #[serde(skip)]
-    pub sealed: Option<Vec<u8>>,
-}
-
-impl Snapshot {
-    /// Whether consumers have none of the table's rows.
-    pub fn is_new(&self) -> bool {
-        !self.repeat && self.progress == Progress::Unread
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Progress {
-    #[default]
-    Unread,
-    /// Every key up to this one, in the server's order, is done.
-    Through(Key),
-    /// That key, encrypted, since a rule hides it.
-    Sealed(#[serde(with = "hex")] Vec<u8>),
-}
-
-/// Why a table's changes are not being published.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SetAside {
-    pub fault: Fault,
-    /// Consumers have none of its rows.
-    pub was_unread: bool,
+/// What `state reset` or `state adopt` has asked of the next start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Intent {
+    /// Rows that a topic holds are read again too, once the differences have been sent.
+    pub reads_again: bool,
+    /// Take a snapshot, whatever `source.startup` says.
+    pub takes_snapshot: bool,
+    /// Spread keys over the partitions that their topics have gained.
+    pub uses_new_partitions: bool,
+    /// Send nothing that takes back a row which a topic holds.
+    pub keeps_rows: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -125,9 +81,26 @@ pub struct Checkpoint {
     pub snapshots: BTreeMap<TableName, Snapshot>,
     /// Names with no table, whose rows consumers still have, each with the sequence at which it went.
     vacated: BTreeMap<TableName, u64>,
-    aside: BTreeMap<TableName, SetAside>,
+    pub(crate) aside: BTreeMap<TableName, SetAside>,
     history: BTreeMap<TableName, Arc<Vec<Revision>>>,
-    touched: BTreeSet<RecordKey>,
+    layouts: BTreeMap<TableName, Layout>,
+    topics: BTreeMap<String, KnownTopic>,
+    touched: Touched,
+}
+
+/// The records that have changed.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Touched(BTreeSet<RecordKey>);
+
+fn set_entry<K: Ord + Clone, V>(map: &mut BTreeMap<K, V>, key: &K, value: Option<V>) {
+    match value {
+        Some(value) => map.insert(key.clone(), value),
+        None => map.remove(key),
+    };
+}
+
+fn copy_entry<K: Ord + Clone, V: Clone>(to: &mut BTreeMap<K, V>, from: &BTreeMap<K, V>, key: &K) {
+    set_entry(to, key, from.get(key).cloned());
 }
 
 impl Checkpoint {
@@ -140,6 +113,7 @@ impl Checkpoint {
         let Some(head) = records.get(&RecordKey::Head.text()) else {
             return if records.is_empty() { Ok(None) } else { Err(record::damaged("it has no head record")) };
         };
+        let format = record::format(&RecordKey::Head.text(), head)?;
         let (head, count): (Head, usize) = record::decode(&RecordKey::Head.text(), head)?;
         let mut checkpoint = Self { head, ..Self::default() };
         for (text, value) in records {
@@ -159,6 +133,14 @@ impl Checkpoint {
                 RecordKey::History(name) => {
                     drop(checkpoint.history.insert(name, record::decode(text, value)?))
                 }
+                RecordKey::View(name) => {
+                    record::decode::<()>(text, value)?;
+                    checkpoint.catalog.views.insert(name);
+                }
+                RecordKey::Layout(name) => {
+                    drop(checkpoint.layouts.insert(name, record::decode(text, value)?))
+                }
+                RecordKey::Topic(name) => drop(checkpoint.topics.insert(name, record::decode(text, value)?)),
             }
         }
         if checkpoint.count() != count {
@@ -167,13 +149,17 @@ impl Checkpoint {
                 checkpoint.count()
             )));
         }
+        if format == 1 {
+            migrate::from_format_1(&mut checkpoint);
+        }
         Ok(Some(checkpoint))
     }
 
     /// Records besides the head, which stores this number so that a lost one is noticed.
     fn count(&self) -> usize {
         let of_tables = self.snapshots.len() + self.vacated.len() + self.aside.len() + self.history.len();
-        self.catalog.databases.len() + self.catalog.tables.len() + of_tables
+        let of_catalog = self.catalog.databases.len() + self.catalog.tables.len() + self.catalog.views.len();
+        of_catalog + of_tables + self.layouts.len() + self.topics.len()
     }
 
     fn keys(&self) -> impl Iterator<Item = RecordKey> {
@@ -183,7 +169,11 @@ impl Checkpoint {
         let vacated = self.vacated.keys().cloned().map(RecordKey::Vacated);
         let aside = self.aside.keys().cloned().map(RecordKey::Aside);
         let history = self.history.keys().cloned().map(RecordKey::History);
-        databases.chain(tables).chain(snapshots).chain(vacated).chain(aside).chain(history)
+        let views = self.catalog.views.iter().cloned().map(RecordKey::View);
+        let layouts = self.layouts.keys().cloned().map(RecordKey::Layout);
+        let topics = self.topics.keys().cloned().map(RecordKey::Topic);
+        let of_tables = snapshots.chain(vacated).chain(aside).chain(history).chain(layouts);
+        databases.chain(tables).chain(views).chain(of_tables).chain(topics)
     }
 
     pub fn to_records(&self) -> Records {
@@ -196,18 +186,20 @@ impl Checkpoint {
     /// Notes that a published table has been dropped or renamed away.
     pub fn vacate(&mut self, name: &TableName) {
         self.vacated.insert(name.clone(), self.head.sequence);
-        self.touched.insert(RecordKey::Vacated(name.clone()));
+        self.touched.0.insert(RecordKey::Vacated(name.clone()));
         if self.vacated.len() > VACATED
             && let Some((oldest, _)) = self.vacated.iter().min_by_key(|(_, sequence)| **sequence)
         {
-            self.occupy(&oldest.clone());
+            let oldest = oldest.clone();
+            self.occupy(&oldest);
+            self.set_layout(&oldest, None);
         }
     }
 
     /// Notes that the name has a table. Returns whether it was vacated.
     pub fn occupy(&mut self, name: &TableName) -> bool {
         let was_vacated = self.vacated.remove(name).is_some();
-        self.touched.extend(was_vacated.then(|| RecordKey::Vacated(name.clone())));
+        self.touched.0.extend(was_vacated.then(|| RecordKey::Vacated(name.clone())));
         was_vacated
     }
 
@@ -229,9 +221,44 @@ impl Checkpoint {
     /// Sets a table aside, or with `None` brings it back. Returns how it stood.
     pub fn set_aside(&mut self, name: &TableName, aside: Option<SetAside>) -> Option<SetAside> {
         let old = self.aside.remove(name);
-        self.touched.extend((old.is_some() || aside.is_some()).then(|| RecordKey::Aside(name.clone())));
+        self.touched.0.extend((old.is_some() || aside.is_some()).then(|| RecordKey::Aside(name.clone())));
         self.aside.extend(aside.map(|aside| (name.clone(), aside)));
         old
+    }
+
+    /// Each table that has had a message.
+    pub fn layouts(&self) -> &BTreeMap<TableName, Layout> {
+        &self.layouts
+    }
+
+    pub fn set_layout(&mut self, name: &TableName, layout: Option<Layout>) {
+        if self.layouts.get(name) != layout.as_ref() {
+            set_entry(&mut self.layouts, name, layout);
+            self.touched.0.insert(RecordKey::Layout(name.clone()));
+        }
+    }
+
+    pub fn topics(&self) -> &BTreeMap<String, KnownTopic> {
+        &self.topics
+    }
+
+    pub fn set_topic(&mut self, name: &String, topic: Option<KnownTopic>) {
+        if self.topics.get(name) != topic.as_ref() {
+            set_entry(&mut self.topics, name, topic);
+            self.touched.0.insert(RecordKey::Topic(name.clone()));
+        }
+    }
+
+    /// Takes over from the checkpoint that a reset replaces all that stays true of the topics and the rules.
+    pub fn inherit(&mut self, old: &Self) {
+        // Rules hide values by former names too. A first start takes these over.
+        let has_past =
+            |definition: &Definition| definition.table().is_some_and(|table| !table.past.is_empty());
+        for (name, definition) in old.catalog.tables.iter().filter(|(_, definition)| has_past(definition)) {
+            self.catalog.tables.insert(name.clone(), definition.clone());
+        }
+        (self.layouts, self.topics) = (old.layouts.clone(), old.topics.clone());
+        self.head.zone.clone_from(&old.head.zone);
     }
 
     /// A table's latest schema changes, oldest first.
@@ -243,11 +270,11 @@ impl Checkpoint {
         let revisions = Arc::make_mut(self.history.entry(name.clone()).or_default());
         revisions.push(revision);
         revisions.drain(..revisions.len().saturating_sub(REVISIONS));
-        self.touched.insert(RecordKey::History(name.clone()));
+        self.touched.0.insert(RecordKey::History(name.clone()));
     }
 
     pub fn forget_history(&mut self, name: &TableName) {
-        self.touched.extend(self.history.remove(name).map(|_| RecordKey::History(name.clone())));
+        self.touched.0.extend(self.history.remove(name).map(|_| RecordKey::History(name.clone())));
     }
 
     pub fn begin_era(&mut self) {
@@ -256,34 +283,70 @@ impl Checkpoint {
 
     pub fn note_repair(&mut self, id: Uuid, repaired: u64) {
         (self.head.era, self.head.repaired) = (id, repaired);
-        self.touched.insert(RecordKey::Head);
+        self.touched.0.insert(RecordKey::Head);
     }
 
     pub fn touch_all(&mut self) {
-        self.touched.extend(self.keys().collect::<Vec<_>>());
+        self.touched.0.extend(self.keys().collect::<Vec<_>>());
+    }
+
+    pub fn touch_head(&mut self) {
+        self.touched.0.insert(RecordKey::Head);
+    }
+
+    pub fn touch_view(&mut self, name: &TableName) {
+        self.touched.0.insert(RecordKey::View(name.clone()));
     }
 
     pub fn touch_database(&mut self, name: &str) {
-        self.touched.insert(RecordKey::Database(name.to_owned()));
+        self.touched.0.insert(RecordKey::Database(name.to_owned()));
     }
 
     pub fn touch_table(&mut self, name: &TableName) {
-        self.touched.insert(RecordKey::Table(name.clone()));
+        self.touched.0.insert(RecordKey::Table(name.clone()));
     }
 
     pub fn touch_snapshot(&mut self, name: &TableName) {
-        self.touched.insert(RecordKey::Snapshot(name.clone()));
+        self.touched.0.insert(RecordKey::Snapshot(name.clone()));
     }
 
     /// Whether more than the position has changed since the last [`Self::advance`].
     pub fn is_touched(&self) -> bool {
-        !self.touched.is_empty()
+        !self.touched.0.is_empty()
+    }
+
+    pub fn touched(&self) -> &Touched {
+        &self.touched
+    }
+
+    /// Brings a copy up to date with `later`, which differs from it in its head and in the `touched` records.
+    pub fn follow(&mut self, later: &Self, touched: &Touched) {
+        self.head.clone_from(&later.head);
+        for key in &touched.0 {
+            match key {
+                RecordKey::Head => {}
+                RecordKey::Database(name) => {
+                    copy_entry(&mut self.catalog.databases, &later.catalog.databases, name)
+                }
+                RecordKey::Table(name) => copy_entry(&mut self.catalog.tables, &later.catalog.tables, name),
+                RecordKey::View(name) if later.catalog.views.contains(name) => {
+                    _ = self.catalog.views.insert(name.clone())
+                }
+                RecordKey::View(name) => _ = self.catalog.views.remove(name),
+                RecordKey::Snapshot(name) => copy_entry(&mut self.snapshots, &later.snapshots, name),
+                RecordKey::Vacated(name) => copy_entry(&mut self.vacated, &later.vacated, name),
+                RecordKey::Aside(name) => copy_entry(&mut self.aside, &later.aside, name),
+                RecordKey::History(name) => copy_entry(&mut self.history, &later.history, name),
+                RecordKey::Layout(name) => copy_entry(&mut self.layouts, &later.layouts, name),
+                RecordKey::Topic(name) => copy_entry(&mut self.topics, &later.topics, name),
+            }
+        }
     }
 
     /// Takes the next sequence number, and returns the head with every record touched since the last call.
     pub fn advance(&mut self) -> Writes {
         self.head.sequence += 1;
-        let keys = std::mem::take(&mut self.touched).into_iter().chain([RecordKey::Head]);
+        let keys = std::mem::take(&mut self.touched.0).into_iter().chain([RecordKey::Head]);
         keys.map(|key| (key.text(), self.encode(&key))).collect()
     }
 
@@ -300,13 +363,16 @@ impl Checkpoint {
             RecordKey::Vacated(name) => record::encode(self.vacated.get(name)?),
             RecordKey::Aside(name) => record::encode(self.aside.get(name)?),
             RecordKey::History(name) => record::encode(self.history.get(name)?),
+            RecordKey::View(name) => record::encode(&self.catalog.views.contains(name).then_some(())?),
+            RecordKey::Layout(name) => record::encode(self.layouts.get(name)?),
+            RecordKey::Topic(name) => record::encode(self.topics.get(name)?),
         })
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use tailrace_model::{Code, KeyPart};
+    use tailrace_model::{Code, Fault, Key, KeyPart, Position};
 
     use super::*;
 
@@ -318,7 +384,13 @@ mod tests {
         checkpoint.snapshots.insert(name, Snapshot { progress, ..Snapshot::default() });
         let gone = TableName::new("a", "gone");
         checkpoint.vacate(&gone);
-        checkpoint.set_aside(&gone, Some(SetAside { fault: Fault::default(), was_unread: true }));
+        checkpoint.set_aside(
+            &gone,
+            Some(SetAside { fault: Fault::default(), was_unread: true, ways_back: Vec::new() }),
+        );
+        checkpoint.set_layout(&gone, Some(Layout::default()));
+        checkpoint.set_topic(&"t".to_owned(), Some(KnownTopic { id: None, partitions: 3 }));
+        checkpoint.catalog.views.insert(TableName::new("a", "v"));
         checkpoint.add_revision(
             &gone,
             Revision { time: 1, position: Position::start_of("b"), changes: Vec::new() },
@@ -332,6 +404,16 @@ mod tests {
     fn survives_its_records() {
         let checkpoint = sample();
         assert_eq!(Checkpoint::from_records(&checkpoint.to_records()).unwrap(), Some(checkpoint));
+    }
+
+    #[test]
+    fn a_copy_follows_the_touched_records() {
+        for (mut copy, mut later) in [(Checkpoint::new(), sample()), (sample(), Checkpoint::new())] {
+            let touched = Touched(copy.keys().chain(later.keys()).collect());
+            later.advance();
+            copy.follow(&later, &touched);
+            assert_eq!(copy, later);
+        }
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The stored form of a checkpoint's parts: `{"format":1,"crc32":…,"data":…}` under a JSON key.
+//! The stored form of a checkpoint's parts: `{"format":2,"crc32":…,"data":…}` under a JSON key.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use tailrace_model::{Code, Error, Result, TableName};
 
 /// Raised whenever an older release could not read a record, or would misread it.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 
 pub type Records = BTreeMap<String, Vec<u8>>;
 
@@ -33,6 +33,9 @@ pub(crate) enum RecordKey {
     Vacated(TableName),
     Aside(TableName),
     History(TableName),
+    View(TableName),
+    Layout(TableName),
+    Topic(String),
 }
 
 impl RecordKey {
@@ -55,24 +58,34 @@ pub(crate) fn encode(data: &impl Serialize) -> Vec<u8> {
         .into_bytes()
 }
 
-pub(crate) fn decode<T: DeserializeOwned>(key: &str, value: &[u8]) -> Result<T> {
+fn unreadable(key: &str, error: serde_json::Error) -> Error {
+    damaged(format_args!("the record {key} is unreadable: {error}"))
+}
+
+/// The record's format, if this version can read that.
+pub(crate) fn format(key: &str, value: &[u8]) -> Result<u32> {
     #[derive(Deserialize)]
     struct Version {
         format: u32,
     }
+    let Version { format } = serde_json::from_slice(value).map_err(|error| unreadable(key, error))?;
+    if format > FORMAT_VERSION {
+        return Err(Error::new(Code::StateNewer, "the checkpoint was written by a newer Tailrace")
+            .cause(format_args!("it has format {format}, and this version reads up to {FORMAT_VERSION}"))
+            .fix("run the newer version again; nothing has been changed"));
+    }
+    Ok(format)
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(key: &str, value: &[u8]) -> Result<T> {
     #[derive(Deserialize)]
     struct Stored<'a> {
         crc32: u32,
         #[serde(borrow)]
         data: &'a RawValue,
     }
-    let unreadable = |error| damaged(format_args!("the record {key} is unreadable: {error}"));
-    let Version { format } = serde_json::from_slice(value).map_err(unreadable)?;
-    if format > FORMAT_VERSION {
-        return Err(Error::new(Code::StateNewer, "the checkpoint was written by a newer Tailrace")
-            .cause(format_args!("it has format {format}, and this version reads up to {FORMAT_VERSION}"))
-            .fix("run the newer version again; nothing has been changed"));
-    }
+    let unreadable = |error| unreadable(key, error);
+    format(key, value)?;
     let stored: Stored<'_> = serde_json::from_slice(value).map_err(unreadable)?;
     if crc32fast::hash(stored.data.get().as_bytes()) != stored.crc32 {
         return Err(damaged(format_args!("the record {key} fails its checksum")));

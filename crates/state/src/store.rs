@@ -3,6 +3,7 @@
 //! sled can silently open a damaged log at an older state, which is safe here: every write is a whole
 //! checkpoint. It can also open one as empty, so a marker file remembers that there was something.
 
+use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
@@ -18,6 +19,8 @@ const MARKER: &str = "has-checkpoint";
 pub struct Store {
     folder: PathBuf,
     db: Option<sled::Db>,
+    /// The files of large pages that are known to be on disk. sled never changes one.
+    synced_blobs: HashSet<PathBuf>,
     _lock: File,
 }
 
@@ -40,7 +43,9 @@ impl Store {
             }
         }
         match outcome {
-            Ok(()) => Ok(Self { folder: folder.to_owned(), db: None, _lock: lock }),
+            Ok(()) => {
+                Ok(Self { folder: folder.to_owned(), db: None, synced_blobs: HashSet::new(), _lock: lock })
+            }
             Err(TryLockError::Error(error)) => Err(failed(error)),
             Err(TryLockError::WouldBlock) => Err(Error::new(
                 Code::StateLocked,
@@ -109,8 +114,9 @@ impl Store {
     }
 
     /// On Linux sled's own flush does not reach the disk.
-    fn sync(&self) -> std::io::Result<()> {
+    fn sync(&mut self) -> std::io::Result<()> {
         let (sled, marker) = (self.folder.join(SLED), self.folder.join(MARKER));
+        self.sync_blobs(&sled.join("blobs"))?;
         File::open(sled.join("db"))?.sync_data()?;
         if !marker.exists() {
             File::open(&sled)?.sync_all()?;
@@ -120,9 +126,28 @@ impl Store {
         Ok(())
     }
 
+    /// sled keeps each page above 128 KiB in a file of its own, and syncs none of them.
+    fn sync_blobs(&mut self, folder: &Path) -> std::io::Result<()> {
+        let blobs =
+            fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<HashSet<_>>>()?;
+        for blob in blobs.difference(&self.synced_blobs) {
+            match File::open(blob) {
+                // sled has replaced it meanwhile.
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
+                opened => opened?.sync_all()?,
+            }
+        }
+        if blobs != self.synced_blobs {
+            File::open(folder)?.sync_all()?;
+            self.synced_blobs = blobs;
+        }
+        Ok(())
+    }
+
     /// Moves a damaged store aside, and returns where it went. The next write starts a new one.
     pub fn set_aside(&mut self) -> Result<PathBuf> {
         self.db = None;
+        self.synced_blobs.clear();
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
         let (sled, aside) = (self.folder.join(SLED), self.folder.join(format!("{SLED}.damaged-{now}")));
         if sled.exists() {
@@ -143,6 +168,11 @@ impl Store {
                 format!("another process has the store in {} open", self.folder.display()),
             )
             .fix("stop that process"),
+            // sled passes some of the system's errors on only as their debug text.
+            sled::Error::Io(error) if error.to_string().contains("StorageFull") => Error::disk(
+                format!("cannot use the state store in {}", self.folder.display()),
+                std::io::Error::from(std::io::ErrorKind::StorageFull),
+            ),
             sled::Error::Io(error) if !matches!(error.kind(), InvalidData | UnexpectedEof | Other) => {
                 Error::disk(format!("cannot use the state store in {}", self.folder.display()), error)
             }
@@ -170,6 +200,15 @@ mod tests {
         assert_eq!(store.load().unwrap_err().code(), Code::StateLocked);
         drop(closing);
         assert!(store.load().unwrap().is_empty());
+    }
+
+    #[test]
+    fn large_pages_are_synced() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut store = Store::lock(folder.path()).unwrap();
+        store.write(&Writes::from([("k".to_owned(), Some(vec![b'v'; 1 << 20]))])).unwrap();
+        let blobs = fs::read_dir(folder.path().join("sled/blobs")).unwrap().count();
+        assert!(blobs > 0 && store.synced_blobs.len() == blobs);
     }
 
     #[test]

@@ -30,6 +30,7 @@ mod http;
 mod import;
 mod logging;
 mod progress;
+mod text;
 
 #[doc(hidden)]
 pub use cli::main;

@@ -96,7 +96,13 @@ pub fn ddl(data: &[u8]) -> bool {
         // The modes that change the syntax: REAL_AS_FLOAT, ANSI_QUOTES and NO_BACKSLASH_ESCAPES.
         let sql_mode = u64::from(flags >> 1 & 5) | u64::from(flags & 16) << 16;
         let statement = parse(sql, "d", Mode(sql_mode), dialect);
-        let logged = Logged { statement, sql: sql.to_owned(), session: Session::default(), generated: false };
+        let logged = Logged {
+            calls: Default::default(),
+            statement,
+            sql: sql.to_owned(),
+            session: Session::default(),
+            generated: false,
+        };
         has_effect = catalog.apply(&logged, dialect, &mut ()).is_ok_and(|effects| !effects.is_empty());
     }
     // Defaults are parsed again for the published schema.

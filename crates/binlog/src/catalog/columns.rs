@@ -3,10 +3,12 @@
 //! The clauses of one ALTER don't apply one after another. As in the server, every name that a clause
 //! changes or drops is an old name, and every `AFTER` is a new one.
 
+use std::collections::HashMap;
+
 use tailrace_model::{Collation, Column, ColumnType, Table};
 
 use super::resolve::{Context, Stuck};
-use crate::ddl::{CharsetSpec, Clause, Place};
+use crate::ddl::{CharsetSpec, Clause, ColumnSpec, Place};
 
 /// For each new column, its index in the old table.
 pub(super) type Origins = Vec<Option<usize>>;
@@ -104,15 +106,22 @@ pub(super) fn apply(
         }
     }
 
-    let (columns, origins): (Vec<Column>, Origins) = columns.into_iter().unzip();
-    for (column, origin) in columns.iter().zip(&origins).filter(|_| converted.is_some()) {
-        if origin.is_some_and(|origin| garbles_labels(&old.columns[origin], column)) {
-            return Err(Stuck::Unknown(format!(
-                "the server may have garbled the labels of `{}`",
-                column.name
-            )));
+    let (mut columns, origins): (Vec<Column>, Origins) = columns.into_iter().unzip();
+    let specs: HashMap<_, _> =
+        clauses.iter().filter_map(spec).map(|spec| (spec.column.name.clone(), spec)).collect();
+    let states_charset =
+        |clause: &Clause| matches!(clause, Clause::DefaultCharset(_) | Clause::ConvertCharset(_));
+    let collation_is_assumed = old.collation_is_assumed && !clauses.iter().any(states_charset);
+    for (column, origin) in columns.iter_mut().zip(&origins) {
+        let spec = specs.get(&column.name);
+        if let (Some(origin), Some(_)) = (origin, &converted) {
+            context.convert_labels(&old.columns[*origin], column, spec.is_some())?;
+        }
+        if spec.is_some_and(|spec| spec.charset.charset.is_none() && spec.charset.collation.is_none()) {
+            column.collation_is_assumed = collation_is_assumed && column.collation.is_some();
         }
     }
+    resolve_reads(old, &mut columns, &origins, &specs);
     let mut names: Vec<_> = columns.iter().map(|column| column.name.to_lowercase()).collect();
     names.sort_unstable();
     if names.is_empty() || names.windows(2).any(|pair| pair[0] == pair[1]) {
@@ -120,17 +129,36 @@ pub(super) fn apply(
     }
     let fate = |at| origins.iter().position(|from| *from == Some(at)).map(|at| columns[at].name.as_str());
     let past = old.past.after(&old.columns, fate);
-    Ok((Table { past, ..Table::new(old.name.clone(), columns, collation) }, origins))
+    let table = Table::new(old.name.clone(), columns, collation);
+    Ok((Table { past, collation_is_assumed, has_no_triggers: old.has_no_triggers, ..table }, origins))
 }
 
-/// `CONVERT TO CHARACTER SET` keeps the bytes of labels, and reads them in the new character set.
-fn garbles_labels(old: &Column, new: &Column) -> bool {
-    let (ColumnType::Enum(labels) | ColumnType::Set(labels)) = &new.ty else { return false };
-    let Some((from, to)) = old.collation.as_ref().zip(new.collation.as_ref()) else { return false };
-    let (from, to) = (from.charset(), to.charset());
-    let is_wide = |charset| matches!(charset, "ucs2" | "utf16" | "utf16le" | "utf32");
-    let is_ascii = labels.names.iter().all(|name| name.is_ascii());
-    from != to && (from, to) != ("utf8mb3", "utf8mb4") && (!is_ascii || is_wide(from) || is_wide(to))
+fn spec(clause: &Clause) -> Option<&ColumnSpec> {
+    match clause {
+        Clause::AddColumn { spec, .. } | Clause::ChangeColumn { spec, .. } => Some(spec),
+        _ => None,
+    }
+}
+
+/// Leaves each generated column with the present names of the columns that it reads. An expression that the
+/// statement does not restate has the old names.
+fn resolve_reads(
+    old: &Table,
+    columns: &mut [Column],
+    origins: &Origins,
+    specs: &HashMap<String, &ColumnSpec>,
+) {
+    for at in 0..columns.len() {
+        let Some(words) = columns[at].reads.take() else { continue };
+        let is_restated = specs.contains_key(&columns[at].name);
+        let is_read = |(column, origin): &(&Column, &Option<usize>)| {
+            let named = if is_restated { Some(*column) } else { origin.map(|origin| &old.columns[origin]) };
+            named.is_some_and(|named| words.iter().any(|word| named.is_named(word)))
+        };
+        let reads =
+            columns.iter().zip(origins).filter(is_read).map(|(column, _)| column.name.clone()).collect();
+        columns[at].reads = Some(reads);
+    }
 }
 
 /// The table's new default collation, and the one that its columns are converted to.
@@ -206,7 +234,8 @@ fn keeps_values(old: &Column, new: &Column) -> bool {
         (T::Set(a), T::Set(b)) => b.names.starts_with(&a.names),
         (a, b) => a == b,
     };
-    let regenerated = new.generated && old != &Column { name: old.name.clone(), ..new.clone() };
+    let regenerated =
+        new.generated && old != &Column { name: old.name.clone(), reads: old.reads.clone(), ..new.clone() };
     widens
         && same_text
         && (new.nullable || !old.nullable)

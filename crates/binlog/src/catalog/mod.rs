@@ -7,7 +7,7 @@ mod columns;
 mod indexes;
 mod resolve;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use resolve::{Context, Stuck};
@@ -21,6 +21,8 @@ pub struct Catalog {
     /// Each database's default collation, where it is known.
     pub databases: BTreeMap<String, Option<Collation>>,
     pub tables: BTreeMap<TableName, Definition>,
+    /// They share their names with tables, and RENAME TABLE moves them too.
+    pub views: BTreeSet<TableName>,
 }
 
 /// What a statement did to one table.
@@ -53,6 +55,10 @@ impl Catalog {
             .take_while(move |name| name.db == db)
     }
 
+    pub fn views_in<'a>(&'a self, db: &'a str) -> impl Iterator<Item = &'a TableName> {
+        self.views.range(TableName::new(db, "")..).take_while(move |name| name.db == db)
+    }
+
     /// Follows one statement. Fails only if a character set can't be loaded.
     pub fn apply(
         &mut self,
@@ -67,10 +73,15 @@ impl Catalog {
             let names: Vec<_> = self.tables_in(db).cloned().collect();
             self.drop_tables(&names, &mut effects);
             self.databases.remove(db);
+            for view in self.views_in(db).cloned().collect::<Vec<_>>() {
+                self.views.remove(&view);
+            }
         }
         match ddl {
             Ddl::CreateDatabase { name, if_not_exists, charset, .. } => {
-                if !(*if_not_exists && self.databases.contains_key(name)) {
+                if *if_not_exists && self.tables_in(name).next().is_some() {
+                    self.databases.entry(name.clone()).or_default();
+                } else if !(*if_not_exists && self.databases.contains_key(name)) {
                     // After a start in the past, names from the future may stand here.
                     let stale: Vec<_> = self.tables_in(name).cloned().collect();
                     self.drop_tables(&stale, &mut effects);
@@ -86,7 +97,8 @@ impl Catalog {
             }
             Ddl::DropDatabase(_) => {}
             Ddl::CreateTable { name, if_not_exists, body } => {
-                if !(*if_not_exists && self.tables.contains_key(name)) {
+                if !(*if_not_exists && (self.tables.contains_key(name) || self.views.contains(name))) {
+                    self.views.remove(name);
                     self.create(name, body, &mut context, &mut effects)?;
                 }
             }
@@ -94,6 +106,19 @@ impl Catalog {
             Ddl::Rename(pairs) => pairs.iter().for_each(|(from, to)| self.rename(from, to, &mut effects)),
             Ddl::Drop(names) => self.drop_tables(names, &mut effects),
             Ddl::Truncate(name) => effects.push((name.clone(), Effect::Truncated)),
+            // MariaDB also logs a CREATE VIEW IF NOT EXISTS that a table's name made void.
+            Ddl::CreateView(name) if self.table(name).is_some() => {}
+            Ddl::CreateView(name) => {
+                self.tables.remove(name);
+                self.views.insert(name.clone());
+            }
+            Ddl::DropViews(names) => names.iter().for_each(|name| _ = self.views.remove(name)),
+            Ddl::CreateTrigger(name) => {
+                if let Some(Definition::Known(table)) = self.tables.get_mut(name) {
+                    Arc::make_mut(table).has_no_triggers = false;
+                }
+            }
+            Ddl::DropTrigger(_) | Ddl::Function(_) => {}
         }
         Ok(effects)
     }
@@ -117,15 +142,21 @@ impl Catalog {
         effects.push((name.clone(), Effect::Created));
         let definition = match body {
             TableBody::Sequence => Definition::Sequence,
-            TableBody::Select => context.unknown("the binlog does not list its columns"),
+            TableBody::Select => unknown(context, "the binlog does not list its columns"),
             TableBody::Like(source) => match self.tables.get(source) {
-                Some(Definition::Known(table)) => known(Table { name: name.clone(), ..Table::clone(table) }),
+                Some(Definition::Known(table)) => {
+                    known(Table { name: name.clone(), has_no_triggers: true, ..Table::clone(table) })
+                }
                 Some(Definition::Sequence) => Definition::Sequence,
-                _ => context.unknown(&format!("the definition of `{source}` is not known")),
+                _ => unknown(context, &format!("the definition of `{source}` is not known")),
             },
-            TableBody::Clauses(clauses) => {
+            TableBody::Clauses(clauses) | TableBody::Printed(clauses) => {
                 let collation = self.databases.get(&name.db).cloned().flatten();
-                let empty = Table::new(name.clone(), Vec::new(), collation);
+                let empty = Table {
+                    collation_is_assumed: matches!(body, TableBody::Printed(_)),
+                    has_no_triggers: true,
+                    ..Table::new(name.clone(), Vec::new(), collation)
+                };
                 self.changed(&empty, clauses, context, &mut Vec::new())?
             }
         };
@@ -208,13 +239,17 @@ impl Catalog {
             Ok(table) => Ok(known(table)),
             Err(Stuck::Unknown(reason)) => {
                 rewrites.push(reason.clone());
-                Ok(context.unknown(&reason))
+                Ok(unknown(context, &reason))
             }
             Err(Stuck::Failed(error)) => Err(error),
         }
     }
 
     fn rename(&mut self, from: &TableName, to: &TableName, effects: &mut Effects) {
+        if self.views.remove(from) {
+            self.views.insert(to.clone());
+            return;
+        }
         let definition = match self.tables.remove(from) {
             Some(Definition::Known(table)) => {
                 let mut table = Arc::unwrap_or_clone(table);
@@ -229,6 +264,15 @@ impl Catalog {
         self.tables.insert(to.clone(), definition);
         effects.push((to.clone(), Effect::RenamedFrom(from.clone())));
     }
+}
+
+/// The reason never quotes the statement: a default or a label in it may be a value that a rule hides.
+fn unknown(context: &Context<'_>, reason: &str) -> Definition {
+    let is_create = matches!(context.logged.statement, Statement::Ddl(Ddl::CreateTable { .. }));
+    Definition::Unknown(format!(
+        "cannot follow its {} TABLE: {reason}",
+        if is_create { "CREATE" } else { "last ALTER" }
+    ))
 }
 
 fn known(table: Table) -> Definition {

@@ -1,6 +1,6 @@
 //! Fills in what a statement leaves to defaults: collations, text sizes, labels and nullability.
 
-use tailrace_model::{Collation, Column, ColumnType, Definition, Labels};
+use tailrace_model::{Collation, Column, ColumnType, Labels};
 
 use crate::ddl::{CharsetSpec, ColumnSpec, Label, Logged};
 use crate::{Charsets, Dialect};
@@ -25,13 +25,6 @@ pub(super) struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
-    pub fn unknown(&self, reason: &str) -> Definition {
-        let sql = &self.logged.sql;
-        let shown = &sql[..sql.floor_char_boundary(300)];
-        let cut = if shown.len() < sql.len() { "…" } else { "" };
-        Definition::Unknown(format!("cannot follow `{shown}{cut}`: {reason}"))
-    }
-
     pub fn server_collation(&self) -> Option<&'a Collation> {
         self.dialect.collations.get(&self.logged.session.server_collation?)
     }
@@ -102,6 +95,35 @@ impl<'a> Context<'a> {
         let Some(old) = column.collation.as_ref().filter(|old| !old.is_binary()) else { return };
         let characters = self.text_characters(&column.ty, old);
         self.set_collation(column, collation.clone(), characters);
+        column.collation_is_assumed = false;
+    }
+
+    /// `CONVERT TO CHARACTER SET` keeps the bytes of labels, and reads them in the new character set. A label
+    /// whose bytes are not known is marked as unsure. So is any that `is_restated` in the same statement.
+    pub fn convert_labels(&mut self, old: &Column, new: &mut Column, is_restated: bool) -> Result<(), Stuck> {
+        let (ColumnType::Enum(labels) | ColumnType::Set(labels)) = &mut new.ty else { return Ok(()) };
+        let Some((from, to)) = old.collation.as_ref().zip(new.collation.as_ref()) else { return Ok(()) };
+        let (from, to) = (from.charset(), to.charset());
+        if from == to || (from, to) == ("utf8mb3", "utf8mb4") {
+            return Ok(());
+        }
+        let is_wide = [from, to].iter().any(|name| matches!(*name, "ucs2" | "utf16" | "utf16le" | "utf32"));
+        for (at, name) in labels.names.iter_mut().enumerate() {
+            // A `?` may stand for a byte that an earlier conversion left with no meaning.
+            let is_doubtful = is_wide || name.contains('?') || is_restated && !name.is_ascii();
+            if !is_doubtful && name.is_ascii() {
+                continue;
+            }
+            let stored = self.charsets.charset(from).map_err(Stuck::Failed)?.encode(name);
+            match stored.filter(|_| !is_doubtful) {
+                Some(stored) => {
+                    *name = self.charsets.charset(to).map_err(Stuck::Failed)?.decode(&stored).into_owned()
+                }
+                None if labels.unsure.contains(&at) => {}
+                None => labels.unsure.push(at),
+            }
+        }
+        Ok(())
     }
 
     fn text_characters(&self, ty: &ColumnType, collation: &Collation) -> Option<u64> {

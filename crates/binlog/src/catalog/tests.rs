@@ -12,6 +12,7 @@ fn run(script: &str) -> (Catalog, Effects) {
             sql: sql.to_owned(),
             session: Session { server_collation: Some(255), ..Session::default() },
             generated: false,
+            calls: BTreeSet::new(),
         };
         effects = catalog.apply(&logged, &dialect, &mut ()).unwrap();
     }
@@ -108,4 +109,38 @@ fn a_prefix_becomes_whole_when_its_column_shrinks_to_it() {
             .key()
     };
     assert_eq!([4, 3, 2].map(key), [[0], [1], [1]]);
+}
+
+#[test]
+fn a_view_keeps_its_name_from_a_table_and_is_no_table_when_renamed() {
+    let view = "CREATE ALGORITHM=UNDEFINED DEFINER=`root`@`%` SQL SECURITY DEFINER VIEW `v` AS SELECT 1";
+    let (catalog, effects) =
+        run(&format!("{view}; CREATE TABLE IF NOT EXISTS v (a INT); RENAME TABLE v TO w"));
+    assert!(catalog.tables.is_empty() && effects.is_empty() && catalog.views.contains(&name("w")));
+    let (catalog, _) = run(&format!("{view}; DROP VIEW IF EXISTS v; CREATE TABLE IF NOT EXISTS v (b INT)"));
+    assert_eq!(columns(&catalog, "v"), "b int");
+}
+
+#[test]
+fn a_table_has_no_triggers_until_one_is_created() {
+    let trigger = "CREATE DEFINER=`a`@`b` TRIGGER g AFTER INSERT ON t FOR EACH ROW DO 1";
+    let (catalog, _) =
+        run(&format!("CREATE TABLE t (a INT); {trigger}; CREATE TABLE u LIKE t; ALTER TABLE u ADD b INT"));
+    assert_eq!(["t", "u"].map(|table| catalog.table(&name(table)).unwrap().has_no_triggers), [false, true]);
+}
+
+#[test]
+fn a_generated_column_knows_what_it_reads_through_renames() {
+    let (catalog, _) =
+        run("CREATE TABLE t (lower INT, mail TEXT, b INT, g TEXT AS (concat(lower(MAIL), 'b')));
+         ALTER TABLE t RENAME COLUMN mail TO email");
+    assert_eq!(catalog.table(&name("t")).unwrap().columns[3].reads, Some(vec!["email".to_owned()]));
+}
+
+#[test]
+fn a_statement_that_cannot_be_followed_is_not_quoted() {
+    let (catalog, _) =
+        run("CREATE TABLE t (a INT); ALTER TABLE t ADD pin TEXT DEFAULT 'hunter2', DROP absent");
+    let Definition::Unknown(reason) = &catalog.tables[&name("t")] else { panic!("it was followed") };
+    assert!(reason.contains("`absent`") && !reason.contains("hunter2"), "{reason}");
 }

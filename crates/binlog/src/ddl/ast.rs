@@ -37,7 +37,7 @@ pub enum Statement {
     Other,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Dml {
     Table(TableName),
     /// `DELETE FROM t` and nothing more, which the server logs for a MEMORY table after a restart.
@@ -50,14 +50,37 @@ pub enum Dml {
 
 #[derive(Debug, PartialEq)]
 pub enum Ddl {
-    CreateDatabase { name: String, if_not_exists: bool, or_replace: bool, charset: CharsetSpec },
-    AlterDatabase { name: String, charset: CharsetSpec },
+    CreateDatabase {
+        name: String,
+        if_not_exists: bool,
+        or_replace: bool,
+        charset: CharsetSpec,
+    },
+    AlterDatabase {
+        name: String,
+        charset: CharsetSpec,
+    },
     DropDatabase(String),
-    CreateTable { name: TableName, if_not_exists: bool, body: TableBody },
-    AlterTable { name: TableName, clauses: Vec<Clause> },
+    CreateTable {
+        name: TableName,
+        if_not_exists: bool,
+        body: TableBody,
+    },
+    AlterTable {
+        name: TableName,
+        clauses: Vec<Clause>,
+    },
     Rename(Vec<(TableName, TableName)>),
     Drop(Vec<TableName>),
     Truncate(TableName),
+    CreateView(TableName),
+    DropViews(Vec<TableName>),
+    /// On this table.
+    CreateTrigger(TableName),
+    /// In this database.
+    DropTrigger(String),
+    /// Creates or drops the stored function of this name, in lower case.
+    Function(String),
 }
 
 #[derive(Debug, PartialEq)]
@@ -65,6 +88,8 @@ pub enum TableBody {
     Like(TableName),
     /// A new table's definition has the form of clauses that add to an empty one.
     Clauses(Vec<Clause>),
+    /// The server's own text for a table made LIKE a temporary one. It lacks the table's character set.
+    Printed(Vec<Clause>),
     /// `CREATE TABLE … SELECT` logged as a statement: neither its columns nor its rows are in the log.
     Select,
     Sequence,
@@ -161,15 +186,31 @@ pub enum Clause {
     Unreadable(String),
 }
 
+impl Clause {
+    /// The names of the columns that it drops, renames or defines.
+    pub fn redefined_columns(&self) -> Vec<&str> {
+        match self {
+            Self::AddColumn { spec, .. } => vec![&spec.column.name],
+            Self::ChangeColumn { old, spec, .. } => vec![old, &spec.column.name],
+            Self::DropColumn { name, .. } => vec![name],
+            Self::RenameColumn { old, new } => vec![old, new],
+            _ => Vec::new(),
+        }
+    }
+}
+
 impl Ddl {
-    /// The tables whose definitions it may change.
+    /// The tables and views whose definitions it may change.
     pub fn tables(&self) -> Vec<&TableName> {
         match self {
             Self::CreateDatabase { .. }
             | Self::AlterDatabase { .. }
             | Self::DropDatabase(_)
-            | Self::Truncate(_) => Vec::new(),
-            Self::CreateTable { name, .. } => vec![name],
+            | Self::Truncate(_)
+            | Self::CreateTrigger(_)
+            | Self::DropTrigger(_)
+            | Self::Function(_) => Vec::new(),
+            Self::CreateTable { name, .. } | Self::CreateView(name) => vec![name],
             Self::AlterTable { name, clauses } => {
                 let others = clauses.iter().filter_map(|clause| match clause {
                     Clause::RenameTo(other) | Clause::MovesRows { other: Some(other), .. } => Some(other),
@@ -178,7 +219,7 @@ impl Ddl {
                 std::iter::once(name).chain(others).collect()
             }
             Self::Rename(pairs) => pairs.iter().flat_map(|(from, to)| [from, to]).collect(),
-            Self::Drop(names) => names.iter().collect(),
+            Self::Drop(names) | Self::DropViews(names) => names.iter().collect(),
         }
     }
 

@@ -166,7 +166,7 @@ impl Parser<'_> {
             if !self.at_symbol('(') {
                 return self.unexpected();
             }
-            self.skip()?;
+            column.reads = Some(self.names_in_group()?);
         } else if self.eat("ON UPDATE") {
             self.default_value()?;
         } else if self.eat("REFERENCES") {
@@ -190,6 +190,22 @@ impl Parser<'_> {
             self.inert_attribute()?;
         }
         Ok(())
+    }
+
+    /// Takes an expression in parentheses, and returns each word in it that may name a column.
+    fn names_in_group(&mut self) -> Parsed<Vec<String>> {
+        let (mut names, mut depth) = (Vec::new(), 0_usize);
+        loop {
+            match self.bump() {
+                Token::End => return self.unexpected(),
+                Token::Symbol('(') => depth += 1,
+                Token::Symbol(')') if depth <= 1 => return Ok(names),
+                Token::Symbol(')') => depth -= 1,
+                Token::Word(name) if !self.at_symbol('(') => names.push(name.to_owned()),
+                Token::Quoted(name) => names.push(name),
+                _ => {}
+            }
+        }
     }
 
     /// An attribute that changes neither the stored value nor the key.

@@ -115,7 +115,7 @@ impl<'a> Parser<'a> {
         let Token::Number(digits) = self.token else { return self.unexpected() };
         let number = digits.split('.').next().and_then(|whole| whole.parse().ok());
         self.bump();
-        number.ok_or_else(|| format!("{digits} is not a length"))
+        number.ok_or_else(|| "a length is out of range".to_owned())
     }
 
     /// `item, item, …`

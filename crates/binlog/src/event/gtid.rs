@@ -10,6 +10,8 @@ pub struct TransactionStart {
     pub gtid: Option<Gtid>,
     /// Microseconds since 1970, on the server that first committed it. MySQL 8 and later log it.
     pub commit_time: Option<i64>,
+    /// That time is only this server's own, since the source that it replicates logs none.
+    pub is_local_time: bool,
     /// MariaDB's event stands for the `BEGIN` too.
     pub begins: bool,
 }
@@ -20,13 +22,17 @@ impl TransactionStart {
         body.take(1)?;
         let (source, number) = (Uuid::from_bytes(body.array()?), body.le(8)?);
         let mut time = body.take(17).and_then(|_| body.le(7)).unwrap_or(0);
+        let mut is_local_time = false;
         if time & HAS_ORIGINAL != 0 {
             // A transaction from a 5.7 source has no original time.
-            time = Some(body.le(7)?).filter(|&original| original != 0).unwrap_or(time & !HAS_ORIGINAL);
+            let original = body.le(7)?;
+            is_local_time = original == 0;
+            time = if is_local_time { time & !HAS_ORIGINAL } else { original };
         }
         Ok(Self {
             gtid: (!anonymous).then(|| Gtid::MySql { source, tag: String::new(), number }),
             commit_time: (time != 0).then_some(time as i64),
+            is_local_time,
             begins: false,
         })
     }
@@ -52,7 +58,7 @@ impl TransactionStart {
             }
         }
         let gtid = Gtid::MySql { source: Uuid::from_bytes(source), tag, number };
-        Ok(Self { gtid: Some(gtid), commit_time: (time != 0).then_some(time as i64), begins: false })
+        Ok(Self { gtid: Some(gtid), commit_time: (time != 0).then_some(time as i64), ..Self::default() })
     }
 
     pub(super) fn mariadb(mut body: Reader<'_>, server: u32) -> Parsed<Self> {
@@ -60,8 +66,8 @@ impl TransactionStart {
         let standalone = body.u8()? & 1 != 0;
         Ok(Self {
             gtid: Some(Gtid::MariaDb { domain, server, sequence }),
-            commit_time: None,
             begins: !standalone,
+            ..Self::default()
         })
     }
 }

@@ -56,6 +56,10 @@ impl Header {
         self.flags & 0x20 != 0
     }
 
+    pub fn has_rows(&self) -> bool {
+        matches!(self.code, 23..=25 | 30..=32 | 39 | 166..=171)
+    }
+
     fn is_ignorable(&self) -> bool {
         self.flags & 0x80 != 0
     }
@@ -97,14 +101,14 @@ impl<'a> Event<'a> {
         let mut body = Reader(event);
         body.take(HEADER_SIZE)?;
         Ok(match header.code {
-            2 => Self::Query(Query::parse(body, 0, false)?),
-            165 => Self::Query(Query::parse(body, 0, true)?),
-            18 => Self::LoadData(Query::parse(body, 13, false)?),
+            2 => Self::Query(Query::parse(header, body, 0, false)?),
+            165 => Self::Query(Query::parse(header, body, 0, true)?),
+            18 => Self::LoadData(Query::parse(header, body, 13, false)?),
             16 => Self::Commit(body.le(8)?),
             29 => Self::RowsQuery(body.0.get(1..).unwrap_or_default()),
             160 => Self::RowsQuery(body.0),
             19 => Self::TableMap(TableMap::parse(body)?),
-            23..=25 | 30..=32 | 39 | 166..=171 => Self::Rows(Rows::parse(header.code, body)?),
+            _ if header.has_rows() => Self::Rows(Rows::parse(header.code, body)?),
             33 | 34 => Self::Start(TransactionStart::mysql(body, header.code == 34)?),
             42 => Self::Start(TransactionStart::tagged(body)?),
             162 => Self::Start(TransactionStart::mariadb(body, header.server_id)?),

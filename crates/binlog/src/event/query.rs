@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::Header;
 use crate::reader::{Parsed, Reader, inflate, utf8};
 
 #[derive(Debug)]
@@ -13,11 +14,13 @@ pub struct Query<'a> {
     pub db: &'a str,
     /// In the client's character set.
     pub sql: Cow<'a, [u8]>,
+    /// It used a temporary table, or something else of its own session.
+    pub is_session_bound: bool,
     status: &'a [u8],
 }
 
 /// The settings that change what a statement means. Collations are given by id.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Session {
     pub sql_mode: u64,
     pub client_collation: Option<u32>,
@@ -27,10 +30,18 @@ pub struct Session {
     /// MariaDB can log an ALTER when it starts and again when it ends. This is the first of the two, or
     /// the second of one that failed.
     pub unfinished_alter: bool,
+    /// The databases of all the tables that it opened, through triggers and functions too. MySQL lists them
+    /// unless they are many, or a foreign key leads to them.
+    pub databases: Option<Vec<String>>,
 }
 
 impl<'a> Query<'a> {
-    pub(super) fn parse(mut body: Reader<'a>, extra_header: usize, compressed: bool) -> Parsed<Self> {
+    pub(super) fn parse(
+        header: &Header,
+        mut body: Reader<'a>,
+        extra_header: usize,
+        compressed: bool,
+    ) -> Parsed<Self> {
         let thread = body.u32()?;
         body.take(4)?;
         let (db_length, error_code, status_length) = (body.u8()?, body.le(2)? as u16, body.le(2)?);
@@ -39,7 +50,7 @@ impl<'a> Query<'a> {
         let db = utf8(body.take(db_length.into())?)?;
         body.take(1)?;
         let sql = if compressed { Cow::Owned(inflate(body.0)?) } else { Cow::Borrowed(body.0) };
-        Ok(Self { thread, error_code, db, sql, status })
+        Ok(Self { thread, error_code, db, sql, is_session_bound: header.flags & 0x4 != 0, status })
     }
 
     pub fn session(&self, mariadb: bool) -> Parsed<Session> {
@@ -74,9 +85,14 @@ impl<'a> Query<'a> {
                     break;
                 }
                 12 => {
-                    // The databases that it changed, unless there are too many to list.
-                    for _ in 0..Some(status.u8()?).filter(|&count| count != 254).unwrap_or(0) {
-                        while status.u8()? != 0 {}
+                    let count = status.u8()?;
+                    if count != 254 {
+                        let mut name = || {
+                            let length =
+                                status.0.iter().position(|&byte| byte == 0).unwrap_or(status.0.len());
+                            Ok(String::from_utf8_lossy(&status.take(length + 1)?[..length]).into_owned())
+                        };
+                        session.databases = Some((0..count).map(|_| name()).collect::<Parsed<_>>()?);
                     }
                     0
                 }

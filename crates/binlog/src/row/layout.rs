@@ -138,7 +138,10 @@ pub fn table_from_metadata(
     let mut hidden = Vec::new();
     for logged in &layout.columns {
         let Some(name) = logged.name else { return Ok(None) };
-        if name.starts_with("!hidden!") || dialect.mariadb && name.starts_with("DB_ROW_HASH_") {
+        if name.starts_with("!hidden!")
+            || name == "__#alibaba_rds_row_id#__"
+            || dialect.mariadb && name.starts_with("DB_ROW_HASH_")
+        {
             hidden.push(Index {
                 name: name.to_owned(),
                 kind: IndexKind::Unique,

@@ -28,7 +28,12 @@ pub enum Note {
     UnsureLabel(usize),
     /// The value uses a label that the definition lacks, so the definition is wrong.
     UnknownLabel,
+    /// Decoding failed at this value.
+    Unreadable,
 }
+
+/// A value of this size that an update leaves as it is, is held once for both images.
+const LARGE_VALUE: usize = 1 << 20;
 
 #[derive(Debug)]
 pub struct RowDecoder {
@@ -79,12 +84,19 @@ impl RowDecoder {
                 ))
                 .fix(
                     "set binlog_row_image=FULL for the server and for that application; then list the transaction \
-                     in `source.skip_transactions` and read the table again with `tailrace snapshot`",
+                     in `source.skip_transactions`, and run `tailrace verify --repair` or `tailrace snapshot`",
                 ));
         }
         let count = |present: &[u8]| (0..event.width).filter(|&at| bit(present, at)).count().div_ceil(8);
         let null_bytes = event.present.map(count);
-        Ok(RowCursor { decoder: self, event, reader: Reader(data), null_bytes, documents: Vec::new() })
+        Ok(RowCursor {
+            decoder: self,
+            event,
+            reader: Reader(data),
+            null_bytes,
+            documents: Vec::new(),
+            large: Vec::new(),
+        })
     }
 }
 
@@ -95,6 +107,8 @@ pub struct RowCursor<'a> {
     null_bytes: [usize; 2],
     /// In a partial update, the stored form of each JSON column of the first image.
     documents: Vec<Option<&'a [u8]>>,
+    /// The large values of the first image: each one's column, its bytes in the event, and itself.
+    large: Vec<(usize, &'a [u8], Arc<RowBuf>)>,
 }
 
 impl RowCursor<'_> {
@@ -106,6 +120,7 @@ impl RowCursor<'_> {
         }
         scratch.notes.clear();
         self.documents.clear();
+        self.large.clear();
         self.image(0, &[], &mut images[0], scratch)?;
         match self.event.kind {
             RowsKind::Insert | RowsKind::Delete => {}
@@ -120,12 +135,42 @@ impl RowCursor<'_> {
         Ok(true)
     }
 
+    pub fn has_ended(&self) -> bool {
+        self.reader.is_empty()
+    }
+
+    /// Reads a BLOB, TEXT or JSON value, if it is a large one. Otherwise it returns false.
+    #[cold]
+    fn large_value(&mut self, at: usize, out: &mut RowBuf, scratch: &mut Scratch) -> Parsed<bool> {
+        let (column, mut after) = (&self.decoder.columns[at], self.reader);
+        let (Wire::Blob { width, .. } | Wire::Json(width)) = column.wire else { return Ok(false) };
+        let stored = after.prefixed(width.into())?;
+        if stored.len() < LARGE_VALUE {
+            return Ok(false);
+        }
+        if let Some((.., same)) =
+            self.large.iter().find(|(column, bytes, _)| *column == at && *bytes == stored)
+        {
+            self.reader = after;
+            out.push_shared(same.clone());
+            return Ok(true);
+        }
+        let mut value = RowBuf::default();
+        let note = column.read(&mut self.reader, self.decoder.style, &mut value, &mut Vec::new())?;
+        scratch.notes.extend(note.map(|note| (at, note)));
+        let value = Arc::new(value);
+        out.push_shared(value.clone());
+        self.large.push((at, stored, value));
+        Ok(true)
+    }
+
     fn image(&mut self, which: usize, edited: &[u8], out: &mut RowBuf, scratch: &mut Scratch) -> Parsed<()> {
         let decoder = self.decoder;
         let (visible, hidden) =
             decoder.columns.split_at(decoder.table.columns.len().min(decoder.columns.len()));
         let nulls = self.reader.take(self.null_bytes[which])?;
         let partial = self.event.kind == RowsKind::PartialUpdate;
+        let may_be_large = self.reader.0.len() >= LARGE_VALUE;
         let mut documents = 0;
         out.clear();
         for (at, column) in visible.iter().enumerate() {
@@ -148,8 +193,15 @@ impl RowCursor<'_> {
             }
             if null {
                 out.push(Value::Null);
-            } else if let Some(note) = column.read(&mut self.reader, decoder.style, out, &mut scratch.text)? {
-                scratch.notes.push((at, note));
+            } else if !(may_be_large && self.large_value(at, out, scratch)?) {
+                match column.read(&mut self.reader, decoder.style, out, &mut scratch.text) {
+                    Ok(None) => {}
+                    Ok(Some(note)) => scratch.notes.push((at, note)),
+                    Err(fault) => {
+                        scratch.notes.push((at, Note::Unreadable));
+                        return Err(fault);
+                    }
+                }
             }
         }
         let present =

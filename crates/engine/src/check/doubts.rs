@@ -1,15 +1,16 @@
 //! What `check` and a start both look for.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use tailrace_binlog::catalog::Catalog;
 use tailrace_model::{
-    Column, ColumnType, Error, Fault, Result, Table, TableFilter, TableName, Warning, WarningKind,
-    is_system_database, span,
+    Column, ColumnType, Error, Result, Table, TableFilter, TableName, Warning, WarningKind,
+    is_system_database, pattern, span,
 };
-use tailrace_mysql::{Retention, is_chunkable};
+use tailrace_mysql::{BinlogFilter, Retention, is_chunkable};
 use tailrace_sink::Sink;
+use tailrace_state::SetAside;
 
 use crate::Settings;
 use crate::publish::plans;
@@ -45,9 +46,63 @@ pub(crate) fn unmatched(settings: &Settings, source: &Source, catalog: &Catalog)
     let kind = if databases.is_empty() { "table" } else { "table in `source.databases`" };
     look("source.tables", tables, kind, &|| names(&|name| source.filter.captures_database(&name.db)));
     look("source.exclude_tables", exclude_tables, "table", &|| names(&|_| true));
-    let ruled: Vec<_> = settings.rules.iter().flat_map(|rule| rule.tables.clone()).collect();
-    look("[[rules]]", &ruled, "captured table", &|| names(&|name| source.filter.captures(name)));
+    let captured =
+        if settings.rules.is_empty() { Vec::new() } else { names(&|name| source.filter.captures(name)) };
+    for rule in settings.rules.iter().filter(|rule| !rule.optional) {
+        let ignores_case = source.filter.ignore_case || rule.hides();
+        let idle = rule
+            .tables
+            .iter()
+            .filter(|idle| !captured.iter().any(|name| pattern::matches(idle, name, ignores_case)));
+        found.extend(idle.map(|idle| format!("`{idle}` in `[[rules]]` matches no captured table")));
+    }
     found
+}
+
+/// An error for each captured table that `counts` chooses and the account may not read whole. That includes those that
+/// the config names in full, and the server does not show.
+pub(crate) fn denials(
+    source: &mut Source,
+    catalog: &Catalog,
+    counts: impl Fn(&TableName) -> bool,
+) -> Result<Vec<Error>> {
+    let literals = source.filter.tables.iter().filter_map(|pattern| pattern::literal(pattern));
+    let named = literals.filter_map(|full| {
+        full.split_once('.').map(|(db, table)| source.server.dialect.table_name(db, table))
+    });
+    // An expression ignores case.
+    let shown: HashSet<_> = catalog.tables.keys().map(|name| name.to_string().to_lowercase()).collect();
+    let unseen = named.filter(|name| !shown.contains(&name.to_string().to_lowercase()));
+    let names: BTreeSet<_> = unseen
+        .chain(catalog.tables.keys().cloned())
+        .filter(|name| source.filter.captures(name) && counts(name))
+        .collect();
+    names.iter().filter_map(|name| source.denial(name).transpose()).collect()
+}
+
+/// The ways in which changes could pass unseen on this server.
+pub(crate) fn of_source(source: &mut Source) -> Result<Vec<Warning>> {
+    let hidden = source.hiding_databases()?.into_iter().map(|db| {
+        let text = format!(
+            "the account may not see every table in `{db}`, so it misses any other until that changes; grant SELECT on the \
+             database, or name each table in `source.tables`"
+        );
+        Warning::pipeline(WarningKind::HiddenTables, text)
+    });
+    let mut warnings: Vec<_> = hidden.collect();
+    if let Some(option) = BinlogFilter::read(&source.server, &mut source.connection)?.option() {
+        let text = format!(
+            "the server runs with {option}, so it logs no DDL that a session sends while it uses a database that is left \
+             out; remove the option"
+        );
+        warnings.push(Warning::pipeline(WarningKind::BinlogFilter, text));
+    }
+    let text = "sync_binlog is not 1, so a power cut can take commits out of the binlog and leave no trace; set it to 1, \
+                or run `tailrace verify --repair` after one";
+    warnings.extend(
+        source.server.may_lose_binlog_unseen().then(|| Warning::pipeline(WarningKind::UnsyncedBinlog, text)),
+    );
+    Ok(warnings)
 }
 
 pub(crate) fn of_tables(
@@ -61,7 +116,7 @@ pub(crate) fn of_tables(
     for table in tables {
         if !is_chunkable(table) {
             let text = format!(
-                "it has no usable key: the stream waits while its snapshot is read, and if it is busy its writers wait \
+                "it has no usable key: its changes wait while its snapshot is read, and if it is busy its writers wait \
                  for a lock; add one, as in ALTER TABLE {} ADD id BIGINT AUTO_INCREMENT PRIMARY KEY",
                 table.name.quoted()
             );
@@ -87,11 +142,7 @@ pub(crate) fn of_retention(
     let kept = match server.retention(connection)? {
         Retention::Seconds(seconds) => seconds,
         Retention::Forever => return Ok(Ok("the binlog is kept until someone purges it".to_owned())),
-        Retention::Unknown => {
-            let text = "RDS and Aurora purge binlogs at once by default; keep them with \
-                        CALL mysql.rds_set_configuration('binlog retention hours', 168)";
-            return short(text.to_owned());
-        }
+        Retention::Unknown(text) => return short(text.to_owned()),
     };
     let (rows, bytes) =
         is_unread.map(|is_unread| server.size(connection, is_unread)).transpose()?.unwrap_or_default();
@@ -165,11 +216,12 @@ pub(crate) fn of_topics(
     Ok((problems, warning))
 }
 
-pub(crate) fn set_aside(name: &TableName, fault: &Fault) -> Warning {
+/// `None` if the pipeline brings the table back by itself.
+pub(crate) fn set_aside(name: &TableName, SetAside { fault, ways_back, .. }: &SetAside) -> Option<Warning> {
     let text = format!(
         "it is set aside, and its changes are not published: {} [{}]; mend that, then run `tailrace snapshot` or \
          `tailrace verify --repair`",
         fault.what, fault.code
     );
-    Warning::table(WarningKind::SetAside, name, text)
+    ways_back.is_empty().then(|| Warning::table(WarningKind::SetAside, name, text))
 }

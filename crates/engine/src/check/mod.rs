@@ -6,24 +6,27 @@ use std::sync::Arc;
 
 use tailrace_model::{Code, Definition, Error, Result, Stop, Table, TableName, Warning, WarningKind};
 use tailrace_mysql::{Host, Scope};
-use tailrace_sink::{Kafka, RegistryClient};
-use tailrace_state::Checkpoint;
+use tailrace_sink::{Kafka, KafkaSink, RegistryClient, StateTopic};
+use tailrace_state::{Checkpoint, Head};
 
+use crate::hiding::{IdleRules, Originals};
 use crate::publish::plans::{self, Topics};
+use crate::requests::stored_checkpoint;
 use crate::source::Source;
-use crate::{OnPurged, Output, Settings, Startup, read_checkpoint, start};
+use crate::{OnPurged, Output, Settings, Startup, start, topics};
 
 #[derive(Debug)]
 pub enum Finding {
     Fine(String),
+    /// Something that could not be tested, or that the config does not ask to have verified.
+    Untested(String),
     Warning(Warning),
     Problem(Error),
 }
 
 /// The captured tables as the server has them now.
 pub fn captured_tables(settings: &Settings) -> Result<Vec<TableName>> {
-    let (mut source, _) = start::choose_host(settings, None, &Stop::default()).map_err(|none| none.error)?;
-    Ok(source.captured()?.into_keys().collect())
+    Ok(start::any_host(settings)?.captured()?.into_keys().collect())
 }
 
 struct Check<'a> {
@@ -37,33 +40,53 @@ pub fn check(settings: &Settings) -> Vec<Finding> {
     let mut sources: Vec<_> =
         settings.endpoint.hosts.iter().filter_map(|host| check.host(host, &stop)).collect();
     check.server_ids(&sources);
-    let topics = sources.first_mut().and_then(|source| check.attempt(|check| check.tables(source)));
-    let (mut has_state, topics) = (true, topics.unwrap_or_default());
+    let mut kafka = None;
+    if let Output::Kafka(options) = &settings.output {
+        let cluster = Kafka::new(&settings.name, options, &stop);
+        kafka = check.attempt(|_| cluster.probe()).map(|probe| (cluster, probe));
+        kafka.iter().for_each(|_| check.fine(format!("Kafka at {} answers", options.brokers)));
+    }
+    let has_state = kafka.is_some() || !settings.output.is_transactional();
+    let stored = has_state.then(|| check.attempt(|_| stored_checkpoint(settings))).flatten();
+    let checkpoint = stored.as_ref().and_then(Option::as_ref);
+    check.zone(&checkpoint.map(|checkpoint| checkpoint.head.clone()).unwrap_or_default(), &mut sources);
+    let tables =
+        sources.first_mut().and_then(|source| check.attempt(|check| check.tables(source, checkpoint)));
+    let tables = tables.unwrap_or_default();
     if let Output::Other(connector) = &settings.output {
-        let names = Vec::from_iter(topics.iter().map(|(_, topic)| topic.clone()));
+        let names = Vec::from_iter(tables.iter().map(|(_, topic)| topic.clone()));
         check.attempt(|_| connector.check(&names)).flatten().into_iter().for_each(|text| check.fine(text));
     }
-    if let Output::Kafka(options) = &settings.output {
-        let kafka = Kafka::new(&settings.name, options, &stop);
-        let answers = check.attempt(|check| check.kafka(&kafka, &options.brokers, &topics)).is_some();
-        has_state = answers || !settings.output.is_transactional();
+    if let Some((cluster, probe)) = &mut kafka {
+        check.attempt(|check| check.topics(probe, &tables));
+        if settings.output.is_transactional() {
+            check.attempt(|check| check.transactions(cluster, probe));
+        }
+        if let Some(first) = sources.first_mut().filter(|_| stored.is_some()) {
+            let checkpoint = checkpoint.cloned().unwrap_or_default();
+            let warnings = check.attempt(|_| topics::preview(settings, first, probe, checkpoint));
+            check.warn(warnings.unwrap_or_default());
+        }
     }
     if let Some(options) = &settings.registry
         && check.attempt(|_| RegistryClient::new(options)?.check()).is_some()
     {
         check.fine(format!("the schema registry at {} answers", options.url));
     }
-    let stored = has_state.then(|| check.attempt(|_| read_checkpoint(settings))).flatten();
     if let Some(first) = sources.first_mut() {
-        check.retention(stored.as_ref().and_then(Option::as_ref), first);
+        check.retention(checkpoint.filter(|checkpoint| checkpoint.head.resume.is_some()), first);
     }
-    stored.into_iter().for_each(|checkpoint| check.checkpoint(checkpoint.as_ref(), &mut sources));
+    stored.iter().for_each(|checkpoint| check.checkpoint(checkpoint.as_ref(), &mut sources));
     check.findings
 }
 
 impl Check<'_> {
     fn fine(&mut self, text: impl Into<String>) {
         self.findings.push(Finding::Fine(text.into()));
+    }
+
+    fn untested(&mut self, text: impl Into<String>) {
+        self.findings.push(Finding::Untested(text.into()));
     }
 
     fn warn(&mut self, warnings: impl IntoIterator<Item = Warning>) {
@@ -83,28 +106,36 @@ impl Check<'_> {
         let mut source = self.attempt(|_| Source::connect(settings, host, stop))?;
         let tls = self.attempt(|_| source.connection.tls_version())?;
         let (version, mode) = (source.server.variable("version"), settings.endpoint.tls.mode());
-        self.fine(match tls {
-            Some(tls) if mode >= tailrace_mysql::TlsMode::VerifyCa => {
-                format!("logged in to {version} at {host}, by {tls}")
-            }
-            Some(tls) => {
-                format!("logged in to {version} at {host}, by {tls} with no check of its certificate")
-            }
-            None => format!("logged in to {version} at {host}, with no TLS"),
-        });
+        let channel = tls.as_ref().map_or("with no TLS".to_owned(), |tls| format!("by {tls}"));
+        self.fine(format!("logged in to {version} at {host}, {channel}"));
+        if tls.is_some() && mode < tailrace_mysql::TlsMode::VerifyCa {
+            self.untested(format!(
+                "the certificate of {host} is not verified; `source.tls = \"verify-identity\"` does that"
+            ));
+        }
         let problems = self.attempt(|_| source.problems())?;
         if problems.is_empty() {
-            self.fine("the account has its grants, and the binlog has whole rows");
+            self.fine("the account may read the binlog, which has whole rows");
         }
         self.refuse(problems);
         let text = "gtid_mode is not ON, so the pipeline cannot fail over; set gtid_mode=ON and enforce_gtid_consistency=ON";
         self.warn((!source.server.has_gtids).then(|| Warning::pipeline(WarningKind::NoGtids, text)));
-        if let Some(zone) = self.attempt(|_| source.zone(settings)).filter(|_| settings.format.needs_zone()) {
-            let origin =
-                if settings.zone.is_some() { "as `source.time_zone` says" } else { "the server's zone" };
-            self.fine(format!("DATETIME is read in {zone}, {origin}"));
-        }
+        let warnings = self.attempt(|_| doubts::of_source(&mut source))?;
+        self.warn(warnings);
         Some(source)
+    }
+
+    fn zone(&mut self, head: &Head, sources: &mut [Source]) {
+        let settings = self.settings;
+        let Some(first) = sources.first_mut().filter(|_| settings.format.needs_zone()) else { return };
+        let Some(zone) = self.attempt(|_| first.zone(settings, head)) else { return };
+        let origin = match (settings.zone, &head.zone) {
+            (Some(_), _) => "as `source.time_zone` says",
+            (None, Some(_)) => "as the checkpoint has it",
+            (None, None) => "the server's zone",
+        };
+        self.fine(format!("DATETIME is read in {zone}, {origin}"));
+        self.warn(sources.iter_mut().filter_map(|source| source.zone_change(settings, zone)));
     }
 
     fn server_ids(&mut self, sources: &[Source]) {
@@ -120,15 +151,28 @@ impl Check<'_> {
                     .fix("run SET GLOBAL server_id with a number of its own on one of them, and put it in my.cnf")
             })
             .collect();
-        if problems.is_empty() && !sources.is_empty() {
-            self.fine("no server id clashes: each binlog connection draws a new one");
+        if problems.is_empty() && sources.len() > 1 {
+            self.fine("each host has a server_id of its own");
         }
         self.refuse(problems);
     }
 
     /// Returns each table that can be published, with its topic.
-    fn tables(&mut self, source: &mut Source) -> Result<Vec<(Arc<Table>, String)>> {
-        let (settings, catalog) = (self.settings, source.catalog(Scope::All)?);
+    fn tables(
+        &mut self,
+        source: &mut Source,
+        stored: Option<&Checkpoint>,
+    ) -> Result<Vec<(Arc<Table>, String)>> {
+        let (settings, mut catalog) = (self.settings, source.catalog(Scope::All)?);
+        let mut idle = IdleRules::of(&settings.rules);
+        if let Some(stored) = stored {
+            start::keep_pasts(&mut catalog, &stored.catalog);
+            idle.strike(stored.vacated());
+        }
+        Originals::default().mark_all(&mut catalog, source.rules(settings));
+        idle.strike_catalog(&catalog);
+        let denials = doubts::denials(source, &catalog, |_| true)?;
+        self.refuse(denials);
         let captured: Vec<_> =
             catalog.tables.iter().filter(|(name, _)| source.filter.captures(name)).collect();
         if !captured.is_empty() {
@@ -147,25 +191,45 @@ impl Check<'_> {
             captured.iter().filter_map(|(_, definition)| definition.table().cloned()).collect();
         let mut topics = Topics::default();
         self.refuse(plans::problems(settings, source, &mut topics, &tables));
+        self.refuse(tables.iter().filter_map(|table| idle.refusal(table, source.rules(settings))));
         let warnings = doubts::of_tables(settings, source, &tables)?;
         self.warn(warnings);
         Ok(topics.of_tables(settings, source, &tables))
     }
 
-    fn kafka(&mut self, kafka: &Kafka, brokers: &str, topics: &[(Arc<Table>, String)]) -> Result<()> {
-        let probe = kafka.probe()?;
-        self.fine(format!("Kafka at {brokers} answers"));
-        let (problems, warning) = doubts::of_topics(self.settings, &probe, topics)?;
-        if problems.is_empty() && !topics.is_empty() {
-            self.fine("each topic can be written to, or created");
+    fn topics(&mut self, probe: &KafkaSink, tables: &[(Arc<Table>, String)]) -> Result<()> {
+        let (problems, warning) = doubts::of_topics(self.settings, probe, tables)?;
+        if problems.is_empty() && !tables.is_empty() {
+            self.fine("each topic exists or can be created, and Kafka names no right that is lacking");
         }
         self.refuse(problems);
         self.warn(warning);
-        if self.settings.output.is_transactional() {
-            self.fine(match kafka.check_transactions(&probe)? {
-                true => "transactions can be started",
-                false => "transactions have worked; trying one now would fence the pipeline",
-            });
+        Ok(())
+    }
+
+    fn transactions(&mut self, kafka: &Kafka, probe: &KafkaSink) -> Result<()> {
+        let name = kafka.state_topic();
+        match probe.check_state_topic()? {
+            StateTopic::Missing => self.fine(format!("the state topic `{name}` can be created")),
+            StateTopic::Exists { is_known_compacted, replicas, wanted_replicas } => {
+                match is_known_compacted {
+                    true => self.fine(format!("the state topic `{name}` is compacted")),
+                    false => self.untested(format!(
+                        "the account may not see whether the state topic `{name}` is compacted"
+                    )),
+                }
+                let text = format!(
+                    "the state topic `{name}` has {replicas} of the {wanted_replicas} replicas that this cluster allows; add \
+                     the others with kafka-reassign-partitions"
+                );
+                self.warn(
+                    (replicas < wanted_replicas).then(|| Warning::pipeline(WarningKind::StateReplicas, text)),
+                );
+            }
+        }
+        match kafka.check_transactions(probe)? {
+            true => self.fine("transactions can be started"),
+            false => self.untested("no transaction is tried, since that would fence a running pipeline"),
         }
         Ok(())
     }
@@ -191,8 +255,9 @@ impl Check<'_> {
         let Some((checkpoint, resume)) =
             checkpoint.and_then(|found| Some((found, found.head.resume.as_ref()?)))
         else {
-            if !matches!(settings.startup, Startup::Initial | Startup::Latest) {
-                self.attempt(|_| start::point(&settings.startup, first));
+            let startup = checkpoint.map_or(&settings.startup, |reset| start::startup(settings, &reset.head));
+            if !matches!(startup, Startup::Initial | Startup::Latest) {
+                self.attempt(|_| start::point(startup, first));
             }
             return self.fine("there is no checkpoint, so the first start follows `source.startup`");
         };
@@ -212,6 +277,6 @@ impl Check<'_> {
                 self.refuse([error.clone()]);
             }
         }
-        self.warn(checkpoint.aside().iter().map(|(name, aside)| doubts::set_aside(name, &aside.fault)));
+        self.warn(checkpoint.aside().iter().filter_map(|(name, aside)| doubts::set_aside(name, aside)));
     }
 }

@@ -22,7 +22,7 @@ impl Gauge {
             Error::new(Code::ServerMismatch, "no host in `source.url` is the checkpoint's server");
         for host in &settings.endpoint.hosts {
             match Source::connect(settings, host, stop) {
-                Ok(source) if source.server.id == server => return Ok(Self { source, closed: None }),
+                Ok(source) if source.server.has_id(server) => return Ok(Self { source, closed: None }),
                 Ok(_) => {}
                 Err(error) => failure = error,
             }
@@ -31,7 +31,7 @@ impl Gauge {
     }
 
     pub fn is_on(&self, server: &str) -> bool {
-        self.source.server.id == server
+        self.source.server.has_id(server)
     }
 
     /// All but the lag in seconds.

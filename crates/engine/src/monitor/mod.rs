@@ -12,9 +12,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 pub use backlog::measure_backlog;
 pub(crate) use pulse::Pulse;
 use serde::Serialize;
-pub use status::{Backlog, Phase, RepairOutcome, Side, Status, TableFault, TableProgress, WarningCount};
-use tailrace_model::{Error, Position, TableName, Warning, WarningKind};
-use tailrace_state::Checkpoint;
+pub use status::{Backlog, Phase, RepairOutcome, Status, TableFault, TableProgress, WarningCount};
+use tailrace_model::{Error, Position, Side, TableName, Warning, WarningKind};
+use tailrace_state::{Checkpoint, Touched};
 pub(crate) use watch::Watch;
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -93,6 +93,8 @@ struct Shared {
     /// When the transaction after a position committed, if the stream is stuck there.
     oldest: Option<(Position, i64)>,
     warned: HashSet<(WarningKind, Option<TableName>, String)>,
+    /// Where each kind of warning about each table is in the status.
+    warning_places: BTreeMap<(WarningKind, Option<TableName>), usize>,
 }
 
 impl Shared {
@@ -135,6 +137,7 @@ impl Monitor {
         (shared.checkpoint, shared.oldest) = (None, None);
         shared.samples.clear();
         shared.warned.clear();
+        shared.warning_places.clear();
     }
 
     pub(crate) fn update(&self, change: impl FnOnce(&mut Status)) {
@@ -145,9 +148,13 @@ impl Monitor {
         self.lock().set_lag(flowing);
     }
 
-    /// Takes a checkpoint that is durable.
-    pub(crate) fn keep(&self, checkpoint: &Checkpoint) {
-        let (copy, mut shared) = (Arc::new(checkpoint.clone()), self.lock());
+    /// Takes a checkpoint that is durable. `touched` says how it differs from the last one, if that is known.
+    pub(crate) fn keep(&self, checkpoint: &Checkpoint, touched: Option<&Touched>) {
+        let mut shared = self.lock();
+        match shared.checkpoint.as_mut().zip(touched) {
+            Some((copy, touched)) => Arc::make_mut(copy).follow(checkpoint, touched),
+            None => shared.checkpoint = Some(Arc::new(checkpoint.clone())),
+        }
         let reading = std::mem::take(&mut shared.status.reading);
         shared.status.show(checkpoint);
         for progress in &mut shared.status.reading {
@@ -159,7 +166,6 @@ impl Monitor {
             shared.status.phase =
                 if checkpoint.snapshots.is_empty() { Phase::Streaming } else { Phase::Snapshot };
         }
-        shared.checkpoint = Some(copy);
     }
 
     pub(crate) fn count(&self, add: impl FnOnce(&mut Status, &mut Counts)) {
@@ -182,11 +188,18 @@ impl Monitor {
         let is_new =
             |column: &String| shared.warned.insert((warning.kind, warning.table.clone(), column.clone()));
         let line = warning.column.as_ref().is_none_or(is_new).then(|| warning.to_string());
-        let counts = &mut shared.status.warnings;
-        match counts.iter_mut().find(|known| known.kind == kind && known.table == table) {
-            Some(known) => (known.count, known.text) = (known.count + 1, warning.text),
-            None => counts.push(WarningCount { kind: kind.to_owned(), table, count: 1, text: warning.text }),
-        }
+        let Shared { status, warning_places, .. } = &mut *shared;
+        let at = *warning_places.entry((warning.kind, warning.table)).or_insert_with(|| {
+            status.warnings.push(WarningCount {
+                kind: kind.to_owned(),
+                table,
+                count: 0,
+                text: String::new(),
+            });
+            status.warnings.len() - 1
+        });
+        status.warnings[at].count += 1;
+        status.warnings[at].text = warning.text;
         // A standard error that nobody reads must not hold up the status too.
         drop(shared);
         line.into_iter().for_each(|line| tracing::warn!("{line}"));

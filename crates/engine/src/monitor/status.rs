@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use tailrace_model::{Fault, Position};
+use tailrace_model::{Fault, Position, Side};
 use tailrace_state::{Checkpoint, Resume};
 use uuid::Uuid;
 
@@ -22,18 +22,6 @@ pub enum Phase {
     Retrying,
     Stopped,
     Failed,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Side {
-    Source,
-    Tailrace,
-    Sink,
-}
-
-impl Side {
-    pub const ALL: [Self; 3] = [Self::Source, Self::Tailrace, Self::Sink];
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

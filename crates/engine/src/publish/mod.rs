@@ -84,10 +84,12 @@ impl<'a> Publisher<'a> {
         })
     }
 
+    /// The last outlet that was opened, if it is this table's.
+    pub fn latest(&self, table: &Arc<Table>) -> Option<Rc<Outlet>> {
+        self.latest.clone().filter(|outlet| Arc::ptr_eq(&outlet.table, table))
+    }
+
     pub fn outlet(&mut self, table: &Arc<Table>, source: &mut Source) -> Result<Rc<Outlet>> {
-        if let Some(outlet) = self.latest.as_ref().filter(|outlet| Arc::ptr_eq(&outlet.table, table)) {
-            return Ok(outlet.clone());
-        }
         let settings = self.out.settings;
         let outlet = plans::shape(settings, source, table).and_then(|shape| self.open(table, shape, source));
         Ok(self.latest.insert(Rc::new(outlet.map_err(|error| error.of_table(&table.name))?)).clone())
@@ -248,7 +250,7 @@ impl<'a> Publisher<'a> {
         // A default or a label is a value too.
         let rules = source.rules(settings);
         let hides = |name: &&TableName| match catalog.table(name) {
-            Some(table) => rules.hiding(table).next().is_some(),
+            Some(table) => !rules.hiding(table).is_empty(),
             None => catalog.tables.contains_key(name) && settings.rules.iter().any(Rule::hides),
         };
         if change.named.iter().any(hides) {

@@ -53,6 +53,15 @@ impl Outbox<'_> {
         self.send(&destination, subject, message)
     }
 
+    pub fn tombstone(&mut self, topic: &str, table: &TableName, key: &[u8], partition: i32) -> Result<()> {
+        let destination = self.open(topic.to_owned())?;
+        self.send(
+            &destination,
+            table,
+            Message { key: Some(key), route: Route::Hash(partition), ..Message::default() },
+        )
+    }
+
     #[inline]
     pub(super) fn send(&mut self, to: &Destination, table: &TableName, message: Message<'_>) -> Result<()> {
         let size = message.size();

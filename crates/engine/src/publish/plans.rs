@@ -17,6 +17,8 @@ pub(crate) struct Topics {
     owners: HashMap<(String, String), TableName>,
     /// For each topic of rows, the first pattern and table that came to it.
     patterns: HashMap<String, (String, TableName)>,
+    /// Each topic of rows and its first table, by its name with `_` for `.`.
+    spellings: HashMap<String, (String, TableName)>,
 }
 
 fn clash(first: &TableName, second: &TableName, topic: &str) -> Error {
@@ -51,7 +53,15 @@ impl Topics {
             return Err(clash(first, table, &name)
                 .cause(format_args!("`{other}` and `{pattern}` both give that name")));
         }
-        Ok(settings.rename(name).0)
+        let name = settings.rename(name).0;
+        let (other, first) =
+            self.spellings.entry(name.replace('.', "_")).or_insert_with(|| (name.clone(), table.clone()));
+        if *other != name && matches!(settings.output, Output::Kafka(_)) {
+            return Err(clash(first, table, other).cause(format_args!(
+                "Kafka takes `{name}` for the same name, as `.` and `_` are alike to it"
+            )));
+        }
+        Ok(name)
     }
 
     /// Leaves out the tables whose topics clash.

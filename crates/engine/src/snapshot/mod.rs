@@ -8,6 +8,7 @@
 //!    end of the binlog.
 //! 3. When the stream gets there, the collected changes are laid over the rows, and these are published.
 
+mod keyless;
 mod overlay;
 mod publish;
 mod route;
@@ -22,13 +23,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
+use keyless::KeylessRead;
 use overlay::Overlay;
 pub(crate) use route::Interest;
-use tailrace_model::{Key, Position, Result, RowBuf, TableName, Warning, WarningKind};
-use tailrace_mysql::{TableReader, Visibility, is_chunkable};
+use tailrace_model::{Key, Position, Result, RowBuf, TableName};
+use tailrace_mysql::{KeyOrder, TableReader, Visibility, is_chunkable};
 use tailrace_state::Progress;
 pub(crate) use worker::Report;
-use worker::{Job, Outcome, Task, Workers};
+use worker::{Job, Page, Range, Workers};
 
 use crate::TableProgress;
 use crate::budget::Ticket;
@@ -36,23 +38,19 @@ use crate::stream::Stream;
 
 /// Until a table's rows have been measured.
 const FIRST_CHUNK_ROWS: u64 = 2000;
-/// How often a table with no key is tried without a lock.
-const UNLOCKED_ATTEMPTS: u32 = 2;
+/// How long a table that can't be read now is left alone, at first and at most.
+const FIRST_REST: Duration = Duration::from_secs(1);
+const LONGEST_REST: Duration = Duration::from_secs(30);
 
 struct Chunk {
     id: u64,
     reader: Arc<TableReader>,
-    is_whole: bool,
     lower: Option<Key>,
     /// `None` until a worker has chosen it, and `Some(None)` for the rest of the table.
     upper: Option<Option<Key>>,
     rows: u64,
     passed: u64,
-    /// The stream must not move until the outcome is in.
-    holds_stream: bool,
-    /// A whole table has changed since the chunk began.
-    is_dirty: bool,
-    outcome: Option<(Position, Outcome)>,
+    outcome: Option<(Position, Result<Page>)>,
 }
 
 impl Chunk {
@@ -67,11 +65,24 @@ struct Pace {
     rows_then: u64,
     estimate: Option<u64>,
     row_bytes: Option<usize>,
-    dirty_attempts: u32,
+    /// Changes to a chunk's range must fit in memory, so a busy table gets smaller chunks.
+    most_rows: u64,
+    /// Which parts of its key are read from the highest value down.
+    descending: Vec<bool>,
+    /// The attempts in a row that have come to nothing, and when the next may begin.
+    setbacks: u32,
+    rests_until: Instant,
+}
+
+impl Pace {
+    fn rest(&mut self) {
+        self.rests_until = Instant::now() + LONGEST_REST.min(FIRST_REST * (1 << self.setbacks.min(8)) / 2);
+    }
 }
 
 pub(crate) struct Snapshots {
     queue: VecDeque<Chunk>,
+    keyless: Option<KeylessRead>,
     overlays: HashMap<TableName, Overlay>,
     paces: HashMap<TableName, Pace>,
     workers: Option<Workers>,
@@ -98,6 +109,7 @@ impl Snapshots {
         let (sender, reports) = crossbeam_channel::unbounded();
         Self {
             queue: VecDeque::new(),
+            keyless: None,
             overlays: HashMap::new(),
             paces: HashMap::new(),
             workers: None,
@@ -123,8 +135,12 @@ impl Snapshots {
         self.queue.is_empty()
     }
 
-    pub fn holds_stream(&self) -> bool {
-        self.queue.front().is_some_and(|chunk| chunk.holds_stream && chunk.outcome.is_none())
+    /// How long the stream may wait for input, `at_most`, before there are rows to publish.
+    pub fn patience(&self, at_most: Duration) -> Duration {
+        match self.keyless.as_ref().filter(|read| read.is_ready()) {
+            Some(_) => at_most.min(self.next_start.saturating_duration_since(Instant::now())),
+            None => at_most,
+        }
     }
 
     /// Whether the next chunk can be published with the stream at `position`.
@@ -138,15 +154,31 @@ impl Snapshots {
         (self.spares, self.workers, self.ticket) = (Vec::new(), None, None);
     }
 
+    fn overlay_bytes(&self) -> usize {
+        self.overlays.values().map(|overlay| overlay.bytes).sum()
+    }
+
     /// Gives up the chunks in flight. They are read again.
     fn abandon(&mut self) {
         self.queue.clear();
         self.overlays.clear();
     }
 
+    pub fn take_reports(&mut self) -> Result<()> {
+        while let Ok(report) = self.reports.try_recv() {
+            self.take_report(report)?;
+        }
+        Ok(())
+    }
+
     pub fn take_report(&mut self, report: Report) -> Result<()> {
         match report {
             Report::Lost(error) => return Err(error),
+            Report::Keyless { id, news } => {
+                if let Some(read) = self.keyless.as_mut().filter(|read| read.id == id) {
+                    read.take(news);
+                }
+            }
             Report::Bounded { id, upper, estimate } => {
                 if let Some(chunk) = self.queue.iter_mut().find(|chunk| chunk.id == id) {
                     chunk.upper = Some(upper);
@@ -189,7 +221,7 @@ impl Stream<'_> {
             return Ok(());
         }
         if state.ticket.as_ref().is_some_and(Ticket::is_spent) {
-            if !state.is_idle() {
+            if !state.is_idle() || state.keyless.is_some() {
                 return Ok(());
             }
             state.end_turn();
@@ -201,9 +233,10 @@ impl Stream<'_> {
             && self.resume.position >= self.snapshots.not_before
             && self.resume.partial.is_none()
             && self.snapshots.next_start <= Instant::now()
+            && !self.snapshots.keyless.as_ref().is_some_and(KeylessRead::is_young)
         {
             let last = match self.snapshots.queue.back() {
-                Some(Chunk { upper: None, .. } | Chunk { is_whole: true, .. }) => break,
+                Some(Chunk { upper: None, .. }) => break,
                 Some(Chunk { upper: Some(Some(upper)), reader, .. }) => {
                     let chunk = self.start_chunk(reader.clone(), Some(upper.clone()), None)?;
                     self.snapshots.queue.push_back(chunk);
@@ -212,22 +245,64 @@ impl Stream<'_> {
                 Some(chunk) => Excluded(chunk.name()),
                 None => Unbounded,
             };
-            let Some((name, snapshot)) = self.checkpoint.snapshots.range((last, Unbounded)).next() else {
-                break;
-            };
-            let (name, progress) = (name.clone(), snapshot.progress.clone());
-            let Some(table) = self.table_to_read(&name).map_err(|error| error.of_table(&name))? else {
-                break;
-            };
-            if !is_chunkable(&table) && !self.snapshots.queue.is_empty() {
+            let mut unread = self.checkpoint.snapshots.range((last, Unbounded)).map(|(name, _)| name);
+            let Some(name) = unread.find(|name| self.may_start(name)).cloned() else { break };
+            if !self.start_table(&name).map_err(|error| error.of_table(&name))? {
                 break;
             }
-            let reader = Arc::new(TableReader::new(table, &mut self.source.charsets())?);
-            let lower = if let Progress::Through(key) = progress { Some(key) } else { None };
-            let chunk = self.start_chunk(reader, lower, None)?;
-            self.snapshots.queue.push_back(chunk);
         }
         Ok(())
+    }
+
+    /// Of the tables with no key, one is read at a time.
+    fn may_start(&self, name: &TableName) -> bool {
+        let state = &self.snapshots;
+        state.paces.get(name).is_none_or(|pace| pace.rests_until <= Instant::now())
+            && (state.keyless.is_none()
+                || self.checkpoint.catalog.table(name).is_some_and(|table| is_chunkable(table)))
+    }
+
+    /// Returns false if the table must wait for the stream, or for the chunks in flight.
+    fn start_table(&mut self, name: &TableName) -> Result<bool> {
+        let Some(table) = self.table_to_read(name)? else { return Ok(false) };
+        let (snapshot, has_key) =
+            (self.checkpoint.snapshots.get(name).cloned().unwrap_or_default(), is_chunkable(&table));
+        if !has_key && !self.snapshots.is_idle() {
+            return Ok(false);
+        }
+        let (lower, descending) = match snapshot.progress {
+            Progress::Through(key) => (Some(key), snapshot.descending),
+            _ if has_key => (None, KeyOrder::directions(&mut self.source.connection, &table)?),
+            _ => (None, Vec::new()),
+        };
+        let reader =
+            Arc::new(TableReader::new(table, &descending, self.settings.zone, &mut self.source.charsets())?);
+        let now = Instant::now();
+        let pace = self.snapshots.paces.entry(name.clone()).or_insert(Pace {
+            began: now,
+            rows_then: snapshot.rows,
+            estimate: None,
+            row_bytes: None,
+            most_rows: u64::MAX,
+            descending: Vec::new(),
+            setbacks: 0,
+            rests_until: now,
+        });
+        pace.descending = descending;
+        if has_key {
+            // Another table's rows may fill the other parts of a buffer.
+            self.snapshots.spares.clear();
+            let chunk = self.start_chunk(reader, lower, None)?;
+            self.snapshots.queue.push_back(chunk);
+        } else {
+            self.start_keyless(reader)?;
+        }
+        Ok(true)
+    }
+
+    /// All that the stream has passed.
+    fn visibility(&self) -> Visibility {
+        Visibility { position: self.resume.position.clone(), gtids: self.resume.gtids.clone() }
     }
 
     fn start_chunk(
@@ -236,52 +311,31 @@ impl Stream<'_> {
         lower: Option<Key>,
         upper: Option<Option<Key>>,
     ) -> Result<Chunk> {
+        let since = self.visibility();
         let (limits, state, name) = (&self.settings.snapshot, &mut self.snapshots, &reader.table().name);
-        let is_first = !state.paces.contains_key(name);
-        let rows_then = self.checkpoint.snapshots.get(name).map_or(0, |snapshot| snapshot.rows);
-        let pace =
-            Pace { began: Instant::now(), rows_then, estimate: None, row_bytes: None, dirty_attempts: 0 };
-        let pace = state.paces.entry(name.clone()).or_insert(pace);
+        let pace = state.paces.get(name);
         let bytes = self.options.budget.chunk_bytes() / limits.parallelism.max(4);
-        let fitting = pace.row_bytes.map_or(FIRST_CHUNK_ROWS, |row| (bytes * 4 / 5 / row.max(1)) as u64);
-        let rows = fitting
+        let row_bytes = pace.and_then(|pace| pace.row_bytes);
+        let rows = row_bytes
+            .map_or(FIRST_CHUNK_ROWS, |row| (bytes * 4 / 5 / row.max(1)) as u64)
+            .min(pace.map_or(u64::MAX, |pace| pace.most_rows))
             .min(limits.chunk_rows)
             .min(limits.rows_per_second.map_or(u64::MAX, |rate| rate / 4))
             .max(1);
-        let is_whole = !is_chunkable(reader.table());
-        let lock = is_whole && pace.dirty_attempts >= UNLOCKED_ATTEMPTS;
-        if lock && pace.dirty_attempts == UNLOCKED_ATTEMPTS {
-            let text = "it has no key and is busy, so its writers wait while a read view is opened; add a primary key";
-            self.options.monitor.warn(Warning::table(WarningKind::TableLock, name, text));
-        }
-        let task = if is_whole {
-            Task::Whole { lock, rows }
-        } else {
-            state.overlays.entry(name.clone()).or_default();
-            state.next_start = state.next_start.max(Instant::now()) + limits.time_for(rows);
-            Task::Range { lower: lower.clone(), upper: upper.clone(), rows, bytes }
-        };
+        let is_first = row_bytes.is_none() && !state.overlays.contains_key(name);
+        state.overlays.entry(name.clone()).or_default();
+        state.next_start = state.next_start.max(Instant::now()) + limits.time_for(rows);
         state.next_id += 1;
         let (id, passed) = (state.next_id, state.passed.load(Relaxed));
-        let since = Visibility { position: self.resume.position.clone(), gtids: self.resume.gtids.clone() };
         let workers = match state.workers.take() {
             Some(workers) => workers,
             None => Workers::start(limits.parallelism, &self.source.server, &state.passed, &state.sender)?,
         };
-        // Another table's rows may fill the other parts of a buffer.
-        state.spares.retain(|_| !is_first);
-        let job = Job {
-            id,
-            reader: reader.clone(),
-            task,
-            is_first,
-            since,
-            passed,
-            spare: state.spares.pop().unwrap_or_default().into(),
-        };
+        let range = Range { lower: lower.clone(), upper: upper.clone(), rows, bytes };
+        let spare = state.spares.pop().unwrap_or_default().into();
+        let job = Job { id, reader: reader.clone(), range, is_first, since, passed, spare };
         state.workers.insert(workers).jobs.send(job).map_err(|_| crate::thread_ended())?;
-        let (holds_stream, is_dirty, outcome) = (lock, false, None);
-        Ok(Chunk { id, reader, is_whole, lower, upper, rows, passed, holds_stream, is_dirty, outcome })
+        Ok(Chunk { id, reader, lower, upper, rows, passed, outcome: None })
     }
 }
 

@@ -1,7 +1,7 @@
 //! The stream's changes to rows that are being read. Images are whole, so the last change to a key is its
 //! row, whether the read saw that change or not.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use tailrace_model::{Key, Row, RowBuf};
 
@@ -40,7 +40,15 @@ impl Overlay {
 
     /// Drops the changes that every read in flight is sure to see.
     pub fn forget_before(&mut self, passed: u64) {
-        self.rows.retain(|_, (at, _)| *at >= passed);
+        self.retain(|_, at| at >= passed);
+    }
+
+    pub fn keep_only(&mut self, keys: &HashSet<Key>) {
+        self.retain(|key, _| keys.contains(key));
+    }
+
+    fn retain(&mut self, keeps: impl Fn(&Key, u64) -> bool) {
+        self.rows.retain(|key, (at, _)| keeps(key, *at));
         self.bytes = self.rows.values().map(|(_, row)| cost(row.as_ref())).sum();
     }
 }

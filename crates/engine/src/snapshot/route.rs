@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::sync::atomic::Ordering::Relaxed;
 
-use tailrace_model::{Change, Column, Key, Result, Row, Table, TableName};
-use tailrace_mysql::{compare_keys, is_chunkable};
-use tailrace_state::Progress;
+use tailrace_model::{Change, Key, Result, Row, Table, TableName};
+use tailrace_mysql::{KeyOrder, is_chunkable};
+use tailrace_state::{Progress, Snapshot};
 
 use crate::stream::Stream;
 
@@ -16,22 +16,21 @@ pub(crate) enum Interest {
     Ignore,
     /// Each goes through [`Stream::route`].
     Route,
-}
-
-pub(super) fn key_columns(table: &Table) -> Vec<Column> {
-    table.key().into_iter().map(|at| table.columns[at].clone()).collect()
+    /// They wait behind the rows of a table with no key.
+    Defer,
 }
 
 impl Stream<'_> {
-    /// Notes that the table changes, and says what to do with the rows.
-    pub(crate) fn interest(&mut self, name: &TableName) -> Interest {
+    /// What to do with the table's changes.
+    pub(crate) fn interest(&self, name: &TableName) -> Interest {
         let Some(snapshot) = self.checkpoint.snapshots.get(name) else {
             return if self.is_aside(name) { Interest::Ignore } else { Interest::Publish };
         };
-        let state = &mut self.snapshots;
-        state.queue.iter_mut().filter(|chunk| chunk.name() == name).for_each(|chunk| chunk.is_dirty = true);
+        let state = &self.snapshots;
         let has_key = || self.checkpoint.catalog.table(name).is_some_and(|table| is_chunkable(table));
-        if state.overlays.contains_key(name) {
+        if state.keyless.as_ref().is_some_and(|read| read.name() == name) {
+            Interest::Defer
+        } else if state.overlays.contains_key(name) {
             Interest::Route
         } else if snapshot.repeat {
             Interest::Publish
@@ -50,13 +49,12 @@ impl Stream<'_> {
         keys: impl FnOnce() -> Result<HashSet<Key>>,
     ) -> Result<HashSet<Key>> {
         let first = self.checkpoint.snapshots.get(&table.name).filter(|snapshot| !snapshot.repeat);
-        let Some(Progress::Through(through)) = first.map(|snapshot| &snapshot.progress) else {
+        let Some(Snapshot { progress: Progress::Through(through), descending, .. }) = first else {
             return Ok(HashSet::new());
         };
         let keys: Vec<_> = keys()?.into_iter().collect();
-        let orders = compare_keys(
+        let orders = KeyOrder::new(table, descending).compare(
             &mut self.source.connection,
-            &key_columns(table),
             &keys.iter().collect::<Vec<_>>(),
             through,
         )?;
@@ -87,20 +85,48 @@ impl Stream<'_> {
                     overlay.set(key, row, state.passed.load(Relaxed));
                 }
             }
-            if state.overlays.values().map(|overlay| overlay.bytes).sum::<usize>()
-                > self.options.budget.overlay_bytes()
-            {
-                tracing::debug!("`{}` changes faster than a chunk can be read; trying again", table.name);
-                state.abandon();
-                state.not_before = self.source.head()?;
+            if state.overlay_bytes() > self.options.budget.overlay_bytes() {
+                self.make_room(&table.name)?;
             }
         }
         // A row that was sent and never checkpointed would otherwise outlive its delete.
-        let deletes = old_is_done || state.may_have_leaked && !is_same;
+        let deletes = old_is_done || self.snapshots.may_have_leaked && !is_same;
         Ok(match (before.filter(|_| deletes), after.filter(|_| new_is_done)) {
             (Some(before), Some(after)) => Some(Change::Update { before, after }),
             (Some(before), None) => Some(Change::Delete(before)),
             (None, after) => after.map(Change::Insert),
         })
+    }
+
+    /// Forgets the changes outside the ranges that are being read: a later chunk will see them. If that is not enough,
+    /// the chunks start over, smaller.
+    fn make_room(&mut self, name: &TableName) -> Result<()> {
+        let state = &mut self.snapshots;
+        state.take_reports()?;
+        let mut chunks = state.queue.iter().filter(|chunk| chunk.name() == name);
+        let (Some(first), Some(overlay)) = (chunks.next(), state.overlays.get_mut(name)) else {
+            return Ok(());
+        };
+        let (upper, rows) = (chunks.next_back().unwrap_or(first).upper.clone().flatten(), first.rows);
+        let mut inside: Vec<_> = overlay.keys().collect();
+        for (bound, keeps_greater) in [(&upper, false), (&first.lower, true)] {
+            let Some(bound) = bound else { continue };
+            let mut orders =
+                first.reader.order().compare(&mut self.source.connection, &inside, bound)?.into_iter();
+            inside.retain(|_| orders.next().is_some_and(|order| order.is_gt() == keeps_greater));
+        }
+        let inside: HashSet<_> = inside.into_iter().cloned().collect();
+        overlay.keep_only(&inside);
+        // A few rows are kept whatever their size, or a large one that keeps changing would never be read.
+        let is_few = inside.len() <= state.queue.len() && state.overlays.len() == 1;
+        if !is_few && state.overlay_bytes() > self.options.budget.overlay_bytes() / 2 {
+            tracing::debug!(
+                "`{name}` changes faster than a chunk can be read; trying again with smaller ones"
+            );
+            state.paces.entry(name.clone()).and_modify(|pace| pace.most_rows = (rows / 4).max(1));
+            state.abandon();
+            state.not_before = self.source.head()?;
+        }
+        Ok(())
     }
 }

@@ -43,7 +43,7 @@ impl Stream<'_> {
             } else {
                 let text = "its `hash_key` changed during its snapshot, which starts over";
                 self.options.monitor.warn(Warning::table(WarningKind::RepeatedRead, name, text));
-                *snapshot = Snapshot { repeat: true, ..Snapshot::default() };
+                *snapshot = Snapshot::repeated();
             }
         }
     }

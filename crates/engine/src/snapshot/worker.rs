@@ -5,25 +5,25 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::Sender;
 use tailrace_model::{Code, Error, Key, Position, Result, RowBuf, Stop};
 use tailrace_mysql::{Connection, Server, TableReader, Visibility};
 
+use super::keyless::News;
 use crate::faults;
 
-const PAGE_BYTES: usize = 1 << 20;
-
-pub(super) enum Task {
-    /// At most `rows` rows after `lower`. `upper` is `None` if the worker is to choose it.
-    Range { lower: Option<Key>, upper: Option<Option<Key>>, rows: u64, bytes: usize },
-    /// A table with no key, in one statement, handed over `rows` at a time.
-    Whole { lock: bool, rows: u64 },
+/// At most `rows` rows after `lower`. `upper` is `None` if the worker is to choose it.
+pub(super) struct Range {
+    pub lower: Option<Key>,
+    pub upper: Option<Option<Key>>,
+    pub rows: u64,
+    pub bytes: usize,
 }
 
 pub(super) struct Job {
     pub id: u64,
     pub reader: Arc<TableReader>,
-    pub task: Task,
+    pub range: Range,
     /// It is the first job for its table.
     pub is_first: bool,
     /// Where the stream stood when it began to collect changes for this job.
@@ -43,16 +43,6 @@ pub(crate) struct Page {
     pub is_cut: bool,
 }
 
-pub(crate) enum Outcome {
-    Read(Page),
-    /// A whole table's read has begun. If `exact`, it shows the table just as it was at the head.
-    Opened {
-        pages: Receiver<Result<Page>>,
-        exact: bool,
-    },
-    Failed(Error),
-}
-
 pub(crate) enum Report {
     Bounded {
         id: u64,
@@ -63,7 +53,11 @@ pub(crate) enum Report {
     Done {
         id: u64,
         head: Position,
-        outcome: Outcome,
+        outcome: Result<Page>,
+    },
+    Keyless {
+        id: u64,
+        news: News,
     },
     Lost(Error),
 }
@@ -108,6 +102,28 @@ impl Workers {
     }
 }
 
+/// False for a failure that concerns one table: a lock on it, or something that DDL may yet explain.
+pub(super) fn is_outage(error: &Error) -> bool {
+    error.is_retryable() && error.code() != Code::MysqlLock || error.code() == Code::Interrupted
+}
+
+/// Waits until reads see all that the stream had passed at `since`. Those changes are not collected. `passed` gives the
+/// number of transactions that it has passed since.
+pub(super) fn await_visibility(
+    server: &Server,
+    connection: &mut Connection,
+    since: &Visibility,
+    passed: impl Fn() -> u64,
+    stop: &Stop,
+) -> Result<()> {
+    let mut pause = Duration::from_millis(1);
+    while !faults::broken("skip-visibility") && !server.shows(connection, since, passed())? {
+        stop.sleep(pause)?;
+        pause = (2 * pause).min(Duration::from_millis(50));
+    }
+    Ok(())
+}
+
 struct Worker {
     server: Arc<Server>,
     passed: Arc<AtomicU64>,
@@ -128,44 +144,24 @@ impl Worker {
 
     fn work(&self, job: &Job, slot: &mut Option<Connection>) -> Result<()> {
         let connection = self.connected(slot)?;
-        let outcome = match self.read(job, connection) {
-            Ok(None) => return Ok(()),
-            Ok(Some(page)) => Outcome::Read(page),
-            Err(error) if error.is_retryable() || error.code() == Code::Interrupted => return Err(error),
-            // DDL that the stream has yet to see may explain it.
-            Err(error) => {
-                connection.abandon();
-                Outcome::Failed(error)
-            }
-        };
+        let outcome = self.read(job, connection);
+        match outcome {
+            Err(error) if is_outage(&error) => return Err(error),
+            Err(_) => connection.abandon(),
+            Ok(_) => {}
+        }
         let head = self.server.head(self.connected(slot)?)?;
         self.report(Report::Done { id: job.id, head, outcome });
         Ok(())
     }
 
-    /// Waits until reads see all that the stream had passed. Those changes are not collected.
-    fn await_visibility(&self, job: &Job, connection: &mut Connection) -> Result<()> {
-        let mut pause = Duration::from_millis(1);
-        while !faults::broken("skip-visibility")
-            && !self.server.shows(connection, &job.since, self.passed.load(Relaxed) - job.passed)?
-        {
-            self.stop.sleep(pause)?;
-            pause = (2 * pause).min(Duration::from_millis(50));
-        }
-        Ok(())
-    }
-
-    fn read(&self, job: &Job, connection: &mut Connection) -> Result<Option<Page>> {
+    fn read(&self, job: &Job, connection: &mut Connection) -> Result<Page> {
         let reader = &job.reader;
         if job.is_first {
             reader.check_access(connection)?;
         }
-        let (lower, upper, rows, bytes) = match &job.task {
-            Task::Whole { lock, rows } => {
-                return self.read_whole(job, connection, *lock, *rows).map(|()| None);
-            }
-            Task::Range { lower, upper, rows, bytes } => (lower.as_ref(), upper.clone(), *rows, *bytes),
-        };
+        let Range { rows, bytes, .. } = job.range;
+        let (lower, upper) = (job.range.lower.as_ref(), job.range.upper.clone());
         let upper = if let Some(upper) = upper {
             upper
         } else {
@@ -175,7 +171,13 @@ impl Worker {
             self.report(Report::Bounded { id: job.id, upper: upper.clone(), estimate });
             upper
         };
-        self.await_visibility(job, connection)?;
+        await_visibility(
+            &self.server,
+            connection,
+            &job.since,
+            || self.passed.load(Relaxed) - job.passed,
+            &self.stop,
+        )?;
         let mut page = Page { rows: job.spare.take(), ..Page::default() };
         page.rows.clear();
         // One row more shows whether the range has grown since it was measured.
@@ -190,46 +192,6 @@ impl Worker {
         {
             connection.abandon();
         }
-        Ok(Some(page))
-    }
-
-    fn read_whole(&self, job: &Job, connection: &mut Connection, lock: bool, rows: u64) -> Result<()> {
-        let reader = &job.reader;
-        let mut holder = self.server.another_connection(&self.stop)?;
-        let estimate = Some(reader.estimate(&mut holder)?);
-        self.report(Report::Bounded { id: job.id, upper: None, estimate });
-        let exact = lock && reader.hold(&mut holder)?;
-        // The lock has waited for the table's own commits already.
-        if !exact {
-            self.await_visibility(job, connection)?;
-        }
-        let mut cursor = reader.select_all(connection)?;
-        // The read view exists once a row has come.
-        let mut page = Page::default();
-        page.is_cut = !reader.fill(&mut cursor, &mut page.rows, &mut page.lossy, (1, PAGE_BYTES))?;
-        let head = self.server.head(&mut holder)?;
-        reader.release(&mut holder)?;
-        drop(holder);
-        let (sender, pages) = crossbeam_channel::bounded(1);
-        self.report(Report::Done { id: job.id, head, outcome: Outcome::Opened { pages, exact } });
-        // Each page is sent once the next is read, so that only an empty table ends in an empty page.
-        loop {
-            let mut next = Page::default();
-            if page.is_cut {
-                match reader.fill(&mut cursor, &mut next.rows, &mut next.lossy, (rows, PAGE_BYTES)) {
-                    Ok(ended) => (page.is_cut, next.is_cut) = (next.rows.size() > 0, !ended),
-                    Err(error) => break drop(sender.send(Err(error))),
-                }
-            }
-            let is_last = !page.is_cut;
-            if sender.send(Ok(std::mem::replace(&mut page, next))).is_err() {
-                break;
-            }
-            if is_last {
-                return Ok(());
-            }
-        }
-        connection.abandon();
-        Ok(())
+        Ok(page)
     }
 }

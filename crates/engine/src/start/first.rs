@@ -75,13 +75,18 @@ fn read_again(source: &mut Source, catalog: &mut Catalog, changed: &DdlIndex) ->
     for db in changed.databases.keys() {
         catalog.databases.remove(db);
         catalog.tables.retain(|name, _| name.db != *db);
-        let now = source.catalog(Scope::Database(db))?;
+        catalog.views.retain(|name| name.db != *db);
+        let now = source.catalog(Scope::Databases(std::slice::from_ref(db)))?;
         catalog.databases.extend(now.databases);
         catalog.tables.extend(now.tables);
+        catalog.views.extend(now.views);
     }
     for name in changed.tables.keys() {
         catalog.tables.remove(name);
-        catalog.tables.extend(source.catalog(Scope::Table(name))?.tables);
+        catalog.views.remove(name);
+        let now = source.catalog(Scope::Table(name))?;
+        catalog.tables.extend(now.tables);
+        catalog.views.extend(now.views);
     }
     Ok(())
 }
@@ -91,6 +96,7 @@ fn forget(catalog: &mut Catalog, changed: &DdlIndex) {
     for db in changed.databases.keys() {
         catalog.databases.insert(db.clone(), None);
     }
+    catalog.views.retain(|name| changed.last(name).is_none());
     let names: Vec<_> = catalog.tables.keys().chain(changed.tables.keys()).cloned().collect();
     for name in names {
         if let Some(at) = changed.last(&name) {
@@ -101,7 +107,7 @@ fn forget(catalog: &mut Catalog, changed: &DdlIndex) {
 }
 
 fn resume_at(source: &Source, position: Position, gtids: GtidSet) -> Resume {
-    Resume { server: source.server.id.clone(), position, file_created: 0, gtids, time: 0, partial: None }
+    Resume { gtids_are_partial: !source.server.has_gtids, ..Resume::new(&source.server.id, position, gtids) }
 }
 
 /// A recent point before which reads see everything. The end of the log is not one: a transaction is
@@ -154,6 +160,9 @@ pub(super) fn find(
     })?;
     if source.server.dialect.mariadb {
         gtids = source.server.gtids_at(&mut source.connection, &position)?;
+    } else if source.server.has_gtids {
+        // A server that was loaded from a dump lists what that held in no file.
+        gtids.extend(&source.server.purged(&mut source.connection)?);
     }
     Ok(resume_at(source, position, gtids))
 }

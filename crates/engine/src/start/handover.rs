@@ -50,7 +50,7 @@ pub(super) fn point(source: &mut Source, handover: &Handover) -> Result<(Resume,
     }
     let (mut names, mut tables, mut has_more) = (BTreeMap::new(), BTreeSet::new(), false);
     transaction.events.replay(|number, bytes| {
-        match Event::parse(&Header::parse(bytes)?, bytes)? {
+        match Event::parse(&Header::parse(&bytes)?, &bytes)? {
             Event::TableMap(map) => drop(names.insert(map.table_id, table_name(&map, source))),
             Event::Rows(event) => {
                 let is_begun = number <= *events || number - 1 == *events && *rows > 0;

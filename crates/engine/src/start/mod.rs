@@ -1,18 +1,23 @@
 //! Decides on which server, and where in its binlog, a pipeline goes on.
 
+mod filter;
 mod first;
 mod handover;
+mod host;
 mod resume;
 
+pub(crate) use filter::added;
 pub(crate) use first::point;
-pub(crate) use resume::{check as check_resume, file_created};
-use tailrace_model::{Code, Definition, Error, Result, Stop, TableName, Warning, WarningKind};
+pub(crate) use host::{Footing, Gaps, any_host, choose_host};
+pub(crate) use resume::{file_created, hole};
+use tailrace_binlog::catalog::Catalog;
+use tailrace_model::{Definition, Result, TableName, Warning, WarningKind};
 use tailrace_mysql::DumpFrom;
-use tailrace_state::{Checkpoint, Resume, Snapshot};
+use tailrace_state::{Checkpoint, Head, Resume, Snapshot};
 
-use crate::scan::DdlIndex;
+use crate::hiding::Originals;
 use crate::source::Source;
-use crate::{Monitor, OnPurged, Settings, Startup};
+use crate::{Monitor, Settings, Startup, aside, topics};
 
 /// A checkpoint that names no server is resumed by its GTIDs.
 pub(crate) fn dump_from(resume: &Resume) -> DumpFrom<'_> {
@@ -29,76 +34,51 @@ pub(crate) fn log_working_table(name: &TableName) {
     );
 }
 
-/// Why no host can serve.
-pub(crate) struct NoHost {
-    pub error: Error,
-    /// Some host did not answer, and may do better.
-    pub may_pass: bool,
+/// The checkpoint in the form that holds on this server.
+pub(crate) fn check_resume(source: &mut Source, resume: &Resume) -> Result<Resume> {
+    resume::judge(source, resume)?.into_result()
 }
 
-/// The first host that can go on from `resume`, with the form that the checkpoint takes there. That is
-/// an error if only a new snapshot can go on.
-pub(crate) fn choose_host(
-    settings: &Settings,
-    resume: Option<&Resume>,
-    stop: &Stop,
-) -> Result<(Source, Result<Option<Resume>>), NoHost> {
-    let (mut errors, mut with_gap) = (Vec::new(), None);
-    for host in &settings.endpoint.hosts {
-        let connected = Source::connect(settings, host, stop).and_then(|mut source| {
-            let mut problems = source.problems()?.into_iter();
-            let first = problems.next();
-            problems.for_each(|problem| crate::log_error(&problem));
-            first.map_or(Ok(source), Err)
-        });
-        let error = match connected {
-            Ok(mut source) => match resume.map(|resume| resume::check(&mut source, resume)).transpose() {
-                Ok(resume) => return Ok((source, Ok(resume))),
-                Err(error) if error.code() == Code::BinlogPurged => {
-                    with_gap.get_or_insert((source, Err(error.clone())));
-                    error
-                }
-                Err(error) => error,
-            },
-            Err(error) => error,
-        };
-        if settings.endpoint.hosts.len() > 1 {
-            tracing::warn!("cannot use {host}: {}", error.summary());
-        }
-        errors.push(error);
+/// What a first start follows. A position that the pipeline has begun at once, as at a takeover, is spent.
+pub(crate) fn startup<'a>(settings: &'a Settings, head: &Head) -> &'a Startup {
+    let is_spent = head.began_at.is_some() && head.began_at == settings.startup.place();
+    if is_spent || head.intent.is_some_and(|intent| intent.takes_snapshot) {
+        &Startup::Initial
+    } else {
+        &settings.startup
     }
-    let may_pass = errors.iter().any(Error::is_retryable);
-    if let Some(with_gap) = with_gap.filter(|_| settings.on_purged == OnPurged::Snapshot && !may_pass) {
-        return Ok(with_gap);
-    }
-    let error = errors.into_iter().min_by_key(Error::is_retryable);
-    Err(NoHost {
-        error: error.unwrap_or_else(|| Error::new(Code::Config, "`source.url` names no host")),
-        may_pass,
-    })
 }
 
-/// Brings the checkpoint in line with the server and the config, and returns where the stream begins.
+/// Where the stream begins.
+pub(crate) struct Start {
+    pub resume: Resume,
+    /// The tables that this start has given a first snapshot.
+    pub unread: Vec<TableName>,
+}
+
+/// Brings the checkpoint in line with the server and the config.
 pub(crate) fn prepare(
     settings: &Settings,
     source: &mut Source,
-    resume: Result<Option<Resume>>,
+    footing: Footing,
     checkpoint: &mut Checkpoint,
     monitor: &Monitor,
-) -> Result<Resume> {
-    // A table with no key can't go on where its read was cut short, and consumers have part of it.
-    let cut = checkpoint.snapshots.iter_mut().filter(|(_, snapshot)| snapshot.is_new() && snapshot.rows > 0);
-    cut.for_each(|(_, snapshot)| snapshot.repeat = true);
-    let resume = match resume {
-        Ok(Some(resume)) => {
-            tracing::info!("resuming on {} from {}", source.server.host, describe(&resume));
-            if checkpoint.head.filter != source.filter {
-                refilter(settings, source, &resume, checkpoint)?;
-            }
-            resume
+) -> Result<Start> {
+    if checkpoint.head.lacks_layouts {
+        topics::assume_layouts(settings, source, checkpoint)?;
+        checkpoint.head.began_at = settings.startup.place();
+    }
+    for name in Vec::from_iter(checkpoint.snapshots.keys().cloned()) {
+        aside::resume_cut_read(checkpoint, &name, monitor);
+    }
+    let start = match footing {
+        Footing::Resumes(resume) => go_on(settings, source, *resume, checkpoint)?,
+        Footing::First => {
+            let resume = begin(startup(settings, &checkpoint.head), source, checkpoint)?;
+            checkpoint.head.began_at = settings.startup.place();
+            Start { resume, unread: checkpoint.snapshots.keys().cloned().collect() }
         }
-        Ok(None) => begin(&settings.startup, source, checkpoint)?,
-        Err(gap) => {
+        Footing::Gap(gap) => {
             let text =
                 format!("{}; reading every table again, which brings no missed deletes", gap.summary());
             monitor.warn(Warning::pipeline(WarningKind::BinlogGap, text));
@@ -107,11 +87,35 @@ pub(crate) fn prepare(
             for (name, snapshot) in &mut checkpoint.snapshots {
                 snapshot.repeat = !unread.get(name).is_some_and(Snapshot::is_new);
             }
-            resume
+            Start { resume, unread: Vec::new() }
         }
     };
     checkpoint.head.filter = source.filter.clone();
-    Ok(resume)
+    for name in Originals::default().mark_all(&mut checkpoint.catalog, source.rules(settings)) {
+        checkpoint.touch_table(&name);
+    }
+    Ok(start)
+}
+
+fn go_on(
+    settings: &Settings,
+    source: &mut Source,
+    mut resume: Resume,
+    checkpoint: &mut Checkpoint,
+) -> Result<Start> {
+    tracing::info!("resuming on {} from {}", source.server.host, describe(&resume));
+    if checkpoint.head.resume.as_ref().is_some_and(|stored| stored.gtids != resume.gtids) {
+        tracing::warn!("{} lacks the last transactions, which touched no captured table", source.server.host);
+        // DDL among them may be lost, or come again.
+        let filter = checkpoint.head.filter.clone();
+        filter::learn(source, &resume, checkpoint, |name, _| !filter.captures(name))?;
+    }
+    let mut unread = Vec::new();
+    if checkpoint.head.filter != source.filter {
+        resume.needed = None;
+        unread = filter::follow(settings, source, &resume, checkpoint)?;
+    }
+    Ok(Start { resume, unread })
 }
 
 pub(crate) fn describe(resume: &Resume) -> String {
@@ -131,13 +135,19 @@ pub(crate) fn captured<'a>(
     tables.map(|(name, _)| name).filter(|name| source.filter.captures(name))
 }
 
-pub(crate) fn begin(startup: &Startup, source: &mut Source, checkpoint: &mut Checkpoint) -> Result<Resume> {
-    let (resume, mut catalog) = first::start(startup, source)?;
+/// Gives definitions from the server the former names that the tracked ones know.
+pub(crate) fn keep_pasts(catalog: &mut Catalog, tracked: &Catalog) {
     for (name, definition) in &mut catalog.tables {
-        if let (Definition::Known(table), Some(old)) = (definition, checkpoint.catalog.table(name)) {
+        if let (Definition::Known(table), Some(old)) = (definition, tracked.table(name)) {
             std::sync::Arc::make_mut(table).past.clone_from(&old.past);
         }
     }
+}
+
+pub(crate) fn begin(startup: &Startup, source: &mut Source, checkpoint: &mut Checkpoint) -> Result<Resume> {
+    let (mut resume, mut catalog) = first::start(startup, source)?;
+    resume.witness = resume::first_witness(source, &resume.gtids)?;
+    keep_pasts(&mut catalog, &checkpoint.catalog);
     checkpoint.touch_all();
     checkpoint.begin_era();
     for name in checkpoint.aside().keys().cloned().collect::<Vec<_>>() {
@@ -158,52 +168,4 @@ pub(crate) fn begin(startup: &Startup, source: &mut Source, checkpoint: &mut Che
     checkpoint.snapshots = unread.map(|name| (name, Snapshot::default())).collect();
     checkpoint.touch_all();
     Ok(resume)
-}
-
-/// Follows a change of the config's globs.
-fn refilter(
-    settings: &Settings,
-    source: &mut Source,
-    resume: &Resume,
-    checkpoint: &mut Checkpoint,
-) -> Result<()> {
-    // The account may have been granted a new table only now.
-    let mut unseen = source.captured()?;
-    unseen.retain(|name, _| !checkpoint.catalog.tables.contains_key(name));
-    if !unseen.is_empty() {
-        let mut ahead = DdlIndex::default();
-        ahead.extend(source, dump_from(resume))?;
-        for (name, mut definition) in unseen {
-            if let Some(at) = ahead.last(&name) {
-                definition = Definition::Unknown(format!("it came into view before DDL that ends at {at}"));
-            }
-            checkpoint.touch_table(&name);
-            checkpoint.catalog.tables.insert(name, definition);
-        }
-    }
-    checkpoint.begin_era();
-    let dropped: Vec<_> = checkpoint
-        .snapshots
-        .keys()
-        .chain(checkpoint.aside().keys())
-        .filter(|name| !source.filter.captures(name))
-        .cloned()
-        .collect();
-    for name in dropped {
-        checkpoint.set_aside(&name, None);
-        checkpoint.snapshots.remove(&name);
-        checkpoint.touch_snapshot(&name);
-    }
-    let added: Vec<_> =
-        captured(checkpoint, source).filter(|name| !checkpoint.head.filter.captures(name)).cloned().collect();
-    for name in added {
-        if settings.snapshot.new_tables {
-            tracing::info!("`{name}` is new in the config; reading its rows");
-            checkpoint.touch_snapshot(&name);
-            checkpoint.snapshots.insert(name, Snapshot::default());
-        } else {
-            tracing::info!("`{name}` is new in the config; `tailrace snapshot` reads the rows that it has");
-        }
-    }
-    Ok(())
 }

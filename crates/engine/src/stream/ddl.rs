@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use tailrace_binlog::catalog::Effect;
-use tailrace_binlog::ddl::{Ddl, Logged, Statement};
+use tailrace_binlog::ddl::{Ddl, Logged, Statement, TableBody};
 use tailrace_format::{DdlKind, SchemaChange, TableChange};
 use tailrace_model::{
     Definition, Origin, Result, Revision, Table, TableName, Warning, WarningKind, online_change_target,
@@ -27,8 +27,9 @@ fn statement_origin(transaction: &Transaction) -> Origin<'_> {
     Origin { thread: None, ..origin(transaction, transaction.start.offset) }
 }
 
-fn kind(ddl: &Ddl) -> DdlKind {
-    match ddl {
+/// `None` for a statement that consumers are not told of.
+fn kind(ddl: &Ddl) -> Option<DdlKind> {
+    Some(match ddl {
         Ddl::CreateDatabase { .. } => DdlKind::CreateDatabase,
         Ddl::AlterDatabase { .. } => DdlKind::AlterDatabase,
         Ddl::DropDatabase(_) => DdlKind::DropDatabase,
@@ -37,12 +38,26 @@ fn kind(ddl: &Ddl) -> DdlKind {
         Ddl::Rename(_) => DdlKind::RenameTable,
         Ddl::Drop(_) => DdlKind::DropTable,
         Ddl::Truncate(_) => DdlKind::Truncate,
-    }
+        Ddl::CreateView(_)
+        | Ddl::DropViews(_)
+        | Ddl::CreateTrigger(_)
+        | Ddl::DropTrigger(_)
+        | Ddl::Function(_) => {
+            return None;
+        }
+    })
 }
 
 impl Stream<'_> {
     pub(super) fn follow(&mut self, logged: &Logged, transaction: &Transaction) -> Result<()> {
         let Statement::Ddl(ddl) = &logged.statement else { return Ok(()) };
+        if self.may_be_void(ddl)? {
+            return Ok(());
+        }
+        self.programs = Default::default();
+        self.end_keyless_read(|name| {
+            ddl.tables().contains(&name) || ddl.emptied_database() == Some(&name.db)
+        })?;
         let (catalog, filter) = (&self.checkpoint.catalog, &self.source.filter);
         let exists = |name: &&TableName| filter.captures(name) && catalog.tables.contains_key(name);
         let former = |name: &TableName| {
@@ -51,12 +66,31 @@ impl Stream<'_> {
         };
         let formers: HashMap<_, _> = ddl.tables().into_iter().filter(exists).map(former).collect();
 
+        let in_database = ddl.emptied_database().into_iter().flat_map(|db| catalog.views_in(db));
+        let named_views = ddl.tables().into_iter().filter(|name| catalog.views.contains(name));
+        let views: Vec<_> = in_database.chain(named_views).cloned().collect();
+
         let server = self.source.server.clone();
         let effects = self.checkpoint.catalog.apply(logged, &server.dialect, &mut self.source.charsets())?;
         ddl.database().into_iter().for_each(|db| self.checkpoint.touch_database(db));
         for name in ddl.tables().into_iter().chain(effects.iter().map(|(name, _)| name)) {
             self.checkpoint.touch_table(name);
             self.decoders.forget(name);
+            if self.checkpoint.catalog.views.contains(name) {
+                self.checkpoint.touch_view(name);
+            }
+        }
+        views.iter().for_each(|name| self.checkpoint.touch_view(name));
+        self.idle_rules.strike(ddl.tables());
+        // The rows of CREATE … SELECT follow it in its transaction.
+        let is_selected =
+            matches!(ddl, Ddl::CreateTable { body: TableBody::Clauses(_), .. }) && transaction.has_begun();
+        effects.iter().for_each(|(name, _)| self.mark_copy(name, is_selected));
+        if let Ddl::CreateView(name) = ddl
+            && formers.contains_key(name)
+            && !self.checkpoint.catalog.tables.contains_key(name)
+        {
+            self.vacated(name);
         }
 
         let (mut changes, mut db) =
@@ -124,7 +158,7 @@ impl Stream<'_> {
             }
         }
         changes.iter().for_each(|change| self.remember(change, &formers, transaction));
-        let Some(db) = db else { return Ok(()) };
+        let (Some(db), Some(kind)) = (db, kind(ddl)) else { return Ok(()) };
         let mut named: Vec<_> =
             effects.iter().map(|(name, _)| name).filter(|name| self.source.filter.captures(name)).collect();
         named.dedup();
@@ -134,7 +168,7 @@ impl Stream<'_> {
         leaning.for_each(|name| self.options.monitor.warn(plans::renamed(name)));
         let collation = self.checkpoint.catalog.databases.get(db).and_then(Option::as_ref);
         let change = SchemaChange {
-            kind: kind(ddl),
+            kind,
             db,
             collation,
             sql: &logged.sql,
@@ -143,6 +177,35 @@ impl Stream<'_> {
             from_snapshot: false,
         };
         self.publisher.schema_change(change, &statement_origin(transaction), &self.source, catalog)
+    }
+
+    /// The server logs CREATE … IF NOT EXISTS even if it does nothing, and the account may not have seen what exists.
+    /// Such a table is found, with its rows, once it changes or comes into view.
+    fn may_be_void(&mut self, ddl: &Ddl) -> Result<bool> {
+        let (catalog, filter) = (&self.checkpoint.catalog, &self.source.filter);
+        match ddl {
+            Ddl::CreateDatabase { name, if_not_exists: true, .. }
+                if filter.captures_database(name) && !catalog.databases.contains_key(name) =>
+            {
+                let partly = self.source.partly_visible(std::slice::from_ref(name))?;
+                self.checkpoint.head.partly_visible.extend(partly);
+                Ok(false)
+            }
+            Ddl::CreateTable { name, if_not_exists: true, .. } if filter.captures(name) => {
+                let is_seen = catalog.databases.contains_key(&name.db)
+                    && !self.checkpoint.head.partly_visible.contains(&name.db);
+                Ok(!is_seen && !catalog.tables.contains_key(name))
+            }
+            _ => Ok(false),
+        }
+    }
+
+    /// Gives a table the rules of those that it is a copy of.
+    pub(super) fn mark_copy(&mut self, name: &TableName, is_selected: bool) {
+        let rules = self.source.rules(self.settings);
+        if self.originals.mark(&mut self.checkpoint.catalog, name, rules, is_selected) {
+            self.checkpoint.touch_table(name);
+        }
     }
 
     fn remember(
@@ -172,7 +235,7 @@ impl Stream<'_> {
     }
 
     /// No table has this name any more.
-    fn vacated(&mut self, name: &TableName) {
+    pub(crate) fn vacated(&mut self, name: &TableName) {
         self.checkpoint.forget_history(name);
         self.checkpoint.set_aside(name, None);
         let is_new = self.set_snapshot(name, None).is_some_and(|snapshot| snapshot.is_new());
@@ -229,6 +292,7 @@ impl Stream<'_> {
     }
 
     pub(super) fn truncated(&mut self, name: &TableName, transaction: &Transaction) -> Result<()> {
+        self.end_keyless_read(|read| read == name)?;
         self.set_snapshot(name, None);
         if self.is_aside(name) {
             return Ok(());
@@ -240,9 +304,12 @@ impl Stream<'_> {
             return Ok(());
         }
         // The message names no column, so an unknown definition need not stop it.
-        let bare = || Arc::new(Table::new(name.clone(), Vec::new(), None));
-        let table = self.checkpoint.catalog.table(name).cloned().unwrap_or_else(bare);
-        let outlet = self.publisher.outlet(&table, &mut self.source)?;
+        let outlet = match self.checkpoint.catalog.table(name).cloned() {
+            Some(table) => self.outlet(&table)?,
+            None => self
+                .publisher
+                .outlet(&Arc::new(Table::new(name.clone(), Vec::new(), None)), &mut self.source)?,
+        };
         self.publisher.truncate(&outlet, &statement_origin(transaction))
     }
 

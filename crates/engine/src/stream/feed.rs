@@ -12,8 +12,8 @@ pub(super) struct Feed {
 }
 
 impl Feed {
-    pub fn open(source: &Source, from: DumpFrom<'_>) -> Result<Self> {
-        let mut dump = Dump::open(&source.server, from, &source.folder)?;
+    pub fn open(source: &Source, from: DumpFrom<'_>, id: u32) -> Result<Self> {
+        let mut dump = Dump::open_as(&source.server, from, &source.folder, id)?;
         let close = Box::new(dump.closer()?);
         // A batch is 256 KiB, or one larger event.
         let (sender, batches) = crossbeam_channel::bounded(4);

@@ -2,34 +2,42 @@
 
 mod ddl;
 mod feed;
+mod history;
+mod labels;
 mod repair;
 mod requests;
 mod rows;
 mod schemas;
+mod sightings;
 mod tables;
 mod tally;
 mod transactions;
+mod ways_back;
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{RecvTimeoutError, select_biased};
+use crossbeam_channel::select_biased;
 use feed::Feed;
-use tailrace_binlog::ddl::Xid;
 use tailrace_format::Extra;
-use tailrace_model::{Code, Error, Position, Result};
-use tailrace_mysql::Batch;
+use tailrace_model::{Code, Error, Position, Result, TableName};
+use tailrace_mysql::{Batch, Dump};
 use tailrace_state::{Checkpoint, Resume};
 pub(crate) use transactions::origin;
 
+use crate::aside::Failures;
+use crate::hiding::{IdleRules, Originals};
+use crate::lookout::Lookout;
+use crate::prepared::Prepared;
 use crate::publish::Publisher;
 use crate::scan::DdlIndex;
 use crate::snapshot::Snapshots;
 use crate::source::Source;
-use crate::transaction::{Assembler, Step, Transaction};
-use crate::{Ledger, Phase, RunOptions, Settings, Side, Startup, is_paused, start};
+use crate::statements::Programs;
+use crate::transaction::{Assembler, Step};
+use crate::{Ledger, OnTableError, Phase, RunOptions, Settings, Side, Startup, is_paused, start, topics};
 
-pub(crate) const TICK: Duration = Duration::from_millis(100);
+const TICK: Duration = Duration::from_millis(100);
 /// While the source has more to give, commits are this far apart.
 const BUSY_COMMIT: Duration = Duration::from_millis(500);
 /// A stream that is behind and gets this many bytes a second has a backlog. A gap in that is no reason to commit.
@@ -39,9 +47,8 @@ const BEHIND_SECONDS: f64 = 0.1;
 const BACKLOG_GAP: Duration = Duration::from_millis(25);
 /// A checkpoint that only moves the position.
 const QUIET_COMMIT: Duration = Duration::from_secs(5);
-/// Beyond either, one MySQL transaction spans commits. Kafka aborts a transaction after 60 s.
-const WHOLE_BYTES: u64 = 64 << 20;
-const WHOLE_TIME: Duration = Duration::from_secs(30);
+/// Beyond this, or the time that the sink gives a commit, one MySQL transaction spans commits.
+pub(crate) const WHOLE_BYTES: u64 = 64 << 20;
 /// More messages than can be sent after a checkpoint and before the next.
 const VERSION_GAP: u64 = 100_000_000;
 const REPORT: Duration = Duration::from_millis(500);
@@ -51,6 +58,48 @@ pub(crate) enum Ended {
     Paused,
     /// The transaction here can't be published, and part of it is in the sink with earlier ones.
     Obstructed(Position, Error),
+    /// The table that the error is about is to be set aside here.
+    TableFailed(Position, Error),
+    /// The binlog can't be followed from here.
+    Unreadable(Position, Error),
+}
+
+/// What one attempt leaves to the next.
+pub(crate) struct Carried {
+    /// The next attempt commits up to here, and then fails.
+    pub obstacle: Option<(Position, Error)>,
+    pub failures: Failures,
+    pub ahead: DdlIndex,
+    /// The server whose positions those three have.
+    server: String,
+    /// With one id for all its dumps, the server ends the one that an attempt has left behind.
+    dump_id: u32,
+    has_warned: bool,
+    /// How often each table has been compared with its topic, to bring it back.
+    comparisons: HashMap<TableName, u32>,
+}
+
+impl Carried {
+    pub fn new() -> Self {
+        let (failures, ahead, server, comparisons) = Default::default();
+        Self {
+            obstacle: None,
+            failures,
+            ahead,
+            server,
+            dump_id: Dump::new_id(),
+            has_warned: false,
+            comparisons,
+        }
+    }
+
+    pub fn begin_attempt(&mut self, server: &str, skips_ahead: bool) {
+        if skips_ahead || self.server != server {
+            (self.obstacle, self.failures, self.ahead) = Default::default();
+            server.clone_into(&mut self.server);
+        }
+        self.failures.begin_attempt();
+    }
 }
 
 pub(crate) struct Stream<'a> {
@@ -66,11 +115,14 @@ pub(crate) struct Stream<'a> {
     assembler: Assembler,
     decoders: schemas::Decoders,
     buffers: rows::Buffers,
-    ahead: &'a mut DdlIndex,
-    prepared: HashMap<Xid, Transaction>,
+    carried: &'a mut Carried,
+    prepared: Prepared,
+    programs: Programs,
+    originals: Originals,
+    idle_rules: IdleRules,
+    comparison: Option<ways_back::Comparison>,
     /// The end of the binlog on connecting. A dump by GTID leaves nothing out after it.
     first_head: Position,
-    obstacle: Option<(Position, Error)>,
     /// The publisher's count of messages at the last commit.
     committed: u64,
     committed_at: Instant,
@@ -88,7 +140,7 @@ impl<'a> Stream<'a> {
     pub fn new(
         settings: &'a Settings,
         options: &'a RunOptions,
-        (ledger, ahead): (&'a mut Ledger, &'a mut DdlIndex),
+        (ledger, carried): (&'a mut Ledger, &'a mut Carried),
         mut source: Source,
         mut publisher: Publisher<'a>,
         checkpoint: Checkpoint,
@@ -112,10 +164,13 @@ impl<'a> Stream<'a> {
             assembler,
             decoders: schemas::Decoders::default(),
             buffers: rows::Buffers::default(),
-            ahead,
-            prepared: HashMap::new(),
+            carried,
+            prepared: Prepared::default(),
+            programs: Programs::default(),
+            originals: Originals::default(),
+            idle_rules: IdleRules::of(&settings.rules),
+            comparison: None,
             first_head,
-            obstacle: None,
             committed: 0,
             committed_at: now,
             clean_at: now,
@@ -126,11 +181,23 @@ impl<'a> Stream<'a> {
         })
     }
 
-    /// `obstacle` is what an earlier run ended with: this one commits up to it, and then fails.
-    pub fn run(mut self, obstacle: Option<(Position, Error)>) -> Result<Ended> {
-        self.obstacle = obstacle;
+    pub fn run(mut self) -> Result<Ended> {
+        match self.begin().and_then(|(feed, lookout)| self.follow_feed(&feed, lookout)) {
+            Err(error) if self.sets_aside(&error) => Ok(Ended::TableFailed(self.resume.position, error)),
+            ended => ended,
+        }
+    }
+
+    fn sets_aside(&self, error: &Error) -> bool {
+        error.table().is_some() && self.settings.on_table_error == OnTableError::SetAside
+    }
+
+    fn begin(&mut self) -> Result<(Feed, Lookout)> {
         self.unseal_progress();
-        let feed = Feed::open(&self.source, start::dump_from(&self.resume))?;
+        self.set_failed_aside(&self.resume.position.clone());
+        let lookout = self.first_look()?;
+        self.check_tables()?;
+        let feed = Feed::open(&self.source, start::dump_from(&self.resume), self.carried.dump_id)?;
         // After a handover, consumers have the definitions already.
         if self.checkpoint.head.resume.is_none() && !matches!(self.settings.startup, Startup::Handover(_)) {
             self.publish_definitions()?;
@@ -141,25 +208,42 @@ impl<'a> Stream<'a> {
         }
         self.take_requests()?;
         self.report();
+        Ok((feed, lookout))
+    }
+
+    fn follow_feed(&mut self, feed: &Feed, mut lookout: Lookout) -> Result<Ended> {
         let (mut goal, mut looked_at, mut ended) = (None, Instant::now(), Ended::Done);
         while !self.options.stop.is_requested() {
             if self.assembler.is_between_transactions() {
+                let position = self.resume.position.clone();
+                self.set_failed_aside(&position);
                 self.publisher.heartbeat_if_due()?;
+                if let Some(sighting) = lookout.due(&position) {
+                    match self.hole_in(&sighting.purged) {
+                        Some(hole) => return self.end_with(hole),
+                        None => self.take_sighting(&sighting)?,
+                    }
+                }
+                self.bring_tables_back()?;
                 self.serve_snapshots()?;
-                if self.options.until_caught_up && self.checkpoint.snapshots.is_empty() {
+                if self.options.until_caught_up && !self.has_tables_to_send() {
                     let end = goal.take().map_or_else(|| self.source.head(), Ok)?;
-                    if self.resume.position >= *goal.insert(end) {
+                    if position >= *goal.insert(end) {
                         self.take_requests()?;
-                        if self.checkpoint.snapshots.is_empty() {
+                        if !self.has_tables_to_send() {
                             break;
                         }
                     }
                 }
             }
-            if let Some(batch) = self.next_input(&feed)?
-                && let Some(ended) = self.take_batch(&batch)?
-            {
-                return Ok(ended);
+            match self.next_input(feed)? {
+                Some(Err(error)) => return self.end_with(error),
+                Some(Ok(batch)) => {
+                    if let Some(ended) = self.take_batch(&batch)? {
+                        return Ok(ended);
+                    }
+                }
+                None => {}
             }
             self.commit_if_due()?;
             self.report_if_due();
@@ -169,6 +253,9 @@ impl<'a> Stream<'a> {
                     break;
                 }
                 self.take_requests()?;
+                if let Some(sink) = self.publisher.out.sink.partitioned() {
+                    sink.news()?.iter().for_each(|growth| self.options.monitor.warn(topics::growth(growth)));
+                }
                 looked_at = Instant::now();
             }
         }
@@ -178,25 +265,20 @@ impl<'a> Stream<'a> {
         Ok(ended)
     }
 
+    fn has_tables_to_send(&self) -> bool {
+        !self.checkpoint.snapshots.is_empty()
+            || self.checkpoint.aside().values().any(|aside| !aside.ways_back.is_empty())
+    }
+
     fn serve_snapshots(&mut self) -> Result<()> {
-        while let Ok(report) = self.snapshots.reports.try_recv() {
-            self.snapshots.take_report(report)?;
-        }
+        self.snapshots.take_reports()?;
         self.publish_chunks()?;
-        self.start_chunks()?;
-        while self.snapshots.holds_stream() && !self.options.stop.is_requested() {
-            match self.source.pulse.during(Side::Source, || self.snapshots.reports.recv_timeout(TICK)) {
-                Ok(report) => self.snapshots.take_report(report)?,
-                Err(RecvTimeoutError::Timeout) => self.commit_if_due()?,
-                Err(RecvTimeoutError::Disconnected) => return Err(crate::thread_ended()),
-            }
-            self.publish_chunks()?;
-        }
-        Ok(())
+        self.serve_keyless()?;
+        self.start_chunks()
     }
 
     /// Waits a tick at most. What is pending is committed first, as soon as there is nothing else to do.
-    fn next_input(&mut self, feed: &Feed) -> Result<Option<Batch>> {
+    fn next_input(&mut self, feed: &Feed) -> Result<Option<Result<Batch>>> {
         let is_busy = !feed.batches.is_empty() || !self.snapshots.reports.is_empty();
         // Nobody waits for a snapshot's rows as they do for changes.
         let is_urgent = self.checkpoint.snapshots.is_empty()
@@ -213,20 +295,31 @@ impl<'a> Stream<'a> {
         select_biased! {
             recv(self.snapshots.reports) -> report => self.snapshots.take_report(report.map_err(|_| crate::thread_ended())?)?,
             recv(feed.batches) -> next => batch = Some(next.unwrap_or_else(|_| Err(crate::thread_ended()))),
-            default(if has_backlog { BACKLOG_GAP } else { TICK }) => self.inflow = 0,
+            default(self.snapshots.patience(if has_backlog { BACKLOG_GAP } else { TICK })) => self.inflow = 0,
         }
         self.source.pulse.at(Side::Tailrace);
         if !self.has_pending() {
             (self.clean_at, self.inflow) = (Instant::now(), 0);
         }
-        // The next attempt names what is missing, tries the other hosts, and follows `on_purged`.
-        let judge = |error: Error| if error.code() == Code::BinlogPurged { error.retryable() } else { error };
-        batch.transpose().or_else(|error| self.commit().and(Err(judge(error))))
+        Ok(batch)
+    }
+
+    /// Ends the attempt, once all that came before the error is delivered.
+    fn end_with(&mut self, error: Error) -> Result<Ended> {
+        self.commit()?;
+        match error.code() {
+            Code::BinlogPurged | Code::BinlogCorrupt | Code::ServerMismatch => {
+                Ok(Ended::Unreadable(self.resume.position.clone(), error))
+            }
+            _ => Err(error),
+        }
     }
 
     fn take_batch(&mut self, batch: &Batch) -> Result<Option<Ended>> {
         if batch.end < self.resume.position {
-            return Err(self.source.server.gap("the binlog was reset while it was being read").retryable());
+            return self
+                .end_with(self.source.server.gap("the binlog was reset while it was being read"))
+                .map(Some);
         }
         self.inflow += batch.size();
         // The server's heartbeat says nothing of a chunk that does not come.
@@ -237,8 +330,13 @@ impl<'a> Stream<'a> {
             match self.assembler.push(batch, frame, &mut self.source) {
                 Ok(None) => {}
                 Ok(Some(Step::PreviousGtids(_))) if self.source.server.dialect.mariadb => {}
-                Ok(Some(Step::PreviousGtids(set))) => self.resume.gtids.extend(&set),
+                Ok(Some(Step::PreviousGtids(set))) => {
+                    if let Some(hole) = self.begin_file(&set)? {
+                        return self.end_with(hole).map(Some);
+                    }
+                }
                 Ok(Some(Step::Transaction(transaction))) => {
+                    self.set_failed_aside(&transaction.start);
                     // A chunk goes at its very place, which may be after the events that open a file.
                     if self.snapshots.is_due(&transaction.start) {
                         self.move_to(transaction.start.clone(), batch);
@@ -250,7 +348,7 @@ impl<'a> Stream<'a> {
                     }
                     self.move_to(end, batch);
                 }
-                Err(error) => return self.commit().and(Err(error)),
+                Err(error) => return self.end_with(error).map(Some),
             }
         }
         if self.assembler.is_between_transactions() {
@@ -283,7 +381,7 @@ impl<'a> Stream<'a> {
     /// Whether what should be one commit has outgrown it. `since` is the publisher's bytes at its start.
     pub fn must_split(&self, since: u64) -> bool {
         self.publisher.out.bytes - since >= crate::faults::whole_bytes(WHOLE_BYTES)
-            || self.clean_at.elapsed() >= WHOLE_TIME
+            || self.clean_at.elapsed() >= self.settings.output.commit_time()
     }
 
     pub fn commit_if_due(&mut self) -> Result<()> {
@@ -312,15 +410,16 @@ impl<'a> Stream<'a> {
         {
             self.checkpoint.head.version = self.publisher.encoder.version;
             self.checkpoint.head.resume = Some(self.resume.clone());
-            let is_touched = self.checkpoint.is_touched();
+            let touched = self.checkpoint.is_touched().then(|| self.checkpoint.touched().clone());
             let commit = || self.ledger.commit(&mut *self.publisher.out.sink, &mut self.checkpoint);
             self.source.pulse.during(Side::Sink, commit)?;
             save(self.ledger)?;
             let (messages, now) = (self.publisher.out.messages - self.committed, crate::now() / 1000);
             self.committed += messages;
-            if is_touched {
+            self.carried.failures.forget_committed();
+            if touched.is_some() {
                 self.source.pulse.beat();
-                self.options.monitor.keep(&self.checkpoint);
+                self.options.monitor.keep(&self.checkpoint, touched.as_ref());
             }
             self.options.monitor.count(|status, counts| {
                 status.messages += messages;

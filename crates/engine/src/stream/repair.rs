@@ -10,7 +10,7 @@ use std::rc::Rc;
 
 use tailrace_format::Place;
 use tailrace_format::decode::Row;
-use tailrace_model::{Change, Code, Origin, Result, RowBuf, Value, Warning, WarningKind};
+use tailrace_model::{Change, Code, Error, Origin, Result, RowBuf, TableName, Value, Warning, WarningKind};
 
 use super::Stream;
 use crate::changes::read_changes;
@@ -29,6 +29,7 @@ struct Run<'a> {
     has_moved: bool,
     /// Which tables are set aside.
     aside: Vec<bool>,
+    staying: &'a [TableName],
     /// Tables that DDL has changed since.
     altered: HashSet<usize>,
     /// By table, and by whether every column may be null.
@@ -41,8 +42,8 @@ struct Run<'a> {
 }
 
 impl Stream<'_> {
-    /// Returns false if the stream must first get further.
-    pub(super) fn repair(&mut self, path: &Path) -> Result<bool> {
+    /// Returns false if the stream must first get further. The tables in `staying` remain set aside.
+    pub(super) fn repair(&mut self, path: &Path, staying: &[TableName]) -> Result<bool> {
         let (plan, mends) = repair::open(path)?;
         let (from, here, head) = (&plan.from, &self.resume, &self.checkpoint.head);
         let has_moved =
@@ -51,6 +52,9 @@ impl Stream<'_> {
         let mut outcome = RepairOutcome { id: plan.id, ..RepairOutcome::default() };
         if head.era != plan.id && (head.era, head.repaired) != plan.after || is_elsewhere {
             outcome.refusal = Some("a snapshot, another repair or a failover has come between".to_owned());
+        } else if plan.rules != repair::fingerprint(self.settings) {
+            outcome.refusal =
+                Some("the rules that hide columns have changed since it was worked out".to_owned());
         } else if here.partial.is_some()
             || has_moved && (here.server.is_empty() || here.position < from.position)
         {
@@ -59,8 +63,19 @@ impl Stream<'_> {
             let done = if head.era == plan.id { head.repaired } else { 0 };
             let aside = plan.tables.iter().map(|table| self.is_aside(&table.name)).collect();
             let (altered, outlets, since) = (HashSet::new(), HashMap::new(), self.publisher.out.bytes);
-            let mut run =
-                Run { path, plan, has_moved, aside, altered, outlets, seen: 0, done, since, outcome };
+            let mut run = Run {
+                path,
+                plan,
+                has_moved,
+                aside,
+                staying,
+                altered,
+                outlets,
+                seen: 0,
+                done,
+                since,
+                outcome,
+            };
             self.commit()?;
             match (done != FINISHED).then(|| self.send_repair(&mut run, mends)) {
                 Some(Err(error)) if error.is_retryable() || error.code() == Code::Interrupted => {
@@ -75,7 +90,7 @@ impl Stream<'_> {
                         ..run.outcome
                     });
                     self.options.monitor.write(&self.settings.folder);
-                    return requests::remove(path).and(Err(error.retryable()));
+                    return requests::remove(path).and(Err(Error::reopen("a repair has failed")));
                 }
                 _ => outcome = run.outcome,
             }
@@ -179,7 +194,8 @@ impl Stream<'_> {
                             Ok(())
                         })
                     })
-                })?;
+                })?
+                .altered;
             self.commit()?;
         }
         Ok(keys)
@@ -190,6 +206,7 @@ impl Stream<'_> {
             return Ok(outlet.clone());
         }
         let table = &run.plan.tables[at];
+        self.outlet(table)?;
         let shape = plans::shape(self.settings, &mut self.source, table)?;
         let outlet = self.publisher.verbatim_outlet(
             table,
@@ -230,14 +247,13 @@ impl Stream<'_> {
     }
 
     fn bring_back(&mut self, run: &mut Run<'_>) -> Result<()> {
-        let is_back = |at: &usize| run.aside[*at] && !run.altered.contains(at);
+        let is_back = |at: &usize| {
+            run.aside[*at] && !run.altered.contains(at) && !run.staying.contains(&run.plan.tables[*at].name)
+        };
         let tables: Vec<_> =
             (0..run.aside.len()).filter(is_back).map(|at| run.plan.tables[at].clone()).collect();
         if run.has_moved && !tables.is_empty() {
-            let outlets: Vec<_> = tables
-                .iter()
-                .map(|table| self.publisher.outlet(table, &mut self.source))
-                .collect::<Result<_>>()?;
+            let outlets: Vec<_> = tables.iter().map(|table| self.outlet(table)).collect::<Result<_>>()?;
             let (from, until) = (run.plan.from.clone(), self.resume.position.clone());
             read_changes(
                 self.source.twin()?,
@@ -253,8 +269,7 @@ impl Stream<'_> {
             )?;
         }
         for table in tables {
-            tracing::info!("`{}` is published again", table.name);
-            self.checkpoint.set_aside(&table.name, None);
+            let name = table.name.clone();
             if self
                 .checkpoint
                 .catalog
@@ -263,6 +278,7 @@ impl Stream<'_> {
             {
                 self.recover(table, "it was set aside");
             }
+            self.has_caught_up(&name);
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ impl Stream<'_> {
         let mut repairs = requests::pending(&self.settings.folder, REPAIR);
         repairs.sort_by_cached_key(|path| !path.ends_with(format!("{}.{REPAIR}", self.checkpoint.head.era)));
         for path in repairs {
-            if self.repair(&path)? {
+            if self.repair(&path, &[])? {
                 self.settle_request(&path)?;
             }
         }

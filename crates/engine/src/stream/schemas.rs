@@ -4,13 +4,12 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use tailrace_binlog::event::{Layout, TableMap};
 use tailrace_binlog::row::{RowDecoder, mismatch, table_from_metadata, with_logged_labels};
-use tailrace_model::{
-    Code, ColumnType, Definition, Error, Position, Result, Table, TableName, Warning, WarningKind,
-};
+use tailrace_model::{Code, Definition, Error, Position, Result, Table, TableName, Warning, WarningKind};
 use tailrace_mysql::{DumpFrom, Scope};
+use tailrace_state::Snapshot;
 
 use super::Stream;
 use crate::publish::Outlet;
@@ -34,13 +33,17 @@ impl Mapped {
     pub fn forget(&self) {
         self.decoder.take();
     }
+
+    pub fn is_decoded(&self) -> bool {
+        self.decoder.borrow().is_some()
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Decoders {
     by_names: HashMap<Vec<u8>, Rc<Mapped>>,
-    /// Labels that were looked for in vain.
-    unsettled: HashSet<(TableName, usize, usize)>,
+    /// Each table's keys in `by_names`. There can be several where case does not count.
+    spellings: HashMap<TableName, Vec<Vec<u8>>>,
 }
 
 impl Decoders {
@@ -54,20 +57,23 @@ impl Decoders {
             decoder: RefCell::default(),
             was_distrusted: Cell::new(false),
         });
-        self.by_names.insert(map.names.to_vec(), mapped.clone());
+        if self.by_names.insert(map.names.to_vec(), mapped.clone()).is_none() {
+            self.spellings.entry(TableName::clone(&mapped.name)).or_default().push(map.names.to_vec());
+        }
         mapped
     }
 
     pub fn forget(&mut self, name: &TableName) {
-        self.by_names.retain(|_, mapped| *mapped.name != *name);
-        self.unsettled.retain(|(table, ..)| table != name);
+        for names in self.spellings.remove(name).unwrap_or_default() {
+            self.by_names.remove(&names);
+        }
     }
 }
 
-fn unknown(name: &TableName, cause: impl std::fmt::Display) -> Error {
+pub(super) fn unknown(name: &TableName, cause: impl std::fmt::Display) -> Error {
     Error::new(Code::SchemaUnknown, format!("the columns of `{name}` at this point are not known")).cause(cause).fix(
-        "leave the table out with `source.exclude_tables` until the stream is past this point, then put it back to \
-         have it read afresh; binlog_row_metadata=FULL prevents this",
+        "leave the table out with `source.exclude_tables` until the stream is past this point, then put it back; \
+         binlog_row_metadata=FULL prevents this",
     )
 }
 
@@ -92,16 +98,70 @@ impl Stream<'_> {
             None => Err("neither the binlog nor the server has shown its definition".to_owned()),
         };
         let mut table = tracked.or_else(|reason| self.recovered(name, &layout, &reason, transaction))?;
+        let is_logged = |at: usize| layout.columns[at].collation.is_some();
+        table = self.settle_collations(table, &transaction.end_position(), is_logged)?.map_err(|column| {
+            let cause = "the binlog does not give the character set of its column";
+            unknown(name, format_args!("{cause} `{column}`, and later DDL has changed that column"))
+        })?;
         if let Some(exact) =
             with_logged_labels(&table, &layout, &server.dialect, &mut self.source.charsets())?
         {
-            table = Arc::new(exact);
-            self.define(name, Definition::Known(table.clone()));
+            table = self.define(exact);
         }
         let rows = RowDecoder::new(table.clone(), &layout, &server.dialect, &mut self.source.charsets())?;
-        let decoder = Rc::new(Decoder { rows, outlet: self.publisher.outlet(&table, &mut self.source)? });
+        let decoder = Rc::new(Decoder { rows, outlet: self.outlet(&table)? });
         mapped.decoder.replace(Some(decoder.clone()));
         Ok(Some(decoder))
+    }
+
+    /// Takes from the server the collations that the log has left to be assumed. Gives the name of a column for which
+    /// that is too late, unless its table map has confirmed it.
+    pub(crate) fn settle_collations(
+        &mut self,
+        table: Arc<Table>,
+        at: &Position,
+        is_logged: impl Fn(usize) -> bool,
+    ) -> Result<Result<Arc<Table>, String>> {
+        if !table.columns.iter().any(|column| column.collation_is_assumed) {
+            return Ok(Ok(table));
+        }
+        let (now, mut settled) = (self.server_definition(&table.name, at)?, Table::clone(&table));
+        for (index, column) in
+            settled.columns.iter_mut().enumerate().filter(|(_, column)| column.collation_is_assumed)
+        {
+            let now = now
+                .as_ref()
+                .filter(|_| !self.carried.ahead.is_redefined_after(&table.name, &column.name, at));
+            match now.and_then(|now| Some(&now.columns[now.column_index(&column.name)?])) {
+                Some(actual) => (column.ty, column.collation) = (actual.ty.clone(), actual.collation.clone()),
+                None if is_logged(index) => continue,
+                None => return Ok(Err(column.name.clone())),
+            }
+            column.collation_is_assumed = false;
+        }
+        Ok(Ok(self.define(settled)))
+    }
+
+    /// Gives a snapshot to a table whose first sign is a change: the account could not see it, or the binlog does not
+    /// have its creation.
+    pub(super) fn discover(&mut self, name: &TableName, at: &Position) -> Result<()> {
+        if self.checkpoint.catalog.tables.contains_key(name) || self.is_aside(name) {
+            return Ok(());
+        }
+        self.source.denial(name)?.map_or(Ok(()), Err)?;
+        if self.server_definition(name, at)?.is_some() && !self.carried.ahead.is_replaced_after(name, at) {
+            self.read_unseen(name);
+        }
+        Ok(())
+    }
+
+    pub(super) fn read_unseen(&mut self, name: &TableName) {
+        if self.settings.snapshot.new_tables {
+            tracing::info!("`{name}` has come into view; reading its rows");
+            self.expect_table(name);
+            let repeat = self.checkpoint.occupy(name);
+            self.set_snapshot(name, Some(Snapshot { repeat, ..Snapshot::default() }));
+        }
     }
 
     fn recovered(
@@ -111,6 +171,8 @@ impl Stream<'_> {
         reason: &str,
         at: &Transaction,
     ) -> Result<Arc<Table>> {
+        // The server hides the columns that the account may not read.
+        self.source.denial(name)?.map_or(Ok(()), Err)?;
         let server = self.source.server.clone();
         let obstacle = match self.definition_after(name, &at.end_position())? {
             Ok(Some(table)) => match mismatch(&table, layout, &server.dialect) {
@@ -143,25 +205,41 @@ impl Stream<'_> {
         name: &TableName,
         at: &Position,
     ) -> Result<Result<Option<Arc<Table>>, Position>> {
+        let table = self.server_definition(name, at)?;
+        Ok(self.carried.ahead.last(name).filter(|last| *last > at).cloned().map_or(Ok(table), Err))
+    }
+
+    /// As it is now. Afterwards, all DDL from `at` until now is known.
+    fn server_definition(&mut self, name: &TableName, at: &Position) -> Result<Option<Arc<Table>>> {
         // This waits for DDL that is under way, and so is in the binlog when that is scanned.
         tailrace_mysql::show_create(&mut self.source.connection, name)?;
         let table = self.source.catalog(Scope::Table(name))?.table(name).cloned();
-        Ok(self.later_ddl(name, at)?.map_or(Ok(table), Err))
+        self.look_ahead(at).map(|()| table)
     }
 
-    fn later_ddl(&mut self, name: &TableName, at: &Position) -> Result<Option<Position>> {
-        self.ahead.extend(&mut self.source, DumpFrom::Position(at))?;
-        Ok(self.ahead.last(name).filter(|last| *last > at).cloned())
+    pub(super) fn look_ahead(&mut self, at: &Position) -> Result<()> {
+        // A start by GTIDs has no position until its first event.
+        let from =
+            if at.file.is_empty() { DumpFrom::After(&self.resume.gtids) } else { DumpFrom::Position(at) };
+        self.carried.ahead.extend(&mut self.source, from)
     }
 
-    fn define(&mut self, name: &TableName, definition: Definition) {
-        self.checkpoint.catalog.tables.insert(name.clone(), definition);
+    /// Tracks a definition, and returns it with what the rules have added to it.
+    pub(super) fn define(&mut self, table: Table) -> Arc<Table> {
+        let table = Arc::new(table);
+        let name = &table.name;
+        self.checkpoint.catalog.tables.insert(name.clone(), Definition::Known(table.clone()));
         self.checkpoint.touch_table(name);
+        self.mark_copy(name, false);
+        self.checkpoint.catalog.table(name).unwrap_or(&table).clone()
     }
 
     /// Enters a table that exists on the server, and that the stream has not met.
     pub(super) fn expect_table(&mut self, name: &TableName) {
-        self.define(name, Definition::Unknown("the binlog has not shown its definition".to_owned()));
+        let definition = Definition::Unknown("the binlog has not shown its definition".to_owned());
+        self.checkpoint.catalog.tables.insert(name.clone(), definition);
+        self.checkpoint.touch_table(name);
+        self.idle_rules.strike([name]);
     }
 
     pub(crate) fn recover(&mut self, table: Arc<Table>, reason: &str) -> Arc<Table> {
@@ -171,12 +249,15 @@ impl Stream<'_> {
         )
     }
 
-    fn adopt(&mut self, mut table: Arc<Table>, text: String) -> Arc<Table> {
+    fn adopt(&mut self, table: Arc<Table>, text: String) -> Arc<Table> {
+        let mut table = Arc::unwrap_or_clone(table);
         let old = self.checkpoint.catalog.table(&table.name).cloned();
-        old.iter().for_each(|old| Arc::make_mut(&mut table).past.clone_from(&old.past));
+        if let Some(old) = &old {
+            table.past = old.past.after_unlogged(&old.columns, &table.columns);
+        }
+        let table = self.define(table);
         let name = &table.name;
         self.options.monitor.warn(Warning::table(WarningKind::SchemaRecovered, name, text));
-        self.define(name, Definition::Known(table.clone()));
         self.decoders.forget(name);
         let snapshot = self.set_snapshot(name, None);
         self.carry_snapshot(name, snapshot, old.as_deref());
@@ -200,45 +281,6 @@ impl Stream<'_> {
         self.recovered(&table.name, &layout, &reason, at)?;
         mapped.forget();
         Ok(())
-    }
-
-    /// Looks for the true text of a label that the server printed with `?`. Returns whether it is found.
-    pub(super) fn settle_label(
-        &mut self,
-        table: &Table,
-        column: usize,
-        label: usize,
-        at: &Transaction,
-    ) -> Result<bool> {
-        let name = &table.name;
-        if self.decoders.unsettled.insert((name.clone(), column, label)) {
-            let found = tailrace_mysql::stored_label(
-                &mut self.source.charsets(),
-                name,
-                &table.columns[column],
-                label,
-            );
-            if self.later_ddl(name, &at.end_position())?.is_none()
-                && let Some(text) = found?
-            {
-                let mut table = table.clone();
-                if let ColumnType::Enum(labels) | ColumnType::Set(labels) = &mut table.columns[column].ty {
-                    labels.unsure.retain(|&other| other != label);
-                    labels.names[label] = text;
-                }
-                self.define(name, Definition::Known(Arc::new(table)));
-                return Ok(true);
-            }
-        }
-        let text = "the server prints a label with `?`, which may stand for an emoji, and no row shows its true text; \
-                    binlog_row_metadata=FULL logs labels exactly";
-        self.options.monitor.warn(Warning::column(
-            WarningKind::UnsureLabel,
-            name,
-            &table.columns[column].name,
-            text,
-        ));
-        Ok(false)
     }
 
     pub(crate) fn warn_of_lossy_text(&self, table: &Table, column: usize) {

@@ -4,9 +4,11 @@ use tailrace_binlog::ddl::{Ddl, Dml, Statement, TableBody};
 use tailrace_model::{Code, Error, Origin, Result, TableName, Warning, WarningKind};
 use tailrace_state::Partial;
 
-use super::{Ended, Stream};
+use super::{Ended, Stream, history};
 use crate::transaction::{Ending, Transaction};
-use crate::{faults, scan};
+use crate::{faults, statements};
+
+const USE_ROWS: &str = "set binlog_format=ROW for the server and for that application; then ";
 
 pub(crate) fn origin(transaction: &Transaction, offset: u64) -> Origin<'_> {
     Origin {
@@ -23,7 +25,7 @@ pub(crate) fn origin(transaction: &Transaction, offset: u64) -> Origin<'_> {
     }
 }
 
-fn incomplete(cause: impl std::fmt::Display, setting: &str) -> Error {
+pub(super) fn incomplete(cause: impl std::fmt::Display, setting: &str) -> Error {
     Error::new(Code::BinlogIncomplete, "the binlog does not say which rows a transaction changed").cause(cause).fix(
         format!(
             "{setting}list the transaction in `source.skip_transactions`, and read the tables that it changed again \
@@ -34,17 +36,17 @@ fn incomplete(cause: impl std::fmt::Display, setting: &str) -> Error {
 
 impl Stream<'_> {
     pub(super) fn take_transaction(&mut self, mut transaction: Transaction) -> Result<Option<Ended>> {
-        if let Some((_, error)) = self.obstacle.take_if(|(at, _)| *at == transaction.start) {
+        if let Some((_, error)) = self.carried.obstacle.take_if(|(at, _)| *at == transaction.start) {
             return self.commit().and(Err(error));
         }
         // After DDL that fails, the catalog is no longer that of the transactions before it. The search
         // for a prepare can take longer than Kafka keeps a transaction open.
-        let searches =
-            matches!(&transaction.ending, Ending::XaCommit(xid) if !self.prepared.contains_key(xid));
+        let searches = matches!(&transaction.ending, Ending::XaCommit(xid) if !self.prepared.has(xid));
         if (searches || !transaction.statements.is_empty()) && self.publisher.out.messages > self.committed {
             self.commit()?;
         }
         let (sent, committed) = (self.publisher.out.messages, self.committed);
+        let names_captured = self.has_captured_ddl(&transaction);
         if let Err(error) = self.apply(&mut transaction) {
             if error.is_retryable() || error.code() == Code::Interrupted {
                 return Err(error);
@@ -57,27 +59,35 @@ impl Stream<'_> {
             // All that came before it is delivered, and nothing of it where that can be helped.
             if sent > committed && self.committed == committed {
                 if self.settings.output.is_exact() && self.publisher.out.messages > sent {
-                    return Ok(Some(Ended::Obstructed(transaction.start, error)));
+                    let ended = if self.sets_aside(&error) { Ended::TableFailed } else { Ended::Obstructed };
+                    return Ok(Some(ended(transaction.start, error)));
                 }
                 self.commit()?;
             }
             return Err(error);
         }
         self.unacknowledged.extend((self.publisher.out.messages > sent).then_some(transaction.time));
-        match &transaction.gtid {
-            Some(gtid) => self.resume.gtids.insert(gtid),
-            // The set no longer says how far the stream is, so it must not be used on another server.
-            None if transaction.defect.is_none() => self.resume.gtids = Default::default(),
-            None => {}
-        }
-        self.resume.partial.take_if(|partial| partial.transaction == transaction.name());
-        self.resume.time = transaction.time;
+        let is_needed = self.publisher.out.messages > sent
+            || transaction.events.size() > 0
+            || names_captured
+            || !transaction.dml.is_empty();
+        history::pass(&mut self.resume, &transaction, is_needed);
         self.snapshots.pass_transaction();
         if let Ending::Prepare(xid) = transaction.ending.clone() {
-            scan::hold(&mut self.prepared, xid, transaction)?;
+            self.prepared.hold(xid, transaction)?;
             faults::point("after-xa-prepare");
         }
         Ok(None)
+    }
+
+    fn has_captured_ddl(&self, transaction: &Transaction) -> bool {
+        let filter = &self.source.filter;
+        transaction.statements.iter().any(|logged| {
+            matches!(&logged.statement, Statement::Ddl(ddl)
+                if ddl.tables().into_iter().any(|name| filter.captures(name))
+                    || matches!(ddl, Ddl::Truncate(name) if filter.captures(name))
+                    || ddl.database().is_some_and(|db| filter.captures_database(db)))
+        })
     }
 
     fn is_skipped(&self, transaction: &Transaction) -> bool {
@@ -98,12 +108,7 @@ impl Stream<'_> {
         match &transaction.ending {
             Ending::Prepare(_) | Ending::Rollback => return Ok(()),
             Ending::XaCommit(xid) if !is_skipped => {
-                let prepare = match self.prepared.remove(xid) {
-                    Some(prepare) => Some(prepare),
-                    None => {
-                        scan::find_prepare(&mut self.source, xid, &transaction.start, &mut self.prepared)?
-                    }
-                };
+                let prepare = self.prepared.take(&mut self.source, xid, &transaction.start)?;
                 let cause = format_args!(
                     "the XA transaction {xid} was prepared in a binlog file that has been purged"
                 );
@@ -113,7 +118,7 @@ impl Stream<'_> {
                     transaction.events = prepare.events;
                 }
             }
-            Ending::XaCommit(xid) | Ending::XaRollback(xid) => drop(self.prepared.remove(xid)),
+            Ending::XaCommit(xid) | Ending::XaRollback(xid) => self.prepared.forget(xid),
             Ending::Commit => {}
         }
         let done = self.resume.partial.clone().filter(|partial| partial.transaction == transaction.name());
@@ -141,25 +146,23 @@ impl Stream<'_> {
     }
 
     /// Fails if the transaction may have changed a captured table in a way that the log does not show.
-    fn check_complete(&self, transaction: &Transaction) -> Result<()> {
+    fn check_complete(&mut self, transaction: &Transaction) -> Result<()> {
         if let Some(defect) = &transaction.defect {
             return Err(incomplete(defect, ""));
         }
-        let (filter, tables) = (&self.source.filter, &self.checkpoint.catalog.tables);
+        if transaction.dml.is_empty() && transaction.statements.is_empty() {
+            return Ok(());
+        }
+        let (filter, catalog) = (&self.source.filter, &self.checkpoint.catalog);
+        let tables = &catalog.tables;
         // A name that is not a table's may be a view's.
         let may_be_captured = |name: &TableName| match tables.get(name) {
             Some(_) => filter.captures(name) && !self.is_aside(name),
             None => filter.captures_database(&name.db),
         };
         let changed = transaction.dml.iter().find_map(|dml| match dml {
-            Dml::DeleteAll(_) => None,
-            Dml::Table(name) => may_be_captured(name).then_some(Some(name)),
-            Dml::Join(names) => {
-                let any_known = names.iter().any(|name| tables.contains_key(name));
-                let mut candidates = names.iter().filter(|name| !any_known || tables.contains_key(name));
-                candidates.find(|name| may_be_captured(name)).map(Some)
-            }
             Dml::Anything => Some(None),
+            _ => statements::targets(dml, catalog).into_iter().find(|name| may_be_captured(name)).map(Some),
         });
         let filled = transaction.statements.iter().find_map(|logged| match &logged.statement {
             Statement::Ddl(Ddl::CreateTable { name, body: TableBody::Select, .. })
@@ -169,17 +172,33 @@ impl Stream<'_> {
             }
             _ => None,
         });
-        let Some(name) = changed.or(filled) else { return Ok(()) };
+        let Some(name) = changed.or(filled) else { return self.check_programs(transaction) };
         let table = name.map_or("a captured table".to_owned(), |name| format!("`{name}`"));
         let error = incomplete(
             format_args!(
                 "a statement that may change {table} was logged as text: its session had binlog_format=STATEMENT or MIXED"
             ),
-            "set binlog_format=ROW for the server and for that application; then ",
+            USE_ROWS,
         );
         Err(match name.filter(|name| tables.contains_key(name) || changed.is_none()) {
             Some(name) => error.of_table(name),
             None => error,
         })
+    }
+
+    fn check_programs(&mut self, transaction: &Transaction) -> Result<()> {
+        let (catalog, ahead) = (&self.checkpoint.catalog, &mut self.carried.ahead);
+        let Some(suspicion) = self.programs.suspect(transaction, catalog, &mut self.source, ahead)? else {
+            return Ok(());
+        };
+        let grant =
+            suspicion.grant.map(|grant| format!("if it has none, run {grant} for the account; or else "));
+        Err(incomplete(
+            format_args!(
+                "a statement that was logged as text may have reached a captured table: {}",
+                suspicion.cause
+            ),
+            &format!("{}{USE_ROWS}", grant.unwrap_or_default()),
+        ))
     }
 }

@@ -136,15 +136,17 @@ impl Case {
     }
 
     /// For a table with no key, where the whole row is the key and only its number can differ.
-    pub fn count_verdict(&self) -> Option<Verdict<'_>> {
+    /// With `is_still`, changes in flight are to be sent on top of what the topic holds, so that must be known.
+    pub fn count_verdict(&self, is_still: bool) -> Option<Verdict<'_>> {
         let held = self.balance.first().map_or(0, |(_, count)| *count).max(0) as u64;
         let rows = held.abs_diff(self.stored_rows);
-        let (kind, mend) = match held < self.stored_rows {
-            true => (Kind::Missing, [&[][..], &self.stored.copy]),
-            false => (Kind::Extra, [&*self.lasts.last()?.version.copy, &[]]),
+        let (kind, mend) = match self.lasts.last().filter(|_| held >= self.stored_rows) {
+            None => (Kind::Missing, [&[][..], &self.stored.copy]),
+            Some(last) => (Kind::Extra, [&*last.version.copy, &[]]),
         };
         // Each change has two entries.
-        (rows > self.logged / 2).then_some(Verdict { kind, rows, mend: (self.logged == 0).then_some(mend) })
+        let differs = rows > self.logged / 2 || is_still && self.logged > 0;
+        differs.then_some(Verdict { kind, rows: rows.max(1), mend: (self.logged == 0).then_some(mend) })
     }
 }
 
@@ -220,7 +222,7 @@ mod tests {
             ("1", "1 1 1", "-1 1", "Missing 2"),
         ] {
             assert_eq!(
-                outline(case(topic, table, binlog).count_verdict()),
+                outline(case(topic, table, binlog).count_verdict(false)),
                 expected,
                 "{topic} | {table} | {binlog}"
             );

@@ -10,15 +10,15 @@ use foldhash::quality::RandomState;
 use smallvec::SmallVec;
 use tailrace_format::imprint::{self, Imprint, Sighting};
 use tailrace_model::{Code, Error, Result, Route, Stop, Zone};
-use tailrace_mysql::{TableReader, Visibility};
+use tailrace_mysql::{KeyOrder, TableReader, Visibility};
 use tailrace_sink::{Kafka, ReadBack, ReadFrom};
 use tailrace_state::Resume;
 
-use super::Target;
 use super::judge::{Case, Verdict};
 use super::repair::Sent;
 use super::spill::{Entry, Fold, Seen, Spill};
 use super::subject::Press;
+use super::target::Target;
 use crate::changes::read_changes;
 use crate::source::Source;
 use crate::{Settings, start};
@@ -132,18 +132,36 @@ impl Pass<'_> {
         let (reader, mut imprint) = (self.kafka.reader(None)?, Imprint::default());
         let extents: Vec<_> = topics.keys().map(|topic| reader.extent(topic)).collect::<Result<_>>()?;
         for (extent, owners) in extents.iter().zip(topics.values()) {
-            if extent.partitions.iter().any(|offsets| offsets.start > 0) {
-                facts.trimmed.extend(owners.values());
-            }
+            // All before a table's start has been taken back.
+            let start = |at: usize, partition: usize| {
+                self.targets[at].layout.starts.get(partition).copied().unwrap_or(0)
+            };
+            let is_trimmed = |at: &usize| {
+                extent
+                    .partitions
+                    .iter()
+                    .enumerate()
+                    .any(|(partition, offsets)| offsets.start > start(*at, partition))
+            };
+            facts.trimmed.extend(owners.values().copied().filter(is_trimmed));
+            let earliest = |partition| owners.values().map(|&at| start(at, partition)).min().unwrap_or(0);
+            let earliest: Vec<_> = (0..extent.partitions.len()).map(earliest).collect();
             let _ = reader.read(extent, ReadFrom::Start, &mut |message| {
                 let mut outcome = stop.check(Duration::ZERO);
                 let (partition, offset, time) = (message.partition, message.offset, message.time);
+                if earliest.get(partition as usize) > Some(&offset) {
+                    return outcome.map(ControlFlow::Continue);
+                }
                 let read = imprint::read(
                     &self.settings.format,
                     message.key,
                     message.value,
                     &mut |owner, sighting| {
-                        let Some(&at) = owners.get(owner) else { return };
+                        let Some(&at) =
+                            owners.get(owner).filter(|&&at| offset >= start(at, partition as usize))
+                        else {
+                            return;
+                        };
                         let Sighting::Change { before, after } = sighting else {
                             facts.truncated.insert((at as u32, partition), offset);
                             return;
@@ -195,27 +213,42 @@ impl Pass<'_> {
         let (limits, mut rows, mut failures) =
             (&self.settings.snapshot, vec![0; self.targets.len()], Vec::new());
         let (began, mut total, mut logged_at) = (Instant::now(), 0, Instant::now());
+        let outer = source.stop.clone();
         for (at, Target { subject, .. }) in self.chosen() {
-            let reader = TableReader::new(subject.table.clone(), &mut source.charsets())?;
+            let descending = KeyOrder::directions(&mut source.connection, &subject.table)?;
+            let reader = TableReader::new(
+                subject.table.clone(),
+                &descending,
+                self.settings.zone,
+                &mut source.charsets(),
+            )?;
             let entry = Entry { table: at as u32, seen: Seen::Table, exists: true, ..Entry::default() };
             let chunk_rows = limits.chunk_rows.min(limits.rows_per_second.unwrap_or(u64::MAX));
-            let outcome = reader.read_all(&mut source.connection, chunk_rows, |page| {
-                for row in page.rows(subject.table.columns.len()) {
-                    // Only a repair needs the key and the route of the row's message.
-                    match press.imprint(subject, row)?.filter(|_| self.suspects.is_none()) {
-                        Some(imprint) => self.note(spill, entry, imprint, None, Route::ByKey)?,
-                        None => press.row(subject, row, &mut |imprint, message| {
-                            self.note(spill, entry, imprint, message.key, message.route)
-                        })?,
+            let outcome = reader.read_all(
+                &mut source.connection,
+                chunk_rows,
+                |page| {
+                    for row in page.rows(subject.table.columns.len()) {
+                        // Only a repair needs the key and the route of the row's message.
+                        match press.imprint(subject, row)?.filter(|_| self.suspects.is_none()) {
+                            Some(imprint) => self.note(spill, entry, imprint, None, Route::ByKey)?,
+                            None => press.row(subject, row, &mut |imprint, message| {
+                                self.note(spill, entry, imprint, message.key, message.route)
+                            })?,
+                        }
+                        rows[at] += 1;
                     }
-                    (rows[at], total) = (rows[at] + 1, total + 1);
-                }
-                if logged_at.elapsed().as_secs() >= 5 {
-                    tracing::info!("reading `{}`: {} rows", subject.table.name, rows[at]);
-                    logged_at = Instant::now();
-                }
-                stop.sleep(limits.time_for(total).saturating_sub(began.elapsed()))
-            });
+                    if logged_at.elapsed().as_secs() >= 5 {
+                        tracing::info!("reading `{}`: {} rows", subject.table.name, rows[at]);
+                        logged_at = Instant::now();
+                    }
+                    stop.check(Duration::ZERO).and(outer.check(Duration::ZERO))
+                },
+                |count| {
+                    total += count;
+                    stop.sleep(limits.time_for(total).saturating_sub(began.elapsed()))
+                },
+            );
             match outcome {
                 Err(error) if matches!(error.code(), Code::MysqlQuery | Code::SchemaUnknown) => {
                     failures.push((at, error));
@@ -257,6 +290,7 @@ impl Pass<'_> {
             }
             Ok(())
         })
+        .map(|unlogged| unlogged.altered)
     }
 }
 
@@ -289,7 +323,7 @@ impl Fold for Court<'_, '_> {
             let verdict = if target.has_key {
                 case.verdict(target.is_still, target.has_own_key)
             } else {
-                case.count_verdict()
+                case.count_verdict(target.is_still)
             };
             if let Some(verdict) = verdict.filter(|_| !self.facts.altered.contains(&(table as usize))) {
                 let hash = Entry { table, key, ..Entry::default() }.hash(self.pass.hasher);

@@ -3,7 +3,7 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -11,6 +11,7 @@ use tailrace_model::{Result, Route, Table};
 use tailrace_state::Resume;
 use uuid::Uuid;
 
+use crate::Settings;
 use crate::requests::{self, Draft};
 
 /// The first line.
@@ -22,6 +23,16 @@ pub(crate) struct Plan {
     /// Every mend leads to the row as it was here.
     pub from: Resume,
     pub tables: Vec<Arc<Table>>,
+    /// The [`fingerprint`] of the rules that its rows have gone through.
+    #[serde(default)]
+    pub rules: String,
+}
+
+/// Tells one set of hiding rules from another. It is empty if there is none.
+pub(crate) fn fingerprint(settings: &Settings) -> String {
+    let hiding: Vec<_> = settings.rules.iter().filter(|rule| rule.hides()).collect();
+    let digest = openssl::sha::sha256(format!("{hiding:?}").as_bytes());
+    if hiding.is_empty() { String::new() } else { openssl::base64::encode_block(&digest) }
 }
 
 /// A row in a message.
@@ -57,7 +68,6 @@ pub(crate) struct Mend {
 
 pub(super) struct Writer<'a> {
     folder: &'a Path,
-    id: Uuid,
     draft: Draft,
     out: BufWriter<File>,
 }
@@ -66,7 +76,7 @@ impl<'a> Writer<'a> {
     pub fn new(folder: &'a Path, plan: &Plan) -> Result<Self> {
         let opened = Draft::new(folder).and_then(|draft| Ok((BufWriter::new(draft.0.reopen()?), draft)));
         let (out, draft) = opened.map_err(|error| requests::unwritable(folder, error))?;
-        let mut writer = Self { folder, id: plan.id, draft, out };
+        let mut writer = Self { folder, draft, out };
         writer.line(plan).map(|()| writer)
     }
 
@@ -77,9 +87,8 @@ impl<'a> Writer<'a> {
         written.map_err(|error| requests::unwritable(self.folder, error))
     }
 
-    pub fn submit(mut self) -> Result<PathBuf> {
-        let submitted = self.out.flush().and_then(|()| self.draft.submit(self.id, requests::REPAIR));
-        submitted.map_err(|error| requests::unwritable(self.folder, error))
+    pub fn finish(mut self) -> Result<Draft> {
+        self.out.flush().map(|()| self.draft).map_err(|error| requests::unwritable(self.folder, error))
     }
 }
 

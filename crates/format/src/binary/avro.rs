@@ -76,3 +76,10 @@ pub(super) fn columns(text: &str) -> Vec<Declared> {
     };
     record["fields"].as_array().into_iter().flatten().filter_map(declared).collect()
 }
+
+/// Whether two types of a field store values alike, and give them another scale or unit.
+pub(super) fn is_reinterpreted(old: &Value, new: &Value) -> bool {
+    let [old, new] = [old, new].map(|ty| ty.as_array().and_then(|union| union.last()).unwrap_or(ty));
+    let is_count = old["type"] == new["type"] && (old["type"] == "long" || old["type"] == "bytes");
+    is_count && ["logicalType", "scale", "connect.name"].iter().any(|key| old[key] != new[key])
+}

@@ -205,6 +205,7 @@ mod tests {
         let entry =
             |(former, name): (&str, &str)| (former.to_owned(), (!name.is_empty()).then(|| name.to_owned()));
         let past = Past {
+            originals: Vec::new(),
             names: Vec::new(),
             columns: past.split(' ').filter_map(|text| text.split_once('>')).map(entry).collect(),
         };

@@ -53,6 +53,32 @@ fn refused(table: &Table, subject: &str, refusal: &Refusal, suspects: &[String])
         .fix("once consumers can read the new type, set the subject's compatibility to NONE (AllowAny in Pravega) and start again; or give the table a new topic")
 }
 
+/// A registry compares only the types that values are stored in. A new scale or unit passes, and a reader with a fixed
+/// schema is then off by a power of ten.
+fn check_meaning(table: &Table, subject: &str, schema: &str, registry: &mut dyn Registry) -> Result<()> {
+    let (versions, new) = (
+        Vec::from_iter(registry.versions(subject)?.iter().map(|text| avro::columns(text))),
+        avro::columns(schema),
+    );
+    let shifted = |old: &[Declared]| {
+        let is_shifted = |field: &&Declared| {
+            old.iter().any(|was| was.name == field.name && avro::is_reinterpreted(&was.ty, &field.ty))
+        };
+        Vec::from_iter(
+            new.iter().filter(is_shifted).map(|field| format!("`{}`", names::original(&field.name))),
+        )
+    };
+    let suspects = versions.last().map(|latest| shifted(latest)).unwrap_or_default();
+    // The stream may be behind the subject, or the table may share it.
+    let is_known = |old: &Vec<Declared>| old.len() == new.len() && shifted(old).is_empty();
+    if suspects.is_empty() || versions.iter().any(is_known) {
+        return Ok(());
+    }
+    let Some(rule) = registry.rule(subject).filter(|rule| rule != "NONE") else { return Ok(()) };
+    let reason = "its scale or unit is new, which a reader with the old schema would not notice".to_owned();
+    Err(refused(table, subject, &Refusal { rule, reason }, &suspects))
+}
+
 /// What comes before a message. `index` is that of a Protobuf message in its file.
 fn frame(framing: Framing, id: u32, index: Option<u8>) -> Vec<u8> {
     match framing {
@@ -96,6 +122,9 @@ impl Parts {
             Codec::Avro => ("AVRO", avro::print(self, name, members), None),
             Codec::Protobuf => ("PROTOBUF", protobuf::print(self, name, members, &retired), Some(0)),
         };
+        if codec == Codec::Avro && framing == Framing::Confluent {
+            check_meaning(table, &subject, &text, registry)?;
+        }
         match registry.register(&subject, kind, &text)? {
             Ok(id) => Ok(frame(framing, id, index)),
             Err(refusal) => {

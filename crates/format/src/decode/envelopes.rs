@@ -91,7 +91,7 @@ pub(super) fn flat(mut row: Row) -> Parsed<Option<Event>> {
     let (op, time) = (row.take::<String>("__op")?, row.take("__source_ts_ms")?);
     let (db, table) = (row.take("__db")?.unwrap_or_default(), row.take("__table")?.unwrap_or_default());
     let added = ["__deleted", "__ts_ms", "__version", "__position", "__gtid", "__server_id", "__thread_id"];
-    row.0.retain(|(name, _)| !added.contains(&name.as_str()));
+    row.0.retain(|name, _| !added.contains(&name.as_str()));
     let action = match op.as_deref() {
         _ if is_deleted => Action::Delete(row),
         Some("d") => Action::Delete(row),

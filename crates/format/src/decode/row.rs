@@ -1,5 +1,6 @@
 use std::fmt;
 
+use indexmap::IndexMap;
 use serde::de::{DeserializeOwned, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
@@ -8,12 +9,12 @@ use super::{Parsed, bad};
 
 /// A JSON object's members in order, each as its JSON text. It prints as JSON.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Row(pub(super) Vec<(String, Box<str>)>);
+pub struct Row(pub(super) IndexMap<String, Box<str>>);
 
 impl Row {
     /// The JSON of one column.
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.iter().find(|(other, _)| *other == name).map(|(_, json)| json)
+        self.0.get(name).map(|json| &**json)
     }
 
     /// Each column's name and JSON.
@@ -33,20 +34,14 @@ impl Row {
 
     pub(super) fn take<T: DeserializeOwned>(&mut self, name: &str) -> Parsed<Option<T>> {
         let member = self.member(name);
-        self.0.retain(|(other, _)| other != name);
+        self.0.shift_remove(name);
         member
     }
 
     /// This row with the values of `changes` in place of its own.
     pub(super) fn with(&self, changes: Self) -> Self {
         let mut row = self.clone();
-        for (at, (name, json)) in changes.0.into_iter().enumerate() {
-            let same_place = Some(at).filter(|&at| row.0.get(at).is_some_and(|(other, _)| *other == name));
-            match same_place.or_else(|| row.0.iter().position(|(other, _)| *other == name)) {
-                Some(at) => row.0[at].1 = json,
-                None => row.0.push((name, json)),
-            }
-        }
+        row.0.extend(changes.0);
         row
     }
 }
@@ -73,7 +68,7 @@ impl<'de> Deserialize<'de> for Row {
             fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Row, A::Error> {
                 let mut row = Row::default();
                 while let Some((name, json)) = map.next_entry::<String, Box<RawValue>>()? {
-                    row.0.push((name, json.into()));
+                    row.0.insert(name, json.into());
                 }
                 Ok(row)
             }

@@ -1,8 +1,9 @@
 //! Flink types for the rows in sample messages.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 
+use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 use tailrace_model::quote_name;
 
@@ -11,6 +12,8 @@ use crate::decode::Row;
 
 /// What is nested deeper is a STRING.
 const DEPTH: u32 = 32;
+
+type Fields = IndexMap<String, Type>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Type {
@@ -26,7 +29,7 @@ pub enum Type {
     },
     Double,
     Text,
-    Row(Vec<(String, Type)>),
+    Row(Fields),
     Array(Box<Type>),
     /// The envelope has said it.
     Declared(String),
@@ -59,12 +62,10 @@ impl fmt::Display for Type {
     }
 }
 
-fn merge_fields(fields: &mut Vec<(String, Type)>, more: Vec<(String, Type)>) {
+fn merge_fields(fields: &mut Fields, more: Fields) {
     for (name, ty) in more {
-        match fields.iter_mut().find(|(other, _)| *other == name) {
-            Some((_, known)) => *known = std::mem::take(known).merge(ty),
-            None => fields.push((name, ty)),
-        }
+        let known = fields.entry(name).or_default();
+        *known = std::mem::take(known).merge(ty);
     }
 }
 
@@ -107,7 +108,7 @@ impl Type {
         }
     }
 
-    fn fields(row: &Row, depth: u32) -> Vec<(String, Self)> {
+    fn fields(row: &Row, depth: u32) -> Fields {
         row.iter().map(|(name, json)| (name.to_owned(), Self::of(json, depth))).collect()
     }
 
@@ -202,10 +203,10 @@ fn members(schema: &Value) -> impl Iterator<Item = (&str, &Value)> {
 #[derive(Debug, Default)]
 pub struct Inferred {
     pub format: &'static str,
-    pub fields: Vec<(String, Type)>,
+    pub fields: Fields,
     pub rows: u64,
     /// The tables that they name.
-    pub tables: Vec<String>,
+    pub tables: IndexSet<String>,
     has_wrapper: bool,
 }
 
@@ -272,7 +273,12 @@ impl Samples {
         let image =
             || object(message.get("after")).or_else(|| object(message.get("before"))).into_iter().collect();
         let (data, has_images) = (message.get("data").unwrap_or_default(), has(&["before", "after"]));
-        let is_change = has(&["type"]) && has(&["database", "table", "isDdl"]);
+        let is_change = has(&["type"]) && has(&["database", "table", "isDdl"])
+            || matches!(
+                (data.chars().next(), text(&message, "type").as_deref()),
+                (Some('['), Some("INSERT" | "UPDATE" | "DELETE" | "INIT"))
+                    | (Some('{'), Some("insert" | "update" | "delete" | "bootstrap-insert"))
+            );
         let (format, rows): (_, Vec<Row>) = match data.chars().next() {
             _ if has(&["op_type"]) && (has_images || has(&["op_ts"])) => ("ogg-json", image()),
             _ if has(&["op", "ddl"]) && (has_images || has(&["source"])) => ("debezium-json", image()),
@@ -294,17 +300,16 @@ impl Samples {
         }
         let found = self.formats.entry(format).or_insert_with(|| Inferred { format, ..Inferred::default() });
         found.has_wrapper |= schema.is_object();
-        found.tables.extend(Some(table).filter(|table| !table.is_empty() && !found.tables.contains(table)));
+        found.tables.extend(Some(table).filter(|table| !table.is_empty()));
         let schema = members(&schema)
             .find(|(name, _)| *name == "after" && format != "json")
             .map_or(&schema, |(_, row)| row);
         let types = object(message.get("mysqlType")).unwrap_or_default();
+        let schemas: HashMap<_, _> = members(schema).collect();
         for row in rows {
             let mut fields = Type::fields(&row, 0);
             for (name, ty) in &mut fields {
-                let declared = members(schema)
-                    .find(|(other, _)| other == name)
-                    .map(|(_, field)| Type::of_schema(field, row.get(name)));
+                let declared = schemas.get(name.as_str()).map(|field| Type::of_schema(field, row.get(name)));
                 let declared = declared.or_else(|| {
                     Some(Type::of_mysql(&serde_json::from_str::<String>(types.get(name)?).ok()?))
                 });

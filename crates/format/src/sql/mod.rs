@@ -164,12 +164,13 @@ pub struct Drift {
     /// How many of its tables were held against the source.
     pub compared: usize,
     pub findings: Vec<String>,
+    /// A sentence for each table that may read this pipeline, and was not compared.
+    pub skipped: Vec<String>,
     pub correction: Script,
 }
 
 /// Compares Flink's SQL, or ClickHouse's that [`clickhouse::script`] wrote. Fails with why the text can't be read.
 pub fn diff(feed: &Feed, text: &str) -> Result<Drift, String> {
-    let text = text.trim_start_matches('\u{feff}');
     let mut drift = if clickhouse::is_its_dialect(text) {
         clickhouse::diff(feed, text)
     } else {

@@ -22,7 +22,7 @@ use wire::{MAX_PACKET, Wire};
 use crate::{Server, failure};
 
 /// How much of a spooled event stays in memory: enough for its header fields.
-const SPOOLED_PREFIX: usize = 128;
+const SPOOLED_PREFIX: usize = 4096;
 
 #[derive(Clone, Copy, Debug)]
 pub enum DumpFrom<'a> {
@@ -36,7 +36,7 @@ pub struct Frame {
     pub header: Header,
     /// The offset after this event.
     pub end: u64,
-    /// A compressed transaction of more than one packet is whole only in this file.
+    /// Rows, or a compressed transaction, of more than one packet are whole only in this file.
     pub spool: Option<File>,
     range: Range<usize>,
 }
@@ -90,8 +90,18 @@ struct Reading {
 impl Dump {
     /// `folder` takes temporary files.
     pub fn open(server: &Server, from: DumpFrom<'_>, folder: &Path) -> Result<Self> {
+        Self::open_as(server, from, folder, Self::new_id())
+    }
+
+    /// A replica's id that no real one is likely to have.
+    pub fn new_id() -> u32 {
+        fastrand::u32(1 << 30..1 << 31)
+    }
+
+    /// The server ends any other dump that has the same `id`, such as one behind a link that has gone silent.
+    pub fn open_as(server: &Server, from: DumpFrom<'_>, folder: &Path, id: u32) -> Result<Self> {
         let (mut wire, socket) = login::log_in(&server.endpoint, &server.host)?;
-        server.check_identity(&wire.query(server.identity_query())?)?;
+        server.check_identity(&wire.query(&server.identity_query)?)?;
         // The write timeout is the longest there is: a Kafka outage stalls this reader.
         wire.query(
             "SET @master_binlog_checksum = @@GLOBAL.binlog_checksum, @master_heartbeat_period = 1000000000, \
@@ -99,8 +109,7 @@ impl Dump {
              @mariadb_slave_capability = 4, net_write_timeout = 31536000",
         )?;
         let checksums = wire.query("SELECT @master_binlog_checksum")? != "NONE";
-        // The server ends any other dump that has the same id.
-        let replica_id = fastrand::u32(1 << 30..1 << 31).to_le_bytes();
+        let replica_id = id.to_le_bytes();
         let by_position = |file: &str, offset: u64| {
             let offset = u32::try_from(offset).unwrap_or(Position::FIRST_OFFSET as u32);
             // MariaDB's flag asks for annotations, so that no offsets are left out.
@@ -179,7 +188,7 @@ impl Dump {
         }
         let header = Header::parse(&bytes[start..])?;
         let mut spool = None;
-        if continues && header.code == code::PAYLOAD {
+        if continues && (header.code == code::PAYLOAD || header.has_rows()) {
             spool = Some(self.spool(&bytes[start..], header.size)?);
             bytes.truncate(start + SPOOLED_PREFIX);
             bytes.shrink_to_fit();

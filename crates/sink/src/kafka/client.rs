@@ -39,6 +39,7 @@ pub(super) fn refuses_property(key: &str, value: &str) -> Option<String> {
     let weakens = match key {
         "acks" | "request.required.acks" => !matches!(value, "all" | "-1"),
         "enable.idempotence" => value != "true",
+        "partitioner" => value == "random",
         _ => false,
     };
     if weakens {
@@ -52,6 +53,19 @@ pub(super) fn refuses_property(key: &str, value: &str) -> Option<String> {
         }
         Err(_) => Some("librdkafka does not accept its value".to_owned()),
     }
+}
+
+/// `topic` is its name in backticks, or words for it.
+pub(super) fn deleted(topic: &str) -> Error {
+    Error::new(Code::TopicDeleted, format!("the topic {topic} has been deleted"))
+        .fix("nothing, for a table's topic: it is created and filled again")
+}
+
+fn aborted(cause: impl std::fmt::Display) -> Error {
+    Error::new(Code::KafkaTransaction, "Kafka has given up the producer's transaction").cause(cause).fix(
+        "nothing is lost, and it is sent again; if transactions time out, raise `transaction.timeout.ms` in \
+         `[sink.properties]`",
+    )
 }
 
 #[derive(Clone)]
@@ -98,6 +112,8 @@ impl Link {
             ("queued.max.messages.kbytes", "8192"),
             ("fetch.queue.backoff.ms", "10"),
         ]);
+        // It is the producer's. A consumer that has it refuses any smaller limit on a fetch.
+        config.remove("message.max.bytes");
         for (key, value) in own {
             config.set(*key, *value);
         }
@@ -140,7 +156,14 @@ impl Link {
         Error::new(Code::KafkaConnection, format!("no answer from Kafka at {}", self.options.brokers))
             .cause(cause)
             .fix("check the brokers, `sink.brokers`, and `security.protocol` in `[sink.properties]`")
-            .retryable()
+    }
+
+    pub fn failed_to_read(&self, topic: &str, error: &KafkaError) -> Error {
+        let error = self.failed(&format!("read the topic `{topic}`"), error);
+        match error.code() {
+            Code::KafkaAuth => error.fix("allow this account Describe and Read on that topic"),
+            _ => error,
+        }
     }
 
     /// `what` is what was tried, such as "create the topic `t`".
@@ -161,10 +184,8 @@ impl Link {
             other => other.rdkafka_error_code(),
         };
         match kind {
-            Some(Kind::TopicAuthorizationFailed | Kind::GroupAuthorizationFailed)
-                if what.starts_with("read") =>
-            {
-                refused(Code::KafkaAuth, "allow this account Describe and Read on that topic")
+            Some(Kind::GroupAuthorizationFailed) => {
+                refused(Code::KafkaAuth, "allow this account Describe and Read on the consumer group")
             }
             Some(
                 Kind::TopicAuthorizationFailed
@@ -189,6 +210,16 @@ impl Link {
                     "for a broker without transactions, set `sink.delivery = \"at-least-once\"`",
                 )
             }
+            Some(Kind::InvalidTransactionTimeout) => refused(
+                Code::KafkaRefused,
+                "set `transaction.timeout.ms` in `[sink.properties]` to the broker's transaction.max.timeout.ms, or less",
+            ),
+            Some(
+                Kind::UnknownTopicOrPartition
+                | Kind::UnknownTopic
+                | Kind::UnknownPartition
+                | Kind::UnknownTopicId,
+            ) => deleted("that the pipeline uses").cause(format_args!("cannot {what}: {error}")),
             Some(Kind::InvalidRecord) => refused(
                 Code::KafkaRefused,
                 "a compacted topic needs keys: give the table a key, or don't compact it",
@@ -198,19 +229,25 @@ impl Link {
                 | Kind::InvalidReplicationFactor
                 | Kind::InvalidPartitions
                 | Kind::InvalidConfig
-                | Kind::InvalidTransactionTimeout
                 | Kind::InvalidTimestamp
                 | Kind::PolicyViolation
                 | Kind::UnsupportedCompressionType,
             ) => refused(Code::KafkaRefused, "change that setting in `[sink]`, or create the topic by hand"),
-            _ => {
-                let is_fenced = matches!(
-                    kind,
-                    Some(Kind::Fenced | Kind::ProducerFenced | Kind::InvalidProducerEpoch | Kind::Fatal)
-                );
-                self.fenced.fetch_or(is_fenced, Relaxed);
-                self.unreachable(format_args!("cannot {what}: {error}"))
+            Some(Kind::Fenced | Kind::ProducerFenced | Kind::InvalidProducerEpoch | Kind::Fatal) => {
+                self.fenced.store(true, Relaxed);
+                aborted(format_args!(
+                    "it has timed out, or another process has taken over; cannot {what}: {error}"
+                ))
             }
+            Some(
+                Kind::PurgeQueue
+                | Kind::PurgeInflight
+                | Kind::State
+                | Kind::InvalidProducerIdMapping
+                | Kind::UnknownProducerId
+                | Kind::InvalidTransactionalState,
+            ) => aborted(format_args!("cannot {what}: {error}")),
+            _ => self.unreachable(format_args!("cannot {what}: {error}")),
         }
     }
 }
@@ -218,8 +255,10 @@ impl Link {
 /// What a client's threads have heard.
 pub(super) struct Events {
     pub link: Link,
-    /// The first error that dooms the client.
-    doom: OnceLock<Error>,
+    /// The first error after which the client is of no use.
+    pub fatal: Arc<OnceLock<Error>>,
+    /// Why librdkafka gave up the transaction. It tells the messages only that they were purged.
+    abort_reason: OnceLock<String>,
     /// The last trouble with a connection, which explains a timeout.
     trouble: Mutex<Option<String>>,
     /// The bytes of the keys and values that have been acknowledged.
@@ -230,7 +269,8 @@ impl Events {
     pub fn new(link: &Link) -> Self {
         Self {
             link: link.clone(),
-            doom: OnceLock::new(),
+            fatal: Arc::default(),
+            abort_reason: OnceLock::new(),
             trouble: Mutex::default(),
             delivered: AtomicUsize::new(0),
         }
@@ -238,7 +278,7 @@ impl Events {
 
     #[inline]
     pub fn check(&self) -> Result<()> {
-        self.doom.get().map_or(Ok(()), |error| Err(error.clone().of_pipeline()))
+        self.fatal.get().map_or(Ok(()), |error| Err(error.clone().of_pipeline()))
     }
 
     /// Calls `attempt`, which may block for a [`SLICE`], until it gives a result or patience runs out.
@@ -265,6 +305,9 @@ impl Events {
 impl ClientContext for Events {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
         tracing::debug!("librdkafka {facility}: {message}");
+        if matches!(facility, "TXNERR" | "FATAL") {
+            self.abort_reason.get_or_init(|| message.to_owned());
+        }
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
@@ -272,7 +315,7 @@ impl ClientContext for Events {
             ["transport", "Disconnected", "imed out", "reset"].iter().any(|sign| reason.contains(sign));
         match error.rdkafka_error_code() {
             Some(Kind::Authentication | Kind::SSL) if !is_outage => {
-                self.doom.get_or_init(|| {
+                self.fatal.get_or_init(|| {
                     let what = format!("cannot log in to Kafka at {}", self.link.options.brokers);
                     Error::new(Code::KafkaAuth, what).cause(reason).fix(
                         "correct security.protocol, ssl.ca.location, sasl.mechanism, sasl.username and \
@@ -303,7 +346,12 @@ impl ProducerContext for Events {
         match result {
             Ok(message) => drop(self.delivered.fetch_add(message.key_len() + message.payload_len(), Relaxed)),
             Err((error, message)) => {
-                self.doom.get_or_init(|| self.link.failed(&format!("write to `{}`", message.topic()), error));
+                let error = self.link.failed(&format!("write to `{}`", message.topic()), error);
+                self.fatal.get_or_init(|| match (error.code(), self.abort_reason.get()) {
+                    (Code::TopicDeleted, _) => deleted(&format!("`{}`", message.topic())),
+                    (Code::KafkaTransaction, Some(reason)) => error.cause(reason),
+                    _ => error,
+                });
             }
         }
     }

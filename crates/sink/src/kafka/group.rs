@@ -31,11 +31,9 @@ impl Group {
     pub fn join(name: &str, first: &Kafka, others: &[Kafka]) -> Result<Self> {
         let (link, all) = (&first.link, || [first].into_iter().chain(others));
         for Kafka { link, .. } in all() {
-            Admin::around(link, &link.config(&[]))?.ensure(
-                &link.state_topic(),
-                Some(1),
-                &state_topic::settings(),
-            )?;
+            let admin = Admin::around(link, &link.config(&[]))?;
+            state_topic::prepare(&admin, false)?;
+            admin.await_topic(&link.state_topic())?;
         }
         let mut own = vec![
             ("group.id", name),

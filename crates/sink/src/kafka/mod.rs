@@ -2,11 +2,13 @@
 
 mod client;
 mod group;
-mod permissions;
+mod native_admin;
+mod partitioner;
 mod producer;
 mod reader;
 mod stage;
 mod state_topic;
+mod topic_watch;
 mod topics;
 
 use std::collections::BTreeMap;
@@ -18,10 +20,9 @@ pub use producer::KafkaSink;
 pub use reader::TopicReader;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub use state_topic::StateTopic;
 use tailrace_model::{Code, Error, Result, Secret, Stop};
 use uuid::Uuid;
-
-use crate::Sink;
 
 type StateRecords = BTreeMap<String, Vec<u8>>;
 
@@ -67,6 +68,13 @@ impl KafkaOptions {
             .or_insert(Secret::new((bytes >> 10).to_string()));
     }
 
+    /// How long the broker lets a transaction stay open.
+    pub fn transaction_timeout(&self) -> Duration {
+        let stated =
+            self.properties.get("transaction.timeout.ms").and_then(|time| time.expose().parse().ok());
+        Duration::from_millis(stated.unwrap_or(60_000))
+    }
+
     /// Why this librdkafka property can't be used, if it can't.
     pub fn refuses_property(key: &str, value: &str) -> Option<String> {
         client::refuses_property(key, value)
@@ -96,17 +104,20 @@ impl Kafka {
         Ok(state_topic::read(&self.link, None)?.records)
     }
 
+    /// Like [`Self::stored_state`], but quick if there is no state topic.
+    pub fn stored_state_if_any(&self, probe: &KafkaSink) -> Result<StateRecords> {
+        if probe.has_topic(&self.link.state_topic())? { self.stored_state() } else { Ok(StateRecords::new()) }
+    }
+
     /// A sink that is only to be asked, once the brokers have answered and accepted the credentials.
     pub fn probe(&self) -> Result<KafkaSink> {
         let sink = KafkaSink::new(&self.link)?;
         sink.reach().map(|()| sink)
     }
 
-    /// Fails if the pipeline could not keep its state topic, or start transactions. The second would fence
-    /// a running pipeline, so it is tried only for one that has never run. Returns whether it was tried.
+    /// Fails if the pipeline could not start transactions. That would fence a running pipeline, so it is tried only
+    /// for one that has never run. Returns whether it was tried.
     pub fn check_transactions(&self, probe: &KafkaSink) -> Result<bool> {
-        let topic = self.link.state_topic();
-        probe.survey(std::slice::from_ref(&topic))?.into_iter().try_for_each(|found| found.map(drop))?;
         let is_new = state_topic::read(&self.link, None)?.owner.is_none();
         if is_new { probe.start_transactions().map(|()| true) } else { Ok(false) }
     }

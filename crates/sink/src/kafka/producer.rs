@@ -8,19 +8,23 @@ use std::time::{Duration, Instant};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Kind};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, Producer, PurgeConfig, ThreadedProducer};
-use tailrace_model::{Message, Result, Route};
+use tailrace_model::{Code, Error, Message, Result, Route, Secret};
 
-use super::client::{Events, Link, SLICE};
+use super::client::{Events, Link, SLICE, deleted};
+use super::partitioner::Partitioner;
 use super::stage::{Stage, TopicHandle};
+use super::topic_watch::TopicWatch;
 use super::topics::Admin;
-use super::{Delivery, state_topic};
-use crate::{Sink, StateWrites, Topic};
+use super::{Delivery, StateTopic, TopicReader, state_topic};
+use crate::{Growth, Partitioned, ReadBack, Sink, StateWrites, Topic, TopicState};
 
 pub(super) const QUEUE_KBYTES: &str = "queue.buffering.max.kbytes";
 /// A broker writes a transaction's markers after it has answered the commit. It refuses the next transaction until
 /// then, and librdkafka waits 20 ms before it asks again.
 const MARKER_TIME: Duration = Duration::from_millis(4);
 const PAUSE: Duration = Duration::from_millis(1);
+/// A value of this size is sent from where it lies, and the sink waits for it.
+const LENT_BYTES: usize = 16 << 20;
 
 /// What a batch of one record adds to its key and value, with room for compression to grow it a little.
 fn overhead(max_batch: usize) -> usize {
@@ -47,7 +51,9 @@ pub struct KafkaSink {
     partitions: usize,
     stage: Stage,
     /// Where the staged messages go.
-    staged_for: (Topic, Option<i32>),
+    staged_for: Topic,
+    partitioner: Partitioner,
+    watch: TopicWatch,
     transactional: bool,
     in_transaction: bool,
     committed_at: Instant,
@@ -59,7 +65,6 @@ impl KafkaSink {
         let mut config = link.config(&[
             ("enable.idempotence", "true"),
             ("compression.type", "lz4"),
-            ("partitioner", "murmur2_random"),
             ("queue.buffering.max.messages", "100000"),
             ("message.max.bytes", "1000000000"),
             // A commit or a full queue flushes, so this delays nothing. librdkafka's thread spins for as long as
@@ -77,8 +82,16 @@ impl KafkaSink {
         if transactional {
             config.set("transactional.id", &link.pipeline);
         }
+        let partitioner = link.options.properties.get("partitioner").map_or("murmur2", Secret::expose);
+        let partitioner = Partitioner::named(partitioner).ok_or_else(|| {
+            Error::new(Code::Config, "that `partitioner` would scatter a key's messages")
+                .fix("remove it from `[sink.properties]`")
+        })?;
+        let clients = Admin::around(link, &config)?;
         Ok(Self {
-            clients: Admin::around(link, &config)?,
+            watch: TopicWatch::start(clients.admin.clone(), clients.producer.context().fatal.clone())?,
+            clients,
+            partitioner,
             link: link.clone(),
             batch_size,
             queue_size,
@@ -87,7 +100,7 @@ impl KafkaSink {
             by_name: HashMap::new(),
             partitions: 0,
             stage: Stage::default(),
-            staged_for: (Topic(0), None),
+            staged_for: Topic(0),
             transactional,
             in_transaction: false,
             committed_at: Instant::now(),
@@ -103,9 +116,48 @@ impl KafkaSink {
         self.producer().context().wait("connect", wait).map(drop)
     }
 
+    pub(super) fn has_topic(&self, name: &str) -> Result<bool> {
+        Ok(self.clients.partitions(name)?.is_some())
+    }
+
+    /// Fails if the pipeline could not keep its checkpoint in this cluster. It changes nothing.
+    pub fn check_state_topic(&self) -> Result<StateTopic> {
+        let found = state_topic::prepare(&self.clients, true)?;
+        if found != StateTopic::Missing {
+            self.survey(&[self.link.state_topic()])?.into_iter().try_for_each(|found| found.map(drop))?;
+        }
+        Ok(found)
+    }
+
+    /// The topic as the pipeline knows it. One that it does not know yet is created if it is missing.
+    fn find_topic(&self, name: &str) -> Result<TopicState> {
+        let known = self.watch.kept(name);
+        if !self.has_topic(name)? {
+            if known.is_some() {
+                return Err(deleted(&format!("`{name}`")));
+            }
+            self.clients.create_any(&[self.clients.data_topic(name)], false)?;
+            tracing::info!("created the topic {name}");
+        }
+        let now = self.clients.await_topic(name)?;
+        match known {
+            Some(known) if known.is_replaced_by(&now) => Err(deleted(&format!("`{name}`"))),
+            Some(known) => Ok(known),
+            None => {
+                self.watch.keep(name, now.clone(), now.partitions);
+                Ok(now)
+            }
+        }
+    }
+
     /// Fences older producers, settles their transaction, and commits the owner record.
     pub(super) fn claim(&mut self, owner: &str) -> Result<()> {
-        self.clients.ensure(&self.link.state_topic(), Some(1), &state_topic::settings())?;
+        let name = self.link.state_topic();
+        if state_topic::prepare(&self.clients, false)? == StateTopic::Missing {
+            tracing::info!("created the topic {name}");
+        }
+        let state = self.clients.await_topic(&name)?;
+        self.watch.keep(&name, state, usize::MAX);
         self.start_transactions()?;
         self.commit(&StateWrites::from([(state_topic::OWNER.to_owned(), Some(owner.into()))]))
     }
@@ -162,10 +214,10 @@ impl KafkaSink {
     }
 
     /// Sends one message by itself. The stage must be empty.
-    fn produce(&self, topic: &str, partition: Option<i32>, message: Message<'_>) -> Result<()> {
+    fn produce(&self, topic: &str, partition: i32, message: Message<'_>) -> Result<()> {
         self.enqueue(topic, Message { header: None, ..message }.size(), || {
             let mut record: BaseRecord<'_, [u8], [u8]> = BaseRecord::to(topic);
-            (record.partition, record.key, record.payload) = (partition, message.key, message.value);
+            (record.partition, record.key, record.payload) = (Some(partition), message.key, message.value);
             record.headers = message
                 .header
                 .map(|(key, value)| OwnedHeaders::new().insert(Header { key, value: Some(value) }));
@@ -173,15 +225,27 @@ impl KafkaSink {
         })
     }
 
+    /// Sends a large message with no copy of it, and waits for its acknowledgement. The stage must be empty.
+    #[allow(unsafe_code)]
+    fn lend(&self, topic: &OpenTopic, partition: i32, key: Option<&[u8]>, value: &[u8]) -> Result<()> {
+        // SAFETY: no path below returns before the queue is empty.
+        let attempt =
+            || unsafe { topic.handle.lend(partition, key, value) }.map_err(KafkaError::MessageProduction);
+        let size = value.len() + key.map_or(0, <[u8]>::len);
+        let outcome = self.enqueue(&topic.name, size, attempt).and_then(|()| self.flush());
+        while outcome.is_err() && self.producer().flush(PAUSE).is_err() {
+            self.producer().purge(PurgeConfig::default().queue().inflight());
+        }
+        outcome
+    }
+
     fn clear_stage(&mut self) -> Result<()> {
         if self.stage.is_empty() {
             return Ok(());
         }
-        let (mut stage, (Topic(at), partition)) = (std::mem::take(&mut self.stage), self.staged_for);
-        let OpenTopic { name, handle, .. } = &self.topics[at];
-        self.enqueue(name, stage.size(), || {
-            stage.hand_over(handle, partition).map_err(KafkaError::MessageProduction)
-        })?;
+        let mut stage = std::mem::take(&mut self.stage);
+        let OpenTopic { name, handle, .. } = &self.topics[self.staged_for.0];
+        self.enqueue(name, stage.size(), || stage.hand_over(handle).map_err(KafkaError::MessageProduction))?;
         self.stage = stage;
         Ok(())
     }
@@ -218,14 +282,14 @@ impl Sink for KafkaSink {
         if let Some(&topic) = self.by_name.get(name) {
             return Ok(topic);
         }
-        let options = &self.link.options.topics;
-        let partitions = self.clients.ensure(name, options.partitions, &options.settings())?;
+        let partitions = self.find_topic(name)?.partitions;
         let max_batch = self.clients.max_batch(name)?;
         let max_size = max_batch.saturating_sub(overhead(max_batch));
         if max_size < self.batch_size {
             self.link.batch_size.store(max_size.max(1), Relaxed);
-            let cause = format!("reconnecting with smaller batches, since `{name}` takes {max_batch} bytes");
-            return Err(self.link.unreachable(cause));
+            return Err(Error::reopen(format!(
+                "batches must be smaller, since `{name}` takes {max_batch} bytes"
+            )));
         }
         let topic = Topic(self.topics.len());
         let refused =
@@ -247,28 +311,36 @@ impl Sink for KafkaSink {
 
     fn send(&mut self, topic: Topic, message: Message<'_>) -> Result<()> {
         self.begin()?;
-        let count = self.topics[topic.0].partitions;
-        let partition = match message.route {
-            Route::Hash(hash) => Some((hash % count as i32).abs()),
-            _ => message.key.is_none().then_some(0),
+        let open = &self.topics[topic.0];
+        let partition = match (message.route, message.key) {
+            (Route::Hash(hash), _) => (hash % open.partitions as i32).abs(),
+            (_, Some(key)) => self.partitioner.partition(&open.handle, key, open.partitions),
+            (_, None) => 0,
         };
-        let is_plain = message.header.is_none()
-            && message.route != Route::EveryPartition
-            && message.size() < Stage::BYTES;
-        if !is_plain || self.staged_for != (topic, partition) || self.stage.size() >= Stage::BYTES {
+        let is_plain = message.header.is_none() && message.route != Route::EveryPartition;
+        let is_staged = is_plain && message.size() < Stage::BYTES;
+        if !is_staged || self.staged_for != topic || self.stage.size() >= Stage::BYTES {
             self.clear_stage()?;
         }
-        let name = &self.topics[topic.0].name;
-        if is_plain {
-            self.staged_for = (topic, partition);
-            self.stage.push(message.key, message.value);
-            Ok(())
-        } else if message.route == Route::EveryPartition {
-            let partitions = self.clients.partitions(name)?.unwrap_or(count);
-            (0..partitions as i32).try_for_each(|at| self.produce(name, Some(at), message))
-        } else {
-            self.produce(name, partition, message)
+        let open = &self.topics[topic.0];
+        match message.value {
+            _ if is_staged => {
+                self.staged_for = topic;
+                self.stage.push(partition, message.key, message.value);
+                Ok(())
+            }
+            Some(value) if is_plain && value.len() >= LENT_BYTES => {
+                self.lend(open, partition, message.key, value)
+            }
+            _ if message.route == Route::EveryPartition => {
+                (0..open.partitions as i32).try_for_each(|at| self.produce(&open.name, at, message))
+            }
+            _ => self.produce(&open.name, partition, message),
         }
+    }
+
+    fn partitioned(&mut self) -> Option<&mut dyn Partitioned> {
+        Some(self)
     }
 
     fn commit(&mut self, state: &StateWrites) -> Result<()> {
@@ -281,12 +353,35 @@ impl Sink for KafkaSink {
         for (key, value) in state {
             let message =
                 Message { key: Some(key.as_bytes()), value: value.as_deref(), ..Message::default() };
-            self.produce(&topic, Some(0), message)?;
+            self.produce(&topic, 0, message)?;
         }
         self.flush()?;
         self.until_done("commit a transaction", || self.producer().commit_transaction(SLICE))?;
         (self.in_transaction, self.committed_at) = (false, Instant::now());
         Ok(())
+    }
+}
+
+impl Partitioned for KafkaSink {
+    fn describe(&self, names: &[String]) -> Result<HashMap<String, TopicState>> {
+        self.clients.states(names)
+    }
+
+    fn keep(&mut self, name: &str, known: TopicState, partitions: usize) {
+        self.watch.keep(name, known, partitions);
+    }
+
+    fn kept(&self, name: &str) -> Option<TopicState> {
+        self.watch.kept(name)
+    }
+
+    fn news(&mut self) -> Result<Vec<Growth>> {
+        self.producer().context().check()?;
+        Ok(self.watch.take_grown())
+    }
+
+    fn reader(&self) -> Result<Box<dyn ReadBack>> {
+        Ok(Box::new(TopicReader::new(&self.link, None)?))
     }
 }
 

@@ -53,7 +53,7 @@ impl TopicReader {
     }
 
     fn failed(&self, topic: &str, error: &KafkaError) -> Error {
-        self.link.failed(&format!("read the topic `{topic}`"), error)
+        self.link.failed_to_read(topic, error)
     }
 
     /// Where each partition's reading begins.

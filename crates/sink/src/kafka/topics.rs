@@ -1,22 +1,21 @@
 //! Finds and creates topics.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_executor::block_on;
-use rdkafka::admin::{
-    AdminClient, AdminOptions, ConfigResource, NewTopic, OwnedResourceSpecifier, ResourceSpecifier,
-    TopicReplication,
-};
+use rdkafka::admin::{AdminClient, AdminOptions, ConfigResource, OwnedResourceSpecifier, ResourceSpecifier};
 use rdkafka::client::Client;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Kind};
 use rdkafka::producer::{Producer, ThreadedProducer};
-use tailrace_model::Result;
+use tailrace_model::{Error, Result, Secret};
 
 use super::client::{Events, Link, SLICE};
-use super::permissions::{self, Access};
+use super::native_admin::{self, Access, Description, NewTopic, Refusal};
+use crate::TopicState;
 
-const ADMIN_TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const ADMIN_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_millis(10);
 
 /// What a broker takes unless it is told otherwise.
@@ -45,10 +44,10 @@ pub(super) fn partitions(client: &Client<Events>, topic: &str) -> Result<Option<
 }
 
 pub(super) struct Admin {
-    admin: AdminClient<Events>,
+    pub admin: Arc<AdminClient<Events>>,
     /// Asks for metadata: unlike the admin client, it hears why a connection fails.
     pub producer: ThreadedProducer<Events>,
-    link: Link,
+    pub link: Link,
 }
 
 impl Admin {
@@ -57,7 +56,7 @@ impl Admin {
         let failed = |error| link.failed("connect", &error);
         Ok(Self {
             producer: config.create_with_context(Events::new(link)).map_err(failed)?,
-            admin: link.config(&[]).create_with_context(Events::new(link)).map_err(failed)?,
+            admin: Arc::new(link.config(&[]).create_with_context(Events::new(link)).map_err(failed)?),
             link: link.clone(),
         })
     }
@@ -66,44 +65,89 @@ impl Admin {
         partitions(self.producer.client(), topic)
     }
 
-    fn new_topic<'a>(
-        &self,
-        topic: &'a str,
-        partitions: Option<u16>,
-        settings: &'a [(&str, String)],
-    ) -> NewTopic<'a> {
-        let replication = TopicReplication::Fixed(self.link.options.topics.replication.map_or(-1, i32::from));
-        let new = NewTopic::new(topic, partitions.map_or(-1, i32::from), replication);
-        settings.iter().fold(new, |new, (key, value)| new.set(key, value))
+    pub fn describe(&self, names: &[String]) -> Result<HashMap<String, Description>> {
+        native_admin::describe(self.admin.inner(), names, ADMIN_TIMEOUT)
+            .map_err(|kind| self.link.failed("describe topics", &KafkaError::AdminOp(kind)))
     }
 
-    /// Creates the topic if it is missing, and returns its number of partitions.
-    pub fn ensure(&self, topic: &str, partitions: Option<u16>, settings: &[(&str, String)]) -> Result<usize> {
-        if let Some(count) = self.partitions(topic)? {
-            return Ok(count);
-        }
-        let what = format!("create the topic `{topic}`");
-        let new = self.new_topic(topic, partitions, settings);
-        let options = AdminOptions::new().request_timeout(Some(ADMIN_TIMEOUT));
-        let results = block_on(self.admin.create_topics([&new], &options));
-        for result in results.map_err(|error| self.link.failed(&what, &error))? {
-            match result {
-                Ok(_) => tracing::info!("created the topic {topic}"),
-                Err((_, Kind::TopicAlreadyExists)) => {}
-                Err((_, kind)) => return Err(self.link.failed(&what, &KafkaError::AdminOp(kind))),
+    /// Those of these topics that exist. One that the account may not describe is an error, and not a missing one.
+    pub fn states(&self, names: &[String]) -> Result<HashMap<String, TopicState>> {
+        let mut states = HashMap::new();
+        for (name, found) in self.describe(names)? {
+            match (found.state, found.access) {
+                (Some(state), _) => drop(states.insert(name, state)),
+                (None, Access::Missing) => {}
+                (None, Access::Denied) => return Err(self.denied(&name)),
+                (None, Access::Writable) => {
+                    return Err(self.link.unreachable(format_args!("`{name}` has no leader")));
+                }
             }
         }
-        self.producer.context().wait(&what, || {
-            let count = self.partitions(topic)?;
-            if count.is_none() {
+        Ok(states)
+    }
+
+    fn denied(&self, topic: &str) -> Error {
+        self.link.failed(&format!("write to `{topic}`"), &KafkaError::AdminOp(Kind::TopicAuthorizationFailed))
+    }
+
+    /// A topic of rows, as the config has it.
+    pub fn data_topic<'a>(&self, name: &'a str) -> NewTopic<'a> {
+        let options = &self.link.options.topics;
+        NewTopic {
+            name,
+            partitions: options.partitions.map_or(-1, i32::from),
+            replication: options.replication.map_or(-1, i32::from),
+            settings: options.settings(),
+        }
+    }
+
+    fn create(&self, topics: &[NewTopic<'_>], is_trial: bool) -> Result<HashMap<String, Refusal>> {
+        if topics.is_empty() {
+            return Ok(HashMap::new());
+        }
+        native_admin::create(self.admin.inner(), topics, is_trial, ADMIN_TIMEOUT)
+            .map_err(|kind| self.link.failed("create topics", &KafkaError::AdminOp(kind)))
+    }
+
+    fn refused(&self, topic: &str, refusal: &Refusal) -> Error {
+        let error =
+            self.link.failed(&format!("create the topic `{topic}`"), &KafkaError::AdminOp(refusal.kind));
+        if refusal.reason.is_empty() || error.is_retryable() { error } else { error.cause(&refusal.reason) }
+    }
+
+    /// Creates the first of these forms of one topic that the cluster takes. With `is_trial` it only asks.
+    pub fn create_any(&self, forms: &[NewTopic<'_>], is_trial: bool) -> Result<()> {
+        let mut outcome = Ok(());
+        for form in forms {
+            let Some(refusal) = self.create(std::slice::from_ref(form), is_trial)?.remove(form.name) else {
+                return Ok(());
+            };
+            outcome = Err(self.refused(form.name, &refusal));
+            if !matches!(
+                refusal.kind,
+                Kind::PolicyViolation | Kind::InvalidConfig | Kind::InvalidReplicationFactor
+            ) {
+                break;
+            }
+        }
+        outcome
+    }
+
+    /// Waits until the producer knows of a topic that has just been created.
+    pub fn await_topic(&self, topic: &str) -> Result<TopicState> {
+        self.producer.context().wait(&format!("create the topic `{topic}`"), || {
+            let described =
+                self.partitions(topic)?.map(|_| self.describe(&[topic.to_owned()])).transpose()?;
+            let state = described.and_then(|mut described| described.remove(topic)?.state);
+            if state.is_none() {
                 std::thread::sleep(RETRY);
             }
-            Ok(count)
+            Ok(state)
         })
     }
 
-    /// The `max.message.bytes` of each topic that the account may ask about.
-    fn described_limits(&self, topics: &[&str]) -> Result<HashMap<String, usize>> {
+    /// One setting of each topic that the account may ask about.
+    pub fn setting(&self, topics: &[&str], key: &str) -> Result<HashMap<String, String>> {
         if topics.is_empty() {
             return Ok(HashMap::new());
         }
@@ -111,74 +155,58 @@ impl Admin {
         let options = AdminOptions::new().request_timeout(Some(ADMIN_TIMEOUT));
         let results = block_on(self.admin.describe_configs(&resources, &options))
             .map_err(|error| self.link.failed(&format!("describe the topic `{}`", topics[0]), &error))?;
-        let limit = |found: &ConfigResource| {
+        let value = |found: &ConfigResource| {
             let OwnedResourceSpecifier::Topic(name) = &found.specifier else { return None };
-            Some((name.clone(), found.get("max.message.bytes")?.value.as_ref()?.parse().ok()?))
+            Some((name.clone(), found.get(key)?.value.clone()?))
         };
-        Ok(results.iter().flatten().filter_map(limit).collect())
+        Ok(results.iter().flatten().filter_map(value).collect())
     }
 
     /// Where the broker has not said it, `message.max.bytes` does.
-    fn limit(&self, described: Option<usize>) -> usize {
-        let configured = self.link.options.properties.get("message.max.bytes");
-        let configured = configured.and_then(|size| size.expose().parse().ok());
-        described.into_iter().chain(configured).min().unwrap_or(DEFAULT_MAX_BATCH)
+    fn limit(&self, described: Option<&String>) -> usize {
+        let configured = self.link.options.properties.get("message.max.bytes").map(Secret::expose);
+        let sizes = described.map(String::as_str).into_iter().chain(configured);
+        sizes.filter_map(|size| size.parse().ok()).min().unwrap_or(DEFAULT_MAX_BATCH)
     }
 
     pub fn max_batch(&self, topic: &str) -> Result<usize> {
-        Ok(self.limit(self.described_limits(&[topic])?.remove(topic)))
+        Ok(self.limit(self.setting(&[topic], "max.message.bytes")?.get(topic)))
+    }
+
+    /// The ids of the cluster's brokers. `topic` keeps the answer small.
+    pub fn brokers(&self, topic: &str) -> Result<Vec<i32>> {
+        let metadata = self.producer.client().fetch_metadata(Some(topic), ADMIN_TIMEOUT);
+        let metadata = metadata.map_err(|error| self.link.failed("list the brokers", &error))?;
+        Ok(metadata.brokers().iter().map(|broker| broker.id()).collect())
     }
 
     /// What a new topic takes, if the account may ask a broker.
-    fn default_limit(&self, topic: &str) -> Option<usize> {
-        let broker = self.producer.client().fetch_metadata(Some(topic), SLICE).ok()?.brokers().first()?.id();
+    fn default_limit(&self, topic: &str) -> Option<String> {
+        let broker = *self.brokers(topic).ok()?.first()?;
         let options = AdminOptions::new().request_timeout(Some(ADMIN_TIMEOUT));
         let results =
             block_on(self.admin.describe_configs([&ResourceSpecifier::Broker(broker)], &options)).ok()?;
-        results
-            .iter()
-            .flatten()
-            .find_map(|found| found.get("message.max.bytes")?.value.as_ref()?.parse().ok())
-    }
-
-    /// Why each of these topics could not be created, for those that could not.
-    fn refusals(&self, missing: &[&str]) -> Result<HashMap<String, Kind>> {
-        if missing.is_empty() {
-            return Ok(HashMap::new());
-        }
-        let (partitions, settings) =
-            (self.link.options.topics.partitions, self.link.options.topics.settings());
-        let new: Vec<_> = missing.iter().map(|topic| self.new_topic(topic, partitions, &settings)).collect();
-        let options = AdminOptions::new().request_timeout(Some(ADMIN_TIMEOUT)).validate_only(true);
-        let results = block_on(self.admin.create_topics(&new, &options));
-        let results = results.map_err(|error| self.link.failed("create topics", &error))?.into_iter();
-        Ok(results.filter_map(Result::err).filter(|(_, kind)| *kind != Kind::TopicAlreadyExists).collect())
+        results.iter().flatten().find_map(|found| found.get("message.max.bytes")?.value.clone())
     }
 
     /// See [`crate::Sink::survey`].
     pub fn survey(&self, names: &[String]) -> Result<Vec<Result<usize>>> {
         let (mut found, mut default) = (Vec::new(), None);
         for names in names.chunks(200) {
-            let access = permissions::describe(self.admin.inner(), names, ADMIN_TIMEOUT)
-                .map_err(|kind| self.link.failed("describe topics", &KafkaError::AdminOp(kind)))?;
-            let with = |wanted| {
-                let chosen = names.iter().filter(|name| access.get(*name) == Some(&wanted));
-                chosen.map(String::as_str).collect::<Vec<_>>()
-            };
-            let (limits, refusals) =
-                (self.described_limits(&with(Access::Writable))?, self.refusals(&with(Access::Missing))?);
-            found.extend(names.iter().map(|name| {
-                let refused = |verb, kind| {
-                    Err(self.link.failed(&format!("{verb} `{name}`"), &KafkaError::AdminOp(kind)))
-                };
-                match (access.get(name), refusals.get(name)) {
-                    (Some(Access::Denied), _) => refused("write to", Kind::TopicAuthorizationFailed),
-                    (_, Some(kind)) => refused("create the topic", *kind),
-                    (Some(Access::Missing), _) => {
-                        Ok(self.limit(*default.get_or_insert_with(|| self.default_limit(name))))
-                    }
-                    _ => Ok(self.limit(limits.get(name).copied())),
+            let described = self.describe(names)?;
+            let access = |name: &str| described.get(name).map(|found| found.access);
+            let with =
+                |wanted| names.iter().map(String::as_str).filter(move |name| access(name) == Some(wanted));
+            let limits = self.setting(&Vec::from_iter(with(Access::Writable)), "max.message.bytes")?;
+            let refusals =
+                self.create(&Vec::from_iter(with(Access::Missing).map(|name| self.data_topic(name))), true)?;
+            found.extend(names.iter().map(|name| match (access(name), refusals.get(name)) {
+                (Some(Access::Denied), _) => Err(self.denied(name)),
+                (_, Some(refusal)) => Err(self.refused(name, refusal)),
+                (Some(Access::Missing), _) => {
+                    Ok(self.limit(default.get_or_insert_with(|| self.default_limit(name)).as_ref()))
                 }
+                _ => Ok(self.limit(limits.get(name))),
             }));
         }
         Ok(found)

@@ -74,7 +74,6 @@ impl Client {
         Error::new(Code::PravegaConnection, format!("no answer from Pravega at {}", self.options.controller))
             .cause(format_args!("cannot {what}: {cause}"))
             .fix("check the controller, `sink.controller`, and the addresses that the segment stores publish")
-            .retryable()
     }
 
     fn wait<T>(&self, what: &str, work: impl Future<Output = T>) -> Result<T> {

@@ -268,7 +268,31 @@ pub(crate) enum State {
         file: Option<PathBuf>,
     },
     /// Forget the checkpoint of a stopped pipeline, so that its next start follows `source.startup`.
-    Reset(Target),
+    ///
+    /// A position there that the pipeline has begun at once, as after an import, is spent: it takes a snapshot instead.
+    Reset {
+        #[command(flatten)]
+        config: Target,
+        /// Take a snapshot, whatever `source.startup` says.
+        #[arg(long)]
+        snapshot: bool,
+        /// Go back to the position in `source.startup`, even if it is spent.
+        #[arg(long, conflicts_with = "snapshot")]
+        replay: bool,
+    },
+    /// Let the next start of a stopped pipeline make its topics fit its config, where it would refuse.
+    ///
+    /// It takes over a topic that already holds a table's rows, or that holds them in another form, and fills a new one.
+    Adopt {
+        #[command(flatten)]
+        config: Target,
+        /// Also spread keys over the partitions that their topics have gained.
+        #[arg(long)]
+        partitions: bool,
+        /// Send the rows again, and take back none that a topic holds.
+        #[arg(long)]
+        keep_rows: bool,
+    },
 }
 
 fn listen_address(text: &str) -> Result<SocketAddr, String> {

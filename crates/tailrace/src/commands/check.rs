@@ -16,6 +16,7 @@ fn check_one(settings: &Settings, report: &Report) -> Result<ExitCode> {
     let is_fine = !findings.iter().any(|finding| matches!(finding, Finding::Problem(_)));
     let parts = findings.iter().map(|finding| match finding {
         Finding::Fine(text) => ("ok", None, text.clone()),
+        Finding::Untested(text) => ("untested", None, text.clone()),
         Finding::Warning(warning) => ("warning", Some(warning.kind.as_str()), warning.to_string()),
         Finding::Problem(error) => ("problem", Some(error.code().as_str()), error.to_string()),
     });

@@ -1,4 +1,4 @@
-use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::io::{BufRead, BufReader, BufWriter, Read, Write};
 use std::process::ExitCode;
 
 use tailrace_format::Converter;
@@ -6,6 +6,7 @@ use tailrace_format::decode::{Event, decode};
 use tailrace_model::{Code, Error, Result, TableFilter};
 
 use crate::cli::Convert;
+use crate::text::{self, limit};
 
 /// Appends all that one message becomes to `lines`. Returns whether it had any change.
 fn convert_message(
@@ -33,7 +34,7 @@ fn convert_message(
 
 pub(crate) fn convert(options: &Convert) -> Result<ExitCode> {
     let (mut input, mut output) =
-        (BufReader::new(std::io::stdin()), BufWriter::new(std::io::stdout().lock()));
+        (BufReader::new(text::decoded(std::io::stdin())), BufWriter::new(std::io::stdout().lock()));
     let (mut converter, mut line, mut lines) = (Converter::new(options.to), Vec::new(), Vec::new());
     let (mut skipped, mut rowless) = (0_u64, 0_u64);
     for number in 1_u64.. {
@@ -43,13 +44,18 @@ pub(crate) fn convert(options: &Convert) -> Result<ExitCode> {
             Error::new(Code::BadMessage, format!("cannot convert line {number}")).cause(cause)
         };
         if input
+            .by_ref()
+            .take((limit::MESSAGE << 20) + 1)
             .read_until(b'\n', &mut line)
             .map_err(|error| unreadable(&error).fix("check what is on standard input"))?
             == 0
         {
             break;
         }
-        let message = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+        if line.len() as u64 > limit::MESSAGE << 20 {
+            return Err(unreadable(&text::too_large(limit::MESSAGE)).fix("give it one message on each line"));
+        }
+        let message = line.trim_ascii();
         match (!message.is_empty()).then(|| convert_message(options, &mut converter, message, &mut lines)) {
             None | Some(Ok(true)) => {}
             Some(Ok(false)) => rowless += 1,

@@ -1,4 +1,5 @@
-use std::io::{BufRead, BufReader};
+use std::cell::Cell;
+use std::io::{self, BufReader, Read};
 use std::ops::ControlFlow;
 use std::process::ExitCode;
 
@@ -11,26 +12,35 @@ use tailrace_sink::{Kafka, KafkaOptions, ReadBack, ReadFrom};
 
 use crate::cli::Infer;
 use crate::logging::{one_line, printable};
+use crate::text::{self, limit};
 
 fn bad(cause: impl std::fmt::Display) -> Error {
     Error::new(Code::BadMessage, "cannot read the samples").cause(cause)
 }
 
-fn read_text(options: &Infer, take: &mut dyn FnMut(&str)) -> Result<()> {
-    let unreadable = |error| bad(error).fix("check the file's path");
-    let mut input: Box<dyn BufRead> = match options.file.as_ref().filter(|path| path.as_os_str() != "-") {
-        Some(path) => Box::new(BufReader::new(std::fs::File::open(path).map_err(unreadable)?)),
-        None => Box::new(std::io::stdin().lock()),
-    };
-    if input.fill_buf().map_err(unreadable)?.starts_with("\u{feff}".as_bytes()) {
-        input.consume(3);
+/// Fails once more has been read than is `left`.
+struct Metered<'a, R>(R, &'a Cell<u64>);
+
+impl<R: Read> Read for Metered<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let (count, Self(_, left)) = (self.0.read(buffer)?, &*self);
+        left.set(left.get().checked_sub(count as u64).ok_or_else(|| text::too_large(limit::MESSAGE))?);
+        Ok(count)
     }
+}
+
+fn read_text(options: &Infer, take: &mut dyn FnMut(&str)) -> Result<()> {
+    let input =
+        text::open(options.file.as_deref()).map_err(|error| bad(error).fix("check the file's path"))?;
+    let left = Cell::new(limit::MESSAGE << 20);
+    let input = BufReader::new(Metered(text::decoded(input), &left));
     for message in serde_json::Deserializer::from_reader(input).into_iter::<Box<RawValue>>() {
         take(
             message
                 .map_err(|error| bad(error).fix("give it JSON objects, one after another or in a list"))?
                 .get(),
         );
+        left.set(limit::MESSAGE << 20);
     }
     Ok(())
 }
@@ -94,7 +104,7 @@ pub(crate) fn infer(options: &Infer) -> Result<ExitCode> {
     if found.tables.len() > 1 {
         tracing::warn!(
             "the fields of {} are merged; `--tables` keeps one",
-            one_line(&found.tables.join(", "))
+            one_line(&Vec::from_iter(found.tables.iter().cloned()).join(", "))
         );
     }
     let fields = found.fields.iter().map(|(name, ty)| (name, ty.to_string()));

@@ -10,6 +10,7 @@ use tailrace_state::Checkpoint;
 
 use crate::cli::{Schema, Tables};
 use crate::logging::one_line;
+use crate::text::{self, limit};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
@@ -63,7 +64,7 @@ fn history(checkpoint: &Checkpoint, names: &[TableName]) -> String {
 }
 
 fn read(file: &Path) -> Result<String> {
-    std::fs::read_to_string(file).map_err(|error| {
+    text::read(file, limit::SETTINGS).map_err(|error| {
         Error::new(Code::Config, format!("cannot read {}", file.display()))
             .cause(error)
             .fix("give the path of a SQL file in UTF-8")
@@ -77,18 +78,21 @@ fn compare(feed: &Feed, file: &Path, text: &str) -> Result<Drift> {
     if drift.compared == 0 {
         let fix =
             "a Flink table needs one of this pipeline's topics as its 'topic'; `tailrace topics` lists them";
-        return Err(unusable("none of its tables reads this pipeline".to_owned()).fix(fix));
+        let causes = ["none of its tables reads this pipeline".to_owned()].into_iter().chain(drift.skipped);
+        return Err(unusable(Vec::from_iter(causes).join("; ")).fix(fix));
     }
     Ok(drift)
 }
 
 fn report(drift: &Drift, is_json: bool) -> Result<ExitCode> {
-    let Drift { compared, findings, correction } = drift;
+    let Drift { compared, findings, skipped, correction } = drift;
+    skipped.iter().for_each(|sentence| tracing::warn!("{}", one_line(sentence)));
     if is_json {
         let (ok, sql) = (findings.is_empty(), correction.text());
-        return super::print(&json!({"ok": ok, "tables": compared, "drift": findings, "sql": sql, "warnings": correction.warnings}).to_string());
+        return super::print(&json!({"ok": ok, "tables": compared, "drift": findings, "skipped": skipped, "sql": sql, "warnings": correction.warnings}).to_string());
     } else if findings.is_empty() {
-        return super::print(&format!("-- no drift; tables compared: {compared}"));
+        let rest = if skipped.is_empty() { String::new() } else { format!("; skipped: {}", skipped.len()) };
+        return super::print(&format!("-- no drift; tables compared: {compared}{rest}"));
     }
     super::print(&findings.iter().map(|finding| format!("-- {}\n", one_line(finding))).collect::<String>())?;
     super::ddl::print_script(correction)

@@ -1,12 +1,13 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use tailrace_engine::Ledger;
+use tailrace_engine::{Ledger, Settings, Startup};
 use tailrace_model::{Code, Error, Result, Stop};
-use tailrace_state::Checkpoint;
+use tailrace_state::{Checkpoint, Intent};
 
-use crate::cli::{State, Target};
+use crate::cli::State;
 use crate::logging::Log;
+use crate::text::{self, limit};
 
 pub(crate) fn state(command: &State, log: &Log) -> Result<ExitCode> {
     match command {
@@ -22,8 +23,21 @@ pub(crate) fn state(command: &State, log: &Log) -> Result<ExitCode> {
             })?;
             super::print(&tailrace_state::export(&checkpoint.to_records())?)
         }
-        State::Import { config, file } => replace(config, read(file.as_deref())?),
-        State::Reset(config) => replace(config, Checkpoint::new()),
+        State::Import { config, file } => {
+            let checkpoint = read(file.as_deref())?;
+            replace(&config.one()?, |_| checkpoint)
+        }
+        State::Reset { config, snapshot, replay } => {
+            let settings = config.one()?;
+            replace(&settings, |old| blank(&settings, old, *snapshot, *replay))
+        }
+        State::Adopt { config, partitions, keep_rows } => {
+            let intent =
+                Intent { uses_new_partitions: *partitions, keeps_rows: *keep_rows, ..Intent::default() };
+            tailrace_engine::adopt(&config.one()?, intent)?;
+            tracing::info!("the next start makes the topics fit the config");
+            Ok(ExitCode::SUCCESS)
+        }
     }
 }
 
@@ -34,8 +48,7 @@ fn read(file: Option<&Path>) -> Result<Checkpoint> {
              and run `tailrace state reset`",
         )
     };
-    let file = file.filter(|file| file.as_os_str() != "-");
-    let text = file.map_or_else(|| std::io::read_to_string(std::io::stdin()), std::fs::read_to_string);
+    let text = text::open(file).and_then(|input| text::read_from(input, limit::STATE));
     let text = text.map_err(|error| unusable(error.to_string()))?;
     match tailrace_state::import(&text).and_then(|records| Checkpoint::from_records(&records)) {
         Err(error) if error.code() == Code::StateDamaged => Err(unusable(error.summary())),
@@ -43,20 +56,35 @@ fn read(file: Option<&Path>) -> Result<Checkpoint> {
     }
 }
 
-fn replace(config: &Target, checkpoint: Checkpoint) -> Result<ExitCode> {
-    let settings = config.one()?;
-    let mut ledger = Ledger::lock(&settings, &Stop::default())?;
-    if let Ok(Some(old)) = ledger.peek().or_else(|_| ledger.local()) {
+/// What a reset leaves.
+fn blank(settings: &Settings, old: Option<&Checkpoint>, snapshot: bool, replay: bool) -> Checkpoint {
+    let (mut checkpoint, place) = (Checkpoint::new(), settings.startup.place());
+    // Format 1 does not say where it began, and only an import writes a handover.
+    let is_handover = matches!(settings.startup, Startup::Handover(_));
+    let is_spent = old.is_some_and(|old| {
+        place.is_some() && old.head.began_at == place || old.head.lacks_layouts && is_handover
+    });
+    let takes_snapshot = snapshot || is_spent && !replay;
+    checkpoint.head.began_at = place.filter(|_| is_spent && !replay);
+    checkpoint.head.intent = Some(Intent { reads_again: true, takes_snapshot, ..Intent::default() });
+    checkpoint
+}
+
+fn replace(settings: &Settings, new: impl FnOnce(Option<&Checkpoint>) -> Checkpoint) -> Result<ExitCode> {
+    let mut ledger = Ledger::lock(settings, &Stop::default())?;
+    let old = ledger.peek().or_else(|_| ledger.local()).ok().flatten();
+    let checkpoint = new(old.as_ref());
+    if let Some(old) = old {
         let path = settings.folder.join(format!("replaced-{}.json", old.head.sequence));
         std::fs::write(&path, tailrace_state::export(&old.to_records())?)
             .map_err(|error| Error::disk(format!("cannot write {}", path.display()), error))?;
         tracing::info!("the old checkpoint is kept in {}, for `tailrace state import`", path.display());
     }
-    let next = checkpoint
-        .head
-        .resume
-        .as_ref()
-        .map_or("`source.startup`".to_owned(), |resume| resume.position.to_string());
+    let next = match (&checkpoint.head.resume, checkpoint.head.intent) {
+        (Some(resume), _) => resume.position.to_string(),
+        (None, Some(Intent { takes_snapshot: true, .. })) => "a new snapshot".to_owned(),
+        (None, _) => "`source.startup`".to_owned(),
+    };
     ledger.replace(checkpoint)?;
     tracing::info!(
         "the next start goes on from {next}; consumers get again whatever they have had after that"

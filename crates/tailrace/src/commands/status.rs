@@ -4,8 +4,8 @@ use std::time::Duration;
 use indicatif::HumanBytes;
 use serde_json::json;
 use tailrace_engine::{Backlog, Ledger, Phase, Settings, Side, Status};
-use tailrace_model::{Fault, Result, Stop, span};
-use tailrace_state::Store;
+use tailrace_model::{Code, Fault, Result, Stop, span};
+use tailrace_state::{Checkpoint, Store};
 
 use crate::cli::Report;
 use crate::logging::{Log, printable};
@@ -16,17 +16,10 @@ pub(crate) fn status(report: &Report, log: &Log) -> Result<ExitCode> {
     super::each(report, log, |settings| show(settings, report, false))
 }
 
-/// Whether the pipeline runs, and how it stands. With `asks_kafka`, a stopped one's local checkpoint
-/// does not suffice.
-fn look(settings: &Settings, asks_kafka: bool) -> Result<(bool, Status)> {
-    let mut status = Status::read(&settings.folder).unwrap_or_default();
-    if Store::is_locked(&settings.folder) {
-        return Ok((true, status));
-    }
+fn stored(settings: &Settings, asks_kafka: bool) -> Result<Option<Checkpoint>> {
     let mut ledger = Ledger::lock(settings, &Stop::default())?;
-    let stands_by = tailrace_engine::seats::is_taken(&settings.folder);
-    let checkpoint = match ledger.local() {
-        Ok(Some(local)) if !asks_kafka && !stands_by => Some(local),
+    Ok(match ledger.local() {
+        Ok(Some(local)) if !asks_kafka => Some(local),
         local => match ledger.peek() {
             Err(error) if error.is_retryable() => {
                 tracing::warn!("{}; showing the local checkpoint, which may be older", error.summary());
@@ -34,8 +27,24 @@ fn look(settings: &Settings, asks_kafka: bool) -> Result<(bool, Status)> {
             }
             other => other?,
         },
-    };
-    status.show(&checkpoint.unwrap_or_default());
+    })
+}
+
+/// Whether the pipeline runs, and how it stands. With `asks_kafka`, a stopped one's local checkpoint
+/// does not suffice.
+fn look(settings: &Settings, asks_kafka: bool) -> Result<(bool, Status)> {
+    let mut status = Status::read(&settings.folder).unwrap_or_default();
+    if Store::is_locked(&settings.folder) {
+        return Ok((true, status));
+    }
+    let stands_by = tailrace_engine::seats::is_taken(&settings.folder);
+    match stored(settings, asks_kafka || stands_by) {
+        // sled can't be opened without writing.
+        Err(error) if error.code() == Code::Disk && !asks_kafka && status.checkpoint.is_some() => {
+            tracing::warn!("{}; showing what the pipeline last reported", error.summary());
+        }
+        checkpoint => status.show(&checkpoint?.unwrap_or_default()),
+    }
     (status.backlog, status.stalled) = (Backlog::default(), false);
     if status.phase != Phase::Failed {
         status.bottleneck = None;

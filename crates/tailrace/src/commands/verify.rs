@@ -91,6 +91,7 @@ fn conclusion(
     let skipped = found.tables.iter().filter(|report| report.skipped.is_some()).count();
     let unchecked: u64 = found.tables.iter().map(|report| report.unchecked).sum();
     let mut lines = vec![match (differences, skipped, unchecked) {
+        _ if found.tables.is_empty() => "no table is captured, so nothing was compared".to_owned(),
         (0, 0, 0) => "the topics equal the tables".to_owned(),
         (0, ..) => "no difference in what could be compared".to_owned(),
         _ if repairs => format!("rows that differ: {differences}"),
@@ -115,7 +116,7 @@ fn conclusion(
         }
         (None, None) => None,
     });
-    let left = found.unmended + sent.map_or(0, |outcome| outcome.passed_over);
+    let left = found.unmended() + sent.map_or(0, |outcome| outcome.passed_over);
     lines.extend(
         (left > 0).then(|| format!("rows left alone, since they were changing: {left}; verify again")),
     );
@@ -141,14 +142,15 @@ fn verify_one(settings: &Settings, options: &Verify) -> Result<ExitCode> {
     let differences: u64 =
         found.tables.iter().map(|report| report.missing + report.extra + report.different).sum();
     let sent = found.repair.as_ref().and_then(|repair| await_repair(settings, repair));
-    let is_mended = found.unmended == 0
+    let is_mended = found.unmended() == 0
         && sent.as_ref().is_none_or(|sent| sent.refusal.is_none() && sent.passed_over == 0);
-    let is_fine = if options.repair { is_mended } else { differences == 0 && !found.has_gap };
+    let is_fine =
+        found.is_complete() && if options.repair { is_mended } else { differences == 0 && !found.has_gap };
     super::print(&if listing.is_json {
         let repair = found
             .repair
             .as_ref()
-            .map(|repair| json!({"changes": repair.changes, "unmended": found.unmended, "outcome": sent}));
+            .map(|repair| json!({"changes": repair.changes, "unmended": found.unmended(), "outcome": sent}));
         let rest = json!({
             "name": settings.name, "ok": is_fine, "tables": found.tables, "messages": found.messages, "unreadable": found.unreadable,
             "gap": found.has_gap, "repair": repair,

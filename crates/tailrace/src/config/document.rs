@@ -34,7 +34,6 @@ impl<'a> Document<'a> {
         text: &'a str,
         environment: Environment<'_>,
     ) -> Result<(Self, T)> {
-        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
         let mut document = Self { origin, text, offsets: BTreeMap::new() };
         let mut root = DeTable::parse(text).map_err(|error| {
             document

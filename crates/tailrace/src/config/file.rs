@@ -118,6 +118,10 @@ pub(super) struct Source {
     /// Transactions whose rows are passed over, with a warning: GTIDs, or `file:position`.
     #[serde(default)]
     pub skip_transactions: Vec<String>,
+    /// Take a `?` in an ENUM's or SET's label for a question mark if its true text can't be looked up. The server
+    /// prints an emoji that way too, so by default such a label stops the pipeline.
+    #[serde(default)]
+    pub trust_printed_labels: bool,
     #[serde(default)]
     pub tls: TlsOptions,
 }
@@ -131,8 +135,8 @@ pub(super) struct Snapshot {
     pub parallelism: NonZeroU8,
     /// A limit on the rows read from the source each second.
     pub rows_per_second: Option<NonZeroU64>,
-    /// Read the rows of a table that is added to the config or renamed into it. By default, only if
-    /// `startup` is `"initial"`.
+    /// Read the rows of a table that is added to the config, is renamed into it, or comes into the account's view.
+    /// By default, unless `startup` is `"latest"`.
     pub new_tables: Option<bool>,
     /// Read a table again after DDL that changes its stored values.
     pub after_ddl: bool,

@@ -26,6 +26,8 @@ use tailrace_mysql::Endpoint;
 use tailrace_sink::{KafkaOptions, TopicOptions};
 use toml::Value;
 
+use crate::text::{self, limit};
+
 /// One pipeline, or one for each shard.
 pub(crate) fn load(path: &Path) -> Result<Vec<Settings>> {
     let (origin, text) = read(path)?;
@@ -41,7 +43,7 @@ pub(crate) fn read(path: &Path) -> Result<(String, String)> {
     let origin = path.display().to_string();
     // A URL in the place of a file has a password in it.
     let shown = if origin.contains("://") { "a config" } else { &origin };
-    let text = std::fs::read_to_string(path).map_err(|error| {
+    let text = text::read(path, limit::SETTINGS).map_err(|error| {
         Error::new(Code::Config, format!("cannot read {shown}"))
             .cause(error)
             .fix("give the path of a TOML file, which `tailrace init` writes; a URL goes after `--source`")
@@ -91,7 +93,7 @@ fn settings(document: &Document<'_>, config: &Config, server: &Server<'_>, base:
             chunk_rows: config.snapshot.chunk_rows.get().into(),
             parallelism: config.snapshot.parallelism.get().into(),
             rows_per_second: config.snapshot.rows_per_second.map(u64::from),
-            new_tables: config.snapshot.new_tables.unwrap_or(startup == Startup::Initial),
+            new_tables: config.snapshot.new_tables.unwrap_or(startup != Startup::Latest),
             after_ddl: config.snapshot.after_ddl,
         },
         registry: messages::registry(document, config, base)?,
@@ -110,6 +112,7 @@ fn settings(document: &Document<'_>, config: &Config, server: &Server<'_>, base:
         stall_after: Duration::from_secs(config.monitor.stall_seconds.into()),
         metric_tables: config.monitor.metric_tables as usize,
         skip_transactions: server.skip_transactions.to_vec(),
+        trusts_printed_labels: config.source.trust_printed_labels,
         format: config.format.clone(),
         topic: sink.topic.clone(),
         renames: messages::renames(document, config)?,
@@ -139,9 +142,9 @@ fn endpoint(
             .fix("write mysql://user:password@host:port")
     })?;
     if let Some((key, path)) = &server.password_file {
-        let text = std::fs::read_to_string(base.join(path))
+        let text = text::read(&base.join(path), limit::SECRET)
             .map_err(|error| document.error(key, "cannot be read").cause(error).fix("correct the path"))?;
-        endpoint.password = Secret::new(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']));
+        endpoint.password = Secret::new(text.trim_end_matches(['\r', '\n']));
     }
     endpoint.tls.mode = source.tls.mode.or(endpoint.tls.mode);
     endpoint.tls.ca = source.tls.ca.as_ref().or(endpoint.tls.ca.as_ref()).map(|path| base.join(path));

@@ -75,7 +75,7 @@ impl Pipeline {
     }
 
     fn new(origin: &str, text: &str, base: &Path) -> Result<Self, Error> {
-        let keys = text.trim_start_matches('\u{feff}').parse::<toml::Table>();
+        let keys = text.parse::<toml::Table>();
         let sink =
             if keys.is_ok_and(|keys| !keys.contains_key("sink")) { "\n[sink]\nkind = 'stdout'" } else { "" };
         let all = config::parse(Some(origin), &[text, sink].concat(), base, &config::environment);

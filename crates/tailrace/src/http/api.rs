@@ -8,7 +8,7 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tailrace_model::{Error, TableName};
+use tailrace_model::{Error, TableName, pattern};
 use tailrace_state::Checkpoint;
 
 use super::Pipelines;
@@ -122,6 +122,9 @@ async fn pause(State(all): State<Pipelines>, Path(name): Path<String>, pauses: b
     Ok((StatusCode::ACCEPTED, Json(json!({"paused": pauses}))))
 }
 
+const MOST_PATTERNS: usize = 1000;
+const MOST_EXPRESSIONS: usize = 10;
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Wanted {
@@ -137,8 +140,26 @@ async fn snapshot(State(all): State<Pipelines>, Path(name): Path<String>, body: 
         what,
         fix: r#"send {"tables": ["db.table"]}"#,
     })?;
-    let checkpoint = monitor.checkpoint().unwrap_or_default();
-    let tables = checkpoint.head.filter.choose(&wanted.tables, checkpoint.captured()).map_err(no_table)?;
+    let expressions = wanted.tables.iter().filter_map(|text| pattern::expression(text));
+    if wanted.tables.len() > MOST_PATTERNS || expressions.count() > MOST_EXPRESSIONS {
+        let what =
+            format!("the body has more than {MOST_PATTERNS} patterns, or {MOST_EXPRESSIONS} expressions");
+        return Err(Refusal {
+            status: StatusCode::PAYLOAD_TOO_LARGE,
+            what,
+            fix: "use globs, or several requests",
+        });
+    }
+    let (checkpoint, (chosen, answer)) =
+        (monitor.checkpoint().unwrap_or_default(), tokio::sync::oneshot::channel());
+    // A thread keeps the expressions that it has compiled for as long as it lives.
+    std::thread::spawn(move || {
+        drop(
+            chosen
+                .send(checkpoint.head.filter.choose(&wanted.tables, checkpoint.captured()).map_err(no_table)),
+        );
+    });
+    let tables = answer.await.unwrap_or_else(|_| Err(no_table("")))?;
     tailrace_engine::request_snapshot(&settings.folder, &tables)?;
     Ok((
         StatusCode::ACCEPTED,

@@ -11,6 +11,7 @@ use sha2::{Digest, Sha256};
 use tailrace_model::{Code, Error, Result};
 
 use super::api::Refusal;
+use crate::text::{self, limit};
 
 const SHORTEST: usize = 16;
 
@@ -25,8 +26,10 @@ impl Token {
                 .cause(cause)
                 .fix("put the output of `openssl rand -hex 16` in `--token-file` or TAILRACE_TOKEN")
         };
-        let text =
-            file.map(std::fs::read_to_string).transpose().map_err(|error| unusable(error.to_string()))?;
+        let text = file
+            .map(|path| text::read(path, limit::SECRET))
+            .transpose()
+            .map_err(|error| unusable(error.to_string()))?;
         let text = text.or_else(|| std::env::var("TAILRACE_TOKEN").ok().filter(|text| !text.is_empty()));
         match text.as_deref().map(str::trim) {
             Some(token) if token.len() < SHORTEST => {

@@ -1,6 +1,7 @@
 //! What `--listen` serves.
 
 mod api;
+mod connections;
 mod guard;
 mod metrics;
 
@@ -54,7 +55,7 @@ pub(crate) async fn serve(address: SocketAddr, token: Token, pipelines: Pipeline
         routes.route(path, get(async move || ([(header::CONTENT_TYPE, kind)], text)))
     });
     let routes = routes.layer(middleware::map_response(guard::confine)).with_state(pipelines);
-    tokio::spawn(axum::serve(listener, routes).into_future());
+    tokio::spawn(connections::accept(listener, routes));
     Ok(())
 }
 

@@ -3,11 +3,12 @@
 use std::path::Path;
 
 use serde_json::Value;
-use tailrace_model::{Code, Error, Result, pattern};
+use tailrace_model::{Code, Error, Result};
 
 use super::draft::{Draft, Stored, entry};
-use super::keys::{Keys, read_file};
+use super::keys::{Keys, unreadable};
 use super::{expressions, kafka};
+use crate::text::{self, limit};
 
 const NEEDLESS: [&str; 37] = [
     "canal.id",
@@ -88,6 +89,13 @@ pub(super) fn translate(mut keys: Keys, instance: Option<&str>, brokers: Option<
         ("canal.instance.multi.stream.on", "false"),
         ("canal.mq.enableDynamicQueuePartition", "false"),
     ]);
+    let filters =
+        ["regex", "black.", "field", "rows", "dml."].map(|name| format!("canal.instance.filter.{name}"));
+    draft.refuse_any(
+        &mut keys,
+        &filters.each_ref().map(String::as_str),
+        "this filter can't be said in a config",
+    );
     draft.list_rest("", &keys, &[&NEEDLESS[..], &["rocketmq.", "rabbitmq.", "pulsarmq."]].concat());
     Ok(draft)
 }
@@ -114,7 +122,7 @@ fn filter(draft: &mut Draft, keys: &mut Keys) {
     let included = keys.known("canal.instance.filter.regex", tables).filter(|list| list != &["*.*"]);
     let mut excluded = keys.known("canal.instance.filter.black.regex", tables).unwrap_or_default();
     // These are not captured anyway.
-    excluded.retain(|pattern| !pattern.starts_with("mysql."));
+    excluded.retain(|pattern| !pattern.starts_with(r"/mysql\.") || pattern.contains('|'));
     draft.set_list("source.tables", included.unwrap_or_default());
     draft.set_list("source.exclude_tables", excluded);
     for (from, to) in [
@@ -123,10 +131,11 @@ fn filter(draft: &mut Draft, keys: &mut Keys) {
     ] {
         let rule = |text: &str| {
             let (table, columns) = text.trim().split_once(':')?;
-            Some(entry([("tables", vec![table].into()), (to, Vec::from_iter(columns.split('/')).into())]))
+            let columns = Vec::from_iter(columns.split('/').map(str::trim));
+            Some(entry([("tables", vec![table.trim()].into()), (to, columns.into())]))
         };
         let rules: Option<Vec<_>> = keys.known(from, |list| list.split(',').map(rule).collect());
-        rules.into_iter().flatten().for_each(|rule| draft.push("rules", rule));
+        rules.into_iter().flatten().for_each(|rule| draft.push_optional_rule(rule));
     }
     let is_skipped = |name: &&str| keys.flag(&format!("canal.instance.filter.dml.{name}")) == Some(true);
     draft.skip_operations(["insert", "update", "delete"].into_iter().filter(is_skipped).collect());
@@ -136,19 +145,24 @@ fn filter(draft: &mut Draft, keys: &mut Keys) {
 fn dynamic_topic(text: &str) -> Option<(bool, String, String)> {
     let (topic, expression) =
         text.split_once(':').map_or((None, text), |(topic, expression)| (Some(topic), expression));
+    // A wildcard with no escaped dot is one for databases.
     let is_table =
-        expression.replace(r"\.", "/").replace(".*", "").contains(['.', '/']) || expression == ".*";
+        if expressions::is_plain(expression) { expression.contains('.') } else { expression.contains(r"\.") };
     let tables = if is_table { expressions::table(expression) } else { expressions::tables_of(expression) }?;
-    let own = match tables.strip_suffix(".*").filter(|_| !is_table).unwrap_or(&tables) {
-        name if !pattern::is_wide(name) => name.to_lowercase(),
-        _ if is_table => "{db}.{table}".to_owned(),
-        _ => "{db}".to_owned(),
+    let own = match (expressions::is_plain(expression), is_table) {
+        (true, _) => expression.replace('\\', "").to_lowercase(),
+        (false, true) => "{db}.{table}".to_owned(),
+        (false, false) => "{db}".to_owned(),
     };
     Some((is_table, tables, topic.map_or(own, str::to_owned).replace('.', "_")))
 }
 
 fn topics(draft: &mut Draft, keys: &mut Keys) {
-    draft.set("sink.topic", keys.take("canal.mq.topic").unwrap_or("example".to_owned()));
+    let topic = keys.take("canal.mq.topic").unwrap_or("example".to_owned());
+    draft.set(
+        "sink.topic",
+        if keys.get("canal.mq.dynamicTopic").is_some() { topic.replace('.', "_") } else { topic },
+    );
     let sends_ddl = keys.flag("canal.instance.filter.query.ddl") != Some(true);
     draft.set_some("sink.schema_topic", sends_ddl.then_some("{topic}"));
     let entries = |list: &str| list.split([',', ';']).map(str::trim).rev().map(dynamic_topic).collect();
@@ -181,15 +195,15 @@ fn partitions(draft: &mut Draft, keys: &mut Keys) {
             keys.take("canal.mq.partition");
             draft.set("sink.partitions", count);
             draft.note(format!("rows keep their partitions only in topics that have exactly {count}"));
-            rules.into_iter().for_each(|rule| draft.push("rules", rule));
+            rules.into_iter().for_each(|rule| draft.push_optional_rule(rule));
         }
         _ => keys.agree(&[("canal.mq.partition", "0")]),
     }
 }
 
 /// It names the last event that the client has acknowledged. Canal spells its key `postion`.
-pub(super) fn parse_cursor(bytes: &[u8]) -> Option<Stored> {
-    let root: Value = serde_json::from_slice(bytes).ok()?;
+pub(super) fn parse_cursor(text: &str) -> Option<Stored> {
+    let root: Value = serde_json::from_str(text).ok()?;
     let cursor = match root["clientDatas"].as_array().map(Vec::as_slice) {
         Some([only]) => &only["cursor"],
         Some(_) => return None,
@@ -201,7 +215,8 @@ pub(super) fn parse_cursor(bytes: &[u8]) -> Option<Stored> {
 }
 
 pub(super) fn cursor(path: &Path) -> Result<Stored> {
-    parse_cursor(&read_file(path)?).ok_or_else(|| {
+    let text = text::read(path, limit::SETTINGS).map_err(|error| unreadable(path, error))?;
+    parse_cursor(&text).ok_or_else(|| {
         Error::new(Code::StartPoint, format!("{} does not have one cursor of Canal's", path.display()))
             .fix("give the instance's meta.dat, or the node /otter/canal/destinations/NAME/1001/cursor")
     })

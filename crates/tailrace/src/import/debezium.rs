@@ -1,11 +1,9 @@
 //! The settings of Debezium's MySQL and MariaDB connectors.
 
-use std::collections::BTreeMap;
-
 use tailrace_model::{Code, Error, Result};
-use toml::{Table, Value};
 
-use super::draft::{Draft, entry};
+use super::columns::{self, patterns};
+use super::draft::Draft;
 use super::keys::Keys;
 use super::offsets::Connector;
 use super::{expressions, kafka, transforms};
@@ -36,13 +34,13 @@ const NEEDLESS: [&str; 24] = [
     "transaction.boundary",
     "topic.creation.enable",
 ];
-const NOT_AN_EXPRESSION: &str = "one of its expressions can't be read, so add that to the config by hand";
 
-/// `worker` has the defaults for converters and for the producer.
+/// `worker` has the defaults for converters and for the producer. With `has_position`, no snapshot follows.
 pub(super) fn translate(
     mut keys: Keys,
     mut worker: Keys,
     brokers: Option<&str>,
+    has_position: bool,
 ) -> Result<(Draft, Connector)> {
     let advice = "give the file of a Debezium connector for MySQL or MariaDB";
     let class = keys.require(&["connector.class"], advice)?;
@@ -64,7 +62,8 @@ pub(super) fn translate(
     );
     draft.set_tls(&mut keys, "database.ssl.mode");
     tables(&mut draft, &mut keys);
-    columns(&mut draft, &mut keys);
+    columns::translate(&mut draft, &mut keys);
+    columns::keys(&mut draft, &mut keys);
 
     let producer = keys
         .section("producer.override.")
@@ -76,28 +75,34 @@ pub(super) fn translate(
     let is_flat = transforms::translate(&mut draft, &mut keys);
     transforms::converters(&mut draft, &mut keys, &mut worker, is_flat);
     operations(&mut draft, &mut keys, is_flat);
+    draft.refuse_any(
+        &mut keys,
+        &["skipped.operations", "gtid.source."],
+        "Tailrace would send the changes that it holds back",
+    );
+    if !has_position
+        && draft.get("source", "startup").is_none_or(|startup| startup.as_str() == Some("initial"))
+    {
+        let selective = ["snapshot.select.statement.overrides", "snapshot.include.collection.list"];
+        draft.refuse_any(
+            &mut keys,
+            &selective,
+            "the snapshot would read every row; with a position there is none",
+        );
+    }
     draft.list_rest("", &keys, &NEEDLESS);
     Ok((draft, connector))
 }
 
-/// The patterns of a list of expressions, which has had two names.
-fn patterns<T>(draft: &mut Draft, keys: &mut Keys, names: [&str; 2], read: fn(&str) -> Option<T>) -> Vec<T> {
-    let list = keys.any(&names).unwrap_or_default();
-    let all: Vec<_> = expressions::split(&list).into_iter().map(read).collect();
-    if all.iter().any(Option::is_none) {
-        draft.lose(names[0], NOT_AN_EXPRESSION);
-    }
-    all.into_iter().flatten().collect()
-}
-
 fn tables(draft: &mut Draft, keys: &mut Keys) {
-    let databases = patterns(draft, keys, ["database.include.list", "database.whitelist"], expressions::name);
-    let tables = patterns(draft, keys, ["table.include.list", "table.whitelist"], expressions::table);
-    let mut excluded = patterns(draft, keys, ["table.exclude.list", "table.blacklist"], expressions::table);
+    let databases =
+        patterns(draft, keys, &["database.include.list", "database.whitelist"], expressions::name);
+    let tables = patterns(draft, keys, &["table.include.list", "table.whitelist"], expressions::table);
+    let mut excluded = patterns(draft, keys, &["table.exclude.list", "table.blacklist"], expressions::table);
     excluded.extend(patterns(
         draft,
         keys,
-        ["database.exclude.list", "database.blacklist"],
+        &["database.exclude.list", "database.blacklist"],
         expressions::tables_of,
     ));
     draft.set_list("source.databases", databases);
@@ -116,56 +121,6 @@ fn tables(draft: &mut Draft, keys: &mut Keys) {
         ("never", "earliest"),
     ];
     draft.set_some("source.startup", keys.word("snapshot.mode", &modes));
-}
-
-fn columns(draft: &mut Draft, keys: &mut Keys) {
-    let mut rules = BTreeMap::<String, Table>::new();
-    for (names, key) in [
-        (["column.include.list", "column.whitelist"], "include_columns"),
-        (["column.exclude.list", "column.blacklist"], "exclude_columns"),
-    ] {
-        for (table, column) in patterns(draft, keys, names, expressions::column) {
-            let list = rules.entry(table).or_default().entry(key).or_insert(Value::Array(Vec::new()));
-            list.as_array_mut().into_iter().for_each(|list| list.push(column.as_str().into()));
-        }
-    }
-    for key in keys.names() {
-        let length = |start| key.strip_prefix(start)?.strip_suffix(".chars")?.parse::<u16>().ok();
-        let mask = match (length("column.truncate.to."), length("column.mask.with.")) {
-            (Some(length), _) => entry([("truncate", i64::from(length).into())]),
-            (_, Some(length)) => entry([("constant", "*".repeat(length.into()).into())]),
-            _ if key.starts_with("column.mask.hash.") => {
-                keys.take(&key);
-                // The rest of its name is the salt.
-                draft.lose(
-                    "column.mask.hash.*",
-                    "its columns would be sent as they are; `mask` in `[[rules]]` has another hash",
-                );
-                continue;
-            }
-            _ => continue,
-        };
-        for (table, column) in patterns(draft, keys, [&key, &key], expressions::column) {
-            let masks = rules.entry(table).or_default().entry("mask").or_insert(Table::new().into());
-            masks.as_table_mut().and_then(|masks| masks.insert(column, mask.clone().into()));
-        }
-    }
-    let key_columns = |list: &str| {
-        let one = |text: &str| {
-            let (table, columns) = text.rsplit_once(':')?;
-            let names: Vec<_> = columns.split(',').map(|name| name.trim().to_owned()).collect();
-            let is_plain = names.iter().all(|name| expressions::name(name).as_ref() == Some(name));
-            Some((expressions::table(table.trim())?, is_plain.then_some(names)?))
-        };
-        list.split(';').filter(|text| !text.trim().is_empty()).map(one).collect::<Option<Vec<_>>>()
-    };
-    for (table, names) in keys.known("message.key.columns", key_columns).unwrap_or_default() {
-        rules.entry(table).or_default().insert("key_columns".to_owned(), names.into());
-    }
-    for (table, mut rule) in rules {
-        rule.insert("tables".to_owned(), vec![table].into());
-        draft.push("rules", rule);
-    }
 }
 
 fn topics(draft: &mut Draft, keys: &mut Keys) {

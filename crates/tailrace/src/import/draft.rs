@@ -1,6 +1,7 @@
 //! A config in the making, with what could not be put in it.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use tailrace_model::{Code, Error, Result};
 use tailrace_sink::KafkaOptions;
 use toml::{Table, Value};
 
@@ -9,6 +10,25 @@ use crate::logging::one_line;
 
 const IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 const SECTIONS: [&str; 7] = ["name", "source", "format", "sink", "registry", "renames", "rules"];
+
+/// The beginnings of settings that bear on no message.
+const HARMLESS: [&str; 15] = [
+    "database.ssl.",
+    "driver.",
+    "signal.",
+    "notification.",
+    "heartbeat.action.",
+    "topic.creation.",
+    "custom.metric.",
+    "retriable.",
+    "read.only",
+    "predicates",
+    "producer.override.ssl.",
+    "producer.override.sasl.",
+    "kafka.ssl.",
+    "kafka.sasl.",
+    "kafka.kerberos.",
+];
 
 /// Where a program stopped: see [`tailrace_engine::Handover`].
 #[derive(Debug, Default, PartialEq)]
@@ -26,8 +46,14 @@ pub(super) struct Draft {
     /// With its real credentials, which the config does not get.
     pub cluster: KafkaOptions,
     notes: Vec<String>,
-    /// The names of settings that bear on no message.
+    /// The settings without which keys, topics or rows differ, each with how.
+    changes: Vec<String>,
+    /// The names of settings that bear on no message, but on logins, topics' settings or operation.
+    harmless: Vec<String>,
+    /// The names of settings that have no purpose in Tailrace.
     needless: Vec<String>,
+    /// The settings that hide something and can't be carried over, each with why.
+    leaks: Vec<String>,
 }
 
 /// Keeps another program's text from reading the environment.
@@ -93,6 +119,11 @@ impl Draft {
         }
     }
 
+    pub fn includes_columns(&self) -> bool {
+        let rules = self.config.get("rules").and_then(Value::as_array);
+        rules.into_iter().flatten().any(|rule| rule.get("include_columns").is_some())
+    }
+
     /// Leaves these out for every table.
     pub fn skip_operations(&mut self, names: Vec<&str>) {
         if !names.is_empty() {
@@ -140,13 +171,24 @@ impl Draft {
         self.put("source.url", format!("mysql://{user}{}@{hosts}", password.unwrap_or_default()).into());
     }
 
-    /// Takes a setting with Connector/J's words for TLS.
+    /// Takes a setting with the words of MySQL's or MariaDB's Java driver for TLS.
     pub fn set_tls(&mut self, keys: &mut Keys, key: &str) {
-        let modes = ["disabled", "preferred", "required", "verify-ca", "verify-identity"];
-        let mode = keys.known(key, |word| {
-            modes.into_iter().find(|mode| word.replace('_', "-").eq_ignore_ascii_case(mode))
-        });
-        self.set_some("source.tls.mode", mode);
+        let mysql =
+            ["disabled", "preferred", "required", "verify-ca", "verify-identity"].map(|word| (word, word));
+        let mariadb = [("disable", "disabled"), ("trust", "required"), ("verify-full", "verify-identity")];
+        let Some(word) = keys.take(key) else { return };
+        match mysql.iter().chain(&mariadb).find(|(own, _)| word.replace('_', "-").eq_ignore_ascii_case(own)) {
+            Some((_, mode)) => self.set("source.tls.mode", *mode),
+            None => {
+                self.refuse(key, "its value is no TLS mode that is known, and a weaker one would be used")
+            }
+        }
+    }
+
+    /// Adds a rule whose tables and columns may be absent, as they may in the other programs.
+    pub fn push_optional_rule(&mut self, mut rule: Table) {
+        rule.insert("optional".to_owned(), true.into());
+        self.push("rules", rule);
     }
 
     pub fn start_at(&mut self, stored: &Stored) {
@@ -166,9 +208,23 @@ impl Draft {
         self.notes.push(text.into());
     }
 
-    /// Only the setting's name is given, since its value may be a secret.
+    /// Notes a setting without which consumers get something else. Only its name is given, since its value may be a
+    /// secret.
     pub fn lose(&mut self, key: &str, why: &str) {
-        self.note(format!("not carried over: {key}: {why}"));
+        self.changes.push(format!("not carried over: {key}: {why}"));
+    }
+
+    /// Notes a setting without which something that is hidden today would be published. No config is written.
+    pub fn refuse(&mut self, key: &str, why: &str) {
+        self.leaks.push(format!("{key}: {why}"));
+    }
+
+    /// Refuses each setting that is left and begins with one of `starts`.
+    pub fn refuse_any(&mut self, keys: &mut Keys, starts: &[&str], why: &str) {
+        for key in keys.names().iter().filter(|key| starts.iter().any(|start| key.starts_with(start))) {
+            keys.take(key);
+            self.refuse(key, why);
+        }
     }
 
     /// Lists the settings that were not taken. `needless` has the beginnings of those that bear on no message.
@@ -176,6 +232,8 @@ impl Draft {
         for key in keys.names() {
             if needless.iter().any(|start| key.starts_with(start)) {
                 self.needless.push(format!("{prefix}{key}"));
+            } else if HARMLESS.iter().any(|start| format!("{prefix}{key}").starts_with(start)) {
+                self.harmless.push(format!("{prefix}{key}"));
             } else {
                 self.lose(&format!("{prefix}{key}"), "Tailrace has no such setting, or not this value of it");
             }
@@ -183,13 +241,35 @@ impl Draft {
     }
 
     /// The config, with the notes as comments before it, and the notes alone.
-    pub fn render(mut self) -> (String, Vec<String>) {
+    pub fn render(mut self) -> Result<(String, Vec<String>)> {
+        if !self.leaks.is_empty() {
+            return Err(Error::new(
+                Code::ImportUnsafe,
+                "the config would publish what the other program hides",
+            )
+            .cause(self.leaks.join("; "))
+            .fix(
+                "import a copy of the file without those settings, and say the same in `source.tables`, \
+                     `source.exclude_tables` or `[[rules]]` before you run it",
+            ));
+        }
+        if !self.changes.is_empty() {
+            self.changes.insert(0, "CONSUMERS WILL SEE A DIFFERENCE in keys, topics or rows:".to_owned());
+            self.changes.push("other notes:".to_owned());
+            self.notes.splice(..0, std::mem::take(&mut self.changes));
+        }
+        if !self.harmless.is_empty() {
+            self.note(format!(
+                "not carried over, and for logins, topics' settings or operation: {}",
+                self.harmless.join(", ")
+            ));
+        }
         if !self.needless.is_empty() {
             self.note(format!("not carried over, and not needed: {}", self.needless.join(", ")));
         }
         let comments: String = self.notes.iter().map(|note| format!("# {}\n", one_line(note))).collect();
         let section = |name| Some(entry([(name, self.config.remove(name)?)]).to_string());
         let sections: Vec<_> = SECTIONS.into_iter().filter_map(section).collect();
-        (format!("{comments}\n{}", sections.join("\n")).trim_start().to_owned(), self.notes)
+        Ok((format!("{comments}\n{}", sections.join("\n")).trim_start().to_owned(), self.notes))
     }
 }

@@ -61,7 +61,7 @@ pub(super) fn producer(draft: &mut Draft, prefix: &str, mut keys: Keys, brokers:
     if keys.take("ssl.truststore.location").is_some() {
         let why =
             "export its certificates as PEM, and name that file as ssl.ca.location in `[sink.properties]`";
-        draft.lose(&format!("{prefix}ssl.truststore.location"), why);
+        draft.note(format!("{prefix}ssl.truststore.location: {why}"));
     }
     draft.list_rest(prefix, &keys, &NEEDLESS);
     Ok(())

@@ -3,24 +3,25 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use java_properties::PropertiesIter;
 use serde_json::Value;
 use tailrace_model::{Code, Error, Result};
+
+use crate::text::{self, limit};
 
 #[derive(Clone, Default)]
 pub(super) struct Keys(BTreeMap<String, String>);
 
-pub(super) fn read_file(path: &Path) -> Result<Vec<u8>> {
-    let bytes = std::fs::read(path).map_err(|error| {
-        Error::new(Code::Config, format!("cannot read {}", path.display()))
-            .cause(error)
-            .fix("correct the path")
-    })?;
-    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
+pub(super) fn unreadable(path: &Path, cause: impl std::fmt::Display) -> Error {
+    Error::new(Code::Config, format!("cannot read {}", path.display()))
+        .cause(cause)
+        .fix("correct the path or the file")
 }
 
 impl Keys {
     pub fn read(path: &Path) -> Result<Self> {
-        Self::parse(&read_file(path)?).map_err(|cause| {
+        let text = text::read(path, limit::SETTINGS).map_err(|error| unreadable(path, error))?;
+        Self::parse(&text).map_err(|cause| {
             Error::new(Code::Config, format!("cannot read the settings in {}", path.display()))
                 .cause(cause)
                 .fix("give it a properties file, or a connector's JSON")
@@ -28,24 +29,23 @@ impl Keys {
     }
 
     /// Java's properties, or a connector as Connect's REST API has it. An empty value counts as none.
-    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
-        let pairs: Vec<(String, String)> = if bytes.trim_ascii_start().starts_with(b"{") {
-            let root: Value = serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let mut pairs: Vec<(String, String)> = Vec::new();
+        if text.trim_start().starts_with('{') {
+            let root: Value = serde_json::from_str(text).map_err(|error| error.to_string())?;
             let members = root["config"].as_object().or(root.as_object()).into_iter().flatten();
             let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
             let name = root.get("name").map(|name| ("name".to_owned(), text(name)));
-            members
-                .filter(|(_, value)| !value.is_null())
-                .map(|(key, value)| (key.clone(), text(value)))
-                .chain(name)
-                .collect()
+            let members = members.filter(|(_, value)| !value.is_null());
+            pairs.extend(members.map(|(key, value)| (key.clone(), text(value))).chain(name));
         } else {
             // The parser's own text could quote a secret.
             let line = |error: java_properties::PropertiesError| {
                 format!("line {} is not a property", error.line_number().unwrap_or(1))
             };
-            java_properties::read(bytes).map_err(line)?.into_iter().collect()
-        };
+            let mut properties = PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8);
+            properties.read_into(|key, value| pairs.push((key, value))).map_err(line)?;
+        }
         let trimmed = pairs.into_iter().map(|(key, value)| (key, value.trim().to_owned()));
         Ok(Self(trimmed.filter(|(_, value)| !value.is_empty()).collect()))
     }

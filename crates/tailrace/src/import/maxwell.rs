@@ -1,13 +1,13 @@
 //! Maxwell's settings and position.
 
 use tailrace_model::{Code, Error, Result, Secret, Stop, pattern};
-use tailrace_mysql::{Endpoint, Server};
+use tailrace_mysql::{Connection, Endpoint, Server};
 
 use super::draft::{Draft, Stored, entry, in_url};
 use super::kafka;
 use super::keys::Keys;
 
-const NEEDLESS: [&str; 20] = [
+const NEEDLESS: [&str; 18] = [
     "log_level",
     "daemon",
     "schema_",
@@ -26,8 +26,6 @@ const NEEDLESS: [&str; 20] = [
     "buffer_memory_usage",
     "jdbc_options",
     "replication_",
-    "output_xoffset",
-    "ssl",
 ];
 const FIELDS: [(&str, &str); 6] = [
     ("output_binlog_position", "position"),
@@ -52,7 +50,25 @@ fn own_database(keys: &Keys) -> &str {
 }
 
 pub(super) fn stored_position(keys: &Keys) -> Result<Stored> {
-    let (user, password, (host, port)) = account(&mut keys.clone(), "")?;
+    let (client, database) = (keys.get("client_id").unwrap_or("maxwell"), own_database(keys));
+    let (own, mut connection) = connect(keys, "")?;
+    // One database can hold the positions of several servers.
+    let followed =
+        if keys.get("replication_host").is_some() { connect(keys, "replication_")?.0 } else { own };
+    let server_id = followed.variable("server_id").parse().unwrap_or(0);
+    let position = tailrace_mysql::maxwell_position(&mut connection, database, client, server_id)?
+        .ok_or_else(|| {
+            let what = format!(
+                "`{database}.positions` has no position for the client `{client}` on the server {server_id}"
+            );
+            Error::new(Code::StartPoint, what)
+                .fix("check `client_id` and `schema_database`, or give `--position`")
+        })?;
+    Ok(Stored { file: position.file.to_string(), offset: position.offset, ..Stored::default() })
+}
+
+fn connect(keys: &Keys, prefix: &str) -> Result<(Server, Connection)> {
+    let (user, password, (host, port)) = account(&mut keys.clone(), prefix)?;
     let mut endpoint =
         Endpoint::parse(&format!("mysql://{}@{host}:{port}", in_url(&user))).map_err(|reason| {
             Error::new(Code::Config, "Maxwell's `host` or `port` cannot be used")
@@ -60,16 +76,7 @@ pub(super) fn stored_position(keys: &Keys) -> Result<Stored> {
                 .fix("correct it, or give `--position`")
         })?;
     endpoint.password = Secret::new(password.unwrap_or_default());
-    let (client, database) = (keys.get("client_id").unwrap_or("maxwell"), own_database(keys));
-    let (_, mut connection) = Server::connect(&endpoint, &endpoint.hosts[0], &Stop::default())?;
-    let position = tailrace_mysql::maxwell_position(&mut connection, database, client)?.ok_or_else(|| {
-        Error::new(
-            Code::StartPoint,
-            format!("`{database}.positions` has no position for the client `{client}`"),
-        )
-        .fix("check `client_id` and `schema_database`, or give `--position`")
-    })?;
-    Ok(Stored { file: position.file.to_string(), offset: position.offset, ..Stored::default() })
+    Server::connect(&endpoint, &endpoint.hosts[0], &Stop::default())
 }
 
 pub(super) fn translate(mut keys: Keys, brokers: Option<&str>) -> Result<Draft> {
@@ -80,7 +87,10 @@ pub(super) fn translate(mut keys: Keys, brokers: Option<&str>) -> Result<Draft> 
     // Otherwise these are only for its own database.
     keys.any(&["host", "port", "user", "password"]);
     draft.set_source(&user, password.as_deref(), &[host]);
-    draft.set_tls(&mut keys, &format!("{prefix}ssl"));
+    draft.set_tls(&mut keys, "ssl");
+    if !prefix.is_empty() {
+        draft.set_tls(&mut keys, "replication_ssl");
+    }
     draft.set("source.startup", "latest");
     let initial = keys.known("init_position", |text| {
         let mut parts = text.split(':');
@@ -107,6 +117,9 @@ pub(super) fn translate(mut keys: Keys, brokers: Option<&str>) -> Result<Draft> 
         }
     }
     topics(&mut draft, &mut keys);
+    columns(&mut draft, &mut keys);
+    let hiding = ["filter", "include_", "exclude_", "blacklist_", "javascript", "encrypt"];
+    draft.refuse_any(&mut keys, &hiding, "Tailrace can't hide or encrypt in this way");
     draft.list_rest("", &keys, &NEEDLESS);
     Ok(draft)
 }
@@ -173,13 +186,30 @@ fn filter(draft: &mut Draft, keys: &mut Keys, has_own_database: bool) {
     };
     let (included, mut excluded) = keys.known("filter", lists).unwrap_or_default();
     if keys.take("filter").is_some() {
-        draft.lose("filter", "every table is captured; it tests values, or includes part of what it excludes, so write `source.tables` by hand");
+        draft.refuse("filter", "it tests values, or includes part of what it excludes");
     }
     if has_own_database {
         excluded.push(format!("{}.*", own_database(keys)));
     }
     draft.set_list("source.tables", included);
     draft.set_list("source.exclude_tables", excluded);
+}
+
+/// Each of `exclude_columns` is a name, or an expression between slashes, for a column of any table.
+fn columns(draft: &mut Draft, keys: &mut Keys) {
+    let pattern = |text: &str| {
+        let text = text.trim();
+        pattern::whole(pattern::expression(text).unwrap_or(text)).ok()?;
+        Some(if pattern::expression(text).is_some() { text.to_owned() } else { format!("/{text}/") })
+    };
+    let patterns =
+        keys.known("exclude_columns", |list| list.split(',').map(pattern).collect::<Option<Vec<_>>>());
+    if let Some(patterns) = patterns {
+        draft.push_optional_rule(entry([
+            ("tables", vec!["*.*"].into()),
+            ("exclude_columns", patterns.into()),
+        ]));
+    }
 }
 
 fn format(draft: &mut Draft, keys: &mut Keys) {
@@ -195,6 +225,7 @@ fn format(draft: &mut Draft, keys: &mut Keys) {
     keys.agree(&[
         ("output_commit_info", "true"),
         ("output_nulls", "true"),
+        ("output_xoffset", "true"),
         ("output_schema_id", "false"),
         ("output_push_timestamp", "false"),
         ("output_naming_strategy", "none"),
@@ -215,7 +246,10 @@ fn topics(draft: &mut Draft, keys: &mut Keys) {
     }
     draft.set_some("sink.dead_letter_topic", keys.take("dead_letter_topic"));
     let ways = [("database", "database"), ("table", "table"), ("primary_key", "key")];
-    let by = keys.word("producer_partition_by", &ways).or_else(|| keys.word("kafka_partition_by", &ways));
+    let by = keys.word("producer_partition_by", &ways);
+    if keys.take("kafka_partition_by").is_some() {
+        draft.note("kafka_partition_by is passed over, as Maxwell passes it over");
+    }
     let hash = keys.word("kafka_partition_hash", &[("default", "maxwell"), ("murmur3", "maxwell-murmur3")]);
     let mut rule =
         entry([("tables", vec!["*.*"].into()), ("partition_hash", hash.unwrap_or("maxwell").into())]);
@@ -224,6 +258,8 @@ fn topics(draft: &mut Draft, keys: &mut Keys) {
     {
         let columns = keys.take("producer_partition_columns").unwrap_or_default();
         rule.insert("partition_columns".to_owned(), Vec::from_iter(columns.split(',').map(str::trim)).into());
+        rule.insert("optional".to_owned(), true.into());
+        keys.agree(&[("producer_partition_by_fallback", "database")]);
     } else {
         rule.insert("partition_by".to_owned(), by.unwrap_or("database").into());
     }

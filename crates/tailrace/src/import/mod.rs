@@ -1,6 +1,7 @@
 //! From another program's settings and position to a config.
 
 mod canal;
+mod columns;
 mod debezium;
 mod draft;
 mod expressions;
@@ -31,7 +32,8 @@ pub(crate) fn import(options: &Import) -> Result<(String, Vec<String>)> {
     let (keys, brokers) = (Keys::read(file)?, place.brokers.as_deref());
     let (draft, stored) = match options {
         Import::Debezium { worker, offsets: path, offsets_topic, .. } => {
-            let (draft, connector) = debezium::translate(keys, optional(worker)?, brokers)?;
+            let has_position = path.is_some() || offsets_topic.is_some() || place.position.is_some();
+            let (draft, connector) = debezium::translate(keys, optional(worker)?, brokers, has_position)?;
             let entries = match (path, offsets_topic) {
                 (Some(path), _) => Some(offsets::in_file(path)?),
                 (_, Some(topic)) => Some(offsets::in_topic(topic, &draft.cluster)?),
@@ -61,7 +63,7 @@ fn finish(mut draft: Draft, stored: Option<Stored>) -> Result<(String, Vec<Strin
         Some(stored) => draft.start_at(&stored),
         None => draft.note("no position was given, so the first start follows `source.startup`"),
     }
-    let (text, notes) = draft.render();
+    let (text, notes) = draft.render()?;
     // The variables that it names need not be set here.
     config::parse(None, &text, Path::new(""), &|_| Some("1".to_owned())).map_err(|error| {
         Error::new(Code::Config, "these settings do not give a config that Tailrace can run")

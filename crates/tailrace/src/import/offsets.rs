@@ -1,6 +1,7 @@
 //! Debezium's offset, in each of the places where Kafka Connect has it.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::ops::ControlFlow;
 use std::path::Path;
 
@@ -9,7 +10,7 @@ use tailrace_model::{Code, Error, Result, Stop};
 use tailrace_sink::{Kafka, KafkaOptions, ReadBack, ReadFrom};
 
 use super::draft::Stored;
-use super::keys::read_file;
+use crate::text::{self, limit};
 
 /// What an offset is stored under.
 pub(super) struct Connector {
@@ -73,7 +74,12 @@ pub(super) fn parse(bytes: &[u8]) -> Option<Vec<Entry>> {
 }
 
 pub(super) fn in_file(path: &Path) -> Result<Vec<Entry>> {
-    parse(&read_file(path)?).ok_or_else(|| {
+    // Connect's own file is not text.
+    let bytes = File::open(path).and_then(|file| text::read_bytes(text::decoded(file), limit::STATE));
+    let bytes = bytes.map_err(|error| {
+        unusable(format_args!("cannot read {}: {error}", path.display()), "correct the path")
+    })?;
+    parse(&bytes).ok_or_else(|| {
         let fix = "give it offset.storage.file.filename, or the answer to GET /connectors/NAME/offsets";
         unusable(format_args!("{} is neither JSON nor a worker's offsets file", path.display()), fix)
     })

@@ -4,7 +4,7 @@ use tailrace_model::TableName;
 use super::*;
 
 fn keys(text: &str) -> Keys {
-    Keys::parse(text.as_bytes()).unwrap()
+    Keys::parse(text).unwrap()
 }
 
 /// The config's text and its settings. No secret may be in the first.
@@ -40,7 +40,7 @@ const CONNECTOR: &str = r#"{"name": "shop-cdc", "config": {
 fn a_connector_keeps_its_tables_and_topics_and_lists_the_rest() {
     let worker =
         keys("bootstrap.servers=k:1\nkey.converter=org.apache.kafka.connect.storage.StringConverter");
-    let (text, settings) = done(debezium::translate(keys(CONNECTOR), worker, None).unwrap().0, None);
+    let (text, settings) = done(debezium::translate(keys(CONNECTOR), worker, None, false).unwrap().0, None);
     assert_eq!(captured(&settings, "a.users a.other b_12.orders b_123.orders"), "a.users b_12.orders");
     let topic = |db, table| settings.topic_of(&settings.topic, &TableName::new(db, table)).0;
     assert_eq!([topic("b_1", "orders"), topic("a", "users")], ["all_orders_v1", "shop.a.users"]);
@@ -112,7 +112,7 @@ fn canals_routes_and_cursor_are_carried() {
         canal.mq.partitionsNum=3
         canal.mq.partitionHash=a.t:id^n,.*\\..*:$pk$
         canal.mq.flatMessage=false";
-    let cursor = br#"{"clientDatas":[{"cursor":{"postion":{"journalName":"b.2","position":77}}}]}"#;
+    let cursor = r#"{"clientDatas":[{"cursor":{"postion":{"journalName":"b.2","position":77}}}]}"#;
     let (text, settings) =
         done(canal::translate(keys(text), Some("east"), None).unwrap(), canal::parse_cursor(cursor));
     let rules = tailrace_format::Rules { all: &settings.rules, filter: &settings.filter };

@@ -2,11 +2,40 @@
 
 use tailrace_model::pattern;
 
+use super::columns;
 use super::draft::{Draft, entry};
 use super::keys::Keys;
 
 const JSON: &str = "org.apache.kafka.connect.json.JsonConverter";
 const FIELDS: [&str; 5] = ["op", "db", "table", "ts_ms", "source.ts_ms"];
+
+/// Transforms that reshape or route records, and hide nothing. Any other that can't be applied might.
+const HIDE_NOTHING: [&str; 24] = [
+    "ByLogicalTableRouter",
+    "Cast",
+    "ContentBasedRouter",
+    "DropHeaders",
+    "EventRouter",
+    "ExtractChangedRecordState",
+    "ExtractField$Key",
+    "ExtractNewRecordState",
+    "ExtractTopic",
+    "Flatten",
+    "HeaderFrom",
+    "HeaderToValue",
+    "HoistField",
+    "InsertField",
+    "InsertHeader",
+    "PartitionRouting",
+    "RegexRouter",
+    "SetSchemaMetadata",
+    "TimestampConverter",
+    "TimestampRouter",
+    "TimezoneConverter",
+    "ToLogicalTopicRouter",
+    "UnwrapFromEnvelope",
+    "ValueToKey",
+];
 
 /// Returns whether they unwrap the records.
 pub(super) fn translate(draft: &mut Draft, keys: &mut Keys) -> bool {
@@ -17,7 +46,11 @@ pub(super) fn translate(draft: &mut Draft, keys: &mut Keys) -> bool {
         let prefix = format!("transforms.{name}.");
         let mut own = keys.section(&prefix);
         let class = own.take("type").unwrap_or_default();
-        let is_carried = match class.rsplit('.').next().unwrap_or_default() {
+        let kind = class.rsplit('.').next().unwrap_or_default();
+        let is_carried = match kind {
+            "MaskField$Value" | "ReplaceField$Value" => {
+                columns::of_transform(draft, &mut own, &prefix, is_flat)
+            }
             _ if own.get("predicate").is_some() => false,
             "ExtractNewRecordState" | "UnwrapFromEnvelope" => {
                 unwrap(draft, &mut own, &prefix);
@@ -32,10 +65,15 @@ pub(super) fn translate(draft: &mut Draft, keys: &mut Keys) -> bool {
         };
         if is_carried {
             draft.list_rest(&prefix, &own, &["logical.table.cache.size"]);
-        } else {
+        } else if HIDE_NOTHING.iter().any(|name| *name == kind || kind.split('$').next() == Some(name)) {
             draft.lose(
                 &format!("{prefix}*"),
                 &format!("Tailrace can't apply this {class}, so its messages or topics will differ"),
+            );
+        } else {
+            draft.refuse(
+                &format!("{prefix}*"),
+                &format!("Tailrace can't apply this {class}, which may hide rows or values"),
             );
         }
     }
@@ -147,6 +185,9 @@ pub(super) fn converters(draft: &mut Draft, keys: &mut Keys, worker: &mut Keys, 
             draft.note("a key begins with its schema's id, so if the registry gives Tailrace's schema a new one, keys move to other partitions");
         }
         None if class == JSON => json(draft, &mut key, &mut value, is_flat),
+        None if class.to_lowercase().contains("crypt") => {
+            draft.refuse("value.converter", "messages would not be encrypted")
+        }
         None => draft.lose("value.converter", "messages will be JSON"),
     }
     draft.list_rest("key.converter.", &key, &["schemas.cache.size"]);

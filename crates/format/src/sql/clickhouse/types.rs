@@ -19,6 +19,9 @@ pub(super) fn zone_name(zone: Zone) -> String {
     }
 }
 
+/// A day before 1900 or after 2299, which ClickHouse moves to the end of its range.
+const BEYOND_RANGE: &str = "^(1[0-8]|2[3-9]|[3-9][0-9])[0-9][0-9]-(0[1-9]|1[0-2])-(0[1-9]|[123])";
+
 /// Without `Nullable`.
 fn bare_type(column: &Column, form: Form, zone: Zone) -> String {
     use ColumnType as T;
@@ -106,7 +109,7 @@ pub(super) fn conversion(
             if field.fallback == Fallback::Text =>
         {
             format!(
-                "if(toString(toDate32OrNull(left({it}, 10))) = left({it}, 10), {}, NULL)",
+                "if(toString(toDate32OrNull(left({it}, 10))) = left({it}, 10) OR match({it}, '{BEYOND_RANGE}'), {}, NULL)",
                 temporal(it, &column.ty, form, zone, is_wall)
             )
         }

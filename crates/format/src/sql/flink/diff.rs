@@ -1,6 +1,6 @@
 //! Holds a user's Flink tables against the source, and corrects them. What is right keeps the user's own text.
 
-use tailrace_model::quote_name;
+use tailrace_model::{pattern, quote_name};
 
 use super::fit::{holds, outline};
 use super::parse::{Element, Table, parse};
@@ -190,33 +190,66 @@ fn narrowed<'a>(topic: &Topic<'a>, table: &Table<'_>, views: &[Vec<&str>]) -> To
     }
 }
 
+/// Those of the pipeline's topics that a Flink table reads.
+fn topics_of<'t, 'a>(
+    feed: &Feed,
+    topics: &'t [Topic<'a>],
+    table: &Table<'_>,
+    drift: &mut Drift,
+) -> Vec<&'t Topic<'a>> {
+    let (option, own) =
+        (|wanted: &str| table.options.iter().find(|(key, _)| key == wanted), table.path.join("."));
+    let (name, read): (_, Vec<_>) = match (option("topic"), option("topic-pattern")) {
+        (Some((_, list)), _) => {
+            (list, topics.iter().filter(|topic| list.split(';').any(|name| name == topic.name)).collect())
+        }
+        (None, Some((_, expression))) => match pattern::whole(expression) {
+            Ok(regex) => (expression, topics.iter().filter(|topic| regex.is_match(topic.name)).collect()),
+            Err(reason) => {
+                drift
+                    .skipped
+                    .push(format!("`{own}` is skipped, since its 'topic-pattern' cannot be read: {reason}"));
+                return Vec::new();
+            }
+        },
+        (None, None) => return Vec::new(),
+    };
+    // Any other topic is another pipeline's.
+    if read.is_empty() && name.replace("\\.", ".").starts_with(&format!("{}.", feed.name)) {
+        drift.compared += 1;
+        drift.findings.push(format!("`{own}`: no captured table goes to the topic `{name}`"));
+    }
+    read
+}
+
 pub(in crate::sql) fn diff(feed: &Feed, text: &str) -> Result<Drift, String> {
     let (tokens, topics, mut drift) = (lexer::tokens(text, false)?, feed.topics(&|_| true), Drift::default());
     let statements: Vec<_> = tokens.split(|token| token.is(";")).collect();
     let views: Vec<_> =
         statements.iter().filter_map(|statement| Cursor(statement).creation("VIEW")).collect();
     for statement in &statements {
-        let Some(table) = parse(text, statement)? else { continue };
-        let Some((_, name)) = table.options.iter().find(|(key, _)| key == "topic") else { continue };
-        let Some(topic) = topics.iter().find(|topic| name.split(';').any(|name| name == topic.name)) else {
-            // Any other topic is another pipeline's.
-            if name.starts_with(&format!("{}.", feed.name)) {
-                drift.compared += 1;
-                drift.findings.push(format!(
-                    "`{}`: no captured table goes to the topic `{name}`",
-                    table.path.join(".")
-                ));
-            }
+        let Some(table) = parse(text, statement)? else {
+            let path = Cursor(statement)
+                .creation("TABLE")
+                .filter(|_| statement.iter().any(|token| token.is("LIKE")));
+            let reason = "it is made LIKE another; `SHOW CREATE TABLE` in Flink spells it out";
+            drift.skipped.extend(path.map(|path| format!("`{}` is skipped, since {reason}", path.join("."))));
             continue;
         };
-        let topic = narrowed(topic, &table, &views);
-        let right = Definition::new(feed, &topic, &Wishes::default(), &mut Script::default());
-        let mut review = Review { text, table: &table, right, findings: Vec::new() };
-        let (lines, options) = (review.elements(feed)?, review.options(feed));
-        drift.compared += 1;
-        if review.findings.is_empty() {
-            continue;
+        let read = topics_of(feed, &topics, &table, &mut drift);
+        drift.compared += usize::from(!read.is_empty());
+        let read: Vec<_> = read.into_iter().map(|topic| narrowed(topic, &table, &views)).collect();
+        let mut first_fault = None;
+        for topic in &read {
+            let right = Definition::new(feed, topic, &Wishes::default(), &mut Script::default());
+            let mut review = Review { text, table: &table, right, findings: Vec::new() };
+            let (lines, options) = (review.elements(feed)?, review.options(feed));
+            if !review.findings.is_empty() {
+                first_fault = Some((topic, review, lines, options));
+                break;
+            }
         }
+        let Some((topic, review, lines, options)) = first_fault else { continue };
         let Review { mut right, findings, .. } = review;
         if right.needs_utc {
             drift.correction.once(UTC.to_owned());
@@ -246,7 +279,7 @@ pub(in crate::sql) fn diff(feed: &Feed, text: &str) -> Result<Drift, String> {
             drift
                 .correction
                 .statements
-                .extend(topic.chosen.iter().filter(has_view).map(|other| right.view(feed, &topic, other)));
+                .extend(topic.chosen.iter().filter(has_view).map(|other| right.view(feed, topic, other)));
         }
         drift.findings.extend(findings);
     }

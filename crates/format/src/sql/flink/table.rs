@@ -295,6 +295,10 @@ impl<'a> Definition<'a> {
                 set("scan.startup.timestamp-millis", &millis.to_string());
             }
         }
+        // A partition with no messages would hold the watermark back for ever.
+        if self.watermark.is_some() {
+            set("scan.watermark.idle-timeout", "1 min");
+        }
         set("value.format", format);
         standard
             .into_iter()
