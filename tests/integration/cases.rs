@@ -47,13 +47,16 @@ fn run(mysql: &Mysql, script: &str) -> Result<()> {
         let read = Replica::of(&snapshot.records()?, promise).context("from the snapshot")?;
         for table in oracle.tables()? {
             if values == "text" {
-                read.ends_at(&table, oracle.rows(&table.0, &table.1)?).context("from the snapshot")?;
+                read.ends_at(&table, oracle.rows(&table.0, &table.1)?)
+                    .and_then(|uneven| uneven.is_explained_by(""))
+                    .context("from the snapshot")?;
             }
             if stops.is_empty() && !drifts.contains(&table.1.as_str()) {
                 let rows =
                     read.tables.get(&table).into_iter().flat_map(|rows| rows.values().flatten().cloned());
                 streamed
                     .ends_at(&table, rows.collect())
+                    .and_then(|uneven| uneven.is_explained_by(script))
                     .with_context(|| format!("from the binlog, as {values}"))?;
             }
         }

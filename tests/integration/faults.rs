@@ -136,12 +136,8 @@ fn a_purged_or_reset_binlog_stops_or_by_option_starts_a_snapshot() -> Result<()>
         assert_eq!(outline(&pipeline.records()?), "r0 r0 r1");
 
         // The new log has the old one's names, and is longer.
-        let reset =
-            if mysql.flavor >= Flavor::Mysql84 { "RESET BINARY LOGS AND GTIDS" } else { "RESET MASTER" };
-        mysql.execute(&format!(
-            "DO SLEEP(1); {reset}; FLUSH BINARY LOGS; {}",
-            "UPDATE d.t SET v = UUID();".repeat(9)
-        ))?;
+        mysql.reset()?;
+        mysql.execute(&format!("FLUSH BINARY LOGS; {}", "UPDATE d.t SET v = UUID();".repeat(9)))?;
         pipeline.with("source.on_purged =").fails(&["error[binlog-purged]", "was reset"])?;
     }
     Ok(())
@@ -172,7 +168,7 @@ fn a_full_disk_and_a_damaged_or_newer_store_destroy_nothing() -> Result<()> {
         Ok(store.write(&writes)?)
     };
     for (from, to, code) in [
-        (r#""format":1"#, r#""format":99"#, "error[state-newer]"),
+        (r#""format":2"#, r#""format":99"#, "error[state-newer]"),
         ("binlog.0", "binlog.9", "error[state-damaged]"),
     ] {
         rewrite(from, to)?;

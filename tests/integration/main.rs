@@ -1,5 +1,6 @@
 //! Tailrace as its users run it, against real servers. `TAILRACE_TEST_SERVER` chooses the MySQL.
 
+mod binlog;
 mod cases;
 mod check;
 mod commands;
@@ -10,8 +11,14 @@ mod embed;
 mod envelopes;
 mod faults;
 mod fleet;
+mod grants;
 mod handover;
+mod harm;
+mod hiding;
+mod imports;
 mod kafka;
+mod kafka_topics;
+mod limits;
 mod refusals;
 mod rules;
 mod schemas;
@@ -25,8 +32,8 @@ mod watching;
 use serde_json::Value;
 use tailrace_tests::Result;
 use tailrace_tests::history::{self, Promise};
-use tailrace_tests::pipeline::Pipeline;
-use tailrace_tests::servers::{Mysql, Record};
+use tailrace_tests::pipeline::{Pipeline, mentions};
+use tailrace_tests::servers::{Kafka, Mysql, Record};
 use tailrace_tests::sql::numbers;
 
 /// A server with the table `d.t (id, v)`, which has the ids from 0 up to `rows`.
@@ -43,6 +50,16 @@ fn with_table(options: &[&str], rows: u32) -> Result<Mysql> {
 /// Checks that a pipeline's file has every table's unbroken history.
 fn is_whole(pipeline: &Pipeline, mysql: &Mysql) -> Result<usize> {
     history::check(&pipeline.records()?, mysql, Promise::Unbroken)
+}
+
+/// The same for its topics on the shared broker.
+fn is_unbroken(pipeline: &Pipeline, mysql: &Mysql) -> Result<()> {
+    history::check(&Kafka::shared().read(&pipeline.name)?, mysql, Promise::Unbroken).map(drop)
+}
+
+/// Fails unless `verify` compares every table, and finds it equal.
+fn is_equal(pipeline: &Pipeline) -> Result<()> {
+    mentions(&pipeline.exits(0, "verify t.toml")?, &["the topics equal the tables"])
 }
 
 /// Each change as its operation and its id, such as `c1 d1`.

@@ -3,26 +3,16 @@
 use serde_json::Value;
 use tailrace_tests::Result;
 use tailrace_tests::chaos::workload::{Workload, create_tables};
-use tailrace_tests::history::{self, Promise};
 use tailrace_tests::pipeline::{Pipeline, mentions};
 use tailrace_tests::servers::{GTIDS, Kafka, Mysql};
 
-use crate::{outline, with_table};
+use crate::{is_equal, is_unbroken, outline, with_table};
 
 /// Each as its kind, its table and its key.
 fn differences(report: &Value) -> Vec<String> {
     let text =
         |found: &Value| format!("{} {} {}", found["kind"], found["table"], found["key"]).replace('"', "");
     report["differences"].as_array().into_iter().flatten().map(text).collect()
-}
-
-/// Fails unless every table is compared, and equal.
-fn is_equal(pipeline: &Pipeline) -> Result<()> {
-    mentions(&pipeline.exits(0, "verify t.toml")?, &["the topics equal the tables"])
-}
-
-fn is_unbroken(pipeline: &Pipeline, mysql: &Mysql) -> Result<()> {
-    history::check(&Kafka::shared().read(&pipeline.name)?, mysql, Promise::Unbroken).map(drop)
 }
 
 #[test]

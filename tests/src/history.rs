@@ -1,9 +1,9 @@
 //! Checks the promise on debezium-json: each key's messages are one unbroken history. It opens with one
 //! READ or insert, each `before` equals the previous `after`, and it ends at the row that MySQL holds.
 //!
-//! DDL changes rows with no message, so two images are compared on the columns that both have.
+//! DDL changes rows with no message, so an image may lack a column that DDL has added or dropped, and no other.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -24,6 +24,33 @@ pub struct Replica {
     /// Each table's rows by key. All the rows of a table with no key are under `null`.
     pub tables: BTreeMap<(String, String), BTreeMap<String, Vec<Row>>>,
     pub changes: usize,
+    uneven: BTreeSet<String>,
+}
+
+/// The columns that only one of two images of a row has had.
+#[must_use]
+pub struct Uneven(BTreeSet<String>);
+
+impl Uneven {
+    /// Fails unless each is named by a statement in `sql` that changes a table.
+    pub fn is_explained_by(self, sql: &str) -> Result<()> {
+        let sql = sql.to_lowercase();
+        let ddl: Vec<_> = sql.split(';').filter(|statement| statement.contains("alter ")).collect();
+        let is_word = |c: char| c.is_alphanumeric() || c == '_';
+        for name in self.0.iter().map(|name| name.to_lowercase().replace('`', "``")) {
+            let stands_alone = |text: &str, at: usize| {
+                !text[..at].ends_with(is_word) && !text[at + name.len()..].starts_with(is_word)
+            };
+            let is_named =
+                ddl.iter().any(|text| text.match_indices(&name).any(|(at, _)| stands_alone(text, at)));
+            ensure!(is_named, "some images lack the column `{name}`, and no DDL names it");
+        }
+        Ok(())
+    }
+}
+
+fn uneven<'a>(a: &'a Row, b: &'a Row) -> impl Iterator<Item = String> {
+    a.keys().chain(b.keys()).filter(|name| !(a.contains_key(*name) && b.contains_key(*name))).cloned()
 }
 
 fn agree(a: &Row, b: &Row) -> bool {
@@ -56,7 +83,7 @@ impl Replica {
             let Some(at) = rows.iter().position(|row| agree(row, before)) else {
                 bail!("its `before` is not the last `after`, which is {:?}", rows.last());
             };
-            rows.swap_remove(at);
+            self.uneven.extend(uneven(&rows.swap_remove(at), before));
         } else if !record.key.is_null()
             && let Some(old) = rows.pop()
         {
@@ -70,7 +97,7 @@ impl Replica {
     }
 
     /// Fails unless the table ends as `stored`.
-    pub fn ends_at(&self, table: &(String, String), stored: Vec<Row>) -> Result<()> {
+    pub fn ends_at(&self, table: &(String, String), stored: Vec<Row>) -> Result<Uneven> {
         let published: Vec<_> =
             self.tables.get(table).into_iter().flat_map(BTreeMap::values).flatten().collect();
         let is_common = |name: &&String| published.iter().all(|row| row.contains_key(*name));
@@ -88,11 +115,11 @@ impl Replica {
         for row in stored {
             unmatched.entry(group(&row)).or_default().push(row);
         }
-        let mut extra = Vec::new();
+        let (mut extra, mut lacked) = (Vec::new(), self.uneven.clone());
         for row in published {
             let candidates = unmatched.entry(group(row)).or_default();
             match candidates.iter().position(|stored| agree(stored, row)) {
-                Some(at) => drop(candidates.swap_remove(at)),
+                Some(at) => lacked.extend(uneven(&candidates.swap_remove(at), row)),
                 None => extra.push(row),
             }
         }
@@ -107,7 +134,7 @@ impl Replica {
             show(&extra),
             show(&missing)
         );
-        Ok(())
+        Ok(Uneven(lacked))
     }
 }
 
@@ -126,9 +153,31 @@ pub fn of_shard(mut records: Vec<Record>, at: usize) -> Result<Vec<Record>> {
 
 /// Checks the records against every table of the server. Returns the number of changes.
 pub fn check(records: &[Record], mysql: &Mysql, promise: Promise) -> Result<usize> {
+    let logged = || {
+        let (mut session, mut statements) = (mysql.session()?, Vec::new());
+        for file in session.texts("SHOW BINARY LOGS")? {
+            let events = session.texts(&format!("SHOW BINLOG EVENTS IN '{}'", file[0]))?;
+            statements.extend(events.into_iter().filter_map(|mut event| event.pop()));
+        }
+        Ok(statements.join(";"))
+    };
+    check_with(records, mysql, promise, &logged)
+}
+
+/// The same for a server whose binlog does not have all of its `ddl`.
+pub fn check_with(
+    records: &[Record],
+    mysql: &Mysql,
+    promise: Promise,
+    ddl: &dyn Fn() -> Result<String>,
+) -> Result<usize> {
     let (replica, mut oracle) = (Replica::of(records, promise)?, Oracle::new(mysql.session()?)?);
+    let mut lacked = BTreeSet::new();
     for table in oracle.tables()? {
-        replica.ends_at(&table, oracle.rows(&table.0, &table.1)?)?;
+        lacked.append(&mut replica.ends_at(&table, oracle.rows(&table.0, &table.1)?)?.0);
+    }
+    if !lacked.is_empty() {
+        Uneven(lacked).is_explained_by(&ddl()?)?;
     }
     Ok(replica.changes)
 }
@@ -159,5 +208,21 @@ mod tests {
         for broken in [&[][..], &[1, 2], &[0, 2], &[0, 1], &[0, 0, 1, 2], &[0, 1, 1, 2], &[0, 2, 1]] {
             assert!(!passes(broken), "{broken:?}");
         }
+    }
+
+    #[test]
+    fn a_missing_column_is_noticed_unless_ddl_names_it() {
+        let value = json!({"op": "r", "after": {"id": 1}, "source": {"db": "d", "table": "t"}});
+        let replica =
+            Replica::of(&[Record { key: json!({"id": 1}), value, ..Record::default() }], Promise::Unbroken)
+                .unwrap();
+        let passes = |ddl| {
+            let stored = vec![json!({"id": 1, "v": 2}).as_object().unwrap().clone()];
+            replica.ends_at(&("d".into(), "t".into()), stored).unwrap().is_explained_by(ddl).is_ok()
+        };
+        assert_eq!(
+            ["", "CREATE TABLE t (v INT); ALTER TABLE t ADD v2 INT", "ALTER TABLE t ADD `v` INT"].map(passes),
+            [false, false, true]
+        );
     }
 }

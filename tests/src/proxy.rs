@@ -19,6 +19,8 @@ struct Shared {
     delay_ms: AtomicU64,
     /// Connections with a lower number stay open, and carry nothing.
     silent_below: AtomicU64,
+    /// Silent connections take nothing either, so that their peers block.
+    is_frozen: AtomicBool,
     accepted: AtomicU64,
     refuses: AtomicBool,
     ended: AtomicBool,
@@ -57,6 +59,12 @@ impl Proxy {
         self.shared.silent_below.store(self.shared.accepted.load(SeqCst), SeqCst);
     }
 
+    /// Like [`Self::silence`], for a relay that has stopped reading.
+    pub fn freeze(&self) {
+        self.shared.is_frozen.store(true, SeqCst);
+        self.silence();
+    }
+
     pub fn refuse(&self, refuses: bool) {
         self.shared.refuses.store(refuses, SeqCst);
         if refuses {
@@ -87,7 +95,12 @@ fn connect(shared: &Arc<Shared>, client: TcpStream, target: u16) -> std::io::Res
             let is_silent = || number < shared.silent_below.load(SeqCst);
             while let Ok(count @ 1..) = from.read(&mut buffer) {
                 std::thread::sleep(Duration::from_millis(shared.delay_ms.load(SeqCst)));
-                if !is_silent() && to.write_all(&buffer[..count]).is_err() {
+                let ends = if is_silent() {
+                    shared.is_frozen.load(SeqCst)
+                } else {
+                    to.write_all(&buffer[..count]).is_err()
+                };
+                if ends {
                     break;
                 }
             }

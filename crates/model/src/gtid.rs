@@ -137,7 +137,7 @@ impl GtidSet {
             Gtid::MySql { .. } => rest.mysql = self.minus(&one).mysql,
             Gtid::MariaDb { domain, sequence: ..=1, .. } => drop(rest.mariadb.remove(&domain)),
             Gtid::MariaDb { domain, server, sequence } => {
-                drop(rest.mariadb.insert(domain, (server, sequence - 1)))
+                _ = rest.mariadb.insert(domain, (server, sequence - 1));
             }
         }
         rest

@@ -30,6 +30,11 @@ fn deck(rng: &mut Rng) -> Vec<Fault> {
         (RestartMysql, 2),
         (Promote, 2),
         (RestartKafka, 1),
+        (SilenceMysql, 1),
+        (SilenceKafka, 1),
+        (DeleteTopic, 2),
+        (Hole, 1),
+        (ResetBinlog, 1),
     ];
     let mut deck: Vec<_> =
         counts.iter().flat_map(|&(fault, count)| vec![fault; count]).chain(POINTS.map(Point)).collect();

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use nix::sys::signal::Signal;
 use tailrace_engine::Phase;
 
-use super::workload::{Workload, create_tables};
+use super::workload::{Workload, create_tables, possible_ddl};
 use crate::history::{self, Promise};
 use crate::pipeline::{Pipeline, ends_with, mentions, stop, url};
 use crate::process::{Process, free_port};
@@ -30,6 +30,13 @@ pub(super) enum Fault {
     RestartMysql,
     Promote,
     RestartKafka,
+    /// Connections stay open, and carry nothing.
+    SilenceMysql,
+    SilenceKafka,
+    DeleteTopic,
+    /// The server executes a transaction that is in no binlog file.
+    Hole,
+    ResetBinlog,
 }
 
 pub(super) struct Broker {
@@ -93,7 +100,7 @@ impl<'a> Round<'a> {
 
     pub fn allows(&self, fault: Fault) -> bool {
         match fault {
-            Fault::Promote => self.servers.len() > 1,
+            Fault::Promote | Fault::Hole => self.servers.len() > 1,
             Fault::Point("after-chunk") => self.pipeline.status().tables_to_read > 1,
             _ => true,
         }
@@ -199,12 +206,48 @@ impl<'a> Round<'a> {
             Fault::RestartMysql => self.servers[0].0.restart()?,
             Fault::Promote => self.promote()?,
             Fault::RestartKafka => self.broker.kafka.restart()?,
+            Fault::SilenceMysql => self.servers[0].1.silence(),
+            Fault::SilenceKafka => self.broker.proxy.silence(),
+            Fault::DeleteTopic => {
+                self.await_progress()?;
+                let table = ["collated", "composite", "keyless", "sparse", "uuid"][self.rng.usize(..5)];
+                self.broker.kafka.begin_to_delete(&format!("{}.chaos.{table}", self.pipeline.name))?;
+            }
+            Fault::Hole | Fault::ResetBinlog => self.lose_binlog(fault)?,
         }
         // Otherwise the next fault falls into the recovery from this one.
         if self.rng.u8(..3) > 0 {
             self.await_progress()?;
         }
         Ok(fault)
+    }
+
+    /// Rows change with no trace in the binlog. The pipeline must stop, and a repair takes it on.
+    fn lose_binlog(&mut self, fault: Fault) -> Result<()> {
+        self.await_progress()?;
+        let paused = self.workload.as_ref().context("no workload")?.pause();
+        let (primary, replica) = (&self.servers[0].0, self.servers.get(1).map(|(replica, _)| replica));
+        let mut process = self.process.take().context("no process")?;
+        if let Some(replica) = replica {
+            replica.catch_up_with(primary)?;
+            replica.execute("STOP REPLICA; RESET REPLICA ALL")?;
+        }
+        let (number, sql) = (
+            self.rng.u64(1..1 << 60),
+            "UPDATE chaos.uuid SET v = v + 1 WHERE n < 20; DELETE FROM chaos.sparse WHERE n = 4",
+        );
+        for server in [primary].into_iter().chain(replica) {
+            match fault {
+                Fault::Hole => server.load_unlogged(sql, number)?,
+                _ => server.execute(&format!("SET sql_log_bin = 0; {sql}")).and_then(|()| server.reset())?,
+            }
+        }
+        replica.map(|replica| replica.follow(primary)).transpose()?;
+        mentions(&ends_with(&mut process, 1)?, &["error[binlog-purged]"])?;
+        let repair = self.pipeline.output(&["verify", "t.toml", "--repair"])?;
+        mentions(&String::from_utf8([repair.stdout, repair.stderr].concat())?, &["now past the gap"])?;
+        drop(paused);
+        self.respawn()
     }
 
     /// The primary dies, its replica takes the writers, and it comes back as that one's replica.
@@ -240,6 +283,7 @@ impl<'a> Round<'a> {
                 self.servers[0].0.session().and_then(|mut session| session.texts("SHOW FULL PROCESSLIST"));
             format!("{:?}\n{running:?}", pipeline.status())
         })?;
-        Ok(history::check(&self.broker.kafka.read(&pipeline.name)?, &self.servers[0].0, Promise::Unbroken))
+        let records = self.broker.kafka.read(&pipeline.name)?;
+        Ok(history::check_with(&records, &self.servers[0].0, Promise::Unbroken, &|| Ok(possible_ddl())))
     }
 }

@@ -115,12 +115,16 @@ fn change(rng: &mut Rng) -> String {
     }
 }
 
-/// The columns that DDL adds have new names and stay NULL, so it changes no value that a message has.
+pub fn possible_ddl() -> String {
+    (0..ROWS).map(|column| format!("ALTER TABLE t ADD c{column};")).collect()
+}
+
+/// The columns that DDL adds stay NULL, so it changes no value that a message has.
 fn transaction(rng: &mut Rng, writer: u64, added: &mut Option<String>) -> String {
     let (first, second) = (change(rng), change(rng));
     match rng.u8(..100) {
         0 | 1 if writer == 0 => added.take().unwrap_or_else(|| {
-            let (table, column) = (TABLES[rng.usize(..TABLES.len())].0, rng.u32(..));
+            let (table, column) = (TABLES[rng.usize(..TABLES.len())].0, rng.u32(..ROWS));
             *added = Some(format!("ALTER TABLE {table} DROP c{column}"));
             format!("ALTER TABLE {table} ADD c{column} VARCHAR(9) FIRST")
         }),

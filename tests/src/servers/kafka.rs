@@ -3,11 +3,14 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use futures_executor::block_on;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::message::Headers;
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::{Value, json};
 
@@ -153,10 +156,43 @@ impl Kafka {
         results.into_iter().try_for_each(|result| result.map(drop).map_err(|(_, code)| code.into()))
     }
 
+    /// It does not wait, since a running pipeline creates the topic again. Returns whether there was one.
+    pub fn begin_to_delete(&self, name: &str) -> Result<bool> {
+        Ok(block_on(self.admin()?.delete_topics(&[name], &AdminOptions::new()))?
+            .iter()
+            .all(|result| result.is_ok()))
+    }
+
     pub fn delete_topic(&self, name: &str) -> Result<()> {
-        block_on(self.admin()?.delete_topics(&[name], &AdminOptions::new()))?;
+        self.begin_to_delete(name)?;
+        self.await_partitions(name, 0)
+    }
+
+    pub fn grow_topic(&self, name: &str, count: usize) -> Result<()> {
+        block_on(self.admin()?.create_partitions([&NewPartitions::new(name, count)], &AdminOptions::new()))?;
+        self.await_partitions(name, count)
+    }
+
+    fn await_partitions(&self, name: &str, count: usize) -> Result<()> {
         let consumer = self.consumer("read_committed")?;
-        wait_until("the topic to go", || Ok(partitions(&consumer, name)?.is_empty()))
+        wait_until("the broker to know", || {
+            Ok(partitions(&consumer, name)?.iter().filter(|(topic, _)| topic == name).count() == count)
+        })
+    }
+
+    /// `None` is a tombstone.
+    pub fn write<'a>(
+        &self,
+        topic: &str,
+        messages: impl Iterator<Item = (&'a str, Option<&'a str>)>,
+    ) -> Result<()> {
+        let producer: BaseProducer = self.client().create()?;
+        for (key, payload) in messages {
+            producer
+                .send(BaseRecord { payload, ..BaseRecord::to(topic).key(key) })
+                .map_err(|(error, _)| error)?;
+        }
+        Ok(producer.flush(TIMEOUT)?)
     }
 
     /// Does what retention would to all that a topic of one partition has.

@@ -129,6 +129,11 @@ impl Mysql {
         self.process = None;
     }
 
+    /// Waits for a shutdown.
+    pub fn await_end(&mut self) -> Result<()> {
+        self.process.take().map_or(Ok(()), |(mut process, _container)| process.wait().map(drop))
+    }
+
     /// Kills it if it runs, and starts it.
     pub fn restart(&mut self) -> Result<()> {
         self.kill();
@@ -189,6 +194,22 @@ impl Mysql {
 
     pub fn catch_up_with(&self, source: &Self) -> Result<()> {
         crate::wait_until("the replica to catch up", || Ok(self.executed()? == source.executed()?))
+    }
+
+    /// Throws the binlog and the GTIDs away.
+    pub fn reset(&self) -> Result<()> {
+        let is_new = matches!(self.flavor, Flavor::Mysql84 | Flavor::Mysql9);
+        // A file is known by the second in which it was made.
+        self.execute(if is_new {
+            "DO SLEEP(1); RESET BINARY LOGS AND GTIDS"
+        } else {
+            "DO SLEEP(1); RESET MASTER"
+        })
+    }
+
+    /// Runs statements as a dump would load them: with the binlog off, and under a GTID that is in no file.
+    pub fn load_unlogged(&self, sql: &str, number: u64) -> Result<()> {
+        self.execute(&format!("SET sql_log_bin = 0; {sql}; SET GLOBAL gtid_purged = '+aaaaaaaa-0000-0000-0000-000000000000:{number}'"))
     }
 
     /// Removes every binlog file but a new one.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use tailrace_format::Place;
-use tailrace_model::{Change, Code, Error, Origin, Result, Stop, Table, TableName};
+use tailrace_model::{Change, Code, Error, Origin, Result, Stop, Table, TableName, Warning, WarningKind};
 use tailrace_sink::ReadFrom;
 use tailrace_state::{Layout, Resume, SetAside, Snapshot, WayBack};
 
@@ -69,7 +69,11 @@ impl Stream<'_> {
                 .iter()
                 .try_for_each(|(topic, names)| self.clear(topic, names)),
             WayBack::Read => {
-                names.iter().for_each(|name| self.publish_again(name, Some(Snapshot::repeated())));
+                for name in &names {
+                    let text = "it is read again, which brings no missed deletes; `tailrace verify --repair` sends those";
+                    self.options.monitor.warn(Warning::table(WarningKind::RepeatedRead, name, text));
+                    self.publish_again(name, Some(Snapshot::repeated()));
+                }
                 Ok(())
             }
         }

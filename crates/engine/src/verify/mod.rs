@@ -158,7 +158,9 @@ pub fn verify(
         }
         ledger.replace(checkpoint)?;
     }
-    if let Some(Request { id, draft, changes }) = request {
+    // Past a gap, the pipeline itself tries again where rows were changing.
+    if let Some(Request { id, draft, changes }) = request.filter(|_| !has_gap || verification.unmended() == 0)
+    {
         let path =
             draft.submit(id, REPAIR).map_err(|error| crate::requests::unwritable(&settings.folder, error))?;
         verification.repair = Some(Repair { id, path, changes });
