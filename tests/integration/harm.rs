@@ -124,11 +124,14 @@ fn a_key_with_a_descending_part_is_read_in_linear_time() -> Result<()> {
         let counters = mysql.session()?.texts("SHOW GLOBAL STATUS LIKE 'Handler_read%'")?;
         Ok::<u64, anyhow::Error>(counters.iter().filter_map(|row| row[1].parse::<u64>().ok()).sum())
     };
-    let (pipeline, before) = (Pipeline::new(&mysql)?.with("snapshot.chunk_rows = 100"), handled()?);
+    let (pipeline, before) = (Pipeline::new(&mysql)?.with("snapshot.chunk_rows = 25"), handled()?);
     pipeline.spawn(&[], Some("after-chunk:50"))?.wait()?;
     pipeline.catch_up()?;
     let rows = handled()? - before;
-    assert!(rows < 100_000, "the server has read {rows} rows for 10,000");
+    assert!(
+        rows < 300_000,
+        "the server has read {rows} rows; sorting the rest for each chunk takes 2 million"
+    );
     is_whole(&pipeline, &mysql).map(drop)
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use tailrace_tests::pipeline::{Pipeline, mentions, stop};
+use tailrace_tests::pipeline::{Pipeline, ends_with, mentions, stop};
 use tailrace_tests::servers::{Kafka, Mysql};
 use tailrace_tests::{Result, project};
 
@@ -180,10 +180,8 @@ fn a_table_that_is_removed_and_added_again_loses_no_delete() -> Result<()> {
 fn keys_that_would_merge_rows_and_names_that_kafka_takes_for_one_are_refused() -> Result<()> {
     let mysql = with_table(&[], 2)?;
     let pipeline = Pipeline::new(&mysql)?.to_kafka(Kafka::shared());
-    pipeline
-        .elsewhere()?
-        .with("rules = [{ tables = ['d.t'], key_columns = ['v'] }]")
-        .fails(&["key_columns", "unique"])?;
+    let merging = pipeline.elsewhere()?.with("rules = [{ tables = ['d.t'], key_columns = ['v'] }]");
+    mentions(&ends_with(&mut merging.spawn(&[], None)?, 2)?, &["`key_columns` that two rows can share"])?;
     mysql.execute("CREATE TABLE d.a_b LIKE d.t; CREATE DATABASE d_a; CREATE TABLE d_a.b LIKE d.t")?;
     mentions(&pipeline.exits(1, "check t.toml")?, &["name-clash", "`d.a_b` and `d_a.b`"])
 }

@@ -24,7 +24,10 @@ fn a_wrong_password_or_a_missing_grant() -> Result<()> {
     ] {
         mysql.execute(&format!("CREATE USER {user} IDENTIFIED BY 'pw'; GRANT {grants} TO {user}"))?;
         let pipeline = as_user(&mysql, &format!("{user}:pw"), "127.0.0.1")?;
-        pipeline.fails(&["error[mysql-grant]", "GRANT SELECT, REPLICATION SLAVE"])?;
+        pipeline.fails(&[
+            "error[mysql-grant]",
+            if user == "d" { "GRANT SELECT ON `d`.`t`" } else { "GRANT SELECT, REPLICATION SLAVE" },
+        ])?;
         assert_eq!(outline(&pipeline.records()?), "");
     }
     Ok(())

@@ -188,7 +188,8 @@ fn a_rule_must_name_columns_that_exist_or_are_about_to() -> Result<()> {
         mentions(&String::from_utf8(pipeline.output(&["check", "t.toml"])?.stdout)?, &[error])?;
         assert!(pipeline.records()?.is_empty());
     }
-    let pipeline = with_rule("include_columns = ['id', 'w*'], skip_operations = ['update']")?;
+    let pipeline =
+        with_rule("include_columns = ['id', 'w*'], optional = true, skip_operations = ['update']")?;
     pipeline.catch_up()?;
     mysql.execute(
         "UPDATE d.t SET v = ''; ALTER TABLE d.t ADD w INT, ADD web INT; INSERT INTO d.t VALUES (1, '', 2, 3)",

@@ -33,6 +33,8 @@ fn a_mismatch_that_cannot_be_mended_stops_before_the_row_and_has_a_way_out() -> 
     let pipeline = pipeline.with("source.exclude_tables = ['d.t']");
     pipeline.catch_up()?;
     let pipeline = pipeline.with("source.exclude_tables =");
+    pipeline.fails(&["error[topic-conflict]", "`tailrace snapshot CONFIG d.t`"])?;
+    pipeline.exits(0, "snapshot t.toml d.t")?;
     pipeline.catch_up()?;
     assert_eq!(pipeline.records()?[2].value["after"].to_string(), r#"{"id":1,"w":5,"v":"x"}"#);
     Ok(())

@@ -15,6 +15,16 @@ fn differences(report: &Value) -> Vec<String> {
     report["differences"].as_array().into_iter().flatten().map(text).collect()
 }
 
+/// The report of `verify`, which fails whenever DDL has kept it from a table.
+fn despite_ddl(pipeline: &Pipeline, flags: &[&str]) -> Result<Value> {
+    let output = pipeline.output(&[&["verify", "t.toml", "--json"], flags].concat())?;
+    let report: Value = serde_json::from_slice(&output.stdout)?;
+    let is_complete =
+        report["tables"].as_array().into_iter().flatten().all(|table| table["skipped"].is_null());
+    assert_eq!(output.status.success(), is_complete, "{report}");
+    Ok(report)
+}
+
 #[test]
 fn unlogged_changes_and_cascades_are_found_and_mended_in_order() -> Result<()> {
     let mysql = with_table(&GTIDS, 12)?;
@@ -111,7 +121,8 @@ fn changes_in_flight_raise_no_alarm_and_hide_no_fault() -> Result<()> {
     let (process, workload) = (pipeline.start()?, Workload::start(&mysql, 7));
     let mut compared = 0;
     while compared < 25 || workload.commits() < 500 {
-        let report = pipeline.json(0, "verify t.toml")?;
+        let report = despite_ddl(&pipeline, &[])?;
+        assert_eq!(differences(&report), [""; 0]);
         compared += report["tables"]
             .as_array()
             .into_iter()
@@ -120,11 +131,11 @@ fn changes_in_flight_raise_no_alarm_and_hide_no_fault() -> Result<()> {
             .count();
     }
     mysql.execute("SET sql_log_bin = 0; UPDATE d.t SET v = 'bent' WHERE id = 1")?;
-    assert_eq!(differences(&pipeline.json(0, "verify t.toml --repair")?), ["different d.t {id:1}"]);
+    assert_eq!(differences(&despite_ddl(&pipeline, &["--repair"])?), ["different d.t {id:1}"]);
     drop(process);
     pipeline.catch_up()?;
     // All that the writers do from here on waits in the binlog.
-    pipeline.exits(0, "verify t.toml")?;
+    assert_eq!(differences(&despite_ddl(&pipeline, &[])?), [""; 0]);
     drop(workload);
     pipeline.catch_up()?;
     is_equal(&pipeline)?;
@@ -186,7 +197,7 @@ fn keys_that_retention_took_are_unchecked_and_a_truncate_counts() -> Result<()> 
     pipeline.catch_up()?;
     kafka.trim(&format!("{}.d.t", pipeline.name))?;
     mysql.execute("UPDATE d.t SET v = 'kept' WHERE id < 2; TRUNCATE d.u; INSERT INTO d.u VALUES (1, '')")?;
-    mentions(&pipeline.exits(0, "verify t.toml")?, &["not compared: DDL"])?;
+    mentions(&pipeline.exits(1, "verify t.toml")?, &["not compared: DDL"])?;
     pipeline.catch_up()?;
     mysql.execute("SET sql_log_bin = 0; DELETE FROM d.t WHERE id = 0")?;
     let report = pipeline.json(1, "verify t.toml")?;

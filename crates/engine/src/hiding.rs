@@ -9,6 +9,8 @@ use tailrace_model::{Code, Column, Definition, Error, Table, TableName, pattern}
 
 /// The key that MySQL can add to a table, and that `SELECT *` leaves out.
 const GENERATED_KEY: &str = "my_row_id";
+/// With fewer, two tables begin alike by chance.
+const OLDER_COPY_COLUMNS: usize = 3;
 
 /// The tables with hidden columns. Of those that are alike, such as shards, one stands for all.
 #[derive(Default)]
@@ -21,7 +23,21 @@ fn has_all(table: &Table, of: &Table) -> bool {
     let has = |column: &Column| {
         table.column_index(&column.name).is_some_and(|at| table.columns[at].type_name() == column.type_name())
     };
-    of.columns.iter().all(|column| has(column) || column.name == GENERATED_KEY)
+    of.columns.iter().all(|column| has(column) || column.reads.is_some() || column.name == GENERATED_KEY)
+}
+
+/// Whether the table has the columns that the original began with, its hidden ones among them, as an older copy does.
+fn is_older_copy(table: &Table, original: &Table, rules: Rules<'_>) -> bool {
+    let (count, shown) = (table.columns.len(), rules.hiding(original).shown());
+    let is_same = |(a, b): (&Column, &Column)| a.is_named(&b.name) && a.type_name() == b.type_name();
+    (OLDER_COPY_COLUMNS..original.columns.len()).contains(&count)
+        && table.columns.iter().zip(&original.columns).all(is_same)
+        && original
+            .columns
+            .iter()
+            .zip(shown)
+            .skip(count)
+            .all(|(column, is_shown)| is_shown || column.reads.is_some())
 }
 
 impl Originals {
@@ -66,7 +82,11 @@ impl Originals {
         let mut originals: Vec<_> =
             namesakes.flatten().filter(|original| original.name != *name).cloned().collect();
         originals.dedup_by(|a, b| Arc::ptr_eq(a, b));
-        originals.retain(|original| has_all(table, original) || is_selected && has_all(original, table));
+        originals.retain(|original| {
+            has_all(table, original)
+                || is_older_copy(table, original, rules)
+                || is_selected && has_all(original, table)
+        });
         let mut has_changed = false;
         for original in originals {
             let copy = as_copy(table, &original);
@@ -160,11 +180,19 @@ mod tests {
 
     #[test]
     fn a_copy_has_all_of_the_columns_or_was_selected_from_them() {
-        let tables =
-            [("users", "id name ssn"), ("backup", "ssn id name at"), ("part", "id ssn"), ("other", "id x")];
+        let tables = [
+            ("users", "id name ssn age"),
+            ("backup", "ssn id name age at"),
+            ("older", "id name ssn"),
+            ("part", "id ssn"),
+            ("other", "id x"),
+        ];
         let (mut catalog, all, filter) = (catalog(&tables), rule("d.users"), TableFilter::default());
         let (mut originals, rules) = (Originals::default(), Rules { all: &all, filter: &filter });
-        assert_eq!(originals.mark_all(&mut catalog, rules), [TableName::new("d", "backup")]);
+        assert_eq!(
+            originals.mark_all(&mut catalog, rules),
+            ["backup", "older"].map(|name| TableName::new("d", name))
+        );
         assert!(originals.mark_all(&mut catalog, rules).is_empty());
         assert!(originals.mark(&mut catalog, &TableName::new("d", "part"), rules, true));
     }

@@ -190,6 +190,10 @@ impl Connection {
         self.conn.is_some()
     }
 
+    pub fn limit_lock_wait(&mut self, time: Duration) -> Result<()> {
+        self.query(&format!("SET lock_wait_timeout = {}", time.as_secs())).map(drop)
+    }
+
     /// Closes the socket without waiting for what the server may still send.
     pub fn abandon(&mut self) {
         self.conn = None;

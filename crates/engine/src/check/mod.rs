@@ -110,18 +110,19 @@ impl Check<'_> {
         self.fine(format!("logged in to {version} at {host}, {channel}"));
         if tls.is_some() && mode < tailrace_mysql::TlsMode::VerifyCa {
             self.untested(format!(
-                "the certificate of {host} is not verified; `source.tls = \"verify-identity\"` does that"
+                "the certificate of {host} is not verified; `source.tls.mode = \"verify-identity\"` does that"
             ));
         }
         let problems = self.attempt(|_| source.problems())?;
         if problems.is_empty() {
             self.fine("the account may read the binlog, which has whole rows");
         }
+        let warnings =
+            problems.is_empty().then(|| self.attempt(|_| doubts::of_source(&mut source))).flatten();
         self.refuse(problems);
+        self.warn(warnings.unwrap_or_default());
         let text = "gtid_mode is not ON, so the pipeline cannot fail over; set gtid_mode=ON and enforce_gtid_consistency=ON";
         self.warn((!source.server.has_gtids).then(|| Warning::pipeline(WarningKind::NoGtids, text)));
-        let warnings = self.attempt(|_| doubts::of_source(&mut source))?;
-        self.warn(warnings);
         Some(source)
     }
 

@@ -17,7 +17,7 @@ use tailrace_mysql::{Hold, Server, TableReader, Visibility};
 use tailrace_state::Resume;
 
 use super::Report;
-use super::worker::{await_visibility, is_outage};
+use super::worker::{await_visibility, connect, is_outage};
 use crate::change_queue::ChangeQueue;
 use crate::faults;
 use crate::stream::{Stream, WHOLE_BYTES};
@@ -95,8 +95,7 @@ impl Job {
     /// `passed` gives the number of transactions that the stream has passed since the job began.
     fn read(&self, passed: impl Fn() -> u64, report: impl Fn(News)) -> Result<News> {
         let (server, reader) = (&self.server, &self.reader);
-        let (mut connection, mut holder) =
-            (server.another_connection(&self.stop)?, server.another_connection(&self.stop)?);
+        let (mut connection, mut holder) = (connect(server, &self.stop)?, connect(server, &self.stop)?);
         reader.check_access(&mut connection)?;
         let estimate = reader.estimate(&mut holder)?;
         await_visibility(server, &mut connection, &self.since, passed, &self.stop)?;

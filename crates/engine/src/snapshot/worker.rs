@@ -12,6 +12,8 @@ use tailrace_mysql::{Connection, Server, TableReader, Visibility};
 use super::keyless::News;
 use crate::faults;
 
+const LOCK_WAIT: Duration = Duration::from_secs(5);
+
 /// At most `rows` rows after `lower`. `upper` is `None` if the worker is to choose it.
 pub(super) struct Range {
     pub lower: Option<Key>,
@@ -102,6 +104,12 @@ impl Workers {
     }
 }
 
+/// A connection that soon gives up on a locked table, so that others can be read meanwhile.
+pub(super) fn connect(server: &Server, stop: &Stop) -> Result<Connection> {
+    let mut connection = server.another_connection(stop)?;
+    connection.limit_lock_wait(LOCK_WAIT).map(|()| connection)
+}
+
 /// False for a failure that concerns one table: a lock on it, or something that DDL may yet explain.
 pub(super) fn is_outage(error: &Error) -> bool {
     error.is_retryable() && error.code() != Code::MysqlLock || error.code() == Code::Interrupted
@@ -139,7 +147,7 @@ impl Worker {
 
     fn connected<'a>(&self, slot: &'a mut Option<Connection>) -> Result<&'a mut Connection> {
         let kept = slot.take().filter(Connection::is_usable);
-        Ok(slot.insert(kept.map_or_else(|| self.server.another_connection(&self.stop), Ok)?))
+        Ok(slot.insert(kept.map_or_else(|| connect(&self.server, &self.stop), Ok)?))
     }
 
     fn work(&self, job: &Job, slot: &mut Option<Connection>) -> Result<()> {

@@ -92,17 +92,19 @@ impl Stream<'_> {
         let tracked = match self.checkpoint.catalog.tables.get(name) {
             Some(Definition::Sequence) => return Ok(None),
             Some(Definition::Known(table)) => {
-                mismatch(table, &layout, &server.dialect).map_or(Ok(table.clone()), Err)
+                let is_logged =
+                    |at: usize| layout.columns.get(at).is_some_and(|column| column.collation.is_some());
+                let table = self.settle_collations(table.clone(), &transaction.end_position(), is_logged)?;
+                let cause = "the binlog does not give the character set of its column";
+                let table = table.map_err(|column| {
+                    unknown(name, format_args!("{cause} `{column}`, and later DDL has changed that column"))
+                })?;
+                mismatch(&table, &layout, &server.dialect).map_or(Ok(table), Err)
             }
             Some(Definition::Unknown(reason)) => Err(reason.clone()),
             None => Err("neither the binlog nor the server has shown its definition".to_owned()),
         };
         let mut table = tracked.or_else(|reason| self.recovered(name, &layout, &reason, transaction))?;
-        let is_logged = |at: usize| layout.columns[at].collation.is_some();
-        table = self.settle_collations(table, &transaction.end_position(), is_logged)?.map_err(|column| {
-            let cause = "the binlog does not give the character set of its column";
-            unknown(name, format_args!("{cause} `{column}`, and later DDL has changed that column"))
-        })?;
         if let Some(exact) =
             with_logged_labels(&table, &layout, &server.dialect, &mut self.source.charsets())?
         {
@@ -115,7 +117,7 @@ impl Stream<'_> {
     }
 
     /// Takes from the server the collations that the log has left to be assumed. Gives the name of a column for which
-    /// that is too late, unless its table map has confirmed it.
+    /// that is too late, unless the table map has its character set.
     pub(crate) fn settle_collations(
         &mut self,
         table: Arc<Table>,

@@ -45,7 +45,7 @@ fn a_connector_keeps_its_tables_and_topics_and_lists_the_rest() {
     let topic = |db, table| settings.topic_of(&settings.topic, &TableName::new(db, table)).0;
     assert_eq!([topic("b_1", "orders"), topic("a", "users")], ["all_orders_v1", "shop.a.users"]);
     assert_eq!((&*settings.endpoint.user, settings.endpoint.password.expose()), ("c@dc", "mysql_password"));
-    assert_eq!(settings.rules[0].exclude_columns, ["/pin/"]);
+    assert_eq!(settings.rules[0].exclude_columns, ["/a.users.pin/", "/a.users.email/"]);
     assert!(settings.renames[0].shard_key && settings.format.schemas);
     has(
         &text,
@@ -80,11 +80,11 @@ fn only_the_connectors_own_finished_offset_is_taken() {
 
 #[test]
 fn maxwells_filter_is_carried_where_two_lists_can_say_it() {
-    let import = |filter: &str| {
+    let draft = |filter: &str| {
         let text = format!(
             "user=m\npassword=hunter2\nproducer=kafka\nkafka.bootstrap.servers=k\nkafka_topic=m_%{{database}}\nfilter={filter}"
         );
-        done(maxwell::translate(keys(&text), None).unwrap(), None)
+        maxwell::translate(keys(&text), None).unwrap()
     };
     let names = "a.t a.t_1 a.x b.t maxwell.heartbeats";
     for (filter, expected) in [
@@ -92,12 +92,12 @@ fn maxwells_filter_is_carried_where_two_lists_can_say_it() {
         ("exclude: *.*, include: a.*, exclude: `a`.x", "a.t a.t_1"),
         (r"blacklist: b.*, exclude: a./_\\d$/", "a.t a.x"),
     ] {
-        let (text, settings) = import(filter);
+        let (text, settings) = done(draft(filter), None);
         assert_eq!((&*captured(&settings, names), &*settings.topic), (expected, "m_{db}"), "{text}");
         assert!(!text.contains("not carried over:"), "{text}");
     }
     for filter in ["exclude: a.*, include: a.t", "exclude: a.t.c = 1"] {
-        has(&import(filter).0, &["not carried over: filter:"]);
+        assert_eq!(finish(draft(filter), None).unwrap_err().code(), tailrace_model::Code::ImportUnsafe);
     }
 }
 
