@@ -24,9 +24,12 @@ const COMPARISONS: u32 = 5;
 /// How many keys are remembered so that each gets one tombstone. A second one does no harm.
 const CLEARED_KEYS: usize = 200_000;
 
+/// What was found, and the repair for it.
+type Compared = (Verification, Option<Draft>);
+
 /// It runs beside the stream. Dropping it ends its thread.
 pub(super) struct Comparison {
-    thread: Option<JoinHandle<Result<(Verification, Option<Draft>)>>>,
+    thread: Option<JoinHandle<Result<Compared>>>,
     tables: Vec<TableName>,
     stop: Stop,
 }

@@ -66,10 +66,10 @@ unsafe fn slice<'a, T>(start: *const T, count: usize) -> &'a [T] {
 /// # Safety
 /// `start` is null, or points at a string that ends in a zero.
 unsafe fn text(start: *const std::ffi::c_char) -> String {
-    // SAFETY: by the caller's promise.
     if start.is_null() {
         String::new()
     } else {
+        // SAFETY: by the caller's promise.
         unsafe { CStr::from_ptr(start) }.to_string_lossy().into_owned()
     }
 }

@@ -148,7 +148,12 @@ fn commit(client: &Client, stream: &ScopedStream, id: Uuid) -> Result<()> {
         NO_WRITER,
         Timestamp(i64::MIN as u64),
     );
-    client.ask(&format!("commit a transaction on `{stream}`"), call).map_err(Error::retryable)
+    client.ask(&format!("commit a transaction on `{stream}`"), call).map_err(|error| match error.code() {
+        Code::PravegaRefused => {
+            Error::new(Code::PravegaConnection, "Pravega has not confirmed a commit").cause(error.summary())
+        }
+        _ => error,
+    })
 }
 
 /// Writes a stream's events from the journal. Returns their transaction, which is still to be committed.
