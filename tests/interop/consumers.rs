@@ -273,3 +273,22 @@ fn equal_ids_of_two_shards_stay_apart_in_both_consumers() -> Result<()> {
     assert_eq!(flink(&scripts)?, [rows.clone(), rows]);
     Ok(())
 }
+
+#[test]
+fn a_date_beyond_clickhouses_range_becomes_the_nearest_in_every_envelope() -> Result<()> {
+    let mysql = Mysql::start(&[])?;
+    mysql.execute(
+        "CREATE DATABASE d; CREATE TABLE d.t (id INT PRIMARY KEY, day DATE); SET sql_mode = '';
+         INSERT INTO d.t VALUES (1, '1000-01-01'), (2, '9999-12-31'), (3, '0000-00-00')",
+    )?;
+    for keys in ["format.values =", "format.values =; format.envelope = 'maxwell-json'"] {
+        let (pipeline, mut clickhouse) =
+            (Pipeline::new(&mysql)?.to_kafka(Kafka::shared()).with(keys), ClickHouse::start()?);
+        pipeline.catch_up()?;
+        clickhouse.run(&pipeline.exits(0, "ddl clickhouse t.toml")?)?;
+        let select = "SELECT day FROM d.t FINAL ORDER BY id";
+        wait_until("ClickHouse", || Ok(clickhouse.run(select)?.lines().count() == 3))?;
+        assert_eq!(clickhouse.run(select)?, "1900-01-01\n2299-12-31\n\\N\n", "{keys}");
+    }
+    Ok(())
+}

@@ -208,3 +208,17 @@ fn a_registry_that_is_down_is_waited_for_and_one_behind_tls_needs_credentials() 
     }
     Ok(())
 }
+
+#[test]
+fn a_new_scale_in_avro_is_refused_as_a_new_type_would_be() -> Result<()> {
+    let mysql = small_table()?;
+    mysql.execute("ALTER TABLE d.t MODIFY a DECIMAL(9,2)")?;
+    let pipeline = pipeline(&mysql, "avro")?;
+    let subject = format!("{}.d.t-value", pipeline.name);
+    pipeline.catch_up()?;
+    set_rule(&subject, "BACKWARD")?;
+    mysql.execute("ALTER TABLE d.t MODIFY a DECIMAL(9,4); UPDATE d.t SET b = 9")?;
+    pipeline.fails(&["error[registry-refused]", "column `a`", "scale or unit"])?;
+    set_rule(&subject, "NONE")?;
+    pipeline.catch_up().map(drop)
+}
