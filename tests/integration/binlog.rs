@@ -255,3 +255,16 @@ fn a_table_is_set_aside_where_it_fails_even_after_a_drop() -> Result<()> {
     assert_eq!(outline(&pipeline.records()?), "c1");
     Ok(())
 }
+
+#[test]
+fn a_kafka_verify_names_a_table_whose_row_is_refused_and_compares_the_others() -> Result<()> {
+    let mysql = with_table(&[], 1)?;
+    mysql.execute("SET sql_mode = ''; CREATE TABLE d.old (id INT PRIMARY KEY, born DATE); INSERT INTO d.old VALUES (9, '0000-00-00')")?;
+    let keys = "source.on_table_error = 'set-aside'; format.invalid_dates = 'stop'";
+    let pipeline = Pipeline::new(&mysql)?.to_kafka(Kafka::shared()).with(keys);
+    pipeline.catch_up()?;
+    mysql.execute("SET sql_mode = ''; INSERT INTO d.old VALUES (8, '0000-00-00')")?;
+    let tables = pipeline.json(1, "verify t.toml")?["tables"].take();
+    assert_eq!((&tables[1]["rows"], &tables[1]["skipped"]), (&json!(1), &json!(null)));
+    mentions(&tables[0]["skipped"].to_string(), &["`born`", "not on the calendar"])
+}

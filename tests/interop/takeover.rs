@@ -191,14 +191,18 @@ fn an_import_hides_just_what_debezium_hides() -> Result<()> {
     let (kafka, mysql) = (Kafka::shared(), Mysql::start(&[])?);
     mysql.execute(
         "CREATE DATABASE d; USE d; CREATE TABLE People (id INT, name VARCHAR(9), note TEXT, age INT, PRIMARY KEY (id, name));
-         CREATE TABLE cards (id INT PRIMARY KEY, pin INT, number VARCHAR(20)); CREATE TABLE Salaries (id INT PRIMARY KEY);
-         INSERT INTO People VALUES (1, 'ada', NULL, 36); INSERT INTO cards VALUES (1, 1234, '4111111111'); INSERT INTO Salaries VALUES (1)",
+         CREATE TABLE cards (id INT PRIMARY KEY, pin INT, number VARCHAR(20)); CREATE TABLE Salaries (id INT PRIMARY KEY)",
     )?;
     let keys = "database.include.list=d\ntable.exclude.list=d.salaries\ncolumn.mask.with.4.chars=d.people.*\n\
                 column.exclude.list=.*\\\\.PIN,d.cards.id\ncolumn.truncate.to.4.chars=d.cards.number";
     let (peer, tools) = (Debezium::new(&mysql, kafka, keys)?, Pipeline::new(&mysql)?);
     let mut process = peer.start()?;
-    process.wait_until("its snapshot", |_| Ok(kafka.read(&peer.name)?.len() >= 2))?;
+    // Its snapshot has 0 in the key for an excluded column, and its stream has the value.
+    mysql.execute(
+        "USE d; INSERT INTO Salaries VALUES (1); INSERT INTO People VALUES (1, 'ada', NULL, 36);
+         INSERT INTO cards VALUES (1, 1234, '4111111111')",
+    )?;
+    process.wait_until("its messages", |_| Ok(kafka.read(&peer.name)?.len() >= 2))?;
     let files =
         format!("{0}/connector.properties --worker {0}/worker.properties", peer.folder.path.display());
     let config = import(&tools, &format!("debezium {files}"))?

@@ -35,16 +35,11 @@ impl Stream<'_> {
 
     /// The stream has passed all that was logged when the server looked like this.
     pub(super) fn take_sighting(&mut self, sighting: &Sighting) -> Result<()> {
-        let mut unseen = sighting.catalog.databases.clone();
-        unseen.retain(|db, _| !self.checkpoint.catalog.databases.contains_key(db));
-        // The binlog's filter may leave such a database out.
-        if !unseen.is_empty()
-            && let Some(problem) = self.source.problems()?.into_iter().next()
-        {
-            return self.commit().and(Err(problem));
+        let is_unseen = |db: &&String| !self.checkpoint.catalog.databases.contains_key(*db);
+        let unseen: Vec<_> = sighting.catalog.databases.keys().filter(is_unseen).cloned().collect();
+        if !unseen.is_empty() {
+            self.learn_databases(&unseen)?;
         }
-        unseen.keys().for_each(|db| self.checkpoint.touch_database(db));
-        self.checkpoint.catalog.databases.append(&mut unseen);
         for (name, definition) in &sighting.catalog.tables {
             let is_known = self.checkpoint.catalog.tables.contains_key(name) || self.is_aside(name);
             if !is_known && self.source.filter.captures(name) && *definition != Definition::Sequence {
@@ -60,6 +55,23 @@ impl Stream<'_> {
             self.checkpoint.touch_head();
         }
         self.follow_drift(sighting)
+    }
+
+    fn learn_databases(&mut self, names: &[String]) -> Result<()> {
+        // The binlog's filter may leave such a database out.
+        if let Some(problem) = self.source.problems()?.into_iter().next() {
+            return self.commit().and(Err(problem));
+        }
+        // The stream may just have dropped it.
+        let (now, here) = (self.source.columns(names)?.databases, self.resume.position.clone());
+        self.look_ahead(&here)?;
+        for (db, collation) in now.into_iter().filter(|(db, _)| names.contains(db)) {
+            if self.carried.ahead.databases.get(&db) <= Some(&here) {
+                self.checkpoint.touch_database(&db);
+                self.checkpoint.catalog.databases.insert(db, collation);
+            }
+        }
+        Ok(())
     }
 
     fn difference(&self, actual: &Table) -> Option<String> {

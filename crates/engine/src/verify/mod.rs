@@ -214,7 +214,7 @@ fn examine(
     let (targets, mut tables) = targets(settings, source, checkpoint, zone, names)?;
     let (hasher, mut suspects, all) = (RandomState::default(), Sieve::new(), Vec::from_iter(&targets));
     let pass = Pass { settings, kafka: &kafka, zone, from, targets: &all, hasher: &hasher, suspects: None };
-    let Facts { rows, altered, messages, unreadable, .. } =
+    let Facts { rows, altered, mut refused, messages, unreadable, .. } =
         pass.run(source, &mut |facts, at, key, hash, verdict| {
             let (report, kind, rows) = (&mut tables[all[at].report], verdict.kind, verdict.rows);
             if all[at].excuses(kind, facts.trimmed.contains(&at)) {
@@ -229,9 +229,9 @@ fn examine(
         })?;
     for (at, target) in all.iter().enumerate() {
         let report = &mut tables[target.report];
-        (report.rows, report.is_altered) = (rows[at], altered.contains(&at));
+        (report.rows, report.is_altered) = (rows[at], altered.contains(&at) && !refused.contains_key(&at));
         let reason = "DDL or a statement has changed it since the checkpoint; verify again once the pipeline is past that";
-        report.skipped = report.is_altered.then(|| reason.to_owned());
+        report.skipped = refused.remove(&at).or(report.is_altered.then(|| reason.to_owned()));
     }
     let plan = Plan {
         id: Uuid::new_v4(),

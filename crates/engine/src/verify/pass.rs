@@ -57,6 +57,8 @@ pub(super) struct Facts {
     pub rows: Vec<u64>,
     /// Tables that DDL has changed meanwhile.
     pub altered: HashSet<usize>,
+    /// Those among them that have a row which the config does not let through, and why.
+    pub refused: HashMap<usize, String>,
     /// Tables whose topic has lost its beginning.
     pub trimmed: HashSet<usize>,
     pub messages: u64,
@@ -78,12 +80,16 @@ impl Pass<'_> {
             let tables = self.tables(source, &mut stored, &stop).inspect_err(give_up);
             (topics.join().unwrap_or_else(|_| Err(crate::thread_ended())), tables)
         });
-        let (rows, failures) = match (topics, tables) {
+        let (rows, mut failures) = match (topics, tables) {
             (Ok(()), tables) => tables?,
             (Err(error), Err(cause)) if error.code() == Code::Interrupted => return Err(cause),
             (Err(error), _) => return Err(error),
         };
-        (facts.rows, facts.altered) = (rows, self.binlog(source, &mut stored)?);
+        (facts.rows, facts.altered) = (rows, self.binlog(source, &mut stored, &mut failures)?);
+        for (at, error) in failures.iter().filter(|(_, error)| error.code() == Code::InvalidDate) {
+            facts.refused.insert(*at, error.fault(0).what);
+            facts.altered.insert(*at);
+        }
         if let Some((at, error)) = failures.into_iter().find(|(at, _)| !facts.altered.contains(at)) {
             return Err(error.at(format_args!("reading `{}`", self.targets[at].subject.table.name)));
         }
@@ -250,7 +256,9 @@ impl Pass<'_> {
                 },
             );
             match outcome {
-                Err(error) if matches!(error.code(), Code::MysqlQuery | Code::SchemaUnknown) => {
+                Err(error)
+                    if matches!(error.code(), Code::MysqlQuery | Code::SchemaUnknown | Code::InvalidDate) =>
+                {
                     failures.push((at, error));
                     source.connection = server.another_connection(&source.stop)?;
                 }
@@ -261,21 +269,34 @@ impl Pass<'_> {
     }
 
     /// Notes every version that a row has had from the checkpoint until after both other readings.
-    fn binlog(&self, source: &mut Source, spill: &mut Spill<'_>) -> Result<HashSet<usize>> {
+    fn binlog(
+        &self,
+        source: &mut Source,
+        spill: &mut Spill<'_>,
+        failures: &mut Vec<(usize, Error)>,
+    ) -> Result<HashSet<usize>> {
         let tables: Vec<_> = self.targets.iter().map(|target| target.subject.table.clone()).collect();
         let (head, mut press) = (source.head()?, Press::new(self.settings, self.zone));
         read_changes(source.twin()?, &tables, (start::dump_from(self.from), &head), &mut |at, change, _| {
             let mut sights = [None, None];
             for (sight, row) in sights.iter_mut().zip(change.images()) {
                 let Some(row) = row else { continue };
-                press.row(&self.targets[at].subject, row, &mut |Imprint { key, row }, message| {
-                    *sight = Some((
-                        Imprint { key: key.clone(), row: row.clone() },
-                        message.key.map(<[u8]>::to_vec),
-                        message.route,
-                    ));
-                    Ok(())
-                })?;
+                let pressed =
+                    press.row(&self.targets[at].subject, row, &mut |Imprint { key, row }, message| {
+                        *sight = Some((
+                            Imprint { key: key.clone(), row: row.clone() },
+                            message.key.map(<[u8]>::to_vec),
+                            message.route,
+                        ));
+                        Ok(())
+                    });
+                match pressed {
+                    Err(error) if error.code() == Code::InvalidDate => {
+                        failures
+                            .extend(failures.iter().all(|(other, _)| *other != at).then_some((at, error)));
+                    }
+                    other => other?,
+                }
             }
             let keeps_key = matches!(&sights, [Some(before), Some(after)] if before.0.key == after.0.key);
             let order: &[_] = if keeps_key {
