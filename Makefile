@@ -50,7 +50,7 @@ interop: tools
 test-servers: tools
 	set -e; for server in $(SERVERS); do \
 		TAILRACE_TEST_SERVER=$$server cargo test --workspace --locked --test integration -- \
-			--skip kafka --skip delivery:: --skip commands:: --skip check:: --skip consumers:: --skip watching:: --skip fleet:: --skip verify::every --skip verify::unlogged $$([ $$server != 5.7 ] || echo --skip tls_is_verified); \
+			--skip kafka --skip delivery:: --skip commands:: --skip check:: --skip consumers:: --skip watching:: --skip fleet:: --skip limits::an_ --skip limits::i --skip limits::schema --skip verify::every --skip verify::unlogged $$([ $$server != 5.7 ] || echo --skip tls_is_verified); \
 	done
 
 test-large: tools

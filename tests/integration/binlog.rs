@@ -24,6 +24,10 @@ fn a_hole_stops_kafka_pipelines_and_a_repair_from_any_machine_takes_them_on() ->
     let mut mysql = with_table(&GTIDS, 2)?;
     let pipeline = Pipeline::new(&mysql)?.to_kafka(Kafka::shared());
     pipeline.catch_up()?;
+    // These keep no GTID that could show the hole.
+    if mysql.flavor <= Flavor::Mysql57 {
+        return mentions(&pipeline.exits(0, "check t.toml")?, &["[unsynced-binlog]"]);
+    }
     // A power cut under sync_binlog=0: InnoDB keeps commits that the binlog loses.
     let end = mysql.session()?.head()?;
     mysql.execute(&format!("{} DELETE FROM d.t WHERE id = 0; SHUTDOWN", inserts(2..4)))?;
@@ -133,11 +137,7 @@ fn servers_that_share_a_server_id_are_told_apart() -> Result<()> {
     pipeline.catch_up()?;
     second.execute(&inserts(5..9))?;
     let pipeline = pipeline.with(&format!("source.url = {}", url(&[second.port])));
-    pipeline.fails(if first.flavor == Flavor::MariaDb {
-        &["error["]
-    } else {
-        &["error[server-mismatch]"]
-    })?;
+    pipeline.fails(&["error[server-mismatch]"])?;
     assert_eq!(outline(&pipeline.records()?), "r0");
     Ok(())
 }

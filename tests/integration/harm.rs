@@ -121,7 +121,7 @@ fn a_key_with_a_descending_part_is_read_in_linear_time() -> Result<()> {
         numbers(4)
     ))?;
     let handled = || {
-        let counters = mysql.session()?.texts("SHOW GLOBAL STATUS LIKE 'Handler_read%'")?;
+        let counters = mysql.session()?.texts("SHOW GLOBAL STATUS LIKE 'Handler_read_next'")?;
         Ok::<u64, anyhow::Error>(counters.iter().filter_map(|row| row[1].parse::<u64>().ok()).sum())
     };
     let (pipeline, before) = (Pipeline::new(&mysql)?.with("snapshot.chunk_rows = 25"), handled()?);

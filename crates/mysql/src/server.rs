@@ -116,6 +116,11 @@ impl Server {
         id == self.id || self.dialect.mariadb && id == self.variable("server_id")
     }
 
+    /// Whether its own transactions get the same GTIDs as those of the server with this id, as under Galera.
+    pub fn shares_gtids_with(&self, id: &str) -> bool {
+        self.dialect.mariadb && id.split('-').next() == Some(self.variable("server_id"))
+    }
+
     /// A proxy or a DNS name can lead each connection to a different server.
     pub(crate) fn check_identity(&self, id: &str) -> Result<()> {
         if id == self.id {

@@ -65,6 +65,19 @@ pub(crate) fn judge(source: &mut Source, resume: &Resume) -> Result<Verdict> {
         let what = format!("{} is not the server of the checkpoint", server.host);
         return Ok(Verdict::Foreign(Error::new(Code::ServerMismatch, what).cause(cause).fix(fix)));
     }
+    let has_read_one =
+        resume.witness.as_ref().is_some_and(|witness| !matches!(witness.stamp, Stamp::NotAfter(_)));
+    if server.shares_gtids_with(&resume.server) && !has_read_one && !has_file_of(source, resume)? {
+        let error = Error::new(
+            Code::ServerMismatch,
+            format!("{} is not the server of the checkpoint", server.host),
+        )
+        .cause("it has the same server_id, and no transaction has been read that would show the same history")
+        .fix(
+            "point `source.url` at the first server; if this one replaces it, run `tailrace verify --repair`",
+        );
+        return Ok(Verdict::Behind(error));
+    }
     let verdict = by_history(source, resume)?;
     let Some(needed) = resume.needed.clone().filter(|_| resume.partial.is_none()) else { return Ok(verdict) };
     if !matches!(verdict, Verdict::Behind(_) | Verdict::Rewound(_)) {
@@ -76,6 +89,14 @@ pub(crate) fn judge(source: &mut Source, resume: &Resume) -> Result<Verdict> {
     let earlier =
         by_history(source, &Resume { gtids, witness: needed.witness, needed: None, ..resume.clone() })?;
     Ok(if matches!(earlier, Verdict::Fits { .. }) { earlier } else { verdict })
+}
+
+/// Whether a MariaDB has the checkpoint's very file, as when its data has moved to another host.
+fn has_file_of(source: &mut Source, resume: &Resume) -> Result<bool> {
+    let (server, position) = (source.server.clone(), &resume.position);
+    Ok(server.files(&mut source.connection)?.iter().any(|end| end.file == position.file && end >= position)
+        && file_created(source, &position.file)? == resume.file_created
+        && server.gtids_at(&mut source.connection, position).is_ok_and(|gtids| gtids == resume.gtids))
 }
 
 fn on_own_server(source: &mut Source, resume: &Resume, has_gtids: bool) -> Result<Verdict> {

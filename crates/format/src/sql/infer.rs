@@ -12,6 +12,8 @@ use crate::decode::Row;
 
 /// What is nested deeper is a STRING.
 const DEPTH: u32 = 32;
+/// The `type` of a row's message from Canal or Maxwell.
+const CHANGES: [&str; 5] = ["insert", "update", "delete", "init", "bootstrap-insert"];
 
 type Fields = IndexMap<String, Type>;
 
@@ -274,11 +276,8 @@ impl Samples {
             || object(message.get("after")).or_else(|| object(message.get("before"))).into_iter().collect();
         let (data, has_images) = (message.get("data").unwrap_or_default(), has(&["before", "after"]));
         let is_change = has(&["type"]) && has(&["database", "table", "isDdl"])
-            || matches!(
-                (data.chars().next(), text(&message, "type").as_deref()),
-                (Some('['), Some("INSERT" | "UPDATE" | "DELETE" | "INIT"))
-                    | (Some('{'), Some("insert" | "update" | "delete" | "bootstrap-insert"))
-            );
+            || data.starts_with(['[', '{'])
+                && text(&message, "type").is_some_and(|kind| CHANGES.contains(&&*kind.to_lowercase()));
         let (format, rows): (_, Vec<Row>) = match data.chars().next() {
             _ if has(&["op_type"]) && (has_images || has(&["op_ts"])) => ("ogg-json", image()),
             _ if has(&["op", "ddl"]) && (has_images || has(&["source"])) => ("debezium-json", image()),

@@ -144,7 +144,13 @@ fn endpoint(
     if let Some((key, path)) = &server.password_file {
         let text = text::read(&base.join(path), limit::SECRET)
             .map_err(|error| document.error(key, "cannot be read").cause(error).fix("correct the path"))?;
-        endpoint.password = Secret::new(text.trim_end_matches(['\r', '\n']));
+        // Blank lines are no part of it, but spaces on its own line may be.
+        let (own, rest) = text.split_at(text.trim_end().len());
+        let spaces = rest.split(['\r', '\n']).next().unwrap_or_default();
+        if !spaces.is_empty() {
+            tracing::warn!("the password in `{key}` ends in white space, which is taken as part of it");
+        }
+        endpoint.password = Secret::new([own, spaces].concat());
     }
     endpoint.tls.mode = source.tls.mode.or(endpoint.tls.mode);
     endpoint.tls.ca = source.tls.ca.as_ref().or(endpoint.tls.ca.as_ref()).map(|path| base.join(path));
