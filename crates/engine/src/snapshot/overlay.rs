@@ -3,7 +3,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use tailrace_model::{Key, Row, RowBuf};
+use tailrace_model::{Key, Result, Row, RowBuf};
+use tailrace_mysql::{Connection, KeyOrder};
 
 /// What an entry costs beside its row.
 const ENTRY_BYTES: usize = 256;
@@ -28,8 +29,20 @@ impl Overlay {
         }
     }
 
-    pub fn keys(&self) -> impl Iterator<Item = &Key> {
-        self.rows.keys()
+    /// Its keys after `lower` and through `upper`.
+    pub fn keys_within(
+        &self,
+        order: &KeyOrder,
+        connection: &mut Connection,
+        [lower, upper]: [&Option<Key>; 2],
+    ) -> Result<HashSet<Key>> {
+        let mut inside: Vec<_> = self.rows.keys().collect();
+        for (bound, keeps_greater) in [(upper, false), (lower, true)] {
+            let Some(bound) = bound else { continue };
+            let mut orders = order.compare(connection, &inside, bound)?.into_iter();
+            inside.retain(|_| orders.next().is_some_and(|order| order.is_gt() == keeps_greater));
+        }
+        Ok(inside.into_iter().cloned().collect())
     }
 
     pub fn take(&mut self, key: &Key) -> Option<RowBuf> {

@@ -1,6 +1,5 @@
 //! Publishes the chunks whose place in the stream has come.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -79,14 +78,14 @@ impl Stream<'_> {
             self.snapshots.next_start.checked_sub(unused).unwrap_or_else(Instant::now);
 
         let mut overlay = self.snapshots.overlays.remove(name).unwrap_or_default();
-        let mut inside: Vec<_> = overlay.keys().filter(|_| !faults::broken("skip-overlay")).collect();
-        for (bound, keeps_greater) in [(&through, false), (&chunk.lower, true)] {
-            let Some(bound) = bound else { continue };
-            let mut orders =
-                chunk.reader.order().compare(&mut self.source.connection, &inside, bound)?.into_iter();
-            inside.retain(|_| orders.next().is_some_and(|order| order.is_gt() == keeps_greater));
+        let mut changed = overlay.keys_within(
+            chunk.reader.order(),
+            &mut self.source.connection,
+            [&chunk.lower, &through],
+        )?;
+        if faults::broken("skip-overlay") {
+            changed.clear();
         }
-        let changed: HashSet<_> = inside.into_iter().cloned().collect();
         let latest: Vec<_> = changed.iter().filter_map(|key| overlay.take(key)).collect();
         if !changed.is_empty() {
             rows.retain(|row| !changed.contains(&Key::of(*row, &key)));

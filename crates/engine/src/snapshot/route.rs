@@ -108,14 +108,8 @@ impl Stream<'_> {
             return Ok(());
         };
         let (upper, rows) = (chunks.next_back().unwrap_or(first).upper.clone().flatten(), first.rows);
-        let mut inside: Vec<_> = overlay.keys().collect();
-        for (bound, keeps_greater) in [(&upper, false), (&first.lower, true)] {
-            let Some(bound) = bound else { continue };
-            let mut orders =
-                first.reader.order().compare(&mut self.source.connection, &inside, bound)?.into_iter();
-            inside.retain(|_| orders.next().is_some_and(|order| order.is_gt() == keeps_greater));
-        }
-        let inside: HashSet<_> = inside.into_iter().cloned().collect();
+        let inside =
+            overlay.keys_within(first.reader.order(), &mut self.source.connection, [&first.lower, &upper])?;
         overlay.keep_only(&inside);
         // A few rows are kept whatever their size, or a large one that keeps changing would never be read.
         let is_few = inside.len() <= state.queue.len() && state.overlays.len() == 1;
