@@ -4,11 +4,11 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use tailrace_tests::pipeline::{Pipeline, ends_with, mentions, url};
 use tailrace_tests::proxy::Proxy;
-use tailrace_tests::servers::Mysql;
+use tailrace_tests::servers::{Kafka, Mysql};
 use tailrace_tests::sql::numbers;
 use tailrace_tests::{Result, wait_until};
 
-use crate::{is_whole, with_table};
+use crate::{is_unbroken, is_whole, with_table};
 
 /// Runs `work` while each of `statements` is repeated in a session of its own. None of those may fail.
 fn while_writing(mysql: &Mysql, statements: &[&str], work: impl FnOnce() -> Result<()>) -> Result<()> {
@@ -148,4 +148,21 @@ fn large_writes_do_not_starve_a_snapshot() -> Result<()> {
         process.wait_for_log("the snapshot is complete")?;
         mentions(&process.log(), &["read `d.t`: 1000 rows"])
     })
+}
+
+#[test]
+fn a_busy_table_with_no_key_is_mended_in_kafka_after_a_gap() -> Result<()> {
+    let mysql = with_keyless(10, 1)?;
+    let pipeline = Pipeline::new(&mysql)?.to_kafka(Kafka::shared());
+    pipeline.catch_up()?;
+    mysql.execute("DELETE FROM d.k WHERE id < 3; INSERT INTO d.k VALUES (0, 0, ''), (0, 0, '')")?;
+    mysql.purge()?;
+    let writer = "INSERT INTO d.k VALUES (0, 0, ''), (0, 1, ''); UPDATE d.k SET v = 1 - v WHERE id = 0 LIMIT 1; DELETE FROM d.k WHERE id = 0 LIMIT 2";
+    while_writing(&mysql, &[&format!("{writer}; DO SLEEP(0.002)")], || {
+        // The request stays on the other machine, so the pipeline makes the comparison again.
+        pipeline.elsewhere()?.exits(0, "verify t.toml --repair")?;
+        pipeline.catch_up().map(drop)
+    })?;
+    pipeline.catch_up()?;
+    is_unbroken(&pipeline, &mysql)
 }

@@ -44,6 +44,9 @@ impl Stream<'_> {
                 .collect();
             warnings.extend(doubts::of_tables(settings, &mut self.source, &tables)?);
             warnings.extend(doubts::of_source(&mut self.source)?);
+            warnings.retain(|warning| {
+                warning.kind != WarningKind::NoTables || self.checkpoint.aside().is_empty()
+            });
             let unread = &self.checkpoint.snapshots;
             let is_unread: &dyn Fn(&TableName) -> bool = &|name| unread.contains_key(name);
             warnings.extend(

@@ -19,7 +19,7 @@ use crate::topics::held::{Owner, Owners};
 use crate::verify::{self, Verification};
 use crate::{start, topics};
 
-/// How often a comparison is tried while rows in flight, or DDL, keep it from a result.
+/// How often a comparison is tried while an error, or rows in flight, keep it from a result. DDL does not count.
 const COMPARISONS: u32 = 5;
 /// How many keys are remembered so that each gets one tombstone. A second one does no harm.
 const CLEARED_KEYS: usize = 200_000;
@@ -239,6 +239,11 @@ impl Stream<'_> {
         }
         if let Some(repair) = repair {
             self.repair(repair.0.path(), &staying)?;
+        }
+        for (name, _) in
+            comparison.tables.iter().zip(&verification.tables).filter(|(_, report)| report.unmended == 0)
+        {
+            self.carried.comparisons.remove(name);
         }
         for (name, obstacle) in closed {
             if matches!(self.way(name), Some(WayBack::Compare { .. })) {

@@ -55,6 +55,8 @@ pub(super) struct Case {
     balance: SmallVec<[(u64, i64); 1]>,
     stored: Version,
     stored_rows: u64,
+    /// Those of them that have come since the checkpoint.
+    later_rows: u64,
     /// What the row was at the checkpoint, if the binlog has changed it since.
     first: Option<Version>,
     logged: u64,
@@ -78,6 +80,7 @@ impl Case {
                 self.lasts.retain(|last| last.partition != entry.partition);
                 self.lasts.push(Last { partition: entry.partition, time: entry.time, version });
             }
+            Seen::Table if !entry.exists => self.later_rows += 1,
             Seen::Table => {
                 // Several rows can have one key if a rule chooses its columns.
                 if self.stored_rows == 0 || version.digest == self.held().digest {
@@ -139,8 +142,9 @@ impl Case {
     /// With `is_still`, changes in flight are to be sent on top of what the topic holds, so that must be known.
     pub fn count_verdict(&self, is_still: bool) -> Option<Verdict<'_>> {
         let held = self.balance.first().map_or(0, |(_, count)| *count).max(0) as u64;
-        let rows = held.abs_diff(self.stored_rows);
-        let (kind, mend) = match self.lasts.last().filter(|_| held >= self.stored_rows) {
+        let stored = self.stored_rows.saturating_sub(self.later_rows);
+        let rows = held.abs_diff(stored);
+        let (kind, mend) = match self.lasts.last().filter(|_| held >= stored) {
             None => (Kind::Missing, [&[][..], &self.stored.copy]),
             Some(last) => (Kind::Extra, [&*last.version.copy, &[]]),
         };
@@ -219,6 +223,7 @@ mod tests {
             ("1 1 1", "1", "", "Extra 2 1>"),
             ("1", "1 1", "", "Missing 1 >1"),
             ("1", "1 1", "-1 1", ""),
+            ("1", "1 1 1 -1", "", "Missing 1 >1"),
             ("1", "1 1 1", "-1 1", "Missing 2"),
         ] {
             assert_eq!(

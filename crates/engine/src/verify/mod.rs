@@ -10,6 +10,7 @@ pub(crate) mod repair;
 mod spill;
 pub(crate) mod subject;
 mod target;
+mod window;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -29,6 +30,9 @@ use crate::requests::{Draft, REPAIR};
 use crate::source::Source;
 use crate::start::{self, Footing, Gaps};
 use crate::{Ledger, Settings, Startup, aside, require_checkpoint, topics};
+
+const ALTERED: &str =
+    "DDL or a statement has changed it since the checkpoint; verify again once the pipeline is past that";
 
 #[derive(Debug, Serialize)]
 pub struct Difference {
@@ -158,9 +162,13 @@ pub fn verify(
         }
         ledger.replace(checkpoint)?;
     }
-    // Past a gap, the pipeline itself tries again where rows were changing.
-    if let Some(Request { id, draft, changes }) = request.filter(|_| !has_gap || verification.unmended() == 0)
-    {
+    if request.as_ref().is_some_and(|request| !request.is_whole) && !has_gap {
+        return Err(Error::new(Code::SchemaUnknown, "a table that is set aside cannot be repaired as it is")
+            .cause("it changed in a way that can't be followed meanwhile, or has no key and rows that its topic shows unmasked")
+            .fix("run `tailrace verify --repair` again, or else `tailrace snapshot`; nothing has been sent"));
+    }
+    // Past a gap, the pipeline itself makes up for a request that is not whole.
+    if let Some(Request { id, draft, changes, .. }) = request.filter(|request| request.is_whole) {
         let path =
             draft.submit(id, REPAIR).map_err(|error| crate::requests::unwritable(&settings.folder, error))?;
         verification.repair = Some(Repair { id, path, changes });
@@ -195,6 +203,8 @@ struct Request {
     id: Uuid,
     draft: Draft,
     changes: u64,
+    /// It has all that is needed to bring back each of its tables that is set aside.
+    is_whole: bool,
 }
 
 fn examine(
@@ -230,8 +240,7 @@ fn examine(
     for (at, target) in all.iter().enumerate() {
         let report = &mut tables[target.report];
         (report.rows, report.is_altered) = (rows[at], altered.contains(&at) && !refused.contains_key(&at));
-        let reason = "DDL or a statement has changed it since the checkpoint; verify again once the pipeline is past that";
-        report.skipped = refused.remove(&at).or(report.is_altered.then(|| reason.to_owned()));
+        report.skipped = refused.remove(&at).or(report.is_altered.then(|| ALTERED.to_owned()));
     }
     let plan = Plan {
         id: Uuid::new_v4(),
@@ -274,7 +283,12 @@ fn plan_repair(
         .collect();
     let (mut writer, mut changes) = (Writer::new(&first.settings.folder, &plan)?, 0);
     tracing::info!("reading the rows that differ");
-    let second = Pass { suspects: Some((&suspects, &wanted)), ..*first };
+    let differs = |target: &&Target| {
+        let report = &reports[target.report];
+        report.skipped.is_none() && report.missing + report.extra + report.different > 0
+    };
+    let differing: Vec<_> = first.targets.iter().map(differs).collect();
+    let second = Pass { suspects: Some((&suspects, &differing)), ..*first };
     let facts = second.run(source, &mut |facts, at, key, _, verdict| {
         if first.targets[at].excuses(verdict.kind, facts.trimmed.contains(&at)) {
             return Ok(());
@@ -294,13 +308,13 @@ fn plan_repair(
         changes += verdict.rows;
         (0..verdict.rows).try_for_each(|_| writer.line(&mend))
     })?;
-    if let Some(&at) = facts.altered.iter().find(|&&at| wanted[at]) {
-        let what = format!(
-            "DDL or a statement changed `{}` while its repair was worked out",
-            first.targets[at].subject.table.name
-        );
-        return Err(Error::new(Code::SchemaUnknown, what)
-            .fix("run `tailrace verify --repair` again; nothing has been sent"));
+    let mut is_whole = true;
+    for (at, target) in first.targets.iter().enumerate().filter(|(at, _)| wanted[*at]) {
+        let report = &mut reports[target.report];
+        if facts.altered.contains(&at) {
+            (report.is_altered, report.skipped) = (true, Some(ALTERED.to_owned()));
+        }
+        is_whole &= !target.is_still || !report.is_altered && report.unmended == 0;
     }
-    Ok(Some(Request { id: plan.id, draft: writer.finish()?, changes }))
+    Ok(Some(Request { id: plan.id, draft: writer.finish()?, changes, is_whole }))
 }

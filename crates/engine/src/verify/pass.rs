@@ -10,7 +10,7 @@ use foldhash::quality::RandomState;
 use smallvec::SmallVec;
 use tailrace_format::imprint::{self, Imprint, Sighting};
 use tailrace_model::{Code, Error, Result, Route, Stop, Zone};
-use tailrace_mysql::{KeyOrder, TableReader, Visibility};
+use tailrace_mysql::{KeyOrder, TableReader, Visibility, is_chunkable};
 use tailrace_sink::{Kafka, ReadBack, ReadFrom};
 use tailrace_state::Resume;
 
@@ -19,6 +19,7 @@ use super::repair::Sent;
 use super::spill::{Entry, Fold, Seen, Spill};
 use super::subject::Press;
 use super::target::Target;
+use super::window::{Timing, Window};
 use crate::changes::read_changes;
 use crate::source::Source;
 use crate::{Settings, start};
@@ -67,6 +68,14 @@ pub(super) struct Facts {
     truncated: HashMap<(u32, i32), i64>,
 }
 
+/// What has come of reading the tables.
+struct Readings {
+    rows: Vec<u64>,
+    /// DDL may yet explain these.
+    failures: Vec<(usize, Error)>,
+    windows: HashMap<usize, Window>,
+}
+
 /// Takes a table's index, a key, its hash and what is wrong with it.
 type Report<'a> = dyn FnMut(&Facts, usize, &str, u64, Verdict<'_>) -> Result<()> + 'a;
 
@@ -80,12 +89,12 @@ impl Pass<'_> {
             let tables = self.tables(source, &mut stored, &stop).inspect_err(give_up);
             (topics.join().unwrap_or_else(|_| Err(crate::thread_ended())), tables)
         });
-        let (rows, mut failures) = match (topics, tables) {
+        let Readings { rows, mut failures, windows } = match (topics, tables) {
             (Ok(()), tables) => tables?,
             (Err(error), Err(cause)) if error.code() == Code::Interrupted => return Err(cause),
             (Err(error), _) => return Err(error),
         };
-        (facts.rows, facts.altered) = (rows, self.binlog(source, &mut stored, &mut failures)?);
+        (facts.rows, facts.altered) = (rows, self.binlog(source, &mut stored, &windows, &mut failures)?);
         for (at, error) in failures.iter().filter(|(_, error)| error.code() == Code::InvalidDate) {
             facts.refused.insert(*at, error.fault(0).what);
             facts.altered.insert(*at);
@@ -201,14 +210,7 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// Returns each table's number of rows, and the failures that DDL may yet explain.
-    #[expect(clippy::type_complexity, reason = "it has one caller")]
-    fn tables(
-        &self,
-        source: &mut Source,
-        spill: &mut Spill<'_>,
-        stop: &Stop,
-    ) -> Result<(Vec<u64>, Vec<(usize, Error)>)> {
+    fn tables(&self, source: &mut Source, spill: &mut Spill<'_>, stop: &Stop) -> Result<Readings> {
         let (server, mut press) = (source.server.clone(), Press::new(self.settings, self.zone));
         let since = Visibility { position: self.from.position.clone(), gtids: self.from.gtids.clone() };
         let mut passed = crate::scan::DdlIndex::default();
@@ -219,8 +221,8 @@ impl Pass<'_> {
         let (limits, mut rows, mut failures) =
             (&self.settings.snapshot, vec![0; self.targets.len()], Vec::new());
         let (began, mut total, mut logged_at) = (Instant::now(), 0, Instant::now());
-        let outer = source.stop.clone();
-        for (at, Target { subject, .. }) in self.chosen() {
+        let (outer, mut windows) = (source.stop.clone(), HashMap::default());
+        for (at, Target { subject, is_still, has_key, .. }) in self.chosen() {
             let descending = KeyOrder::directions(&mut source.connection, &subject.table)?;
             let reader = TableReader::new(
                 subject.table.clone(),
@@ -230,10 +232,13 @@ impl Pass<'_> {
             )?;
             let entry = Entry { table: at as u32, seen: Seen::Table, exists: true, ..Entry::default() };
             let chunk_rows = limits.chunk_rows.min(limits.rows_per_second.unwrap_or(u64::MAX));
+            let is_counted = *is_still && !has_key && !is_chunkable(&subject.table);
+            let mut window = is_counted.then(|| Window::open(source, &reader)).transpose()?;
             let outcome = reader.read_all(
                 &mut source.connection,
                 chunk_rows,
                 |page| {
+                    window.iter_mut().for_each(|window| window.close(&server));
                     for row in page.rows(subject.table.columns.len()) {
                         // Only a repair needs the key and the route of the row's message.
                         match press.imprint(subject, row)?.filter(|_| self.suspects.is_none()) {
@@ -255,6 +260,8 @@ impl Pass<'_> {
                     stop.sleep(limits.time_for(total).saturating_sub(began.elapsed()))
                 },
             );
+            window.iter_mut().for_each(|window| window.close(&server));
+            windows.extend(window.map(|window| (at, window)));
             match outcome {
                 Err(error)
                     if matches!(error.code(), Code::MysqlQuery | Code::SchemaUnknown | Code::InvalidDate) =>
@@ -265,7 +272,7 @@ impl Pass<'_> {
                 other => other?,
             }
         }
-        Ok((rows, failures))
+        Ok(Readings { rows, failures, windows })
     }
 
     /// Notes every version that a row has had from the checkpoint until after both other readings.
@@ -273,44 +280,54 @@ impl Pass<'_> {
         &self,
         source: &mut Source,
         spill: &mut Spill<'_>,
+        windows: &HashMap<usize, Window>,
         failures: &mut Vec<(usize, Error)>,
     ) -> Result<HashSet<usize>> {
         let tables: Vec<_> = self.targets.iter().map(|target| target.subject.table.clone()).collect();
         let (head, mut press) = (source.head()?, Press::new(self.settings, self.zone));
-        read_changes(source.twin()?, &tables, (start::dump_from(self.from), &head), &mut |at, change, _| {
-            let mut sights = [None, None];
-            for (sight, row) in sights.iter_mut().zip(change.images()) {
-                let Some(row) = row else { continue };
-                let pressed =
-                    press.row(&self.targets[at].subject, row, &mut |Imprint { key, row }, message| {
-                        *sight = Some((
-                            Imprint { key: key.clone(), row: row.clone() },
-                            message.key.map(<[u8]>::to_vec),
-                            message.route,
-                        ));
-                        Ok(())
-                    });
-                match pressed {
-                    Err(error) if error.code() == Code::InvalidDate => {
-                        failures
-                            .extend(failures.iter().all(|(other, _)| *other != at).then_some((at, error)));
+        read_changes(
+            source.twin()?,
+            &tables,
+            (start::dump_from(self.from), &head),
+            &mut |at, change, origin| {
+                let timing = windows.get(&at).map_or(Timing::Unknown, |window| window.timing(origin));
+                let mut sights = [None, None];
+                for (sight, row) in sights.iter_mut().zip(change.images()) {
+                    let Some(row) = row else { continue };
+                    let pressed =
+                        press.row(&self.targets[at].subject, row, &mut |Imprint { key, row }, message| {
+                            *sight = Some((
+                                Imprint { key: key.clone(), row: row.clone() },
+                                message.key.map(<[u8]>::to_vec),
+                                message.route,
+                            ));
+                            Ok(())
+                        });
+                    match pressed {
+                        Err(error) if error.code() == Code::InvalidDate => {
+                            failures.extend(
+                                failures.iter().all(|(other, _)| *other != at).then_some((at, error)),
+                            );
+                        }
+                        other => other?,
                     }
-                    other => other?,
                 }
-            }
-            let keeps_key = matches!(&sights, [Some(before), Some(after)] if before.0.key == after.0.key);
-            let order: &[_] = if keeps_key {
-                &[(0, true), (1, true)]
-            } else {
-                &[(0, true), (0, false), (1, false), (1, true)]
-            };
-            for &(which, exists) in order {
-                let Some((imprint, key, route)) = &sights[which] else { continue };
-                let entry = Entry { table: at as u32, seen: Seen::Binlog, exists, ..Entry::default() };
-                self.note(spill, entry, imprint, key.as_deref(), *route)?;
-            }
-            Ok(())
-        })
+                let keeps_key = matches!(&sights, [Some(before), Some(after)] if before.0.key == after.0.key);
+                let (seen, order): (_, &[_]) = match timing {
+                    Timing::After => return Ok(()),
+                    // The change is undone in the table's rows.
+                    Timing::Before => (Seen::Table, &[(0, true), (1, false)]),
+                    Timing::Unknown if keeps_key => (Seen::Binlog, &[(0, true), (1, true)]),
+                    Timing::Unknown => (Seen::Binlog, &[(0, true), (0, false), (1, false), (1, true)]),
+                };
+                for &(which, exists) in order {
+                    let Some((imprint, key, route)) = &sights[which] else { continue };
+                    let entry = Entry { table: at as u32, seen, exists, ..Entry::default() };
+                    self.note(spill, entry, imprint, key.as_deref(), *route)?;
+                }
+                Ok(())
+            },
+        )
         .map(|unlogged| unlogged.altered)
     }
 }
