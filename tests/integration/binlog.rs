@@ -268,3 +268,19 @@ fn a_kafka_verify_names_a_table_whose_row_is_refused_and_compares_the_others() -
     assert_eq!((&tables[1]["rows"], &tables[1]["skipped"]), (&json!(1), &json!(null)));
     mentions(&tables[0]["skipped"].to_string(), &["`born`", "not on the calendar"])
 }
+
+#[test]
+fn a_reset_under_a_running_pipeline_stops_it_even_if_nothing_is_written() -> Result<()> {
+    for (options, writes) in [(&GTIDS[..], 0), (&[], 0), (&GTIDS, 30)] {
+        let mysql = with_table(options, 1)?;
+        let pipeline = Pipeline::new(&mysql)?;
+        let mut process = pipeline.start()?;
+        mysql.execute(&inserts(1..2))?;
+        pipeline.sync(&mut process, &mysql)?;
+        mysql.reset()?;
+        mysql.execute(&format!("DO 1; {}", inserts(10..10 + writes)))?;
+        mentions(&ends_with(&mut process, 1)?, &["error[binlog-purged]", "was reset"])?;
+        assert_eq!(outline(&pipeline.records()?), "r0 c1");
+    }
+    Ok(())
+}

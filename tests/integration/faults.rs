@@ -22,7 +22,7 @@ fn a_half_open_connection_and_a_restart_are_survived() -> Result<()> {
     let mut process = pipeline.start()?;
     proxy.silence();
     mysql.execute("INSERT INTO d.t VALUES (1, '')")?;
-    process.wait_for_log("the server has gone silent")?;
+    process.wait_for_log("no connection to MySQL")?;
     mysql.restart()?;
     mysql.execute("INSERT INTO d.t VALUES (2, '')")?;
     pipeline.sync(&mut process, &mysql)?;

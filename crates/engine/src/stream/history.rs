@@ -1,11 +1,24 @@
 //! Keeps the checkpoint's account of the source's history, and notices transactions that the binlog lacks.
 
-use tailrace_model::{Error, GtidSet, Result};
+use std::time::{Duration, Instant};
+
+use tailrace_model::{Error, GtidSet, Position, Result};
 use tailrace_state::{Needed, Resume, Witness};
 
 use super::Stream;
-use crate::start;
 use crate::transaction::Transaction;
+use crate::{Side, start};
+
+const IDLE: Duration = Duration::from_secs(3);
+
+/// Where the stream stood, and since when.
+pub(super) struct Standstill(Position, Instant);
+
+impl Standstill {
+    pub fn at(position: &Position) -> Self {
+        Self(position.clone(), Instant::now())
+    }
+}
 
 /// `is_needed` says that consumers would be wrong on a server which lacks the transaction.
 pub(super) fn pass(resume: &mut Resume, transaction: &Transaction, is_needed: bool) {
@@ -33,6 +46,22 @@ pub(super) fn pass(resume: &mut Resume, transaction: &Transaction, is_needed: bo
 }
 
 impl Stream<'_> {
+    /// After a reset, the server can leave a dump waiting on the file that is gone, with heartbeats and no error. So a
+    /// stream that stands still must stand at the binlog's end.
+    pub(super) fn unseen_reset(&mut self, since: &mut Standstill) -> Option<Error> {
+        if since.0 != self.resume.position {
+            *since = Standstill::at(&self.resume.position);
+        }
+        if since.1.elapsed() < IDLE || self.resume.server.is_empty() {
+            return None;
+        }
+        since.1 = Instant::now();
+        self.source.pulse.clone().during(Side::Source, || match self.source.head() {
+            Ok(head) if head == self.resume.position => None,
+            head => head.and_then(|_| start::check_resume(&mut self.source, &self.resume)).err(),
+        })
+    }
+
     /// Takes the GTIDs that a file lists as coming before it.
     pub(super) fn begin_file(&mut self, previous: &GtidSet) -> Result<Option<Error>> {
         if self.resume.gtids_are_partial || !self.source.server.has_gtids {

@@ -213,6 +213,7 @@ impl<'a> Stream<'a> {
 
     fn follow_feed(&mut self, feed: &Feed, mut lookout: Lookout) -> Result<Ended> {
         let (mut goal, mut looked_at, mut ended) = (None, Instant::now(), Ended::Done);
+        let mut standstill = history::Standstill::at(&self.resume.position);
         while !self.options.stop.is_requested() {
             if self.assembler.is_between_transactions() {
                 let position = self.resume.position.clone();
@@ -223,6 +224,9 @@ impl<'a> Stream<'a> {
                         Some(hole) => return self.end_with(hole),
                         None => self.take_sighting(&sighting)?,
                     }
+                }
+                if let Some(error) = self.unseen_reset(&mut standstill) {
+                    return self.end_with(error);
                 }
                 self.bring_tables_back()?;
                 self.serve_snapshots()?;
