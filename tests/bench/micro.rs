@@ -7,7 +7,7 @@ use divan::Bencher;
 use tailrace_binlog::Dialect;
 use tailrace_binlog::catalog::Catalog;
 use tailrace_binlog::ddl::{Logged, Mode, parse};
-use tailrace_binlog::event::{Event, HEADER_SIZE, Header, Layout, Session};
+use tailrace_binlog::event::{Event, HEADER_SIZE, Header, Layout};
 use tailrace_binlog::row::{RowDecoder, Scratch};
 use tailrace_format::{Encoder, FormatOptions, Place, Shape, Values};
 use tailrace_model::{Change, Origin, Position, RowBuf, Table, TableName, Zone};
@@ -17,13 +17,7 @@ fn table() -> Arc<Table> {
                amount DECIMAL(12,2)) CHARSET utf8mb4";
     let (dialect, mut catalog) = (Dialect::sample(), Catalog::default());
     let statement = parse(sql, "b", Mode::default(), &dialect);
-    let logged = Logged {
-        calls: Default::default(),
-        statement,
-        sql: sql.to_owned(),
-        session: Session::default(),
-        generated: false,
-    };
+    let logged = Logged::plain(sql, statement);
     catalog.apply(&logged, &dialect, &mut ()).unwrap();
     catalog.table(&TableName::new("b", "t")).unwrap().clone()
 }

@@ -1,13 +1,11 @@
 //! Servers that go away, change places or lose their logs, and disks that fail.
 
-use std::process::Command;
-
 use tailrace_mysql::{Endpoint, Server};
 use tailrace_state::{Store, Writes};
 use tailrace_tests::Result;
 use tailrace_tests::history::{self, Promise};
 use tailrace_tests::pipeline::{Pipeline, ends_with, mentions, stop, url};
-use tailrace_tests::process::{Process, free_port};
+use tailrace_tests::process::free_port;
 use tailrace_tests::proxy::Proxy;
 use tailrace_tests::servers::{Flavor, GTIDS, Kafka, Mysql};
 use tailrace_tests::sql::numbers;
@@ -150,11 +148,7 @@ fn a_full_disk_and_a_damaged_or_newer_store_destroy_nothing() -> Result<()> {
     pipeline.catch_up()?;
     mysql.execute(&format!("INSERT INTO d.t SELECT i + 1, REPEAT('x', 200) FROM {}", numbers(4)))?;
     // A limit on the size of files fails a write just as a full disk does.
-    let (inner, mut limited) = (pipeline.command(&[])?, Command::new("sh"));
-    limited.args(["-c", r#"trap "" XFSZ; ulimit -f 4000; exec "$0" run t.toml"#]).arg(inner.get_program());
-    limited.current_dir(&pipeline.folder.path).envs(pipeline.environment.clone());
-    let log =
-        ends_with(&mut Process::spawn(&mut limited, &pipeline.folder.path.join("limited.log"), None)?, 1)?;
+    let log = ends_with(&mut pipeline.spawn_limited(r#"trap "" XFSZ; ulimit -f 4000"#, &[])?, 1)?;
     mentions(&log, &["error[disk]", "out.jsonl"])?;
     pipeline.catch_up()?;
     is_whole(&pipeline, &mysql)?;

@@ -153,12 +153,7 @@ fn a_table_that_is_removed_and_added_again_loses_no_delete() -> Result<()> {
         ))?;
         [&pipeline, &file].into_iter().try_for_each(|pipeline| pipeline.catch_up().map(drop))?;
         if purges {
-            let mut session = mysql.session()?;
-            let newest = session.head()?.file;
-            tailrace_tests::wait_until("the old files to go", || {
-                session.execute(&format!("PURGE BINARY LOGS TO '{newest}'"))?;
-                Ok(session.rows("SHOW BINARY LOGS")?.len() == 1)
-            })?;
+            mysql.purge_earlier_files()?;
         }
         (pipeline, file) = (pipeline.with("source.exclude_tables ="), file.with("source.exclude_tables ="));
         pipeline.catch_up()?;

@@ -1,30 +1,23 @@
 //! What clients and inputs can take from the process.
 
 use std::net::TcpStream;
-use std::process::Command;
 
 use tailrace_tests::Result;
 use tailrace_tests::http::Http;
 use tailrace_tests::pipeline::{Pipeline, mentions};
-use tailrace_tests::process::{Process, free_port};
+use tailrace_tests::process::free_port;
 use tailrace_tests::servers::{Flavor, Mysql};
 
 use crate::{is_whole, with_table};
 
-/// `tailrace run`, with at most 256 files.
-fn with_few_files(pipeline: &Pipeline, flags: &[&str]) -> Result<Process> {
-    let (inner, mut limited) = (pipeline.command(&[])?, Command::new("sh"));
-    limited.args(["-c", r#"ulimit -n 256; exec "$0" run t.toml "$@""#]).arg(inner.get_program()).args(flags);
-    limited.current_dir(&pipeline.folder.path).envs(pipeline.environment.clone());
-    Process::spawn(&mut limited, &pipeline.folder.path.join("limited.log"), None)
-}
+const FEW_FILES: &str = "ulimit -n 256";
 
 #[test]
 fn idle_http_connections_starve_neither_the_pipeline_nor_a_probe() -> Result<()> {
     let (mysql, port, token) = (with_table(&[], 1)?, free_port(), "0123456789abcdef");
     let mut pipeline = Pipeline::new(&mysql)?;
     pipeline.environment.push(("TAILRACE_TOKEN", token.to_owned()));
-    let mut process = with_few_files(&pipeline, &["--listen", &port.to_string()])?;
+    let mut process = pipeline.spawn_limited(FEW_FILES, &["--listen", &port.to_string()])?;
     process.wait_for_log("the snapshot is complete")?;
     let idle: Vec<_> = (0..400).map(|_| TcpStream::connect(("127.0.0.1", port))).collect::<Result<_, _>>()?;
     mysql.execute("INSERT INTO d.t VALUES (1, '')")?;
@@ -44,7 +37,7 @@ fn open_xa_transactions_share_files() -> Result<()> {
     mysql.execute("ALTER TABLE d.t MODIFY v TEXT")?;
     let pipeline = Pipeline::new(&mysql)?;
     pipeline.catch_up()?;
-    let mut process = with_few_files(&pipeline, &[])?;
+    let mut process = pipeline.spawn_limited(FEW_FILES, &[])?;
     for id in 0..300 {
         mysql.execute(&format!("XA START '{id}'; INSERT INTO d.t VALUES ({id}, REPEAT('x', 40000)); XA END '{id}'; XA PREPARE '{id}'"))?;
     }

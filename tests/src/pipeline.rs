@@ -146,6 +146,17 @@ impl Pipeline {
         Process::spawn(&mut command, &log, Some(output))
     }
 
+    /// `tailrace run`, after the shell's commands in `limits`.
+    pub fn spawn_limited(&self, limits: &str, flags: &[&str]) -> Result<Process> {
+        let (inner, mut shell) = (self.command(&[])?, Command::new("sh"));
+        shell
+            .args(["-c", &format!(r#"{limits}; exec "$0" run t.toml "$@""#)])
+            .arg(inner.get_program())
+            .args(flags);
+        shell.current_dir(&self.folder.path).envs(self.environment.clone());
+        Process::spawn(&mut shell, &self.folder.path.join("limited.log"), None)
+    }
+
     pub fn status(&self) -> Status {
         Status::read(&self.state_folder()).unwrap_or_default()
     }

@@ -138,6 +138,11 @@ impl Source {
         tailrace_mysql::unreadable(&mut self.connection, name).map(Some)
     }
 
+    /// Fails with the [`Self::denial`], if there is one.
+    pub fn check_access(&mut self, name: &TableName) -> Result<()> {
+        self.denial(name)?.map_or(Ok(()), Err)
+    }
+
     /// A warning if this server does not log the changes that `parent` causes in `child`.
     pub fn cascade(&self, child: &TableName, parent: &TableName) -> Option<Warning> {
         let text = format!(

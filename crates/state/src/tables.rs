@@ -39,6 +39,11 @@ impl Snapshot {
     pub fn is_new(&self) -> bool {
         !self.repeat && self.progress == Progress::Unread
     }
+
+    /// The same, and not even part of a table with no key, whose progress is only its count of rows.
+    pub fn has_sent_nothing(&self) -> bool {
+        self.is_new() && self.rows == 0
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use tailrace_binlog::catalog::Catalog;
 use tailrace_binlog::ddl::{Logged, Mode, parse};
-use tailrace_binlog::event::{Event, HEADER_SIZE, Header, Layout, Session};
+use tailrace_binlog::event::{Event, HEADER_SIZE, Header, Layout};
 use tailrace_binlog::row::{RowDecoder, Scratch, mismatch, table_from_metadata};
 use tailrace_binlog::{Dialect, json};
 use tailrace_format::{Encoder, Envelope, FormatOptions, Place, Shape, Values};
@@ -96,13 +96,7 @@ pub fn ddl(data: &[u8]) -> bool {
         // The modes that change the syntax: REAL_AS_FLOAT, ANSI_QUOTES and NO_BACKSLASH_ESCAPES.
         let sql_mode = u64::from(flags >> 1 & 5) | u64::from(flags & 16) << 16;
         let statement = parse(sql, "d", Mode(sql_mode), dialect);
-        let logged = Logged {
-            calls: Default::default(),
-            statement,
-            sql: sql.to_owned(),
-            session: Session::default(),
-            generated: false,
-        };
+        let logged = Logged::plain(sql, statement);
         has_effect = catalog.apply(&logged, dialect, &mut ()).is_ok_and(|effects| !effects.is_empty());
     }
     // Defaults are parsed again for the published schema.

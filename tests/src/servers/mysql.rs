@@ -214,8 +214,13 @@ impl Mysql {
 
     /// Removes every binlog file but a new one.
     pub fn purge(&self) -> Result<()> {
+        self.execute("FLUSH BINARY LOGS")?;
+        self.purge_earlier_files()
+    }
+
+    /// Removes every binlog file but the one that is being written.
+    pub fn purge_earlier_files(&self) -> Result<()> {
         let mut session = self.session()?;
-        session.execute("FLUSH BINARY LOGS")?;
         let newest = session.head()?.file;
         // A file stays for as long as a dump has it open.
         crate::wait_until("the old files to go", || {

@@ -41,6 +41,17 @@ pub struct Logged {
 }
 
 impl Logged {
+    /// A statement that no server has logged, in a session with no settings.
+    pub fn plain(sql: &str, statement: Statement) -> Self {
+        Self {
+            statement,
+            sql: sql.to_owned(),
+            session: Session::default(),
+            generated: false,
+            calls: BTreeSet::new(),
+        }
+    }
+
     /// `in_transaction` says whether a `BEGIN` came before it.
     pub fn read(
         query: &Query<'_>,

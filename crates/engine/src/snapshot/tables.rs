@@ -103,7 +103,7 @@ impl Stream<'_> {
                 return Ok(None);
             }
         };
-        self.source.denial(name)?.map_or(Ok(()), Err)?;
+        self.source.check_access(name)?;
         match self.definition_from_server(name)? {
             Ok(Some(table)) => drop(self.recover(table, &reason)),
             Err(later) => self.snapshots.not_before = later,
@@ -114,7 +114,7 @@ impl Stream<'_> {
 
     /// Takes the news that the server has no definition for a table, with no logged DDL to explain that.
     pub(super) fn lose_table(&mut self, name: &TableName) -> Result<()> {
-        self.source.denial(name)?.map_or(Ok(()), Err)?;
+        self.source.check_access(name)?;
         if let Some(Definition::Unknown(reason)) = self.source.catalog(Scope::Table(name))?.tables.get(name) {
             let error = Error::new(Code::SchemaUnknown, format!("cannot read `{name}`")).cause(reason);
             return Err(error.fix("leave it out with `source.exclude_tables`"));

@@ -51,7 +51,7 @@ fn leave_out(checkpoint: &mut Checkpoint, name: &TableName, resume: &Resume) {
     let (snapshot, aside) = (checkpoint.snapshots.remove(name), checkpoint.set_aside(name, None));
     checkpoint.touch_snapshot(name);
     let Some(layout) = checkpoint.layouts().get(name).cloned() else { return };
-    let is_unread = snapshot.as_ref().is_some_and(|snapshot| snapshot.is_new() && snapshot.rows == 0);
+    let is_unread = snapshot.as_ref().is_some_and(|snapshot| snapshot.has_sent_nothing());
     let compare = WayBack::Compare { then_read: false };
     let replay = |then_read| aside::replay_from(resume, then_read);
     let ways = match (aside, snapshot) {

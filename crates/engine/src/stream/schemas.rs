@@ -70,7 +70,7 @@ impl Decoders {
     }
 }
 
-pub(super) fn unknown(name: &TableName, cause: impl std::fmt::Display) -> Error {
+fn unknown(name: &TableName, cause: impl std::fmt::Display) -> Error {
     Error::new(Code::SchemaUnknown, format!("the columns of `{name}` at this point are not known")).cause(cause).fix(
         "leave the table out with `source.exclude_tables` until the stream is past this point, then put it back; \
          binlog_row_metadata=FULL prevents this",
@@ -150,7 +150,7 @@ impl Stream<'_> {
         if self.checkpoint.catalog.tables.contains_key(name) || self.is_aside(name) {
             return Ok(());
         }
-        self.source.denial(name)?.map_or(Ok(()), Err)?;
+        self.source.check_access(name)?;
         if self.server_definition(name, at)?.is_some() && !self.carried.ahead.is_replaced_after(name, at) {
             self.read_unseen(name);
         }
@@ -174,7 +174,7 @@ impl Stream<'_> {
         at: &Transaction,
     ) -> Result<Arc<Table>> {
         // The server hides the columns that the account may not read.
-        self.source.denial(name)?.map_or(Ok(()), Err)?;
+        self.source.check_access(name)?;
         let server = self.source.server.clone();
         let obstacle = match self.definition_after(name, &at.end_position())? {
             Ok(Some(table)) => match mismatch(&table, layout, &server.dialect) {

@@ -123,7 +123,7 @@ impl Stream<'_> {
                 && !self.checkpoint.layouts().contains_key(name);
             let snapshot = self.set_snapshot(name, None);
             let was_unread = self.settings.output.is_exact()
-                && snapshot.map_or(is_unseen, |snapshot| snapshot.is_new() && snapshot.rows == 0);
+                && snapshot.map_or(is_unseen, |snapshot| snapshot.has_sent_nothing());
             let aside = SetAside {
                 fault: error.fault(crate::now() / 1_000_000_000),
                 was_unread,

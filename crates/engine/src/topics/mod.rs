@@ -53,8 +53,7 @@ pub(crate) fn assume_layouts(
     let (zone, rules) = (source.zone(settings, &checkpoint.head)?, source.rules(settings));
     hiding::Originals::default().mark_all(&mut checkpoint.catalog, rules);
     for name in Vec::from_iter(checkpoint.captured().cloned()) {
-        let is_unread =
-            checkpoint.snapshots.get(&name).is_some_and(|snapshot| snapshot.is_new() && snapshot.rows == 0);
+        let is_unread = checkpoint.snapshots.get(&name).is_some_and(|snapshot| snapshot.has_sent_nothing());
         let Some(table) = checkpoint.catalog.table(&name).filter(|_| !is_unread).cloned() else { continue };
         match layout::of_table(settings, source, &table, zone) {
             Err(error) if error.is_retryable() => return Err(error),

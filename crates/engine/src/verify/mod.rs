@@ -63,6 +63,12 @@ pub struct TableReport {
     pub unmended: u64,
 }
 
+impl TableReport {
+    pub fn differences(&self) -> u64 {
+        self.missing + self.extra + self.different
+    }
+}
+
 #[derive(Debug)]
 pub struct Repair {
     pub id: Uuid,
@@ -263,7 +269,7 @@ fn plan_repair(
 ) -> Result<Option<Request>> {
     let needs_repair = |target: &&Target| {
         let report = &reports[target.report];
-        report.skipped.is_none() && (report.missing + report.extra + report.different > 0 || target.is_still)
+        report.skipped.is_none() && (report.differences() > 0 || target.is_still)
     };
     // A suspect's hash has its table's index in it, so the other tables keep their places.
     let wanted: Vec<_> = first.targets.iter().map(needs_repair).collect();
@@ -285,7 +291,7 @@ fn plan_repair(
     tracing::info!("reading the rows that differ");
     let differs = |target: &&Target| {
         let report = &reports[target.report];
-        report.skipped.is_none() && report.missing + report.extra + report.different > 0
+        report.skipped.is_none() && report.differences() > 0
     };
     let differing: Vec<_> = first.targets.iter().map(differs).collect();
     let second = Pass { suspects: Some((&suspects, &differing)), ..*first };

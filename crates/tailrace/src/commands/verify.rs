@@ -139,8 +139,7 @@ fn verify_one(settings: &Settings, options: &Verify) -> Result<ExitCode> {
             if listing.waiting.len() < SORTED { Ok(()) } else { super::printed(listing.flush()).map(drop) }
         })?;
     super::printed(listing.flush())?;
-    let differences: u64 =
-        found.tables.iter().map(|report| report.missing + report.extra + report.different).sum();
+    let differences: u64 = found.tables.iter().map(TableReport::differences).sum();
     let sent = found.repair.as_ref().and_then(|repair| await_repair(settings, repair));
     let is_mended = found.unmended() == 0
         && sent.as_ref().is_none_or(|sent| sent.refusal.is_none() && sent.passed_over == 0);
