@@ -3,6 +3,7 @@
 use serde_json::json;
 use tailrace_tests::Result;
 use tailrace_tests::pipeline::{Pipeline, ends_with, mentions, url};
+use tailrace_tests::proxy::Proxy;
 use tailrace_tests::servers::{Flavor, GTIDS, Kafka, Mysql};
 
 use crate::{is_equal, is_unbroken, is_whole, outline, with_table};
@@ -139,6 +140,11 @@ fn servers_that_share_a_server_id_are_told_apart() -> Result<()> {
     let pipeline = pipeline.with(&format!("source.url = {}", url(&[second.port])));
     pipeline.fails(&["error[server-mismatch]"])?;
     assert_eq!(outline(&pipeline.records()?), "r0");
+
+    let balancer = Proxy::balancing(vec![first.port, second.port])?;
+    let balanced = Pipeline::new(&first)?.with(&format!("source.url = {}", url(&[balancer.port])));
+    balanced.spawn(&[], None)?.wait_for_log("one connection reached the server")?;
+    assert_eq!(balanced.records()?, []);
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 //! `tailrace check`, and the same checks at a start.
 
+use tailrace_mysql::{Endpoint, Retention, Server};
 use tailrace_tests::Result;
 use tailrace_tests::pipeline::{Pipeline, mentions, stop, url};
 use tailrace_tests::process::free_port;
@@ -108,10 +109,32 @@ fn an_awkward_password_works_from_the_environment_and_from_a_file() -> Result<()
     mysql.execute(&format!("ALTER USER cdc IDENTIFIED BY '{password}'"))?;
     let mut pipeline = Pipeline::new(&mysql)?;
     assert_eq!(codes(&pipeline, 1, "problem")?, "mysql-auth");
-    std::fs::write(pipeline.folder.path.join("password"), format!("\u{feff}{password}\r\n"))?;
+    std::fs::write(pipeline.folder.path.join("password"), format!("\u{feff}{password}\r\n\r\n"))?;
     pipeline = pipeline.with("source.password_file = 'password'");
     pipeline.exits(0, "check t.toml")?;
     pipeline.environment = vec![("MYSQL_PASSWORD", password.to_owned())];
     assert!(!pipeline.with("source.password_file =").catch_up()?.contains("p@ss"));
+    Ok(())
+}
+
+#[test]
+fn all_privileges_on_a_database_are_not_replication_slave() -> Result<()> {
+    let mysql = with_table(&[], 1)?;
+    mysql.execute("REVOKE REPLICATION SLAVE ON *.* FROM cdc; GRANT ALL ON d.* TO cdc")?;
+    assert_eq!(codes(&Pipeline::new(&mysql)?, 1, "problem")?, "mysql-grant");
+    Ok(())
+}
+
+#[test]
+fn a_retention_of_zero_is_for_ever_except_on_azure() -> Result<()> {
+    let mysql = Mysql::start(&["--binlog-expire-logs-seconds=0"])?;
+    let endpoint =
+        Endpoint::parse(&format!("mysql://root@127.0.0.1:{}", mysql.port)).map_err(anyhow::Error::msg)?;
+    let (mut server, mut connection) = Server::connect(&endpoint, &endpoint.hosts[0], &Default::default())?;
+    assert_eq!(server.retention(&mut connection)?, Retention::Forever);
+    "shop.mysql.database.azure.com".clone_into(&mut server.host.name);
+    assert!(
+        matches!(server.retention(&mut connection)?, Retention::Unknown(advice) if advice.contains("Azure"))
+    );
     Ok(())
 }

@@ -150,6 +150,8 @@ fn a_full_disk_and_a_damaged_or_newer_store_destroy_nothing() -> Result<()> {
     // A limit on the size of files fails a write just as a full disk does.
     let log = ends_with(&mut pipeline.spawn_limited(r#"trap "" XFSZ; ulimit -f 4000"#, &[])?, 1)?;
     mentions(&log, &["error[disk]", "out.jsonl"])?;
+    let mut status = pipeline.limited(r#"trap "" XFSZ; ulimit -f 0"#, &["status", "t.toml"])?;
+    mentions(&tailrace_tests::process::output(&mut status)?, &["binlog.0", "error[disk]"])?;
     pipeline.catch_up()?;
     is_whole(&pipeline, &mysql)?;
 

@@ -102,3 +102,18 @@ fn a_kafka_connect_filter_that_cannot_be_carried_over_ends_the_import() -> Resul
     }
     Ok(())
 }
+
+#[test]
+fn maxwells_position_is_that_of_the_server_it_follows() -> Result<()> {
+    let mysql = Mysql::start(&[])?;
+    let pipeline = Pipeline::new(&mysql)?;
+    mysql.execute(&format!(
+        "CREATE DATABASE maxwell; CREATE TABLE maxwell.positions (server_id INT, client_id TEXT, binlog_file TEXT, binlog_position INT);
+         INSERT INTO maxwell.positions VALUES (7, '{0}', 'other.000009', 4), (1, '{0}', 'binlog.000001', 4)",
+        pipeline.name
+    ))?;
+    let settings = original("maxwell", &pipeline.name, mysql.port).replace("=x", &format!("={PASSWORD}"));
+    std::fs::write(pipeline.folder.path.join("old.properties"), settings)?;
+    let config = pipeline.exits(0, "import maxwell old.properties --brokers k --stored-position")?;
+    mentions(&config, &["binlog.000001"])
+}

@@ -192,3 +192,20 @@ fn a_state_topic_of_format_1_is_read() -> Result<()> {
     kafka.write(&topic, messages.map(|(key, value)| (key, Some(value).filter(|value| *value != "NULL"))))?;
     mentions(&pipeline.exits(0, "state export t.toml")?, &["binlog.0", "people", "repaired", "lacks_layouts"])
 }
+
+#[test]
+fn a_raised_message_max_bytes_works_in_the_commands_that_read() -> Result<()> {
+    let (kafka, mysql) = (Kafka::shared(), with_table(&[], 0)?);
+    mysql.execute("ALTER TABLE d.t MODIFY v LONGTEXT; INSERT INTO d.t VALUES (1, REPEAT('x', 3000000))")?;
+    let pipeline =
+        Pipeline::new(&mysql)?.to_kafka(kafka).with("sink.properties = { 'message.max.bytes' = '5000000' }");
+    let topic = format!("{}.d.t", pipeline.name);
+    kafka.create_topic(&topic, &[("max.message.bytes", "5000000")])?;
+    pipeline.catch_up()?;
+    mentions(&pipeline.exits(0, "topics t.toml")?, &[&topic])?;
+    mentions(
+        &pipeline.exits(0, "tail t.toml d.t --json --from start --no-follow")?,
+        &[&"x".repeat(3_000_000)],
+    )?;
+    is_equal(&pipeline)
+}

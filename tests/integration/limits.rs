@@ -72,6 +72,7 @@ fn infer_knows_the_smallest_samples_in_any_encoding() -> Result<()> {
     for (sample, format) in [
         (r#"{"data":[{"id":22}],"type":"INSERT"}"#, "canal-json"),
         (r#"{"data":{"id":22},"type":"insert"}"#, "maxwell-json"),
+        (r#"{"data":[{"id":22}],"type":"insert"}"#, "canal-json"),
     ] {
         let marked = format!("\u{feff}{sample}\r\n");
         for bytes in [

@@ -1,5 +1,6 @@
 //! Tailrace's messages against those of software that we did not write.
 
+mod cluster;
 mod consumers;
 mod debezium_captures;
 mod every_type;

@@ -176,22 +176,26 @@ fn sixteen_servers_of_500_tables_pass_in_512_mib() -> Result<()> {
 }
 
 #[test]
-fn an_update_of_a_large_row_takes_a_few_times_its_size() -> Result<()> {
+fn an_update_of_a_large_row_takes_at_most_four_times_its_size() -> Result<()> {
     const MIB: u64 = 200;
     let mysql = Mysql::start(&["--max-allowed-packet=1G"])?;
     mysql.execute("CREATE DATABASE d")?;
     for kind in ["TEXT", "BLOB"] {
         let value = |letter| format!("REPEAT('{letter}', {MIB} << 20)");
         mysql.execute(&format!("CREATE TABLE d.{kind}_ (id INT PRIMARY KEY, n INT, v LONG{kind}); INSERT INTO d.{kind}_ VALUES (1, 0, {})", value('x')))?;
-        // A value that changes is there twice, and so is its message.
-        for (change, times) in [("n = 1".to_owned(), 4), (format!("v = {}", value('y')), 5)] {
-            let pipeline = Pipeline::new(&mysql)?.with("source.startup = 'latest'");
+        for (change, envelope) in [
+            ("n = 1".to_owned(), "debezium-json"),
+            (format!("v = {}", value('y')), "debezium-json"),
+            (format!("v = {}", value('z')), "canal-json"),
+        ] {
+            let keys = format!("source.startup = 'latest'; format.values =; format.envelope = '{envelope}'");
+            let pipeline = Pipeline::new(&mysql)?.with(&keys);
             let mut process = pipeline.start()?;
             mysql.execute(&format!("UPDATE d.{kind}_ SET {change}"))?;
             pipeline.sync(&mut process, &mysql)?;
             let memory = process.peak_memory()?;
-            println!("{kind}, {change}: {memory} MiB");
-            assert!(pipeline.status().messages == 1 && memory <= times * MIB);
+            println!("{kind}, {change}, {envelope}: {memory} MiB");
+            assert!(pipeline.status().messages == 1 && memory <= 4 * MIB);
         }
     }
     Ok(())

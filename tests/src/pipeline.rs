@@ -146,15 +146,17 @@ impl Pipeline {
         Process::spawn(&mut command, &log, Some(output))
     }
 
-    /// `tailrace run`, after the shell's commands in `limits`.
-    pub fn spawn_limited(&self, limits: &str, flags: &[&str]) -> Result<Process> {
+    /// `tailrace`, after the shell's commands in `limits`.
+    pub fn limited(&self, limits: &str, arguments: &[&str]) -> Result<Command> {
         let (inner, mut shell) = (self.command(&[])?, Command::new("sh"));
-        shell
-            .args(["-c", &format!(r#"{limits}; exec "$0" run t.toml "$@""#)])
-            .arg(inner.get_program())
-            .args(flags);
+        shell.args(["-c", &format!(r#"{limits}; exec "$0" "$@""#)]).arg(inner.get_program()).args(arguments);
         shell.current_dir(&self.folder.path).envs(self.environment.clone());
-        Process::spawn(&mut shell, &self.folder.path.join("limited.log"), None)
+        Ok(shell)
+    }
+
+    pub fn spawn_limited(&self, limits: &str, flags: &[&str]) -> Result<Process> {
+        let log = self.folder.path.join("limited.log");
+        Process::spawn(self.limited(limits, &["run", "t.toml"])?.args(flags), &log, None)
     }
 
     pub fn status(&self) -> Status {

@@ -28,11 +28,17 @@ struct Shared {
 
 impl Proxy {
     pub fn to(target: u16) -> Result<Self> {
+        Self::balancing(vec![target])
+    }
+
+    /// Gives each connection to the next of these ports.
+    pub fn balancing(targets: Vec<u16>) -> Result<Self> {
         let listener = TcpListener::bind(("127.0.0.1", crate::process::free_port()))?;
         let (port, shared) = (listener.local_addr()?.port(), Arc::<Shared>::default());
         let relay = shared.clone();
         std::thread::spawn(move || {
-            for client in listener.incoming().flatten().take_while(|_| !relay.ended.load(SeqCst)) {
+            let clients = listener.incoming().flatten().take_while(|_| !relay.ended.load(SeqCst));
+            for (client, &target) in clients.zip(targets.iter().cycle()) {
                 if !relay.refuses.load(SeqCst) {
                     drop(connect(&relay, client, target));
                 }

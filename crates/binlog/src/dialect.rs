@@ -77,3 +77,17 @@ impl Dialect {
         dialect
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_server_with_implicit_row_ids_may_log_one() {
+        let keyless = Table::new(TableName::new("d", "t"), Vec::new(), None);
+        let hidden = |has_implicit_row_ids| {
+            Dialect { has_implicit_row_ids, ..Dialect::default() }.hidden_columns(&keyless)
+        };
+        assert_eq!([hidden(false), hidden(true)], [0, 1]);
+    }
+}

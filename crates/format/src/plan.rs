@@ -209,6 +209,7 @@ impl TablePlan {
             self.write_field(field, row.get(field.column), out, warnings)?;
         }
         out.extend_from_slice(&object.close);
+        row.release();
         Ok(())
     }
 
@@ -225,11 +226,13 @@ impl TablePlan {
         for field in &self.row.fields {
             let value = before.get(field.column);
             if whole || !value.is_same(after.get(field.column)) {
+                after.release();
                 out.extend_from_slice(&field.label[usize::from(out.len() == start && field.column > 0)..]);
                 self.write_field(field, value, out, warnings)?;
             }
         }
         out.push(b'}');
+        before.release();
         Ok(())
     }
 

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use crate::{Date, DateTime};
+use crate::{Date, DateTime, LargeValue};
 
 /// One column's value, borrowed from a [`RowBuf`].
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -100,8 +100,7 @@ pub struct RowBuf {
     cells: Vec<Cell>,
     text: String,
     bytes: Vec<u8>,
-    /// Large values, each in a buffer of its own.
-    shared: Vec<Arc<RowBuf>>,
+    shared: Vec<Arc<LargeValue>>,
     shared_size: usize,
 }
 
@@ -148,8 +147,7 @@ impl RowBuf {
         self.cells.push(cell);
     }
 
-    /// Pushes the one value of another buffer without copying it, so that both images of an update can have it.
-    pub fn push_shared(&mut self, value: Arc<Self>) {
+    pub fn push_shared(&mut self, value: Arc<LargeValue>) {
         self.cells.push(Cell::Shared(self.shared.len()));
         self.shared_size += value.size();
         self.shared.push(value);
@@ -167,7 +165,7 @@ impl RowBuf {
     #[cold]
     #[inline(never)]
     fn shared_value(&self, at: usize) -> Value<'_> {
-        self.shared[at].row().get(0)
+        self.shared[at].get()
     }
 
     /// Pushes bytes, with zeros after them up to `length`.
@@ -243,6 +241,12 @@ impl<'a> Row<'a> {
 
     pub fn values(self) -> impl Iterator<Item = Value<'a>> {
         (0..self.cells.len()).map(move |column| self.get(column))
+    }
+
+    /// See [`LargeValue::release`]. Call it once the row is encoded.
+    #[inline]
+    pub fn release(self) {
+        self.buffer.shared.iter().for_each(|value| value.release());
     }
 
     /// A copy that outlives the buffer.

@@ -231,3 +231,38 @@ impl Registry for RegistryClient {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+
+    use super::*;
+
+    /// Registers a schema with a server that answers every request with HTTP 422 and this code.
+    fn register(error_code: u32) -> Result<Result<u32, Refusal>> {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        std::thread::spawn(move || {
+            for mut socket in listener.incoming().flatten() {
+                let (mut request, mut head) = (BufReader::new(socket.try_clone().unwrap()), String::new());
+                while request.read_line(&mut head).unwrap() > 2 {}
+                let body = json!({"error_code": error_code, "message": "no"}).to_string();
+                write!(
+                    socket,
+                    "HTTP/1.1 422 No\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}",
+                    body.len()
+                )
+                .unwrap();
+                drop(std::io::copy(&mut request, &mut std::io::sink()));
+            }
+        });
+        RegistryClient::new(&RegistryOptions { url, ..RegistryOptions::default() })?
+            .register("s", "AVRO", "{}")
+    }
+
+    #[test]
+    fn a_read_only_subject_is_not_an_incompatible_schema() {
+        assert_eq!(register(42205).err().map(|error| error.code()), Some(Code::RegistryRefused));
+        assert!(register(422).unwrap().is_err());
+    }
+}

@@ -39,6 +39,8 @@ pub struct Kafka {
     process: Option<Process>,
     /// Whether the JVM optimises for a long run, at the cost of a slow start.
     is_tuned: bool,
+    controller: u16,
+    class_path: String,
     folder: Folder,
 }
 
@@ -54,8 +56,36 @@ impl Kafka {
         Self::start_on(port, port, false)
     }
 
+    /// One that refuses `segment.bytes` and transactions of more than 20 seconds, as managed clusters may.
+    pub fn start_strict() -> Result<Self> {
+        let port = free_port();
+        let settings = "create.topic.policy.class.name=Policy\ntransaction.max.timeout.ms=20000";
+        Self::start_with(port, port, false, settings, class_path("kafka", "Policy")?)
+    }
+
+    /// Another broker of this one's cluster.
+    pub fn add_broker(&self, id: u32) -> Result<Self> {
+        let port = free_port();
+        let settings = format!(
+            "process.roles=broker\nnode.id={id}\ncontroller.quorum.voters=1@127.0.0.1:{}",
+            self.controller
+        );
+        Self::start_with(port, port, false, &settings, self.class_path.clone())
+    }
+
     /// Clients are told to come back by `advertised`, which may be a proxy's.
     pub fn start_on(port: u16, advertised: u16, is_tuned: bool) -> Result<Self> {
+        Self::start_with(port, advertised, is_tuned, "", maven_jars("kafka")?.display().to_string())
+    }
+
+    /// `settings` override the usual ones.
+    fn start_with(
+        port: u16,
+        advertised: u16,
+        is_tuned: bool,
+        settings: &str,
+        class_path: String,
+    ) -> Result<Self> {
         let folder = Folder::new()?;
         let certificates = Certificates::write(&folder.path)?;
         let [controller, inside, tls_port, sasl_port] = [(); 4].map(|()| free_port());
@@ -65,6 +95,8 @@ impl Kafka {
             )
         };
         let (own, told, keystore) = (listeners(port), listeners(advertised), certificates.server.display());
+        let is_controller = !settings.contains("process.roles");
+        let own = if is_controller { format!("{own},CONTROLLER://127.0.0.1:{controller}") } else { own };
         let (jaas, security) = ("listener.name.sasl_ssl", "org.apache.kafka.common.security");
         let properties = format!(
             "process.roles=broker,controller
@@ -72,7 +104,7 @@ impl Kafka {
             controller.quorum.voters=1@127.0.0.1:{controller}
             controller.listener.names=CONTROLLER
             inter.broker.listener.name=INSIDE
-            listeners={own},CONTROLLER://127.0.0.1:{controller}
+            listeners={own}
             advertised.listeners={told}
             listener.security.protocol.map=CONTROLLER:PLAINTEXT,INSIDE:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL
             log.dirs=data
@@ -93,23 +125,34 @@ impl Kafka {
             ssl.keystore.location={keystore}
             sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512
             {jaas}.plain.sasl.jaas.config={security}.plain.PlainLoginModule required user_tailrace=\"kafka-secret\";
-            {jaas}.scram-sha-512.sasl.jaas.config={security}.scram.ScramLoginModule required;"
+            {jaas}.scram-sha-512.sasl.jaas.config={security}.scram.ScramLoginModule required;
+            {settings}"
         );
         std::fs::write(folder.path.join("server.properties"), properties)?;
-        let mut kafka = Self { port, tls_port, sasl_port, certificates, process: None, is_tuned, folder };
+        let mut kafka = Self {
+            port,
+            tls_port,
+            sasl_port,
+            certificates,
+            process: None,
+            is_tuned,
+            controller,
+            class_path,
+            folder,
+        };
         let user = "SCRAM-SHA-512=[name=tailrace,password=kafka-secret]";
         let format =
             ["format", "-t", "dGFpbHJhY2UtdGVzdHMtMQ", "-c", "server.properties", "--add-scram", user];
-        run(kafka.java("kafka.tools.StorageTool")?.args(format))?;
+        run(kafka.java("kafka.tools.StorageTool").args(format))?;
         kafka.restart()?;
         Ok(kafka)
     }
 
-    fn java(&self, class: &str) -> Result<Command> {
+    fn java(&self, class: &str) -> Command {
         let mut java = Command::new("java");
         java.args((!self.is_tuned).then_some("-XX:TieredStopAtLevel=1")).args(["-Xmx1g", "-XX:+UseSerialGC"]);
-        java.current_dir(&self.folder.path).arg("-cp").arg(maven_jars("kafka")?).arg(class);
-        Ok(java)
+        java.current_dir(&self.folder.path).arg("-cp").arg(&self.class_path).arg(class);
+        java
     }
 
     /// `kill -9`.
@@ -121,7 +164,7 @@ impl Kafka {
     pub fn restart(&mut self) -> Result<()> {
         self.kill();
         let log = self.folder.path.join("kafka.log");
-        let process = Process::spawn(self.java("kafka.Kafka")?.arg("server.properties"), &log, None)?;
+        let process = Process::spawn(self.java("kafka.Kafka").arg("server.properties"), &log, None)?;
         self.process.insert(process).wait_for_log("Kafka Server started")
     }
 
@@ -223,6 +266,12 @@ impl Kafka {
              sasl = {{ mechanism = 'PLAIN', username = 'tailrace', password = 'kafka-secret' }} }}",
             self.sasl_port
         )
+    }
+
+    pub fn replicas(&self, topic: &str) -> Result<usize> {
+        let metadata = self.consumer("read_committed")?.fetch_metadata(Some(topic), TIMEOUT)?;
+        let partition = metadata.topics().iter().flat_map(|topic| topic.partitions()).next();
+        Ok(partition.context("no such topic")?.replicas().len())
     }
 
     pub fn topic_setting(&self, topic: &str, key: &str) -> Result<String> {

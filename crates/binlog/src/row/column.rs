@@ -34,6 +34,8 @@ pub(super) struct ColumnDecoder {
 /// Buffers that outlive a row.
 #[derive(Debug, Default)]
 pub struct Scratch {
+    /// Where huge values may wait.
+    pub folder: Option<std::sync::Arc<std::path::Path>>,
     pub(super) text: Vec<u8>,
     /// What was remarkable about the last row, with the column's index.
     pub notes: Vec<(usize, Note)>,

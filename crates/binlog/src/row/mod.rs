@@ -13,7 +13,7 @@ use std::sync::Arc;
 use column::ColumnDecoder;
 pub use column::Scratch;
 pub use layout::{mismatch, table_from_metadata, with_logged_labels};
-use tailrace_model::{Code, Error, Result, RowBuf, Table, Value};
+use tailrace_model::{Code, Error, LargeValue, Result, RowBuf, Table, Value};
 
 use crate::event::{Layout, Rows, RowsKind, Wire};
 use crate::reader::{Malformed, Parsed, Reader};
@@ -34,6 +34,9 @@ pub enum Note {
 
 /// A value of this size that an update leaves as it is, is held once for both images.
 const LARGE_VALUE: usize = 1 << 20;
+/// A value of this size in an update waits on disk for its message, so that the event, both images and the message
+/// are never in memory together.
+const HUGE_VALUE: usize = 8 << 20;
 
 #[derive(Debug)]
 pub struct RowDecoder {
@@ -108,7 +111,7 @@ pub struct RowCursor<'a> {
     /// In a partial update, the stored form of each JSON column of the first image.
     documents: Vec<Option<&'a [u8]>>,
     /// The large values of the first image: each one's column, its bytes in the event, and itself.
-    large: Vec<(usize, &'a [u8], Arc<RowBuf>)>,
+    large: Vec<(usize, &'a [u8], Arc<LargeValue>)>,
 }
 
 impl RowCursor<'_> {
@@ -158,7 +161,11 @@ impl RowCursor<'_> {
         let mut value = RowBuf::default();
         let note = column.read(&mut self.reader, self.decoder.style, &mut value, &mut Vec::new())?;
         scratch.notes.extend(note.map(|note| (at, note)));
-        let value = Arc::new(value);
+        let is_update = matches!(self.event.kind, RowsKind::Update | RowsKind::PartialUpdate);
+        let value = Arc::new(match &scratch.folder {
+            Some(folder) if is_update && stored.len() >= HUGE_VALUE => LargeValue::on_disk(value, folder),
+            _ => LargeValue::in_memory(value),
+        });
         out.push_shared(value.clone());
         self.large.push((at, stored, value));
         Ok(true)

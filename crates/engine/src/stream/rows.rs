@@ -70,6 +70,9 @@ impl Stream<'_> {
                     };
                     let blame = |error: Error| error.of_table(&mapped.name);
                     let event = (&rows, &origin, is_large);
+                    if is_large {
+                        buffers.scratch.folder = Some(self.source.folder.clone());
+                    }
                     if let Some(last) = self
                         .publish_event(transaction, mapped, event, &mut tally, &mut buffers)
                         .map_err(blame)?

@@ -69,6 +69,7 @@ impl Parts {
                 }
             }
         }
+        row.release();
         Ok(())
     }
 

@@ -125,3 +125,15 @@ fn canals_routes_and_cursor_are_carried() {
     );
     has(&text, &["name = \"east\"", "not carried over: canal.mq.flatMessage:"]);
 }
+
+#[test]
+fn maxwells_dead_setting_moves_no_row_and_a_missing_xoffset_is_listed() {
+    let import = |more: &str| {
+        let text = format!("user=m\nproducer=kafka\nkafka.bootstrap.servers=k\n{more}");
+        done(maxwell::translate(keys(&text), None).unwrap(), None)
+    };
+    let rules = |more| format!("{:?}", import(more).1.rules);
+    assert_eq!(rules("kafka_partition_by=table"), rules(""));
+    assert_ne!(rules("producer_partition_by=table"), rules(""));
+    has(&import("output_xoffset=false").0, &["not carried over: output_xoffset"]);
+}
