@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use rdkafka::ClientConfig;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
+use tailrace_binlog::DumpFrom;
 use tailrace_model::{Position, Stop};
-use tailrace_mysql::{Dump, DumpFrom, Endpoint, Server};
+use tailrace_mysql::{Dump, Endpoint, Server};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 

@@ -9,7 +9,7 @@ use tailrace_binlog::catalog::Catalog;
 use tailrace_binlog::ddl::{Logged, Mode, parse};
 use tailrace_binlog::event::{Event, HEADER_SIZE, Header, Layout};
 use tailrace_binlog::row::{RowDecoder, Scratch};
-use tailrace_format::{Encoder, FormatOptions, Place, Shape, Values};
+use tailrace_format::{Encoder, FormatOptions, Place, Projection, Values};
 use tailrace_model::{Change, Origin, Position, RowBuf, Table, TableName, Zone};
 
 fn table() -> Arc<Table> {
@@ -58,7 +58,7 @@ fn decode(bencher: Bencher<'_, '_>) {
 fn encode(bencher: Bencher<'_, '_>, options: FormatOptions) {
     let (mut images, mut encoder) = (Default::default(), Encoder::new("p", options, Zone::Fixed(8 * 3600)));
     decoder()(&mut images);
-    let plan = encoder.plan(Shape::whole(table()), &["p"]).unwrap();
+    let plan = encoder.plan(Projection::whole(table()), &["p"]).unwrap();
     encoder.begin(&plan, &Origin::read(&Position::start_of("binlog.000001"), 1 << 50), 1 << 60);
     let change = Change::Insert(images[0].row());
     bencher.bench_local(|| {

@@ -1,7 +1,8 @@
 //! Servers that go away, change places or lose their logs, and disks that fail.
 
+use tailrace_model::Writes;
 use tailrace_mysql::{Endpoint, Server};
-use tailrace_state::{Store, Writes};
+use tailrace_runtime::SledStore;
 use tailrace_tests::Result;
 use tailrace_tests::history::{self, Promise};
 use tailrace_tests::pipeline::{Pipeline, ends_with, mentions, stop, url};
@@ -25,7 +26,7 @@ fn a_half_open_connection_and_a_restart_are_survived() -> Result<()> {
     mysql.execute("INSERT INTO d.t VALUES (2, '')")?;
     pipeline.sync(&mut process, &mysql)?;
     mysql.kill();
-    process.wait_until("a retry", |_| Ok(pipeline.status().phase == tailrace_engine::Phase::Retrying))?;
+    process.wait_until("a retry", |_| Ok(pipeline.status().phase == tailrace_runtime::Phase::Retrying))?;
     stop(process)?;
     assert_eq!(outline(&pipeline.records()?), "r0 c1 c2");
     Ok(())
@@ -156,7 +157,7 @@ fn a_full_disk_and_a_damaged_or_newer_store_destroy_nothing() -> Result<()> {
     is_whole(&pipeline, &mysql)?;
 
     let rewrite = |from: &str, to: &str| -> Result<()> {
-        let mut store = Store::lock(&pipeline.state_folder())?;
+        let mut store = SledStore::lock(&pipeline.state_folder())?;
         let edit = |(key, value): (String, Vec<u8>)| {
             (key, Some(String::from_utf8_lossy(&value).replace(from, to).into_bytes()))
         };

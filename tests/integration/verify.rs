@@ -143,32 +143,32 @@ fn changes_in_flight_raise_no_alarm_and_hide_no_fault() -> Result<()> {
 }
 
 #[test]
-fn a_repair_passes_over_keys_that_the_stream_has_published_since() -> Result<()> {
+fn a_repair_that_has_waited_sends_only_what_still_differs() -> Result<()> {
     let mysql = with_table(&[], 2)?;
     let pipeline = Pipeline::new(&mysql)?.to_kafka(Kafka::shared());
     pipeline.catch_up()?;
     mysql.execute("SET sql_log_bin = 0; UPDATE d.t SET v = 'bent'")?;
-    let (requests, held) = (pipeline.state_folder().join("requests"), pipeline.folder.path.join("held"));
     pipeline.exits(0, "verify t.toml --repair")?;
-    std::fs::rename(&requests, &held)?;
     mysql.execute("UPDATE d.t SET v = 'later' WHERE id = 0")?;
-    pipeline.catch_up()?;
-    pipeline.exits(0, "verify t.toml --repair")?;
-    let second = std::fs::read_dir(&requests)?.next().unwrap()?.path();
-    let copy = std::fs::read(&second)?;
-    std::fs::remove_dir_all(&requests)?;
-    std::fs::rename(&held, &requests)?;
     mentions(&pipeline.catch_up()?, &["sent a repair; changes: 1"])?;
-    std::fs::write(second, copy)?;
-    mentions(&pipeline.catch_up()?, &["[repair-dropped]"])?;
-    assert_eq!(outline(&Kafka::shared().read(&pipeline.name)?), "r0 r1 u0 u1");
+
+    // A request as commit 060f9ec wrote it, less the fields that are not read. Its rows are not trusted.
+    mysql.execute("SET sql_log_bin = 0; DELETE FROM d.t WHERE id = 0")?;
+    let id = "5a1c2f0e-7b1d-4c55-9d52-0c8f1e6b7a10";
+    let request = format!(
+        r#"{{"id":"{id}","after":["{id}",0],"tables":[{{"name":{{"db":"d","table":"t"}},"columns":[]}}]}}
+           {{"table":0,"key":"{{\"id\":1}}","held":{{"row":"{{\"id\":1}}","key":null,"hash":0}},"wanted":null}}"#
+    );
+    std::fs::write(pipeline.state_folder().join(format!("requests/{id}.repair")), request)?;
+    mentions(&pipeline.catch_up()?, &["sent a repair; changes: 1"])?;
+    assert_eq!(outline(&Kafka::shared().read(&pipeline.name)?), "r0 r1 u0 u1 d0");
     is_equal(&pipeline)
 }
 
 #[test]
 fn a_purged_stretch_is_mended_once_through_crashes() -> Result<()> {
     let mysql = with_table(&GTIDS, 300)?;
-    let mut pipeline = Pipeline::new(&mysql)?.to_kafka(Kafka::shared());
+    let pipeline = Pipeline::new(&mysql)?.to_kafka(Kafka::shared()).with("snapshot.chunk_rows = 20");
     pipeline.catch_up()?;
     mysql.execute(
         "UPDATE d.t SET v = 'lost' WHERE id < 200; DELETE FROM d.t WHERE id >= 250; CREATE TABLE d.new LIKE d.t; INSERT INTO d.new VALUES (1, '')",
@@ -178,11 +178,12 @@ fn a_purged_stretch_is_mended_once_through_crashes() -> Result<()> {
     assert_eq!(differences(&pipeline.json(1, "verify t.toml")?).len(), 251);
     mentions(&pipeline.exits(0, "verify t.toml --repair")?, &["past the gap"])?;
     mysql.execute("UPDATE d.t SET v = 'after' WHERE id % 50 = 0")?;
-    pipeline.environment.push(("TAILRACE_WHOLE_BYTES", "9000".to_owned()));
-    for fault in ["inside-repair:3", "before-commit:3", "after-commit:2"] {
-        assert!(!pipeline.spawn(&["--until-caught-up"], Some(fault))?.wait()?.success());
+    let slow = pipeline.with("snapshot.rows_per_second = 80");
+    for fault in ["inside-repair:4", "before-commit:2", "after-commit:1"] {
+        assert!(!slow.spawn(&["--until-caught-up"], Some(fault))?.wait()?.success());
     }
-    // This one is worked out on a topic that is half mended. Only one of the two may be sent.
+    let pipeline = slow.with("snapshot.rows_per_second =");
+    // This one is asked for on a topic that is half repaired.
     pipeline.exits(0, "verify t.toml --repair")?;
     pipeline.catch_up()?;
     is_equal(&pipeline)?;

@@ -3,7 +3,7 @@
 use std::process::Stdio;
 
 use serde_json::{Value, json};
-use tailrace_engine::{Phase, Side};
+use tailrace_runtime::{Phase, Side};
 use tailrace_tests::http::Http;
 use tailrace_tests::pipeline::{Pipeline, mentions, stop, url};
 use tailrace_tests::process::{Process, free_port};

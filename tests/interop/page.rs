@@ -5,7 +5,7 @@ use std::process::Command;
 
 use base64::Engine;
 use serde_json::{Value, json};
-use tailrace_engine::Phase;
+use tailrace_runtime::Phase;
 use tailrace_tests::http::Http;
 use tailrace_tests::pipeline::{Pipeline, mentions};
 use tailrace_tests::process::{Folder, Process, free_port, run};

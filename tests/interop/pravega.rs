@@ -1,7 +1,8 @@
 //! The Pravega sink, on a real server and registry, read back by Pravega's Java client.
 
 use serde_json::{Value, json};
-use tailrace_state::{Checkpoint, Store};
+use tailrace_runtime::SledStore;
+use tailrace_state::Checkpoint;
 use tailrace_tests::chaos::workload::{Workload, create_tables};
 use tailrace_tests::history::{self, Promise};
 use tailrace_tests::http::Http;
@@ -92,7 +93,7 @@ fn a_transaction_that_lapses_after_its_checkpoint_is_written_again_once() -> Res
     mysql.execute("UPDATE d.a_b SET a = 5; INSERT INTO d.a_b VALUES (2, 0, 0)")?;
     // The first save is the start's own.
     ensure!(!pipeline.spawn(&[], Some("after-save:2"))?.wait()?.success(), "it has not crashed");
-    let checkpoint = Checkpoint::from_records(&Store::lock(&pipeline.state_folder())?.load()?)?;
+    let checkpoint = Checkpoint::from_records(&SledStore::lock(&pipeline.state_folder())?.load()?)?;
     let (transactions, number) =
         checkpoint.and_then(|checkpoint| checkpoint.head.output).context("no transaction")?;
     let id = serde_json::from_str::<Value>(&transactions)?["d.a-b"].take();

@@ -74,7 +74,7 @@ fn offsets_past_four_gibibytes_are_published_and_resumed_from() -> Result<()> {
     let (server, _) = tailrace_mysql::Server::connect(&endpoint, &endpoint.hosts[0], &Default::default())?;
     let from = tailrace_model::Position::new(&end[0], offset);
     let mut dump =
-        tailrace_mysql::Dump::open(&server, tailrace_mysql::DumpFrom::Position(&from), &mysql.folder.path)?;
+        tailrace_mysql::Dump::open(&server, tailrace_binlog::DumpFrom::Position(&from), &mysql.folder.path)?;
     let first = tailrace_tests::wait_for("an event", || Ok(dump.next_batch()?.frames.into_iter().next()))?;
     assert_eq!(first.start(), offset);
     Ok(())

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
-use tailrace_engine::{Phase, Status};
+use tailrace_runtime::{Phase, Status};
 
 use crate::process::{Folder, Process};
 use crate::servers::{Kafka, Mysql, PASSWORD, Record};

@@ -4,6 +4,7 @@
 //! compressed MariaDB value inflates to at most 1 GiB; a table has at most 4,096 columns. The DDL parser
 //! does not recurse.
 
+mod batch;
 pub mod catalog;
 mod charset;
 pub mod ddl;
@@ -13,6 +14,7 @@ pub mod json;
 mod reader;
 pub mod row;
 
+pub use batch::{DumpFrom, EventBatch, Frame};
 pub use charset::{CharMap, Charset, Charsets};
 pub use dialect::{CharsetInfo, Dialect};
 pub use reader::Malformed;

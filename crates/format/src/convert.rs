@@ -9,7 +9,7 @@ use tailrace_model::{
 
 use crate::decode::{Action, Event, Row};
 use crate::value::Form;
-use crate::{Deletes, Emit, Encoder, Envelope, Extra, FormatOptions, Place, Shape};
+use crate::{Deletes, Emit, Encoder, Envelope, Extra, FormatOptions, Place, Projection};
 
 #[derive(Debug)]
 pub struct Converter {
@@ -74,12 +74,12 @@ impl Converter {
             names.iter().enumerate().map(column).collect(),
             None,
         );
-        let mut shape = Shape::whole(Arc::new(table));
+        let mut projection = Projection::whole(Arc::new(table));
         // Debezium's would split a change of key in two, which only an upsert needs.
         if to != Envelope::DebeziumJson {
-            shape.key = event.key.iter().filter_map(|key| names.get_index_of(key.as_str())).collect();
+            projection.key = event.key.iter().filter_map(|key| names.get_index_of(key.as_str())).collect();
         }
-        let mut plan = self.encoder.plan(shape, &[])?;
+        let mut plan = self.encoder.plan(projection, &[])?;
         plan.row
             .fields
             .iter_mut()

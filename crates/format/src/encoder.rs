@@ -2,7 +2,7 @@ use tailrace_model::{Change, Message, Origin, Result, Route, RowBuf, Warning, Zo
 
 use crate::envelope::debezium::Stamp;
 use crate::plan::Layout;
-use crate::{FormatOptions, Shape, TablePlan};
+use crate::{FormatOptions, Projection, TablePlan};
 
 /// Takes each message while its buffers are still borrowed.
 pub type Emit<'a> = dyn FnMut(Message<'_>) -> Result<()> + 'a;
@@ -75,8 +75,8 @@ impl Encoder {
 
     /// `stem` has the parts of the name that the table's schemas begin with. An Avro or Protobuf plan must
     /// then be [registered](TablePlan::register).
-    pub fn plan(&self, shape: Shape, stem: &[&str]) -> Result<TablePlan> {
-        TablePlan::new(shape, stem, &self.options, self.zone)
+    pub fn plan(&self, projection: Projection, stem: &[&str]) -> Result<TablePlan> {
+        TablePlan::new(projection, stem, &self.options, self.zone)
     }
 
     /// Starts a group of changes to one table. `now` is in nanoseconds since 1970.
@@ -106,11 +106,11 @@ impl Encoder {
         place: Place,
         emit: &mut Emit<'_>,
     ) -> Result<u64> {
-        if !plan.shape.projects() {
+        if !plan.projection.projects() {
             return self.write(plan, change, place, emit);
         }
         let mut images = std::mem::take(&mut self.images);
-        let change = plan.shape.project(change, &mut images, &mut self.scratch);
+        let change = plan.projection.project(change, &mut images, &mut self.scratch);
         let outcome = self.write(plan, change, place, emit);
         if images[0].size() < 1 << 20 {
             self.images = images;
@@ -125,8 +125,8 @@ impl Encoder {
         change: Change<'_>,
         take: impl FnOnce(Change<'_>) -> T,
     ) -> T {
-        take(match plan.shape.projects() {
-            true => plan.shape.project(change, &mut self.images, &mut self.scratch),
+        take(match plan.projection.projects() {
+            true => plan.projection.project(change, &mut self.images, &mut self.scratch),
             false => change,
         })
     }

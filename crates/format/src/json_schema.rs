@@ -30,7 +30,7 @@ fn column(column: &Column, field: &Field) -> Value {
 
 pub(crate) fn of(plan: &TablePlan) -> String {
     let object = |properties: Value| json!({"type": ["object", "null"], "properties": properties});
-    let columns = plan.shape.columns().iter().zip(&plan.row.fields);
+    let columns = plan.projection.columns().iter().zip(&plan.row.fields);
     let row = object(columns.map(|(own, field)| (own.name.clone(), column(own, field))).collect());
     let (images, rows) =
         (object(json!({"before": row, "after": row})), json!({"type": ["array", "null"], "items": row}));

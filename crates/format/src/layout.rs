@@ -6,8 +6,8 @@ use serde_json::Value;
 use tailrace_model::{Column, ColumnType, Zone};
 
 use crate::decode::Row;
-use crate::shape::{Cell, first_chars, keyed_hash};
-use crate::{Envelope, FormatOptions, Shape};
+use crate::projection::{Cell, first_chars, keyed_hash};
+use crate::{Envelope, FormatOptions, Projection};
 
 /// A setting's value as the config spells it.
 fn word(value: impl serde::Serialize) -> String {
@@ -18,7 +18,7 @@ fn word(value: impl serde::Serialize) -> String {
     }
 }
 
-impl Shape {
+impl Projection {
     /// A column's first known name, which a rename does not change.
     fn first_name(&self, at: usize) -> String {
         let column = &self.table.columns[at];
@@ -135,35 +135,40 @@ mod tests {
     use tailrace_model::{Table, TableFilter, TableName};
 
     use super::*;
-    use crate::{DecimalForm, Marks, Rule, Rules};
+    use crate::{DecimalForm, Rule, Rules, ShardLabels};
 
-    fn shape(rule: &str) -> Shape {
+    fn projection(rule: &str) -> Projection {
         let column = |name| Column::new(name, ColumnType::VarChar { length: 80 });
         let table =
             Arc::new(Table::new(TableName::new("d", "t"), ["a", "b", "c", "d"].map(column).into(), None));
         let rule: Rule = serde_json::from_str(&rule.replace('\'', "\"")).unwrap();
         let rules = Rules { all: &[rule], filter: &TableFilter::default() };
-        rules.shape(&table, Envelope::DebeziumJson, Marks::default(), None).unwrap()
+        rules.projection(&table, Envelope::DebeziumJson, ShardLabels::default(), None).unwrap()
     }
 
     #[test]
     fn a_setting_counts_only_for_a_table_that_has_its_type() {
-        let (shape, plain) = (shape("{'tables':['d.t']}"), FormatOptions::default());
-        let differs =
-            |options| shape.settings(&options, Zone::Fixed(3600)) != shape.settings(&plain, Zone::UTC);
+        let (projection, plain) = (projection("{'tables':['d.t']}"), FormatOptions::default());
+        let differs = |options| {
+            projection.settings(&options, Zone::Fixed(3600)) != projection.settings(&plain, Zone::UTC)
+        };
         assert!(!differs(FormatOptions { decimal: Some(DecimalForm::Double), ..plain.clone() }));
         assert!(differs(FormatOptions { envelope: Envelope::FlatJson, ..plain.clone() }));
     }
 
     #[test]
     fn an_old_row_is_masked_once() {
-        let shape = shape(
+        let projection = projection(
             "{'tables':['d.t'],'hash_key':'k','exclude_columns':['d'],'mask':{'a':'hash','b':{'truncate':2},'c':{'constant':'*'}}}",
         );
         let masked =
-            shape.conceal(r#"{"a":"secret","b":"secret","c":"secret","d":"secret"}"#, |_| true).unwrap();
+            projection.conceal(r#"{"a":"secret","b":"secret","c":"secret","d":"secret"}"#, |_| true).unwrap();
         assert!(masked.ends_with(r#"","b":"se","c":"*"}"#) && !masked.contains("secret"), "{masked}");
-        assert_eq!(shape.conceal(&masked, |_| true).unwrap(), masked);
-        assert_ne!(shape.conceal(&masked, |_| false).unwrap(), masked, "a clear value can look like a hash");
+        assert_eq!(projection.conceal(&masked, |_| true).unwrap(), masked);
+        assert_ne!(
+            projection.conceal(&masked, |_| false).unwrap(),
+            masked,
+            "a clear value can look like a hash"
+        );
     }
 }

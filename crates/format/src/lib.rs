@@ -1,10 +1,11 @@
 //! Changes as the messages that consumers read, and back. This crate knows nothing of binlogs or sinks.
 //!
-//! [`Rules`] give a table its [`Shape`]. From that a [`TablePlan`] is compiled once for each table version:
+//! [`Rules`] give a table its [`Projection`]. From that a [`TablePlan`] is compiled once for each table version:
 //! an escaped name and a way of writing for each column. An [`Encoder`] then writes rows straight into
 //! buffers that it reuses.
 
 mod binary;
+pub mod canonical;
 mod connect_schema;
 mod convert;
 mod ddl;
@@ -12,14 +13,13 @@ pub mod decode;
 mod encoder;
 mod envelope;
 mod hiding;
-pub mod imprint;
 mod json_schema;
 mod layout;
 mod options;
 mod partition;
 mod plan;
+mod projection;
 mod rules;
-mod shape;
 pub mod sql;
 mod value;
 
@@ -33,8 +33,9 @@ pub use options::{
     TemporalForm, TimePrecision, UnsignedForm, Values,
 };
 pub use plan::TablePlan;
+pub use projection::{Projection, SERVER_FIELD, SHARD_FIELD, ShardLabels};
 pub use rules::{Mask, Operation, PartitionBy, PartitionHash, Rule, Rules};
-pub use shape::{Marks, SERVER_FIELD, SHARD_FIELD, Shape};
+pub use sql::PublishedTable;
 
 #[cfg(test)]
 mod tests;

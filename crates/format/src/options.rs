@@ -167,7 +167,7 @@ impl Extra {
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct FormatOptions {
-    /// The shape of each message.
+    /// The projection of each message.
     pub envelope: Envelope,
     /// How column values are written; the keys from `datetime` to `binary` override it for single types.
     /// maxwell-json, canal-json and ogg-json follow their originals instead.
@@ -247,6 +247,96 @@ impl Default for FormatOptions {
 impl FormatOptions {
     pub fn like_debezium(&self) -> bool {
         self.values == Values::Debezium && !self.envelope.has_own_values()
+    }
+
+    /// Debezium writes `_` for each character of a topic's name that is not ASCII.
+    pub fn spells_out_topic_names(&self) -> bool {
+        self.values != Values::Debezium
+    }
+
+    /// Debezium also brackets a transaction that changes no captured table.
+    pub fn brackets_empty_transactions(&self) -> bool {
+        self.like_debezium()
+    }
+
+    /// Debezium's consumers expect no READ rows after a rename.
+    pub fn reads_renamed_tables(&self) -> bool {
+        !self.like_debezium()
+    }
+
+    pub fn lists_earlier_gtids(&self) -> bool {
+        self.envelope == Envelope::CanalJson
+    }
+
+    /// Whether an update is two messages.
+    pub fn splits_updates(&self) -> bool {
+        self.envelope == Envelope::ChangelogJson
+    }
+
+    pub fn has_before_images(&self) -> bool {
+        self.envelope != Envelope::FlatJson
+    }
+
+    /// Whether rows get members of the envelope's own, whose names a column may have too.
+    pub fn adds_columns(&self) -> bool {
+        matches!(self.envelope, Envelope::ChangelogJson | Envelope::FlatJson)
+    }
+
+    pub fn has_versions(&self) -> bool {
+        self.fields.contains(&Extra::Version)
+    }
+
+    pub fn drops_deletes(&self) -> bool {
+        self.envelope == Envelope::FlatJson && self.deletes == Deletes::Drop
+    }
+
+    /// The same options in each envelope that names its table in another way.
+    pub fn other_envelopes(&self) -> [Self; 4] {
+        [Envelope::DebeziumJson, Envelope::ChangelogJson, Envelope::MaxwellJson, Envelope::CanalJson]
+            .map(|envelope| Self { envelope, ..self.clone() })
+    }
+
+    /// Why a table's messages do not say what its rows are.
+    pub fn obstacle_to_comparing(
+        &self,
+        projection: &crate::Projection,
+        shares_topic: bool,
+    ) -> Option<&'static str> {
+        let names_table = [Extra::Db, Extra::Table].iter().all(|field| self.fields.contains(field))
+            && self.deletes != Deletes::Tombstone;
+        if self.envelope != Envelope::FlatJson {
+            None
+        } else if projection.key().is_empty() {
+            Some(
+                "it has no key, and flat-json does not say which row an update replaces; give it `key_columns`",
+            )
+        } else if shares_topic && !projection.has_shard() && !names_table {
+            Some("its messages in a shared topic do not name it; give it `shard_key = true`")
+        } else {
+            None
+        }
+    }
+
+    /// The key of a message's row, for people.
+    pub fn key_of(&self, message: tailrace_model::Message<'_>) -> serde_json::Value {
+        use tailrace_model::Content;
+        let key: serde_json::Value = match (message.key, message.content) {
+            (Some(key), Content::Json) => serde_json::from_slice(key).unwrap_or_default(),
+            (Some(key), Content::TextKey) => String::from_utf8_lossy(key).into(),
+            (Some(key), Content::Binary) => key.escape_ascii().to_string().into(),
+            (None, _) => {
+                let value: serde_json::Value =
+                    serde_json::from_slice(message.value.unwrap_or_default()).unwrap_or_default();
+                let member = |name: &serde_json::Value| {
+                    name.as_str().map(|name| (name.to_owned(), value["data"][0][name].clone()))
+                };
+                value["pkNames"]
+                    .as_array()
+                    .map(|names| names.iter().filter_map(member).collect())
+                    .unwrap_or_default()
+            }
+        };
+        if self.schemas { key["payload"].clone() } else { key }
     }
 
     /// Whether consumers are given a schema, which every value must then fit.

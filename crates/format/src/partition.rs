@@ -3,7 +3,7 @@
 use tailrace_model::{Route, Row, Value, Zone};
 
 use crate::value::Textual;
-use crate::{Envelope, PartitionBy, PartitionHash, Shape};
+use crate::{Envelope, PartitionBy, PartitionHash, Projection};
 
 const MAXWELL_SEED: u32 = 25342;
 
@@ -30,7 +30,7 @@ impl PartitionHash {
     }
 }
 
-impl Shape {
+impl Projection {
     /// What the rules choose, or else the envelope's original.
     pub(crate) fn partitioning(&self, envelope: Envelope) -> (PartitionBy, PartitionHash) {
         let (by, hash) = match envelope {
@@ -43,13 +43,13 @@ impl Shape {
 }
 
 impl Partitioner {
-    pub fn new(shape: &Shape, envelope: Envelope, zone: Zone) -> Self {
-        let (by, hash) = shape.partitioning(envelope);
-        let name = &shape.table.name;
+    pub fn new(projection: &Projection, envelope: Envelope, zone: Zone) -> Self {
+        let (by, hash) = projection.partitioning(envelope);
+        let name = &projection.table.name;
         let fixed = |text: &str| Self::Fixed(Route::Hash(hash.of(text.as_bytes())));
         // Canal has no keys, and Maxwell gives each row of a keyless table a random one.
-        let has_keys =
-            envelope != Envelope::CanalJson && !(envelope == Envelope::MaxwellJson && shape.key.is_empty());
+        let has_keys = envelope != Envelope::CanalJson
+            && !(envelope == Envelope::MaxwellJson && projection.key.is_empty());
         let columns = match by {
             PartitionBy::Nothing => return Self::Fixed(Route::Hash(0)),
             PartitionBy::Database => return fixed(&name.db),
@@ -57,16 +57,17 @@ impl Partitioner {
             PartitionBy::Key if hash == PartitionHash::Murmur2 && has_keys => {
                 return Self::Fixed(Route::ByKey);
             }
-            PartitionBy::Key if shape.key.is_empty() && hash != PartitionHash::Canal => {
+            PartitionBy::Key if projection.key.is_empty() && hash != PartitionHash::Canal => {
                 return fixed(&format!("{}{}", name.db, name.table));
             }
-            PartitionBy::Key => &shape.key,
+            PartitionBy::Key => &projection.key,
             // Canal hashes an absent column as empty text, and Maxwell falls back on the database.
-            PartitionBy::Columns if shape.partition_columns.is_empty() => return fixed(&name.db),
-            PartitionBy::Columns => &shape.partition_columns,
+            PartitionBy::Columns if projection.partition_columns.is_empty() => return fixed(&name.db),
+            PartitionBy::Columns => &projection.partition_columns,
         };
         let like = if hash == PartitionHash::Canal { Envelope::CanalJson } else { Envelope::OggJson };
-        let columns = columns.iter().map(|&at| Textual::like(like, &shape.table.columns, at, zone)).collect();
+        let columns =
+            columns.iter().map(|&at| Textual::like(like, &projection.table.columns, at, zone)).collect();
         Self::Columns { columns, hash, database: java_hash(name.db.as_bytes()) }
     }
 

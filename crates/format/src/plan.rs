@@ -7,7 +7,7 @@ use tailrace_model::{
 use crate::envelope::{canal, changelog, flat, maxwell, ogg};
 use crate::partition::Partitioner;
 use crate::value::{Form, Temporal, write_stored};
-use crate::{Envelope, FormatOptions, InvalidDates, Shape, binary, connect_schema};
+use crate::{Envelope, FormatOptions, InvalidDates, Projection, binary, connect_schema};
 
 /// What to do with a date that is not on the calendar.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,7 +50,7 @@ pub(crate) enum Layout {
 
 #[derive(Debug)]
 pub struct TablePlan {
-    pub(crate) shape: Shape,
+    pub(crate) projection: Projection,
     pub(crate) row: Object,
     /// Has no fields if the table has no key.
     pub(crate) key: Object,
@@ -80,8 +80,13 @@ impl Object {
 
 impl TablePlan {
     /// `stem` begins the names of the table's schemas.
-    pub(crate) fn new(shape: Shape, stem: &[&str], options: &FormatOptions, zone: Zone) -> Result<Self> {
-        let table = shape.table.clone();
+    pub(crate) fn new(
+        projection: Projection,
+        stem: &[&str],
+        options: &FormatOptions,
+        zone: Zone,
+    ) -> Result<Self> {
+        let table = projection.table.clone();
         let object = |columns: &[usize], is_key: bool| {
             let field = |&index: &usize| {
                 let (column, form) = (&table.columns[index], Form::of(&table.columns[index], options, zone));
@@ -105,13 +110,13 @@ impl TablePlan {
             object
         };
         let mut plan = Self {
-            row: object(&(0..shape.width).collect::<Vec<_>>(), false),
-            key: object(&shape.key, true),
+            row: object(&(0..projection.width).collect::<Vec<_>>(), false),
+            key: object(&projection.key, true),
             layout: Layout::Debezium(Vec::new()),
-            partitioner: Partitioner::new(&shape, options.envelope, zone),
+            partitioner: Partitioner::new(&projection, options.envelope, zone),
             names: [json_string(&table.name.db), json_string(&table.name.table)],
             frame: Vec::new(),
-            shape,
+            projection,
         };
         plan.layout = match options.envelope {
             Envelope::DebeziumJson if options.schemas => {
@@ -136,7 +141,7 @@ impl TablePlan {
     /// then mean nothing.
     #[must_use]
     pub fn verbatim(mut self) -> Self {
-        self.shape.stop_projecting();
+        self.projection.stop_projecting();
         let key_values =
             if let Layout::Maxwell(parts) = &mut self.layout { parts.key_values.as_mut() } else { None };
         for field in [&mut self.row].into_iter().chain(key_values).flat_map(|object| &mut object.fields) {
@@ -145,22 +150,22 @@ impl TablePlan {
         self
     }
 
-    pub fn shape(&self) -> &Shape {
-        &self.shape
+    pub fn projection(&self) -> &Projection {
+        &self.projection
     }
 
     pub fn name(&self) -> &tailrace_model::TableName {
-        &self.shape.table.name
+        &self.projection.table.name
     }
 
     /// Whether a rule leaves this change out.
     #[inline]
     pub fn skips(&self, change: &Change<'_>) -> bool {
-        self.shape.skips(change)
+        self.projection.skips(change)
     }
 
     pub(crate) fn columns(&self) -> &[Column] {
-        &self.shape.table.columns
+        &self.projection.table.columns
     }
 
     pub(crate) fn has_key(&self) -> bool {
@@ -168,12 +173,12 @@ impl TablePlan {
     }
 
     pub(crate) fn changes_key(&self, before: Row<'_>, after: Row<'_>) -> bool {
-        self.shape.key.iter().any(|&at| !before.get(at).is_same(after.get(at)))
+        self.projection.key.iter().any(|&at| !before.get(at).is_same(after.get(at)))
     }
 
     /// The names of the key's columns, without the shard, as a JSON array.
     pub(crate) fn key_names(&self, key: &[usize]) -> Vec<u8> {
-        let (mut out, own) = (Vec::new(), key.iter().filter(|&&at| at < self.shape.width));
+        let (mut out, own) = (Vec::new(), key.iter().filter(|&&at| at < self.projection.width));
         crate::value::write_array(&mut out, own, |out, &at| {
             write_json_string(out, self.columns()[at].name.as_bytes())
         });

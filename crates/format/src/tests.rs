@@ -19,7 +19,7 @@ fn table(second_column: &str) -> Arc<Table> {
 /// Each message of an update from id 7 to id 8, as `key value header`.
 fn key_change(options: FormatOptions) -> Vec<String> {
     let mut encoder = Encoder::new("p", options, "+08:00".parse().unwrap());
-    let plan = encoder.plan(crate::Shape::whole(table("time")), &["p"]).unwrap();
+    let plan = encoder.plan(crate::Projection::whole(table("time")), &["p"]).unwrap();
     let mut rows = RowBuf::default();
     let time = Value::DateTime(DateTime::parse(b"2024-03-01 08:00:00").unwrap());
     [Value::Int(7), time, Value::Int(8), Value::Null].into_iter().for_each(|value| rows.push(value));
@@ -69,8 +69,9 @@ fn a_key_change_is_a_delete_a_tombstone_and_an_insert() {
 #[test]
 fn a_column_named_like_an_added_member_is_refused() {
     let options = FormatOptions { envelope: Envelope::ChangelogJson, ..FormatOptions::default() };
-    let error =
-        Encoder::new("p", options, Zone::UTC).plan(crate::Shape::whole(table("db")), &["t"]).unwrap_err();
+    let error = Encoder::new("p", options, Zone::UTC)
+        .plan(crate::Projection::whole(table("db")), &["t"])
+        .unwrap_err();
     assert!(error.to_string().contains("format.db_field"));
 }
 

@@ -1,5 +1,7 @@
 //! A change on its way from the source, and a message on its way to a sink.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Gtid, GtidSet, Position, Row};
 
 /// Where a snapshot row stands in its snapshot.
@@ -23,6 +25,15 @@ pub enum Change<'a> {
 }
 
 impl<'a> Change<'a> {
+    /// The change that leads from one row to the other, if there is either.
+    pub fn between(before: Option<Row<'a>>, after: Option<Row<'a>>) -> Option<Self> {
+        match (before, after) {
+            (Some(before), Some(after)) => Some(Self::Update { before, after }),
+            (Some(before), None) => Some(Self::Delete(before)),
+            (None, after) => after.map(Self::Insert),
+        }
+    }
+
     /// The rows before and after it.
     #[inline]
     pub fn images(self) -> [Option<Row<'a>>; 2] {
@@ -58,6 +69,53 @@ impl<'a> Origin<'a> {
     /// Of what a query found while the stream stood at `position`.
     pub fn read(position: &'a Position, time: i64) -> Self {
         Self { time, file: &position.file, offset: position.offset, ..Self::default() }
+    }
+}
+
+/// An [`Origin`] that outlives its transaction.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct OwnedOrigin {
+    time: i64,
+    server_id: u32,
+    gtid: Option<Gtid>,
+    file: String,
+    offset: u64,
+    start: u64,
+    thread: Option<u32>,
+    xid: Option<u64>,
+    query: Option<String>,
+    earlier: Option<GtidSet>,
+}
+
+impl OwnedOrigin {
+    pub fn of(origin: &Origin<'_>) -> Self {
+        Self {
+            time: origin.time,
+            server_id: origin.server_id,
+            gtid: origin.gtid.cloned(),
+            file: origin.file.to_owned(),
+            offset: origin.offset,
+            start: origin.start,
+            thread: origin.thread,
+            xid: origin.xid,
+            query: origin.query.map(str::to_owned),
+            earlier: origin.earlier.cloned(),
+        }
+    }
+
+    pub fn get(&self) -> Origin<'_> {
+        Origin {
+            time: self.time,
+            server_id: self.server_id,
+            gtid: self.gtid.as_ref(),
+            file: &self.file,
+            offset: self.offset,
+            start: self.start,
+            thread: self.thread,
+            xid: self.xid,
+            query: self.query.as_deref(),
+            earlier: self.earlier.as_ref(),
+        }
     }
 }
 

@@ -138,6 +138,22 @@ impl Error {
             .fix("free disk space or correct the permissions, then start again; the checkpoint is intact")
     }
 
+    /// The server at `host` no longer has a stretch of its binlog.
+    pub fn binlog_gap(host: impl fmt::Display, cause: impl fmt::Display) -> Self {
+        Self::new(Code::BinlogPurged, format!("{host} no longer has the binlog that comes next")).cause(cause).fix(
+            "point `source.url` at a replica that still has it, run `tailrace verify --repair` to send what the gap \
+             changed, or set `source.on_purged = \"snapshot\"` to read every table again; raise binlog_expire_logs_seconds",
+        )
+    }
+
+    /// The server at `host` never had transactions that have been published.
+    pub fn server_behind(host: impl fmt::Display, cause: impl fmt::Display) -> Self {
+        Self::new(Code::ServerMismatch, format!("{host} lacks transactions that have been published")).cause(cause).fix(
+            "let it catch up, or point `source.url` at a server that has them; if they are lost for good, run \
+             `tailrace verify --repair` to take them back from consumers, or `tailrace state reset` for a new snapshot",
+        )
+    }
+
     /// A command was given a pattern that means no table.
     pub fn no_table(pattern: &str) -> Self {
         Self::new(Code::Config, format!("`{pattern}` is no table that this pipeline captures"))
@@ -215,6 +231,11 @@ impl Error {
 
     pub fn is_reopen(&self) -> bool {
         self.0.is_reopen
+    }
+
+    /// Logs an error that is not the one to end the pipeline.
+    pub fn log(&self) {
+        tracing::error!(code = self.code().as_str(), fix = self.0.fix, "{}", self.summary());
     }
 
     /// The failure and its cause on one line, for logs.

@@ -9,7 +9,7 @@ use crate::{Collation, Column, ColumnType, Date, DateTime, Row, Value, quote_nam
 
 const DAY: i128 = 86_400_000_000;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum KeyPart {
     /// Anything that maps to an integer in the server's order: integers, floats, times, ENUM indexes.
@@ -19,8 +19,8 @@ pub enum KeyPart {
     Bytes(#[serde(with = "hex")] Vec<u8>),
 }
 
-/// Two keys are equal when their stored values are, whatever the collation says.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// Two keys are equal when their stored values are, whatever the collation says. [`Ord`] is not the server's order.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Key(pub Vec<KeyPart>);
 
 impl Key {

@@ -14,6 +14,15 @@ pub enum Side {
 
 impl Side {
     pub const ALL: [Self; 3] = [Self::Source, Self::Tailrace, Self::Sink];
+
+    /// Its name in metrics.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Source => "source",
+            Self::Tailrace => "tailrace",
+            Self::Sink => "sink",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

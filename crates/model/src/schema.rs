@@ -85,7 +85,7 @@ impl Labels {
 /// Spatial types, in the order of their WKB codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Shape {
+pub enum GeometryKind {
     Geometry,
     Point,
     LineString,
@@ -96,7 +96,7 @@ pub enum Shape {
     Collection,
 }
 
-impl Shape {
+impl GeometryKind {
     pub const ALL: [(Self, &str); 8] = [
         (Self::Geometry, "geometry"),
         (Self::Point, "point"),
@@ -155,7 +155,7 @@ pub enum ColumnType {
     Enum(Labels),
     Set(Labels),
     Json,
-    Spatial(Shape),
+    Spatial(GeometryKind),
     Vector {
         dimensions: u32,
     },
@@ -260,7 +260,7 @@ impl Column {
             ColumnType::Enum(_) => "enum",
             ColumnType::Set(_) => "set",
             ColumnType::Json => "json",
-            ColumnType::Spatial(shape) => Shape::ALL[*shape as usize].1,
+            ColumnType::Spatial(shape) => GeometryKind::ALL[*shape as usize].1,
             ColumnType::Vector { .. } => "vector",
             ColumnType::Uuid => "uuid",
             ColumnType::Inet4 => "inet4",
@@ -324,6 +324,22 @@ pub struct Table {
 }
 
 impl Table {
+    /// Whether it has a key whose ranges the server can select exactly.
+    pub fn is_chunkable(&self) -> bool {
+        let key = self.key();
+        // The server compares FLOAT(M, D) with a tolerance.
+        let is_fuzzy = |&at: &usize| {
+            matches!(
+                self.columns[at].ty,
+                ColumnType::Float { digits: Some(_) } | ColumnType::Double { digits: Some(_) }
+            )
+        };
+        // It sorts long values by their beginnings only.
+        let is_hashed =
+            |index| self.is_hashed(index) && self.identifying_columns(index).as_ref() == Some(&key);
+        !key.is_empty() && !key.iter().any(is_fuzzy) && !self.indexes.iter().any(is_hashed)
+    }
+
     /// With no indexes.
     pub fn new(name: TableName, columns: Vec<Column>, collation: Option<Collation>) -> Self {
         Self {

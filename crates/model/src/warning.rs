@@ -1,6 +1,6 @@
 //! Things that don't stop the stream but that its owner must know.
 
-use crate::TableName;
+use crate::{Error, TableName};
 
 crate::error::names! {
     /// A stable name for a kind of warning: the `kind` label of `tailrace_warnings_total`.
@@ -43,6 +43,16 @@ pub struct Warning {
     pub column: Option<String>,
     /// What happened and what to do about it.
     pub text: String,
+}
+
+/// One result of `tailrace check`.
+#[derive(Debug)]
+pub enum Finding {
+    Fine(String),
+    /// Something that could not be tested, or that the config does not ask to have verified.
+    Untested(String),
+    Warning(Warning),
+    Problem(Error),
 }
 
 impl Warning {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tailrace_binlog::Dialect;
-use tailrace_binlog::catalog::Catalog;
+use tailrace_binlog::catalog::{Catalog, Scope};
 use tailrace_binlog::ddl::{Label, parse_column_type};
 use tailrace_model::{
     Collation, Column, ColumnDefault, ColumnType, Definition, Index, IndexKind, IndexPart, Labels, Result,
@@ -14,24 +14,16 @@ use tailrace_model::{
 use crate::connection::{Record, literal};
 use crate::{Connection, ServerCharsets};
 
-#[derive(Clone, Copy, Debug)]
-pub enum Scope<'a> {
-    All,
-    Databases(&'a [String]),
-    Table(&'a TableName),
-}
-
-impl Scope<'_> {
-    fn condition(self, db: &str) -> String {
-        match self {
-            Self::All => format!("{db} NOT IN ('information_schema', 'performance_schema', 'sys')"),
-            Self::Databases([]) => "FALSE".to_owned(),
-            Self::Databases(names) => {
-                format!("{db} IN ({})", names.iter().map(|name| literal(name)).collect::<Vec<_>>().join(", "))
-            }
-            Self::Table(name) => {
-                format!("{db} = {} AND TABLE_NAME = {}", literal(&name.db), literal(&name.table))
-            }
+/// The SQL that keeps a query of `information_schema` within the scope. `db` is the column with the database.
+fn condition(scope: Scope<'_>, db: &str) -> String {
+    match scope {
+        Scope::All => format!("{db} NOT IN ('information_schema', 'performance_schema', 'sys')"),
+        Scope::Databases([]) => "FALSE".to_owned(),
+        Scope::Databases(names) => {
+            format!("{db} IN ({})", names.iter().map(|name| literal(name)).collect::<Vec<_>>().join(", "))
+        }
+        Scope::Table(name) => {
+            format!("{db} = {} AND TABLE_NAME = {}", literal(&name.db), literal(&name.table))
         }
     }
 }
@@ -50,7 +42,7 @@ fn read(source: &mut ServerCharsets<'_>, scope: Scope<'_>, with_indexes: bool) -
     let (dialect, connection) = (&source.server.dialect, &mut *source.connection);
     let mut catalog = Catalog::default();
     if !matches!(scope, Scope::Table(_)) {
-        let condition = scope.condition("SCHEMA_NAME");
+        let condition = condition(scope, "SCHEMA_NAME");
         let sql = format!(
             "SELECT SCHEMA_NAME, DEFAULT_COLLATION_NAME FROM information_schema.SCHEMATA WHERE {condition}"
         );
@@ -58,7 +50,7 @@ fn read(source: &mut ServerCharsets<'_>, scope: Scope<'_>, with_indexes: bool) -
             catalog.databases.insert(dialect.fold(&row.text(0)), Some(Collation::new(&row.text(1))));
         }
     }
-    let condition = scope.condition("TABLE_SCHEMA");
+    let condition = condition(scope, "TABLE_SCHEMA");
     let mut by_table = |columns: &str, view: &str| -> Result<BTreeMap<TableName, Vec<Record>>> {
         let sql = format!(
             "SELECT TABLE_SCHEMA, TABLE_NAME, {columns} FROM information_schema.{view} WHERE {condition}"
@@ -90,7 +82,7 @@ fn read(source: &mut ServerCharsets<'_>, scope: Scope<'_>, with_indexes: bool) -
             "SEQUENCE" => Definition::Sequence,
             "SYSTEM VERSIONED" => Definition::Unknown("system-versioned tables are not supported".to_owned()),
             "VIEW" => {
-                catalog.views.insert(name);
+                catalog.views.insert(name, ());
                 continue;
             }
             _ => continue,

@@ -96,13 +96,9 @@ fn dump_refused(host: &Host, message: &str, cause: String) -> Error {
     if says(&["same server_uuid", "Failed on my_net_write", "nknown error", "shutdown"]) {
         lost(host, cause)
     } else if says(&["not in the master's binlog", "has more GTIDs than"]) {
-        Error::new(Code::ServerMismatch, format!("{host} lacks transactions that have been published"))
-            .cause(cause)
-            .fix(crate::server::LACKING_FIX)
+        Error::server_behind(host, cause)
     } else if says(&["purged", "Could not find", "could not find next log"]) {
-        Error::new(Code::BinlogPurged, format!("{host} no longer has the binlog that comes next"))
-            .cause(cause)
-            .fix(crate::server::PURGED_FIX)
+        Error::binlog_gap(host, cause)
     } else {
         Error::new(Code::BinlogCorrupt, format!("{host} cannot send its binlog")).cause(cause).fix(
             "check the file with mysqlbinlog; read from a replica that has it whole, or run \

@@ -9,21 +9,6 @@ use crate::connection::literal;
 
 const DAY: i128 = 86_400;
 
-/// Whether the table has a key whose ranges the server can select exactly.
-pub fn is_chunkable(table: &Table) -> bool {
-    let key = table.key();
-    // The server compares FLOAT(M, D) with a tolerance.
-    let is_fuzzy = |&at: &usize| {
-        matches!(
-            table.columns[at].ty,
-            ColumnType::Float { digits: Some(_) } | ColumnType::Double { digits: Some(_) }
-        )
-    };
-    // It sorts long values by their beginnings only.
-    let is_hashed = |index| table.is_hashed(index) && table.identifying_columns(index).as_ref() == Some(&key);
-    !key.is_empty() && !key.iter().any(is_fuzzy) && !table.indexes.iter().any(is_hashed)
-}
-
 #[derive(Clone, Debug)]
 pub struct KeyOrder {
     /// Each column of the key, and whether it is read from the highest value down.

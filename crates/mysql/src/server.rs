@@ -3,18 +3,10 @@
 use std::collections::HashMap;
 
 use tailrace_binlog::{CharsetInfo, Dialect};
-use tailrace_model::{Code, Collation, Error, GtidSet, Position, Result, Stop};
+use tailrace_model::{Code, Collation, Error, GtidSet, Position, Result, Stop, Visibility};
 
 use crate::connection::Record;
 use crate::{Connection, Endpoint, Host, failure};
-
-pub(crate) const PURGED_FIX: &str = "point `source.url` at a replica that still has it, run \
-    `tailrace verify --repair` to send what the gap changed, or set `source.on_purged = \"snapshot\"` to read every \
-    table again; raise binlog_expire_logs_seconds";
-
-pub(crate) const LACKING_FIX: &str = "let it catch up, or point `source.url` at a server that has them; if they are \
-    lost for good, run `tailrace verify --repair` to take them back from consumers, or `tailrace state reset` for a \
-    new snapshot";
 
 const VARIABLES: &str = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'server_uuid', 'server_id', \
     'gtid_mode', 'binlog_format', 'binlog_row_image', 'binlog_order_commits', 'time_zone', \
@@ -34,13 +26,6 @@ pub struct Server {
     pub has_gtids: bool,
     pub(crate) identity_query: String,
     variables: HashMap<String, String>,
-}
-
-/// A point in the binlog, in the terms by which a server shows that reads can see all before it.
-#[derive(Clone, Debug)]
-pub struct Visibility {
-    pub position: Position,
-    pub gtids: GtidSet,
 }
 
 /// 8.4.2 is 80402.
@@ -109,16 +94,6 @@ impl Server {
         let mut connection = Connection::open(&self.endpoint, &self.host, stop)?;
         self.check_identity(&connection.first(&self.identity_query)?.text(0))?;
         Ok(connection)
-    }
-
-    /// Whether a checkpoint's id is this server's. Format 1 has only the `server_id` of a MariaDB.
-    pub fn has_id(&self, id: &str) -> bool {
-        id == self.id || self.dialect.mariadb && id == self.variable("server_id")
-    }
-
-    /// Whether its own transactions get the same GTIDs as those of the server with this id, as under Galera.
-    pub fn shares_gtids_with(&self, id: &str) -> bool {
-        self.dialect.mariadb && id.split('-').next() == Some(self.variable("server_id"))
     }
 
     /// A proxy or a DNS name can lead each connection to a different server.
@@ -196,7 +171,7 @@ impl Server {
 
     /// Whether reads see every transaction before `point`: one is logged before it commits. `passed` is
     /// how many transactions are known to follow the point.
-    pub fn shows(&self, connection: &mut Connection, point: &Visibility, passed: u64) -> Result<bool> {
+    pub fn is_visible(&self, connection: &mut Connection, point: &Visibility, passed: u64) -> Result<bool> {
         if self.dialect.mariadb {
             let rows = connection.query("SHOW STATUS LIKE 'binlog\\_snapshot\\_%'")?;
             let [file, offset] = &rows[..] else { return Err(crate::requirements::binlog_off(self)) };
@@ -216,19 +191,5 @@ impl Server {
         let row = connection.first("SHOW GLOBAL STATUS LIKE 'Ongoing_anonymous_transaction_count'")?;
         let allowed = if self.variable("binlog_order_commits") == "ON" { passed / 2 } else { 0 };
         Ok(row.number::<u64>(1).is_some_and(|ongoing| ongoing <= allowed))
-    }
-
-    /// The error for published transactions that the server never had.
-    pub fn lacks(&self, lacking: &GtidSet) -> Error {
-        Error::new(Code::ServerMismatch, format!("{} lacks transactions that have been published", self.host))
-            .cause(format_args!("it has not executed {lacking}"))
-            .fix(LACKING_FIX)
-    }
-
-    /// The error for a stretch of the binlog that the server no longer has.
-    pub fn gap(&self, missing: impl std::fmt::Display) -> Error {
-        Error::new(Code::BinlogPurged, format!("{} no longer has the binlog that comes next", self.host))
-            .cause(missing)
-            .fix(PURGED_FIX)
     }
 }

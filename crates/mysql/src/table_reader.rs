@@ -5,22 +5,12 @@ use std::sync::Arc;
 use mysql_async::Value as Raw;
 use tailrace_binlog::{Charset, Charsets};
 use tailrace_model::{
-    Code, Column, ColumnType, Date, DateTime, Error, Key, Result, RowBuf, Table, Value, Zone, parse_time,
-    quote_name,
+    Code, Column, ColumnType, Date, DateTime, Error, Key, Result, RowBuf, Table, TableLock, TableName, Value,
+    Zone, parse_time, quote_name,
 };
 
 use crate::connection::{literal, number};
-use crate::{Connection, Cursor, KeyOrder, access, is_chunkable};
-
-/// What came of an attempt to keep a table's writers out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hold {
-    Held,
-    /// The account lacks LOCK TABLES.
-    Denied,
-    /// A transaction that has written to the table stays open.
-    Busy,
-}
+use crate::{Connection, Cursor, KeyOrder, access};
 
 #[derive(Debug)]
 pub struct TableReader {
@@ -47,6 +37,30 @@ fn reading_zone(table: &Table, stated: Option<Zone>) -> Option<String> {
     })
 }
 
+/// The server's rough count of a table's rows.
+pub fn estimate_rows(connection: &mut Connection, name: &TableName) -> Result<u64> {
+    let sql = format!(
+        "SELECT TABLE_ROWS FROM information_schema.TABLES WHERE TABLE_SCHEMA = {} AND TABLE_NAME = {}",
+        literal(&name.db),
+        literal(&name.table)
+    );
+    Ok(connection.first(&sql)?.number(0).unwrap_or(0))
+}
+
+/// Keeps a table's writers out until the connection closes, or has been idle for two seconds. It waits for one lock
+/// while it holds none, so it can't be part of a deadlock.
+pub fn lock_table(connection: &mut Connection, name: &TableName) -> Result<TableLock> {
+    connection.query("SET lock_wait_timeout = 1, innodb_lock_wait_timeout = 1, wait_timeout = 2")?;
+    match connection.query(&format!("LOCK TABLES {} READ", name.quoted())) {
+        Err(error) if error.code() == Code::MysqlGrant => {
+            let account = access::account(connection)?;
+            Ok(TableLock::Denied(format!("GRANT LOCK TABLES ON {}.* TO {account}", quote_name(&name.db))))
+        }
+        Err(error) if error.code() == Code::MysqlLock => Ok(TableLock::Busy),
+        other => other.map(|_| TableLock::Held),
+    }
+}
+
 impl TableReader {
     /// `descending` is what [`KeyOrder::directions`] gave, and `zone` is the config's.
     pub fn new(
@@ -69,51 +83,6 @@ impl TableReader {
             zone: reading_zone(&table, zone),
             table,
         })
-    }
-
-    pub fn table(&self) -> &Arc<Table> {
-        &self.table
-    }
-
-    pub fn order(&self) -> &KeyOrder {
-        &self.order
-    }
-
-    /// Fails if the account may read only some columns: the server hides the others' very existence.
-    pub fn check_access(&self, connection: &mut Connection) -> Result<()> {
-        if access::may_read(connection, &self.table.name)? {
-            return Ok(());
-        }
-        Err(access::unreadable(connection, &self.table.name)?)
-    }
-
-    /// The server's rough count of rows.
-    pub fn estimate(&self, connection: &mut Connection) -> Result<u64> {
-        let (db, table) = (literal(&self.table.name.db), literal(&self.table.name.table));
-        let sql = format!(
-            "SELECT TABLE_ROWS FROM information_schema.TABLES WHERE TABLE_SCHEMA = {db} AND TABLE_NAME = {table}"
-        );
-        Ok(connection.first(&sql)?.number(0).unwrap_or(0))
-    }
-
-    /// Keeps writers out until the connection closes, or has been idle for two seconds. It waits for one lock while
-    /// it holds none, so it can't be part of a deadlock.
-    pub fn hold(&self, connection: &mut Connection) -> Result<Hold> {
-        connection.query("SET lock_wait_timeout = 1, innodb_lock_wait_timeout = 1, wait_timeout = 2")?;
-        match connection.query(&format!("LOCK TABLES {} READ", self.table.name.quoted())) {
-            Err(error) if error.code() == Code::MysqlGrant => Ok(Hold::Denied),
-            Err(error) if error.code() == Code::MysqlLock => Ok(Hold::Busy),
-            other => other.map(|_| Hold::Held),
-        }
-    }
-
-    /// The statement that lets [`Self::hold`] work.
-    pub fn lock_grant(&self, connection: &mut Connection) -> Result<String> {
-        Ok(format!(
-            "GRANT LOCK TABLES ON {}.* TO {}",
-            quote_name(&self.table.name.db),
-            access::account(connection)?
-        ))
     }
 
     fn start<'a>(&self, connection: &'a mut Connection, sql: &str) -> Result<Cursor<'a>> {
@@ -154,38 +123,6 @@ impl TableReader {
     /// Starts to read the whole table in one statement.
     pub fn select_all<'a>(&self, connection: &'a mut Connection) -> Result<Cursor<'a>> {
         self.start(connection, &self.select(&self.all))
-    }
-
-    /// Hands over every row, in short statements if the table has a key. They see no single point in time.
-    /// `take` must not wait, since DDL would wait with it; `rest` is called after each statement, and may.
-    pub fn read_all(
-        &self,
-        connection: &mut Connection,
-        chunk_rows: u64,
-        mut take: impl FnMut(&RowBuf) -> Result<()>,
-        mut rest: impl FnMut(u64) -> Result<()>,
-    ) -> Result<()> {
-        let (is_chunked, mut lower, mut page) = (is_chunkable(&self.table), None, RowBuf::default());
-        loop {
-            let mut cursor = if is_chunked {
-                self.select_range(connection, lower.as_ref(), None, chunk_rows)?
-            } else {
-                self.select_all(connection)?
-            };
-            let (mut count, mut has_ended) = (0, false);
-            while !has_ended {
-                page.clear();
-                has_ended = self.fill(&mut cursor, &mut page, &mut Vec::new(), (u64::MAX, 256 << 10))?;
-                let mut rows = page.rows(self.all.len());
-                count += rows.len() as u64;
-                lower = rows.next_back().map(|row| Key::of(row, &self.key)).or(lower);
-                take(&page)?;
-            }
-            rest(count)?;
-            if !is_chunked || count < chunk_rows {
-                return Ok(());
-            }
-        }
     }
 
     /// Appends rows to `out` until it has `max_rows` more, or `max_bytes` in all. `lossy` gets each column

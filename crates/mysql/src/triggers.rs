@@ -2,35 +2,30 @@
 
 use std::collections::BTreeSet;
 
-use tailrace_model::{MICROS, Result, TableName};
+use tailrace_model::{MICROS, Result, TableName, Triggers};
 
 use crate::access::Grants;
 use crate::connection::literal;
 use crate::{Connection, Server};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Triggers {
-    None,
-    Some,
-    /// A server shows a table's triggers only to an account that may drop them.
-    Hidden,
-}
-
-impl Triggers {
-    /// Those that the table has now. `time`, in microseconds since 1970, is when a statement wrote to it.
-    pub fn of(server: &Server, connection: &mut Connection, name: &TableName, time: i64) -> Result<Self> {
-        let shown = connection.query(&format!(
+/// Whether the table has triggers now. `time`, in microseconds since 1970, is when a statement wrote to it.
+pub fn triggers(
+    server: &Server,
+    connection: &mut Connection,
+    name: &TableName,
+    time: i64,
+) -> Result<Triggers> {
+    let shown = connection.query(&format!(
             "SELECT 1 FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA = {} AND EVENT_OBJECT_TABLE = {}",
             literal(&name.db),
             literal(&name.table)
         ))?;
-        if !shown.is_empty() {
-            return Ok(Self::Some);
-        }
-        let is_certain = Grants::read(connection)?.has_on("TRIGGER", name)
-            || !server.dialect.mariadb && has_loaded_none(server, connection, &name.db, time)?;
-        Ok(if is_certain { Self::None } else { Self::Hidden })
+    if !shown.is_empty() {
+        return Ok(Triggers::Some);
     }
+    let is_certain = Grants::read(connection)?.has_on("TRIGGER", name)
+        || !server.dialect.mariadb && has_loaded_none(server, connection, &name.db, time)?;
+    Ok(if is_certain { Triggers::None } else { Triggers::Hidden })
 }
 
 /// MySQL's performance schema lists each trigger that the server has loaded since it started, by its database.

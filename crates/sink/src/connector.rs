@@ -1,42 +1,44 @@
-//! How a sink that the engine does not know is plugged in.
+//! One process's use of a sink for one pipeline. It outlives the sinks that it opens.
 
-use tailrace_model::{Change, Column, Origin, Result, Stop, TableName, Zone};
+use tailrace_model::{Finding, Partitioned, ReadBack, Records, Result, Sink, SinkTraits, Stop};
 
-use crate::{ReadBack, Sink};
+pub struct OpenSink {
+    pub sink: Box<dyn Sink + Send>,
+    /// The checkpoint's records, if the sink stores them.
+    pub records: Option<Records>,
+}
 
-/// Opens a pipeline's sink, afresh after each failure. Its checkpoint is in sled alone.
-pub trait Connector: std::any::Any + std::fmt::Debug + Send + Sync {
-    /// `output` is the [`Sink::output`] of the checkpoint that the pipeline goes on from.
-    fn open(&self, output: Option<&(String, u64)>, stop: &Stop) -> Result<Box<dyn Sink>>;
+impl OpenSink {
+    /// A sink whose checkpoint is in sled alone.
+    pub fn new(sink: impl Sink + Send + 'static) -> Self {
+        Self { sink: Box::new(sink), records: None }
+    }
+}
 
-    /// Whether what was sent and not committed is taken back.
-    fn is_exact(&self) -> bool {
-        false
+pub trait Connector: std::fmt::Debug + Send + Sync {
+    fn traits(&self) -> SinkTraits;
+
+    /// Opens the sink, afresh after each failure. One that stores the checkpoint first fences every older producer.
+    /// `output` is the [`Sink::output`] of sled's checkpoint.
+    fn open(&self, output: Option<&(String, u64)>, stop: &Stop) -> Result<OpenSink>;
+
+    /// The committed records, read without disturbing a running pipeline. `None` if the sink stores no checkpoint.
+    fn stored_records(&self) -> Result<Option<Records>> {
+        Ok(None)
     }
 
-    /// Tests the destination for these topics, and changes nothing. Returns a sentence on what it found.
-    fn check(&self, _topics: &[String]) -> Result<Option<String>> {
+    /// A way to ask about topics that changes nothing. `None` unless the sink is partitioned.
+    fn probe(&self) -> Result<Option<Box<dyn Partitioned>>> {
         Ok(None)
+    }
+
+    /// Tests the destination for these topics, and changes nothing. It has no finding for what it has not tested.
+    fn check(&self, _topics: &[String]) -> Vec<Finding> {
+        Vec::new()
     }
 
     /// `None` if what it holds can't be read back.
     fn reader(&self) -> Result<Option<Box<dyn ReadBack>>> {
         Ok(None)
     }
-}
-
-pub trait RowSink {
-    /// Starts a group of changes to one table. `key` has indexes into `columns`, and `zone` is that of its
-    /// DATETIME values.
-    fn begin(
-        &mut self,
-        table: &TableName,
-        columns: &[Column],
-        key: &[usize],
-        origin: &Origin<'_>,
-        zone: Zone,
-    );
-
-    /// `None` is a TRUNCATE. A row may have more values than the table has columns.
-    fn change(&mut self, change: Option<Change<'_>>) -> Result<()>;
 }

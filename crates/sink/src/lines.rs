@@ -5,17 +5,40 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use tailrace_model::{Code, Content, Error, Message, Result, write_json_string};
+use tailrace_model::{
+    Code, Content, Error, Message, Messages, OpenTopic, Partitioned, Result, Sink, SinkTraits, Stop, TopicId,
+    Writes, write_json_string,
+};
 
-use crate::{Sink, StateWrites, Topic};
+use crate::connector::{Connector, OpenSink};
 
 const BUFFER: usize = 64 << 10;
 
-pub struct LineSink {
+#[derive(Debug)]
+pub(crate) struct Lines {
+    /// `None` for standard output.
+    pub path: Option<PathBuf>,
+    pub with_key: bool,
+}
+
+impl Connector for Lines {
+    fn traits(&self) -> SinkTraits {
+        SinkTraits { is_exact: self.path.is_some(), ..SinkTraits::AT_LEAST_ONCE }
+    }
+
+    fn open(&self, output: Option<&(String, u64)>, _: &Stop) -> Result<OpenSink> {
+        match &self.path {
+            Some(path) => LineSink::file(path, self.with_key, output).map(OpenSink::new),
+            None => LineSink::stdout(self.with_key).map(OpenSink::new),
+        }
+    }
+}
+
+struct LineSink {
     out: File,
     /// `None` for standard output.
     path: Option<String>,
@@ -23,8 +46,8 @@ pub struct LineSink {
     with_key: bool,
     /// How each topic's lines begin, with keys.
     openings: Vec<Vec<u8>>,
-    by_name: HashMap<String, Topic>,
-    /// Only whole ones, so that an end between two writes cuts none in half.
+    by_name: HashMap<String, TopicId>,
+    /// Only whole lines, so that an end between two writes cuts none in half.
     lines: Vec<u8>,
 }
 
@@ -67,14 +90,14 @@ impl LineSink {
         Ok(())
     }
 
-    pub fn stdout(with_key: bool) -> Result<Self> {
+    fn stdout(with_key: bool) -> Result<Self> {
         let handle = io::stdout().as_fd().try_clone_to_owned().map_err(|error| failed(None, error))?;
         Ok(Self::new(handle.into(), None, 0, with_key))
     }
 
     /// Opens a file for appending. `checkpoint` is the [`Sink::output`] of the last commit: whatever came
     /// after it is cut off, since it will be sent again.
-    pub fn file(path: &Path, with_key: bool, checkpoint: Option<&(String, u64)>) -> Result<Self> {
+    fn file(path: &Path, with_key: bool, checkpoint: Option<&(String, u64)>) -> Result<Self> {
         let shown = path.display().to_string();
         let failed = |error| failed(Some(&shown), error);
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
@@ -118,20 +141,8 @@ impl LineSink {
         file.seek(SeekFrom::Start(length)).map_err(failed)?;
         Ok(Self::new(file, Some(name), length, with_key))
     }
-}
 
-impl Sink for LineSink {
-    fn topic(&mut self, name: &str) -> Result<Topic> {
-        let mut opening = br#"{"topic":"#.to_vec();
-        write_json_string(&mut opening, name.as_bytes());
-        opening.extend_from_slice(br#","key":"#);
-        Ok(*self.by_name.entry(name.to_owned()).or_insert_with(|| {
-            self.openings.push(opening);
-            Topic(self.openings.len() - 1)
-        }))
-    }
-
-    fn send(&mut self, topic: Topic, message: Message<'_>) -> Result<()> {
+    fn push(&mut self, topic: TopicId, message: Message<'_>) -> Result<()> {
         let value_content = if message.content == Content::Binary { Content::Binary } else { Content::Json };
         let large = message.value.filter(|value| value.len() > 16 * BUFFER && value_content == Content::Json);
         if self.with_key {
@@ -158,12 +169,33 @@ impl Sink for LineSink {
         line.push(b'\n');
         if line.len() >= BUFFER || large.is_some() { self.flush() } else { Ok(()) }
     }
+}
+
+impl Sink for LineSink {
+    fn open_topic(&mut self, name: &str) -> Result<OpenTopic> {
+        let mut opening = br#"{"topic":"#.to_vec();
+        write_json_string(&mut opening, name.as_bytes());
+        opening.extend_from_slice(br#","key":"#);
+        let id = *self.by_name.entry(name.to_owned()).or_insert_with(|| {
+            self.openings.push(opening);
+            TopicId(self.openings.len() - 1)
+        });
+        Ok(OpenTopic { id, max_size: usize::MAX })
+    }
+
+    fn send(&mut self, messages: &Messages) -> Result<()> {
+        messages.iter().try_for_each(|(topic, message)| self.push(topic, message))
+    }
+
+    fn partitioned(&mut self) -> Option<&mut dyn Partitioned> {
+        None
+    }
 
     fn output(&self) -> Option<(String, u64)> {
         self.path.clone().map(|path| (path, self.length + self.lines.len() as u64))
     }
 
-    fn commit(&mut self, _: &StateWrites) -> Result<()> {
+    fn commit(&mut self, _: &Writes, _: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         self.flush()?;
         self.path
             .as_deref()
@@ -181,9 +213,9 @@ mod tests {
         let path = folder.path().join("out.jsonl");
         let write = |checkpoint: Option<&(String, u64)>, value: &[u8]| {
             let mut sink = LineSink::file(&path, false, checkpoint)?;
-            let topic = sink.topic("t")?;
-            sink.send(topic, Message { value: Some(value), ..Message::default() })?;
-            sink.commit(&StateWrites::new()).map(|()| sink.output())
+            let topic = sink.open_topic("t")?.id;
+            sink.push(topic, Message { value: Some(value), ..Message::default() })?;
+            sink.commit(&Writes::new(), &mut || Ok(())).map(|()| sink.output())
         };
         let first = write(None, b"1").unwrap();
         write(first.as_ref(), b"uncommitted").unwrap();

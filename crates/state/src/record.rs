@@ -1,20 +1,14 @@
 //! The stored form of a checkpoint's parts: `{"format":2,"crc32":…,"data":…}` under a JSON key.
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use tailrace_model::{Code, Error, Result, TableName};
+use tailrace_model::{Code, Error, Records, Result, TableName, Writes};
 
 /// Raised whenever an older release could not read a record, or would misread it.
 pub const FORMAT_VERSION: u32 = 2;
-
-pub type Records = BTreeMap<String, Vec<u8>>;
-
-/// Records to set, or with `None` to remove, all at once.
-pub type Writes = BTreeMap<String, Option<Vec<u8>>>;
 
 /// The writes that turn `old` into `new`.
 pub fn difference(old: &Records, new: &Records) -> Writes {
@@ -23,14 +17,15 @@ pub fn difference(old: &Records, new: &Records) -> Writes {
     removed.chain(changed.map(|(key, value)| (key.clone(), Some(value.clone())))).collect()
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum RecordKey {
+pub enum RecordKey {
     Head,
     Database(String),
     Table(TableName),
     Snapshot(TableName),
-    Vacated(TableName),
+    #[serde(rename = "vacated")]
+    Gone(TableName),
     Aside(TableName),
     History(TableName),
     View(TableName),
@@ -93,7 +88,7 @@ pub(crate) fn decode<T: DeserializeOwned>(key: &str, value: &[u8]) -> Result<T> 
     serde_json::from_str(stored.data.get()).map_err(unreadable)
 }
 
-pub(crate) fn damaged(cause: impl Display) -> Error {
+pub fn damaged(cause: impl Display) -> Error {
     Error::new(Code::StateDamaged, "the checkpoint is damaged").cause(cause).fix(
         "restore it with `tailrace state import`, or run `tailrace state reset` to start again with a new snapshot",
     )

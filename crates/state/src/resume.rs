@@ -1,12 +1,13 @@
 //! Where in the source's history a checkpoint lies.
 
 use serde::{Deserialize, Serialize};
-use tailrace_model::{Gtid, GtidSet, Position, TableName};
+use tailrace_binlog::DumpFrom;
+use tailrace_model::{Gtid, GtidSet, Position, TableName, Visibility};
 
 /// A boundary between two transactions of the source.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Resume {
-    /// The server in whose files `position` lies.
+    /// The server in whose files `position` lies. Empty if it [is by GTIDs](Self::is_by_gtids).
     pub server: String,
     pub position: Position,
     /// When that file was made, in seconds since 1970, or 0. It tells a file from its namesake after a reset.
@@ -46,19 +47,40 @@ impl Resume {
             needed: None,
         }
     }
+
+    /// Whether only `gtids` says where it lies. That is so on a new server, until the stream is past all that the
+    /// server may leave out of a dump by GTID.
+    pub fn is_by_gtids(&self) -> bool {
+        self.server.is_empty()
+    }
+
+    pub fn dump_from(&self) -> DumpFrom<'_> {
+        if self.is_by_gtids() { DumpFrom::After(&self.gtids) } else { DumpFrom::Position(&self.position) }
+    }
+
+    pub fn visibility(&self) -> Visibility {
+        Visibility { position: self.position.clone(), gtids: self.gtids.clone() }
+    }
+
+    pub fn describe(&self) -> String {
+        match self.dump_from() {
+            DumpFrom::Position(position) => position.to_string(),
+            DumpFrom::After(gtids) => format!("the first transaction not in `{gtids}`"),
+        }
+    }
 }
 
 /// The last transaction of a set. If a server has another under the same GTID, the two histories have parted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Witness {
     pub gtid: Gtid,
-    pub stamp: Stamp,
+    pub stamp: CommitTime,
 }
 
 /// A time that replication keeps as it is.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Stamp {
+pub enum CommitTime {
     /// Microseconds since 1970, on the server that first committed it. MySQL 8 and later log it.
     Committed(i64),
     /// When its first change began, in seconds since 1970.

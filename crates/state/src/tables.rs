@@ -24,9 +24,6 @@ pub struct Snapshot {
     /// For a table with no key: its changes from here on wait behind its rows, and are not published yet.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_since: Option<Resume>,
-    /// What is stored in the place of a key that a rule hides.
-    #[serde(skip)]
-    pub sealed: Option<Vec<u8>>,
 }
 
 impl Snapshot {
@@ -54,7 +51,8 @@ pub enum Progress {
     /// Every key up to this one, in the server's order, is done.
     Through(Key),
     /// That key, encrypted, since a rule hides it.
-    Sealed(#[serde(with = "hex")] Vec<u8>),
+    #[serde(rename = "sealed")]
+    Encrypted(#[serde(with = "hex")] Vec<u8>),
 }
 
 /// Why a table's changes are not being published.
@@ -100,13 +98,4 @@ pub struct Layout {
     /// Set while the config leaves the table out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ways_back: Option<Vec<WayBack>>,
-}
-
-/// A topic as it was when the pipeline first wrote to it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct KnownTopic {
-    /// It tells a topic from a later one of its name. Brokers before 2.8 give none.
-    pub id: Option<String>,
-    /// Keys are spread over this many partitions, however many the topic gains.
-    pub partitions: usize,
 }

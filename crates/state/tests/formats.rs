@@ -4,8 +4,8 @@
 use std::process::Command;
 
 use serde_json::Value;
-use tailrace_model::TableName;
-use tailrace_state::{Checkpoint, Progress, Records, Store, import};
+use tailrace_model::{Records, TableName};
+use tailrace_state::{Checkpoint, Progress, import};
 
 fn data(record: &[u8]) -> Value {
     serde_json::from_slice::<Value>(record).unwrap()["data"].take()
@@ -68,7 +68,10 @@ fn the_state_folder_of_format_1_opens_whole_and_loses_a_quoted_default() {
     let (folder, archive) =
         (tempfile::tempdir().unwrap(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/format-1/folder.tar.gz"));
     assert!(Command::new("tar").args(["-xzf", archive, "-C"]).arg(folder.path()).status().unwrap().success());
-    let records = Store::lock(folder.path()).unwrap().load().unwrap();
+    let stored = sled::open(folder.path().join("sled")).unwrap();
+    let entries = stored.iter().map(Result::unwrap);
+    let records: Records =
+        entries.map(|(key, value)| (String::from_utf8(key.to_vec()).unwrap(), value.to_vec())).collect();
     assert_eq!(records, import(include_str!("format-1/export.json")).unwrap());
     let quotes =
         |records: &Records| records.values().any(|record| data(record).to_string().contains("DEFAULT 4711"));

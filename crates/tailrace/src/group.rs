@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use tailrace_engine::{Budget, Output, RunOptions, Settings, seats};
 use tailrace_model::{Code, Error, Result, Stop};
+use tailrace_runtime::{Budget, Output, RunOptions, Settings, worker_dirs};
 use tailrace_sink::Group;
 
-use crate::Watched;
+use crate::PipelineHandle;
 use crate::commands::internal;
 use crate::logging::Log;
 
@@ -21,7 +21,7 @@ const AFTER_FENCING: Duration = Duration::from_secs(2);
 /// Checks that the pipelines can move between workers, and gives each a folder that is this worker's alone.
 pub(crate) fn prepare(all: &mut [Settings]) -> Result<Vec<File>> {
     let brokers = |settings: &Settings| match &settings.output {
-        Output::Kafka(options) if settings.output.is_transactional() => Some(options.brokers.clone()),
+        Output::Kafka(options) if settings.output.traits().stores_checkpoint => Some(options.brokers.clone()),
         _ => None,
     };
     let first = all.first().and_then(brokers);
@@ -37,13 +37,13 @@ pub(crate) fn prepare(all: &mut [Settings]) -> Result<Vec<File>> {
     }
     let take = |settings: &mut Settings| {
         let seat;
-        (settings.folder, seat) = seats::take(&settings.folder)?;
+        (settings.folder, seat) = worker_dirs::take(&settings.folder)?;
         Ok(seat)
     };
     all.iter_mut().map(take).collect()
 }
 
-enum Duty {
+enum Assignment {
     /// It may start at this time, if it is assigned.
     Idle(Instant),
     Running(Stop, JoinHandle<Result<()>>),
@@ -53,7 +53,7 @@ enum Duty {
 
 pub(crate) struct Worker {
     pub name: String,
-    pub pipelines: Arc<[Watched]>,
+    pub pipelines: Arc<[PipelineHandle]>,
     pub budget: Budget,
     pub stop: Stop,
     pub log: Log,
@@ -63,12 +63,12 @@ impl Worker {
     pub fn run(&self) -> Result<()> {
         let Some(mut group) = self.join()? else { return Ok(()) };
         self.pipelines.iter().for_each(|watched| watched.monitor.stand_by(true));
-        let mut duties = Vec::from_iter(self.pipelines.iter().map(|_| Duty::Idle(Instant::now())));
+        let mut duties = Vec::from_iter(self.pipelines.iter().map(|_| Assignment::Idle(Instant::now())));
         let (mut failure, none) = (None, BTreeSet::new());
         // The group is left only once every pipeline has committed, so that its successor finds nothing to abort.
         loop {
             let is_leaving = self.stop.is_requested() || failure.is_some();
-            if is_leaving && !duties.iter().any(|duty| matches!(duty, Duty::Running(..))) {
+            if is_leaving && !duties.iter().any(|duty| matches!(duty, Assignment::Running(..))) {
                 return failure.map_or(Ok(()), Err);
             }
             let owned = match group.poll(POLL) {
@@ -89,8 +89,9 @@ impl Worker {
 
     /// `None` if it is stopped first.
     fn join(&self) -> Result<Option<Group>> {
-        let clusters = self.pipelines.iter().map(|watched| watched.settings.kafka("`--group`", &self.stop));
-        let clusters: Vec<_> = clusters.collect::<Result<_>>()?;
+        let clusters = self.pipelines.iter().map(|handle| &handle.settings);
+        let clusters: Vec<_> =
+            clusters.filter_map(|settings| settings.output.kafka(&settings.name, &self.stop)).collect();
         let Some((first, others)) = clusters.split_first() else { return Ok(None) };
         while !self.stop.is_requested() {
             match Group::join(&self.name, first, others) {
@@ -110,22 +111,22 @@ impl Worker {
         Ok(None)
     }
 
-    fn follow(&self, watched: &Watched, duty: Duty, is_owned: bool) -> Duty {
+    fn follow(&self, watched: &PipelineHandle, duty: Assignment, is_owned: bool) -> Assignment {
         let name = &watched.settings.name;
         let idle = |pause| {
             watched.monitor.stand_by(true);
-            Duty::Idle(Instant::now() + pause)
+            Assignment::Idle(Instant::now() + pause)
         };
         let failed = |error: Error| {
             self.log.report(&error);
-            Duty::Failed
+            Assignment::Failed
         };
         match duty {
-            Duty::Idle(time) if is_owned && time <= Instant::now() => {
+            Assignment::Idle(time) if is_owned && time <= Instant::now() => {
                 tracing::info!(pipeline = %name, "this worker has the pipeline");
                 self.start(watched).unwrap_or_else(failed)
             }
-            Duty::Running(_, thread) if thread.is_finished() => {
+            Assignment::Running(_, thread) if thread.is_finished() => {
                 match thread.join().unwrap_or_else(|_| Err(internal("a pipeline's thread has panicked"))) {
                     Ok(()) => idle(Duration::ZERO),
                     Err(error) if matches!(error.code(), Code::Fenced | Code::StateLocked) => {
@@ -135,17 +136,17 @@ impl Worker {
                     Err(error) => failed(error),
                 }
             }
-            Duty::Running(stop, thread) if !is_owned && !stop.is_requested() => {
+            Assignment::Running(stop, thread) if !is_owned && !stop.is_requested() => {
                 tracing::info!(pipeline = %name, "this worker gives the pipeline up");
                 stop.request();
-                Duty::Running(stop, thread)
+                Assignment::Running(stop, thread)
             }
-            Duty::Failed if !is_owned => idle(Duration::ZERO),
+            Assignment::Failed if !is_owned => idle(Duration::ZERO),
             unchanged => unchanged,
         }
     }
 
-    fn start(&self, watched: &Watched) -> Result<Duty> {
+    fn start(&self, watched: &PipelineHandle) -> Result<Assignment> {
         watched.monitor.stand_by(false);
         let options = RunOptions {
             monitor: watched.monitor.clone(),
@@ -154,6 +155,6 @@ impl Worker {
         };
         let (stop, watched) = (options.stop.clone(), watched.clone());
         let thread = std::thread::Builder::new().spawn(move || watched.run(&options, false));
-        Ok(Duty::Running(stop, thread.map_err(internal)?))
+        Ok(Assignment::Running(stop, thread.map_err(internal)?))
     }
 }

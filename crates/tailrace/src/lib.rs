@@ -37,17 +37,17 @@ pub use cli::main;
 pub use embed::{
     Batch, Change, Changes, Error, Message, Operation, Pipeline, Row, Sink, SinkError, Stopper, Table, Value,
 };
-use tailrace_engine::{Monitor, RunOptions, Settings};
 pub use tailrace_format::{Envelope, decode};
+use tailrace_runtime::{Monitor, RunOptions, Settings};
 
 /// A pipeline of this process.
 #[derive(Clone)]
-struct Watched {
+struct PipelineHandle {
     settings: Settings,
     monitor: Monitor,
 }
 
-impl Watched {
+impl PipelineHandle {
     /// An error names the pipeline, unless it `is_alone`.
     fn run(&self, options: &RunOptions, is_alone: bool) -> tailrace_model::Result<()> {
         let name = &self.settings.name;
@@ -55,6 +55,6 @@ impl Watched {
         let named = |error: tailrace_model::Error| {
             if is_alone { error } else { error.at(format_args!("pipeline {name}")) }
         };
-        tailrace_engine::run(&self.settings, options).map_err(named)
+        tailrace_runtime::run(&self.settings, options).map_err(named)
     }
 }

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, MultiProgress, ProgressBar, ProgressStyle};
-use tailrace_engine::TableProgress;
+use tailrace_runtime::TableProgress;
 
-use crate::Watched;
+use crate::PipelineHandle;
 use crate::logging::printable;
 
 const LOG_EVERY: Duration = Duration::from_secs(5);
@@ -33,10 +33,10 @@ impl Progress {
         Self { bars: bars.clone(), shown: HashMap::new(), logged_at: Instant::now() }
     }
 
-    pub fn update(&mut self, pipelines: &[Watched]) {
+    pub fn update(&mut self, pipelines: &[PipelineHandle]) {
         let logs = self.logged_at.elapsed() >= LOG_EVERY;
         let mut old = std::mem::take(&mut self.shown);
-        for Watched { settings, monitor } in pipelines {
+        for PipelineHandle { settings, monitor } in pipelines {
             let (name, status) = (&settings.name, monitor.status());
             for table in &status.reading {
                 let key = (name.clone(), table.table.clone());

@@ -8,7 +8,7 @@ use tailrace_binlog::ddl::{Logged, Mode, parse};
 use tailrace_binlog::event::{Event, HEADER_SIZE, Header, Layout};
 use tailrace_binlog::row::{RowDecoder, Scratch, mismatch, table_from_metadata};
 use tailrace_binlog::{Dialect, json};
-use tailrace_format::{Encoder, Envelope, FormatOptions, Place, Shape, Values};
+use tailrace_format::{Encoder, Envelope, FormatOptions, Place, Projection, Values};
 use tailrace_model::{Change, Collation, Key, Origin, TableName, Zone};
 
 static DIALECTS: LazyLock<[Dialect; 2]> =
@@ -49,7 +49,7 @@ pub fn rows(data: &[u8]) -> bool {
         let envelope = envelopes[usize::from(flags >> 6)];
         let mut encoder =
             Encoder::new("p", FormatOptions { envelope, values, ..FormatOptions::default() }, Zone::UTC);
-        let plan = encoder.plan(Shape::whole(table.clone()), &["p"]).ok()?;
+        let plan = encoder.plan(Projection::whole(table.clone()), &["p"]).ok()?;
         encoder.begin(&plan, &Origin::default(), 0);
         let decoder = RowDecoder::new(table.clone(), &layout, dialect, &mut ()).ok()?;
         let data = rows.data().ok()?;
@@ -105,7 +105,7 @@ pub fn ddl(data: &[u8]) -> bool {
         .tables
         .values()
         .filter_map(|table| table.table())
-        .for_each(|table| drop(encoder.plan(Shape::whole(table.clone()), &["p"])));
+        .for_each(|table| drop(encoder.plan(Projection::whole(table.clone()), &["p"])));
     has_effect
 }
 

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use round::{Broker, Fault, Round};
-use tailrace_engine::faults::POINTS;
+use tailrace_runtime::failpoints::POINTS;
 
 use crate::{Context, Result, bail};
 

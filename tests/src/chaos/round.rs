@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use nix::sys::signal::Signal;
-use tailrace_engine::Phase;
+use tailrace_runtime::Phase;
 
 use super::workload::{Workload, create_tables, possible_ddl};
 use crate::history::{self, Promise};

@@ -9,11 +9,12 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 use statements::{DATABASES, Generator, Kind};
-use tailrace_binlog::catalog::Catalog;
+use tailrace_binlog::DumpFrom;
+use tailrace_binlog::catalog::{Catalog, Scope};
 use tailrace_binlog::ddl::Logged;
 use tailrace_binlog::event::Event;
 use tailrace_model::{Definition, Position, Stop, Table, TableName};
-use tailrace_mysql::{Connection, Dump, DumpFrom, Endpoint, Scope, Server, ServerCharsets, read_catalog};
+use tailrace_mysql::{Connection, Dump, Endpoint, Server, ServerCharsets, read_catalog};
 
 use crate::history::{self, Promise};
 use crate::oracle::{Oracle, Row};

@@ -7,11 +7,10 @@ mod columns;
 mod indexes;
 mod resolve;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use resolve::{Context, Stuck};
-use tailrace_model::{Collation, Definition, Result, Table, TableName};
+use tailrace_model::{Collation, Definition, Result, Table, TableFilter, TableName, Tracked};
 
 use crate::ddl::{Clause, Ddl, Logged, Statement, TableBody};
 use crate::{Charsets, Dialect};
@@ -19,10 +18,18 @@ use crate::{Charsets, Dialect};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Catalog {
     /// Each database's default collation, where it is known.
-    pub databases: BTreeMap<String, Option<Collation>>,
-    pub tables: BTreeMap<TableName, Definition>,
+    pub databases: Tracked<String, Option<Collation>>,
+    pub tables: Tracked<TableName, Definition>,
     /// They share their names with tables, and RENAME TABLE moves them too.
-    pub views: BTreeSet<TableName>,
+    pub views: Tracked<TableName, ()>,
+}
+
+/// The part of a server's catalog that is asked for.
+#[derive(Clone, Copy, Debug)]
+pub enum Scope<'a> {
+    All,
+    Databases(&'a [String]),
+    Table(&'a TableName),
 }
 
 /// What a statement did to one table.
@@ -48,6 +55,12 @@ impl Catalog {
         self.tables.get(name)?.table()
     }
 
+    /// The tables that hold data and that `filter` captures.
+    pub fn captured<'a>(&'a self, filter: &'a TableFilter) -> impl Iterator<Item = &'a TableName> + Clone {
+        let tables = self.tables.iter().filter(|(_, definition)| **definition != Definition::Sequence);
+        tables.map(|(name, _)| name).filter(|name| filter.captures(name))
+    }
+
     pub fn tables_in<'a>(&'a self, db: &'a str) -> impl Iterator<Item = &'a TableName> {
         self.tables
             .range(TableName::new(db, "")..)
@@ -56,7 +69,19 @@ impl Catalog {
     }
 
     pub fn views_in<'a>(&'a self, db: &'a str) -> impl Iterator<Item = &'a TableName> {
-        self.views.range(TableName::new(db, "")..).take_while(move |name| name.db == db)
+        self.views
+            .range(TableName::new(db, "")..)
+            .map(|(name, ())| name)
+            .take_while(move |name| name.db == db)
+    }
+
+    /// Gives definitions from the server the former names that the `tracked` ones know.
+    pub fn keep_former_names(&mut self, tracked: &Self) {
+        for old in tracked.tables.values().filter_map(Definition::table).filter(|old| !old.past.is_empty()) {
+            if let Some(Definition::Known(table)) = self.tables.get_mut(&old.name) {
+                Arc::make_mut(table).past.clone_from(&old.past);
+            }
+        }
     }
 
     /// Follows one statement. Fails only if a character set can't be loaded.
@@ -80,7 +105,7 @@ impl Catalog {
         match ddl {
             Ddl::CreateDatabase { name, if_not_exists, charset, .. } => {
                 if *if_not_exists && self.tables_in(name).next().is_some() {
-                    self.databases.entry(name.clone()).or_default();
+                    self.databases.set(name, Some(self.databases.get(name).cloned().flatten()));
                 } else if !(*if_not_exists && self.databases.contains_key(name)) {
                     // After a start in the past, names from the future may stand here.
                     let stale: Vec<_> = self.tables_in(name).cloned().collect();
@@ -97,7 +122,7 @@ impl Catalog {
             }
             Ddl::DropDatabase(_) => {}
             Ddl::CreateTable { name, if_not_exists, body } => {
-                if !(*if_not_exists && (self.tables.contains_key(name) || self.views.contains(name))) {
+                if !(*if_not_exists && (self.tables.contains_key(name) || self.views.contains_key(name))) {
                     self.views.remove(name);
                     self.create(name, body, &mut context, &mut effects)?;
                 }
@@ -110,7 +135,7 @@ impl Catalog {
             Ddl::CreateView(name) if self.table(name).is_some() => {}
             Ddl::CreateView(name) => {
                 self.tables.remove(name);
-                self.views.insert(name.clone());
+                self.views.insert(name.clone(), ());
             }
             Ddl::DropViews(names) => names.iter().for_each(|name| _ = self.views.remove(name)),
             Ddl::CreateTrigger(name) => {
@@ -124,7 +149,7 @@ impl Catalog {
     }
 
     fn drop_tables(&mut self, names: &[TableName], effects: &mut Effects) {
-        let dropped = names.iter().filter(|name| self.tables.remove(name).is_some());
+        let dropped = names.iter().filter(|name| self.tables.remove(*name).is_some());
         effects.extend(dropped.map(|name| (name.clone(), Effect::Dropped)));
     }
 
@@ -246,8 +271,8 @@ impl Catalog {
     }
 
     fn rename(&mut self, from: &TableName, to: &TableName, effects: &mut Effects) {
-        if self.views.remove(from) {
-            self.views.insert(to.clone());
+        if self.views.remove(from).is_some() {
+            self.views.insert(to.clone(), ());
             return;
         }
         let definition = match self.tables.remove(from) {

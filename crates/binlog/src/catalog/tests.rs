@@ -12,7 +12,7 @@ fn run(script: &str) -> (Catalog, Effects) {
             sql: sql.to_owned(),
             session: Session { server_collation: Some(255), ..Session::default() },
             generated: false,
-            calls: BTreeSet::new(),
+            calls: Default::default(),
         };
         effects = catalog.apply(&logged, &dialect, &mut ()).unwrap();
     }
@@ -116,7 +116,7 @@ fn a_view_keeps_its_name_from_a_table_and_is_no_table_when_renamed() {
     let view = "CREATE ALGORITHM=UNDEFINED DEFINER=`root`@`%` SQL SECURITY DEFINER VIEW `v` AS SELECT 1";
     let (catalog, effects) =
         run(&format!("{view}; CREATE TABLE IF NOT EXISTS v (a INT); RENAME TABLE v TO w"));
-    assert!(catalog.tables.is_empty() && effects.is_empty() && catalog.views.contains(&name("w")));
+    assert!(catalog.tables.is_empty() && effects.is_empty() && catalog.views.contains_key(&name("w")));
     let (catalog, _) = run(&format!("{view}; DROP VIEW IF EXISTS v; CREATE TABLE IF NOT EXISTS v (b INT)"));
     assert_eq!(columns(&catalog, "v"), "b int");
 }

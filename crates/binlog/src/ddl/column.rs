@@ -1,6 +1,6 @@
 //! A column's definition: its type, then its attributes.
 
-use tailrace_model::{Column, ColumnDefault, ColumnType, IndexKind, IndexPart, Labels, Shape};
+use tailrace_model::{Column, ColumnDefault, ColumnType, GeometryKind, IndexKind, IndexPart, Labels};
 
 use super::ast::{CharsetSpec, Clause, ColumnSpec, IndexSpec, Label, Place};
 use super::lexer::Token;
@@ -111,8 +111,8 @@ impl Parser<'_> {
             "uuid" => T::Uuid,
             "inet4" => T::Inet4,
             "inet6" => T::Inet6,
-            "geomcollection" => T::Spatial(Shape::Collection),
-            other => match Shape::ALL.iter().find(|(_, name)| *name == other) {
+            "geomcollection" => T::Spatial(GeometryKind::Collection),
+            other => match GeometryKind::ALL.iter().find(|(_, name)| *name == other) {
                 Some((shape, _)) => T::Spatial(*shape),
                 None => return Err(format!("the column type `{other}` is not supported")),
             },

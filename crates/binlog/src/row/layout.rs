@@ -1,7 +1,8 @@
 //! Holds a tracked definition against a table map, and builds one from a map with full metadata.
 
 use tailrace_model::{
-    Collation, Column, ColumnType, Index, IndexKind, IndexPart, Labels, Result, Shape, Table, TableName,
+    Collation, Column, ColumnType, GeometryKind, Index, IndexKind, IndexPart, Labels, Result, Table,
+    TableName,
 };
 
 use crate::event::{Layout, Wire, WireColumn};
@@ -196,7 +197,7 @@ fn logged_type(logged: &WireColumn<'_>, labels: Option<Labels>, dialect: &Dialec
         Wire::Enum(_) => ColumnType::Enum(labels?),
         Wire::Set(_) => ColumnType::Set(labels?),
         Wire::Json(_) => ColumnType::Json,
-        Wire::Spatial(_) => ColumnType::Spatial(Shape::ALL.get(logged.detail? as usize)?.0),
+        Wire::Spatial(_) => ColumnType::Spatial(GeometryKind::ALL.get(logged.detail? as usize)?.0),
         Wire::Vector(_) => ColumnType::Vector { dimensions: logged.detail? },
     })
 }

@@ -143,7 +143,7 @@ impl Parts {
 impl TablePlan {
     pub fn register(&mut self, subject: Subject<'_>, registry: &mut dyn Registry) -> Result<()> {
         let Layout::Binary(parts) = &mut self.layout else {
-            let (table, name) = (&self.shape.table, self.name());
+            let (table, name) = (&self.projection.table, self.name());
             let subject =
                 format!("{}/{}.{}", subject.topic, names::legal(&name.db), names::legal(&name.table));
             let id = registry.register(&subject, "JSON", &crate::json_schema::of(self))?;
@@ -155,9 +155,9 @@ impl TablePlan {
             return Ok(());
         };
         if !parts.key.is_empty() && registry.framing() == Framing::Confluent {
-            parts.frames[0] = parts.register(true, &self.shape.table, subject, registry)?;
+            parts.frames[0] = parts.register(true, &self.projection.table, subject, registry)?;
         }
-        parts.frames[1] = parts.register(false, &self.shape.table, subject, registry)?;
+        parts.frames[1] = parts.register(false, &self.projection.table, subject, registry)?;
         Ok(())
     }
 }

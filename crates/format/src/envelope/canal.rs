@@ -61,7 +61,7 @@ fn by_name<T: Into<Json>>(plan: &TablePlan, of: impl Fn(usize, &Column) -> T) ->
 
 impl Parts {
     pub fn new(plan: &TablePlan) -> Self {
-        let mut key = plan.shape.key.clone();
+        let mut key = plan.projection.key.clone();
         key.sort_unstable();
         let names = if key.is_empty() { b"null".to_vec() } else { plan.key_names(&key) };
         let limit = |(at, column): (usize, &Column)| match column.ty {

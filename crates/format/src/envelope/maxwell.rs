@@ -18,7 +18,7 @@ pub(crate) struct Parts {
 
 impl Parts {
     pub fn new(plan: &mut TablePlan, options: &FormatOptions) -> Self {
-        let (table, [db, name]) = (plan.shape.table.clone(), &plan.names);
+        let (table, [db, name]) = (plan.projection.table.clone(), &plan.names);
         let key_values = options.fields.contains(&Extra::PrimaryKey).then(|| {
             let mut values =
                 Object { open: br#","primary_key":["#.to_vec(), close: b"]".to_vec(), ..plan.key.clone() };
@@ -27,7 +27,7 @@ impl Parts {
         });
         let mut before_data = Vec::new();
         if options.fields.contains(&Extra::PrimaryKeyColumns) {
-            before_data.raw(r#","primary_key_columns":"#, &plan.key_names(&plan.shape.key));
+            before_data.raw(r#","primary_key_columns":"#, &plan.key_names(&plan.projection.key));
         }
         before_data.extend_from_slice(br#","data":"#);
         let key = &mut plan.key;

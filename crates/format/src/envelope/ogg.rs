@@ -21,8 +21,8 @@ impl Parts {
         Self {
             opening: [br#"{"table":"#, &json_string(&plan.name().to_string())[..], br#","op_type":""#]
                 .concat(),
-            primary_keys: plan.key_names(&plan.shape.key),
-            key: plan.shape.key.iter().map(|&at| Textual::new(plan.columns(), at)).collect(),
+            primary_keys: plan.key_names(&plan.projection.key),
+            key: plan.projection.key.iter().map(|&at| Textual::new(plan.columns(), at)).collect(),
         }
     }
 }

@@ -16,30 +16,30 @@ use crate::{FormatOptions, TablePlan};
 
 /// A table as its consumers get it.
 #[derive(Debug)]
-pub struct Published {
+pub struct PublishedTable {
     /// Before the rules.
     pub table: Arc<Table>,
     pub topic: String,
     pub plan: TablePlan,
 }
 
-impl Published {
+impl PublishedTable {
     fn name(&self) -> &TableName {
         &self.table.name
     }
 
     fn fields(&self) -> impl Iterator<Item = (&Column, &Field)> {
-        self.plan.shape.columns().iter().zip(&self.plan.row.fields)
+        self.plan.projection.columns().iter().zip(&self.plan.row.fields)
     }
 
     fn key(&self) -> Vec<&str> {
-        self.plan.shape.key().into_iter().map(|at| &*self.plan.columns()[at].name).collect()
+        self.plan.projection.key().into_iter().map(|at| &*self.plan.columns()[at].name).collect()
     }
 }
 
 /// All that a consumer's SQL depends on.
 #[derive(Debug)]
-pub struct Feed {
+pub struct PublishedSchema {
     pub name: String,
     pub brokers: String,
     /// Kafka's `security.protocol` and `sasl.mechanism`, if they are set.
@@ -53,7 +53,7 @@ pub struct Feed {
     /// The topics that get messages other than rows, each with its config key.
     pub notices: Vec<(String, &'static str)>,
     /// Every captured table, in the order of their names.
-    pub tables: Vec<Published>,
+    pub tables: Vec<PublishedTable>,
 }
 
 #[derive(Debug)]
@@ -67,8 +67,8 @@ pub struct Pravega {
 /// A topic with all its tables, and those of them that were asked for.
 struct Topic<'a> {
     name: &'a str,
-    tables: Vec<&'a Published>,
-    chosen: Vec<&'a Published>,
+    tables: Vec<&'a PublishedTable>,
+    chosen: Vec<&'a PublishedTable>,
 }
 
 impl Topic<'_> {
@@ -77,7 +77,7 @@ impl Topic<'_> {
     }
 }
 
-impl Feed {
+impl PublishedSchema {
     /// Adds what another shard has besides. Returns what the two have in different forms.
     pub fn merge(&mut self, other: Self) -> Vec<String> {
         let mut differences = Vec::from_iter((self.zone != other.zone).then(|| "its time zone".to_owned()));
@@ -170,7 +170,7 @@ pub struct Drift {
 }
 
 /// Compares Flink's SQL, or ClickHouse's that [`clickhouse::script`] wrote. Fails with why the text can't be read.
-pub fn diff(feed: &Feed, text: &str) -> Result<Drift, String> {
+pub fn diff(feed: &PublishedSchema, text: &str) -> Result<Drift, String> {
     let mut drift = if clickhouse::is_its_dialect(text) {
         clickhouse::diff(feed, text)
     } else {

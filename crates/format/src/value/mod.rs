@@ -11,7 +11,7 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE};
 pub(crate) use number::{rounded, unscaled, write_integer};
 use number::{write_double, write_float};
 pub(crate) use spatial::Spatial;
-use tailrace_model::{Column, ColumnType, Shape, Value, Zone, write_json_string};
+use tailrace_model::{Column, ColumnType, GeometryKind, Value, Zone, write_json_string};
 pub(crate) use temporal::{Temporal, Unit, write_stored};
 pub(crate) use text::{Textual, unquoted};
 
@@ -73,7 +73,7 @@ impl Form {
             ColumnType::Bit { bits } => Self::Bits { bytes: bits.div_ceil(8).min(8).into() },
             ColumnType::Float { digits: Some((_, places)) } => Self::Rounded { places: places.into() },
             ColumnType::Decimal { .. } => Self::Decimal(options.decimal()),
-            ColumnType::Spatial(shape) => Self::Spatial { point: shape == Shape::Point },
+            ColumnType::Spatial(projection) => Self::Spatial { point: projection == GeometryKind::Point },
             ColumnType::Vector { .. } => Self::Vector,
             ColumnType::Char { .. } | ColumnType::VarChar { .. } | ColumnType::Text { .. }
                 if column.is_binary() =>

@@ -33,7 +33,7 @@ pub(crate) fn unquoted<T>(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) ->
 }
 
 /// Reads one column of a row as text.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Textual {
     pub column: usize,
     form: Form,

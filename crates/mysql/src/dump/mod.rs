@@ -9,66 +9,19 @@ mod wire;
 use std::fs::File;
 use std::io::{Seek, Write};
 use std::net::{Shutdown, TcpStream};
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub(crate) use login::read_authorities;
-use tailrace_binlog::Malformed;
 use tailrace_binlog::event::{self, HEADER_SIZE, Header, code};
-use tailrace_model::{Error, GtidSet, Position, Result};
+use tailrace_binlog::{DumpFrom, EventBatch, Frame, Malformed};
+use tailrace_model::{Error, Position, Result};
 use wire::{MAX_PACKET, Wire};
 
 use crate::{Server, failure};
 
 /// How much of a spooled event stays in memory: enough for its header fields.
 const SPOOLED_PREFIX: usize = 4096;
-
-#[derive(Clone, Copy, Debug)]
-pub enum DumpFrom<'a> {
-    Position(&'a Position),
-    /// Every transaction that is not in the set.
-    After(&'a GtidSet),
-}
-
-#[derive(Debug)]
-pub struct Frame {
-    pub header: Header,
-    /// The offset after this event.
-    pub end: u64,
-    /// Rows, or a compressed transaction, of more than one packet are whole only in this file.
-    pub spool: Option<File>,
-    range: Range<usize>,
-}
-
-impl Frame {
-    pub fn start(&self) -> u64 {
-        self.end.saturating_sub(self.header.size.into())
-    }
-}
-
-/// Events of one file. A heartbeat gives a batch with none.
-#[derive(Debug)]
-pub struct Batch {
-    /// Where the dump stands after these events.
-    pub end: Position,
-    /// When the file was made, in seconds since 1970, or 0 if that is not known yet.
-    pub file_created: u32,
-    pub frames: Vec<Frame>,
-    bytes: Vec<u8>,
-}
-
-impl Batch {
-    /// The bytes of all its events.
-    pub fn size(&self) -> usize {
-        self.bytes.len()
-    }
-
-    /// The event, without its checksum.
-    pub fn event(&self, frame: &Frame) -> &[u8] {
-        &self.bytes[frame.range.clone()]
-    }
-}
 
 pub struct Dump {
     wire: Wire,
@@ -145,7 +98,7 @@ impl Dump {
     }
 
     /// Waits for one event, and returns it with all that have arrived behind it.
-    pub fn next_batch(&mut self) -> Result<Batch> {
+    pub fn next_batch(&mut self) -> Result<EventBatch> {
         let (mut bytes, mut frames) = (Vec::new(), Vec::new());
         loop {
             if let Some(next) = self.reading.next_file.take() {
@@ -161,7 +114,7 @@ impl Dump {
             let is_ready = self.reading.next_file.is_none() && self.reading.skip_through.is_none();
             if is_over || is_ready && !self.wire.has_packet() {
                 let (end, file_created) = (self.reading.position.clone(), self.reading.file_created);
-                return Ok(Batch { end, file_created, frames, bytes });
+                return Ok(EventBatch { end, file_created, frames, bytes });
             }
         }
     }

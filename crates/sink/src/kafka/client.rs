@@ -69,7 +69,7 @@ fn aborted(cause: impl std::fmt::Display) -> Error {
 }
 
 #[derive(Clone)]
-pub(super) struct Link {
+pub(super) struct KafkaContext {
     pub pipeline: String,
     pub options: Arc<KafkaOptions>,
     pub stop: Stop,
@@ -78,7 +78,7 @@ pub(super) struct Link {
     fenced: Arc<AtomicBool>,
 }
 
-impl Link {
+impl KafkaContext {
     pub fn new(pipeline: &str, options: &KafkaOptions, stop: &Stop) -> Self {
         let batch_size = options.properties.get("batch.size").and_then(|size| size.expose().parse().ok());
         Self {
@@ -100,7 +100,7 @@ impl Link {
     }
 
     /// For a consumer that is assigned its partitions, which needs a group's name but joins no group.
-    pub fn consumer(&self, own: &[(&str, &str)]) -> Result<BaseConsumer<Events>> {
+    pub fn consumer(&self, own: &[(&str, &str)]) -> Result<BaseConsumer<Callbacks>> {
         let mut config = self.config(&[
             ("group.id", &self.state_topic()),
             ("isolation.level", "read_committed"),
@@ -117,7 +117,7 @@ impl Link {
         for (key, value) in own {
             config.set(*key, *value);
         }
-        config.create_with_context(Events::new(self)).map_err(|error| self.failed("connect", &error))
+        config.create_with_context(Callbacks::new(self)).map_err(|error| self.failed("connect", &error))
     }
 
     /// `defaults`, then the user's properties.
@@ -253,8 +253,8 @@ impl Link {
 }
 
 /// What a client's threads have heard.
-pub(super) struct Events {
-    pub link: Link,
+pub(super) struct Callbacks {
+    pub kafka: KafkaContext,
     /// The first error after which the client is of no use.
     pub fatal: Arc<OnceLock<Error>>,
     /// Why librdkafka gave up the transaction. It tells the messages only that they were purged.
@@ -265,10 +265,10 @@ pub(super) struct Events {
     pub delivered: AtomicUsize,
 }
 
-impl Events {
-    pub fn new(link: &Link) -> Self {
+impl Callbacks {
+    pub fn new(kafka: &KafkaContext) -> Self {
         Self {
-            link: link.clone(),
+            kafka: kafka.clone(),
             fatal: Arc::default(),
             abort_reason: OnceLock::new(),
             trouble: Mutex::default(),
@@ -290,19 +290,19 @@ impl Events {
             if let Some(value) = outcome? {
                 return Ok(value);
             }
-            self.link.stop.check(STOP_GRACE)?;
+            self.kafka.stop.check(STOP_GRACE)?;
             if std::mem::replace(&mut delivered, self.delivered.load(Relaxed)) < delivered {
                 start = Instant::now();
             } else if start.elapsed() > PATIENCE {
                 let trouble = self.trouble.lock().unwrap_or_else(PoisonError::into_inner).take();
                 let trouble = trouble.unwrap_or_else(|| format!("no progress in {} s", PATIENCE.as_secs()));
-                return Err(self.link.unreachable(format_args!("cannot {what}: {trouble}")));
+                return Err(self.kafka.unreachable(format_args!("cannot {what}: {trouble}")));
             }
         }
     }
 }
 
-impl ClientContext for Events {
+impl ClientContext for Callbacks {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
         tracing::debug!("librdkafka {facility}: {message}");
         if matches!(facility, "TXNERR" | "FATAL") {
@@ -316,7 +316,7 @@ impl ClientContext for Events {
         match error.rdkafka_error_code() {
             Some(Kind::Authentication | Kind::SSL) if !is_outage => {
                 self.fatal.get_or_init(|| {
-                    let what = format!("cannot log in to Kafka at {}", self.link.options.brokers);
+                    let what = format!("cannot log in to Kafka at {}", self.kafka.options.brokers);
                     Error::new(Code::KafkaAuth, what).cause(reason).fix(
                         "correct security.protocol, ssl.ca.location, sasl.mechanism, sasl.username and \
                          sasl.password in `[sink.properties]`",
@@ -339,14 +339,14 @@ impl ClientContext for Events {
     }
 }
 
-impl ProducerContext for Events {
+impl ProducerContext for Callbacks {
     type DeliveryOpaque = ();
 
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
         match result {
             Ok(message) => drop(self.delivered.fetch_add(message.key_len() + message.payload_len(), Relaxed)),
             Err((error, message)) => {
-                let error = self.link.failed(&format!("write to `{}`", message.topic()), error);
+                let error = self.kafka.failed(&format!("write to `{}`", message.topic()), error);
                 self.fatal.get_or_init(|| match (error.code(), self.abort_reason.get()) {
                     (Code::TopicDeleted, _) => deleted(&format!("`{}`", message.topic())),
                     (Code::KafkaTransaction, Some(reason)) => error.cause(reason),
@@ -357,7 +357,7 @@ impl ProducerContext for Events {
     }
 }
 
-impl ConsumerContext for Events {}
+impl ConsumerContext for Callbacks {}
 
 #[cfg(test)]
 mod tests {

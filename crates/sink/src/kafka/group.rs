@@ -10,10 +10,9 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode as Kind;
 use tailrace_model::{Code, Error, Result};
 
-use super::Kafka;
-use super::client::Events;
-use super::state_topic;
+use super::client::Callbacks;
 use super::topics::Admin;
+use super::{Kafka, state_topic};
 
 /// 6 s is the least that a broker allows by default.
 const TIMES: [(&str, &str); 2] = [("session.timeout.ms", "6000"), ("heartbeat.interval.ms", "500")];
@@ -21,7 +20,7 @@ const TIMES: [(&str, &str); 2] = [("session.timeout.ms", "6000"), ("heartbeat.in
 /// Dropping it leaves the group, which hands its pipelines over at once.
 pub struct Group {
     name: String,
-    consumer: BaseConsumer<Events>,
+    consumer: BaseConsumer<Callbacks>,
     topics: Vec<String>,
     owned: BTreeSet<usize>,
 }
@@ -29,11 +28,11 @@ pub struct Group {
 impl Group {
     /// Connects as the first of the pipelines does.
     pub fn join(name: &str, first: &Kafka, others: &[Kafka]) -> Result<Self> {
-        let (link, all) = (&first.link, || [first].into_iter().chain(others));
-        for Kafka { link, .. } in all() {
-            let admin = Admin::around(link, &link.config(&[]))?;
+        let (kafka, all) = (&first.kafka, || [first].into_iter().chain(others));
+        for Kafka { kafka, .. } in all() {
+            let admin = Admin::around(kafka, &kafka.config(&[]))?;
             state_topic::prepare(&admin, false)?;
-            admin.await_topic(&link.state_topic())?;
+            admin.await_topic(&kafka.state_topic())?;
         }
         let mut own = vec![
             ("group.id", name),
@@ -41,11 +40,11 @@ impl Group {
             ("auto.offset.reset", "latest"),
             ("enable.partition.eof", "false"),
         ];
-        own.extend(TIMES.into_iter().filter(|(key, _)| !link.options.properties.contains_key(*key)));
-        let (consumer, topics) = (link.consumer(&own)?, Vec::from_iter(all().map(Kafka::state_topic)));
+        own.extend(TIMES.into_iter().filter(|(key, _)| !kafka.options.properties.contains_key(*key)));
+        let (consumer, topics) = (kafka.consumer(&own)?, Vec::from_iter(all().map(Kafka::state_topic)));
         consumer
             .subscribe(&Vec::from_iter(topics.iter().map(String::as_str)))
-            .map_err(|error| link.failed("join the group", &error))?;
+            .map_err(|error| kafka.failed("join the group", &error))?;
         Ok(Self { name: name.to_owned(), consumer, topics, owned: BTreeSet::new() })
     }
 
@@ -75,7 +74,7 @@ impl Group {
         }
         let events = self.consumer.context();
         events.check()?;
-        let failed = |error| events.link.failed("follow the group", &error);
+        let failed = |error| events.kafka.failed("follow the group", &error);
         let assigned = self.consumer.assignment().map_err(failed)?;
         let is_owned = |at: &usize| assigned.find_partition(&self.topics[*at], 0).is_some();
         let owned = (0..self.topics.len()).filter(is_owned).collect();

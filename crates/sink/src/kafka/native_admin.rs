@@ -10,8 +10,8 @@ use rdkafka::bindings::*;
 use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode as Kind;
 
-use super::client::Events;
-use crate::TopicState;
+use super::client::Callbacks;
+use tailrace_model::TopicState;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Access {
@@ -80,7 +80,7 @@ fn c_string(text: &str) -> Result<CString, Kind> {
 
 /// Lets `send` make a request with these options and this queue, and waits for its answer.
 fn ask(
-    client: &Client<Events>,
+    client: &Client<Callbacks>,
     operation: rd_kafka_admin_op_t,
     timeout: Duration,
     send: impl FnOnce(*mut rd_kafka_AdminOptions_t, *mut rd_kafka_queue_t),
@@ -130,7 +130,7 @@ unsafe fn description(topic: *const rd_kafka_TopicDescription_t) -> Description 
 
 /// `names` must differ from each other.
 pub(super) fn describe(
-    client: &Client<Events>,
+    client: &Client<Callbacks>,
     names: &[String],
     timeout: Duration,
 ) -> Result<HashMap<String, Description>, Kind> {
@@ -166,7 +166,7 @@ pub(super) fn describe(
 
 /// Returns the topics that were refused, by name. With `is_trial` it creates none.
 pub(super) fn create(
-    client: &Client<Events>,
+    client: &Client<Callbacks>,
     topics: &[NewTopic<'_>],
     is_trial: bool,
     timeout: Duration,

@@ -8,17 +8,20 @@ use std::time::{Duration, Instant};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Kind};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, Producer, PurgeConfig, ThreadedProducer};
-use tailrace_model::{Code, Error, Message, Result, Route, Secret};
+use tailrace_model::{
+    Code, Error, Growth, Message, Messages, OpenTopic, Partitioned, ReadBack, Result, Route, Secret, Sink,
+    TopicId, TopicState, Writes,
+};
 
-use super::client::{Events, Link, SLICE, deleted};
+use super::client::{Callbacks, KafkaContext, SLICE, deleted};
+use super::options::{Delivery, QUEUE_KBYTES};
 use super::partitioner::Partitioner;
+use super::reader::TopicReader;
 use super::stage::{Stage, TopicHandle};
+use super::state_topic::{self, StateTopic};
 use super::topic_watch::TopicWatch;
 use super::topics::Admin;
-use super::{Delivery, StateTopic, TopicReader, state_topic};
-use crate::{Growth, Partitioned, ReadBack, Sink, StateWrites, Topic, TopicState};
 
-pub(super) const QUEUE_KBYTES: &str = "queue.buffering.max.kbytes";
 /// A broker writes a transaction's markers after it has answered the commit. It refuses the next transaction until
 /// then, and librdkafka waits 20 ms before it asks again.
 const MARKER_TIME: Duration = Duration::from_millis(4);
@@ -31,27 +34,23 @@ fn overhead(max_batch: usize) -> usize {
     160 + max_batch / 2048
 }
 
-struct OpenTopic {
+struct KafkaTopic {
     name: String,
     handle: TopicHandle,
     partitions: usize,
-    max_size: usize,
 }
 
-pub struct KafkaSink {
+pub(super) struct KafkaSink {
     clients: Admin,
-    link: Link,
+    kafka: KafkaContext,
     batch_size: usize,
     queue_size: usize,
     /// The bytes of all keys and values so far.
     queued: Cell<usize>,
-    topics: Vec<OpenTopic>,
-    by_name: HashMap<String, Topic>,
+    topics: Vec<KafkaTopic>,
+    by_name: HashMap<String, OpenTopic>,
     /// The partitions of all those topics.
     partitions: usize,
-    stage: Stage,
-    /// Where the staged messages go.
-    staged_for: Topic,
     partitioner: Partitioner,
     watch: TopicWatch,
     transactional: bool,
@@ -60,9 +59,9 @@ pub struct KafkaSink {
 }
 
 impl KafkaSink {
-    pub(super) fn new(link: &Link) -> Result<Self> {
-        let transactional = link.options.delivery == Delivery::ExactlyOnce;
-        let mut config = link.config(&[
+    pub(super) fn new(kafka: &KafkaContext) -> Result<Self> {
+        let transactional = kafka.options.delivery == Delivery::ExactlyOnce;
+        let mut config = kafka.config(&[
             ("enable.idempotence", "true"),
             ("compression.type", "lz4"),
             ("queue.buffering.max.messages", "100000"),
@@ -73,41 +72,39 @@ impl KafkaSink {
             // A message that expired would leave a gap before those behind it.
             ("message.timeout.ms", "0"),
         ]);
-        let batch_size = link.batch_size.load(Relaxed);
+        let batch_size = kafka.batch_size.load(Relaxed);
         config.set("batch.size", batch_size.to_string());
         // librdkafka would never take one message larger than its queue, so the bound is kept here.
         let queue_size =
             config.get(QUEUE_KBYTES).and_then(|size| size.parse::<usize>().ok()).unwrap_or(8 << 10) << 10;
         config.set(QUEUE_KBYTES, i32::MAX.to_string());
         if transactional {
-            config.set("transactional.id", &link.pipeline);
+            config.set("transactional.id", &kafka.pipeline);
         }
-        let partitioner = link.options.properties.get("partitioner").map_or("murmur2", Secret::expose);
+        let partitioner = kafka.options.properties.get("partitioner").map_or("murmur2", Secret::expose);
         let partitioner = Partitioner::named(partitioner).ok_or_else(|| {
             Error::new(Code::Config, "that `partitioner` would scatter a key's messages")
                 .fix("remove it from `[sink.properties]`")
         })?;
-        let clients = Admin::around(link, &config)?;
+        let clients = Admin::around(kafka, &config)?;
         Ok(Self {
             watch: TopicWatch::start(clients.admin.clone(), clients.producer.context().fatal.clone())?,
             clients,
             partitioner,
-            link: link.clone(),
+            kafka: kafka.clone(),
             batch_size,
             queue_size,
             queued: Cell::new(0),
             topics: Vec::new(),
             by_name: HashMap::new(),
             partitions: 0,
-            stage: Stage::default(),
-            staged_for: Topic(0),
             transactional,
             in_transaction: false,
             committed_at: Instant::now(),
         })
     }
 
-    fn producer(&self) -> &ThreadedProducer<Events> {
+    fn producer(&self) -> &ThreadedProducer<Callbacks> {
         &self.clients.producer
     }
 
@@ -124,7 +121,9 @@ impl KafkaSink {
     pub fn check_state_topic(&self) -> Result<StateTopic> {
         let found = state_topic::prepare(&self.clients, true)?;
         if found != StateTopic::Missing {
-            self.survey(&[self.link.state_topic()])?.into_iter().try_for_each(|found| found.map(drop))?;
+            self.topic_limits(&[self.kafka.state_topic()])?
+                .into_iter()
+                .try_for_each(|found| found.map(drop))?;
         }
         Ok(found)
     }
@@ -152,14 +151,14 @@ impl KafkaSink {
 
     /// Fences older producers, settles their transaction, and commits the owner record.
     pub(super) fn claim(&mut self, owner: &str) -> Result<()> {
-        let name = self.link.state_topic();
+        let name = self.kafka.state_topic();
         if state_topic::prepare(&self.clients, false)? == StateTopic::Missing {
             tracing::info!("created the topic {name}");
         }
         let state = self.clients.await_topic(&name)?;
         self.watch.keep(&name, state, usize::MAX);
         self.start_transactions()?;
-        self.commit(&StateWrites::from([(state_topic::OWNER.to_owned(), Some(owner.into()))]))
+        self.commit(&Writes::from([(state_topic::OWNER.to_owned(), Some(owner.into()))]), &mut || Ok(()))
     }
 
     pub(super) fn start_transactions(&self) -> Result<()> {
@@ -175,7 +174,7 @@ impl KafkaSink {
             Ok(()) => Ok(Some(())),
             Err(KafkaError::Transaction(error)) if error.is_retriable() => Ok(None),
             Err(KafkaError::Flush(_)) => Ok(None),
-            Err(error) => Err(self.link.failed(what, &error)),
+            Err(error) => Err(self.kafka.failed(what, &error)),
         })
     }
 
@@ -184,7 +183,7 @@ impl KafkaSink {
             std::thread::sleep(MARKER_TIME.saturating_sub(self.committed_at.elapsed()));
             self.producer()
                 .begin_transaction()
-                .map_err(|error| self.link.failed("begin a transaction", &error))?;
+                .map_err(|error| self.kafka.failed("begin a transaction", &error))?;
             self.in_transaction = true;
         }
         Ok(())
@@ -206,7 +205,7 @@ impl KafkaSink {
                 }
                 Some(Err(error)) => {
                     events.check()?;
-                    Err(self.link.failed(&format!("write to `{topic}`"), &error))
+                    Err(self.kafka.failed(&format!("write to `{topic}`"), &error))
                 }
             }
         };
@@ -227,7 +226,7 @@ impl KafkaSink {
 
     /// Sends a large message with no copy of it, and waits for its acknowledgement. The stage must be empty.
     #[allow(unsafe_code)]
-    fn lend(&self, topic: &OpenTopic, partition: i32, key: Option<&[u8]>, value: &[u8]) -> Result<()> {
+    fn lend(&self, topic: &KafkaTopic, partition: i32, key: Option<&[u8]>, value: &[u8]) -> Result<()> {
         // SAFETY: no path below returns before the queue is empty.
         let attempt =
             || unsafe { topic.handle.lend(partition, key, value) }.map_err(KafkaError::MessageProduction);
@@ -239,15 +238,12 @@ impl KafkaSink {
         outcome
     }
 
-    fn clear_stage(&mut self) -> Result<()> {
-        if self.stage.is_empty() {
+    fn clear_stage(&self, stage: &mut Stage<'_>, topic: TopicId) -> Result<()> {
+        if stage.is_empty() {
             return Ok(());
         }
-        let mut stage = std::mem::take(&mut self.stage);
-        let OpenTopic { name, handle, .. } = &self.topics[self.staged_for.0];
-        self.enqueue(name, stage.size(), || stage.hand_over(handle).map_err(KafkaError::MessageProduction))?;
-        self.stage = stage;
-        Ok(())
+        let KafkaTopic { name, handle, .. } = &self.topics[topic.0];
+        self.enqueue(name, stage.size(), || stage.hand_over(handle).map_err(KafkaError::MessageProduction))
     }
 
     /// The bytes that have not been acknowledged.
@@ -278,7 +274,7 @@ impl KafkaSink {
 }
 
 impl Sink for KafkaSink {
-    fn topic(&mut self, name: &str) -> Result<Topic> {
+    fn open_topic(&mut self, name: &str) -> Result<OpenTopic> {
         if let Some(&topic) = self.by_name.get(name) {
             return Ok(topic);
         }
@@ -286,70 +282,67 @@ impl Sink for KafkaSink {
         let max_batch = self.clients.max_batch(name)?;
         let max_size = max_batch.saturating_sub(overhead(max_batch));
         if max_size < self.batch_size {
-            self.link.batch_size.store(max_size.max(1), Relaxed);
+            self.kafka.batch_size.store(max_size.max(1), Relaxed);
             return Err(Error::reopen(format!(
                 "batches must be smaller, since `{name}` takes {max_batch} bytes"
             )));
         }
-        let topic = Topic(self.topics.len());
-        let refused =
-            || self.link.failed(&format!("open the topic `{name}`"), &KafkaError::Global(Kind::InvalidTopic));
+        let topic = OpenTopic { id: TopicId(self.topics.len()), max_size };
+        let refused = || {
+            self.kafka.failed(&format!("open the topic `{name}`"), &KafkaError::Global(Kind::InvalidTopic))
+        };
         let handle = TopicHandle::new(self.producer(), name).ok_or_else(refused)?;
-        self.topics.push(OpenTopic { name: name.to_owned(), handle, partitions, max_size });
+        self.topics.push(KafkaTopic { name: name.to_owned(), handle, partitions });
         self.partitions += partitions;
         self.by_name.insert(name.to_owned(), topic);
         Ok(topic)
     }
 
-    fn survey(&self, names: &[String]) -> Result<Vec<Result<usize>>> {
-        self.clients.survey(names)
-    }
-
-    fn max_size(&self, topic: Topic) -> usize {
-        self.topics[topic.0].max_size
-    }
-
-    fn send(&mut self, topic: Topic, message: Message<'_>) -> Result<()> {
+    fn send(&mut self, messages: &Messages) -> Result<()> {
         self.begin()?;
-        let open = &self.topics[topic.0];
-        let partition = match (message.route, message.key) {
-            (Route::Hash(hash), _) => (hash % open.partitions as i32).abs(),
-            (_, Some(key)) => self.partitioner.partition(&open.handle, key, open.partitions),
-            (_, None) => 0,
-        };
-        let is_plain = message.header.is_none() && message.route != Route::EveryPartition;
-        let is_staged = is_plain && message.size() < Stage::BYTES;
-        if !is_staged || self.staged_for != topic || self.stage.size() >= Stage::BYTES {
-            self.clear_stage()?;
+        let mut stage = Stage::default();
+        let mut staged_for = TopicId(0);
+        for (id, message) in messages.iter() {
+            let topic = &self.topics[id.0];
+            let partition = match (message.route, message.key) {
+                (Route::Hash(hash), _) => (hash % topic.partitions as i32).abs(),
+                (_, Some(key)) => self.partitioner.partition(&topic.handle, key, topic.partitions),
+                (_, None) => 0,
+            };
+            let is_plain = message.header.is_none() && message.route != Route::EveryPartition;
+            let is_staged = is_plain && message.size() < LENT_BYTES;
+            if !is_staged || staged_for != id || stage.size() >= Stage::BYTES {
+                self.clear_stage(&mut stage, staged_for)?;
+            }
+            match message.value {
+                _ if is_staged => {
+                    staged_for = id;
+                    stage.push(partition, message.key, message.value);
+                }
+                Some(value) if is_plain => self.lend(topic, partition, message.key, value)?,
+                _ if message.route == Route::EveryPartition => {
+                    (0..topic.partitions as i32).try_for_each(|at| self.produce(&topic.name, at, message))?
+                }
+                _ => self.produce(&topic.name, partition, message)?,
+            }
         }
-        let open = &self.topics[topic.0];
-        match message.value {
-            _ if is_staged => {
-                self.staged_for = topic;
-                self.stage.push(partition, message.key, message.value);
-                Ok(())
-            }
-            Some(value) if is_plain && value.len() >= LENT_BYTES => {
-                self.lend(open, partition, message.key, value)
-            }
-            _ if message.route == Route::EveryPartition => {
-                (0..open.partitions as i32).try_for_each(|at| self.produce(&open.name, at, message))
-            }
-            _ => self.produce(&open.name, partition, message),
-        }
+        self.clear_stage(&mut stage, staged_for)
+    }
+
+    fn output(&self) -> Option<(String, u64)> {
+        None
     }
 
     fn partitioned(&mut self) -> Option<&mut dyn Partitioned> {
         Some(self)
     }
 
-    fn commit(&mut self, state: &StateWrites) -> Result<()> {
-        self.clear_stage()?;
+    fn commit(&mut self, state: &Writes, _: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         if !self.transactional {
             return self.flush();
         }
         self.begin()?;
-        let topic = self.link.state_topic();
+        let topic = self.kafka.state_topic();
         for (key, value) in state {
             let message =
                 Message { key: Some(key.as_bytes()), value: value.as_deref(), ..Message::default() };
@@ -357,7 +350,8 @@ impl Sink for KafkaSink {
         }
         self.flush()?;
         self.until_done("commit a transaction", || self.producer().commit_transaction(SLICE))?;
-        (self.in_transaction, self.committed_at) = (false, Instant::now());
+        self.in_transaction = false;
+        self.committed_at = Instant::now();
         Ok(())
     }
 }
@@ -365,6 +359,10 @@ impl Sink for KafkaSink {
 impl Partitioned for KafkaSink {
     fn describe(&self, names: &[String]) -> Result<HashMap<String, TopicState>> {
         self.clients.states(names)
+    }
+
+    fn topic_limits(&self, names: &[String]) -> Result<Vec<Result<usize>>> {
+        self.clients.topic_limits(names)
     }
 
     fn keep(&mut self, name: &str, known: TopicState, partitions: usize) {
@@ -375,13 +373,13 @@ impl Partitioned for KafkaSink {
         self.watch.kept(name)
     }
 
-    fn news(&mut self) -> Result<Vec<Growth>> {
+    fn take_growth(&mut self) -> Result<Vec<Growth>> {
         self.producer().context().check()?;
         Ok(self.watch.take_grown())
     }
 
     fn reader(&self) -> Result<Box<dyn ReadBack>> {
-        Ok(Box::new(TopicReader::new(&self.link, None)?))
+        Ok(Box::new(TopicReader::new(&self.kafka, None)?))
     }
 }
 

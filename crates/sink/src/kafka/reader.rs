@@ -7,40 +7,35 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Kind};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset, TopicPartitionList};
-use tailrace_model::{Code, Error, Result};
+use tailrace_model::{Code, Error, Extent, ReadBack, ReadFrom, Received, Result, Take};
 
-use super::client::{Events, Link, SLICE};
+use super::client::{Callbacks, KafkaContext, SLICE};
 use super::topics::partitions;
-use crate::read::{Extent, ReadBack, ReadFrom, Received, Take};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than a crashed producer's transaction stays open.
 const SETTLE: Duration = Duration::from_secs(90);
 
-impl<'a> Received<'a> {
-    fn of(topic: &'a str, message: &'a BorrowedMessage<'_>) -> Self {
-        let (partition, offset, time) =
-            (message.partition(), message.offset(), message.timestamp().to_millis());
-        Self {
-            topic,
-            partition,
-            offset,
-            time: time.unwrap_or(0),
-            key: message.key(),
-            value: message.payload(),
-        }
+fn received<'a>(topic: &'a str, message: &'a BorrowedMessage<'_>) -> Received<'a> {
+    Received {
+        topic,
+        partition: message.partition(),
+        offset: message.offset(),
+        time: message.timestamp().to_millis().unwrap_or(0),
+        key: message.key(),
+        value: message.payload(),
     }
 }
 
 pub struct TopicReader {
-    link: Link,
-    committed: BaseConsumer<Events>,
+    kafka: KafkaContext,
+    committed: BaseConsumer<Callbacks>,
     /// Only it is told the true end of a partition on which a transaction is open.
-    uncommitted: BaseConsumer<Events>,
+    uncommitted: BaseConsumer<Callbacks>,
 }
 
 impl TopicReader {
-    pub(super) fn new(link: &Link, group: Option<&str>) -> Result<Self> {
+    pub(super) fn new(kafka: &KafkaContext, group: Option<&str>) -> Result<Self> {
         // Messages are unpacked a whole fetch at a time.
         let mut own = vec![
             ("auto.offset.reset", "error"),
@@ -48,12 +43,12 @@ impl TopicReader {
             ("fetch.queue.backoff.ms", "1"),
         ];
         own.extend(group.map(|group| ("group.id", group)));
-        let uncommitted = link.consumer(&[("isolation.level", "read_uncommitted")])?;
-        Ok(Self { link: link.clone(), committed: link.consumer(&own)?, uncommitted })
+        let uncommitted = kafka.consumer(&[("isolation.level", "read_uncommitted")])?;
+        Ok(Self { kafka: kafka.clone(), committed: kafka.consumer(&own)?, uncommitted })
     }
 
     fn failed(&self, topic: &str, error: &KafkaError) -> Error {
-        self.link.failed_to_read(topic, error)
+        self.kafka.failed_to_read(topic, error)
     }
 
     /// Where each partition's reading begins.
@@ -92,7 +87,7 @@ impl TopicReader {
             list.add_partition_offset(topic, partition, Offset::Offset(offset))
                 .map_err(|error| self.failed(topic, &error))?;
         }
-        self.committed.assign(&list).map_err(|error| self.link.failed("read topics", &error))
+        self.committed.assign(&list).map_err(|error| self.kafka.failed("read topics", &error))
     }
 
     /// A message, or the number of a partition that has no more for now, or nothing.
@@ -134,7 +129,7 @@ impl TopicReader {
                         "start the pipeline, which settles its own; kafka-transactions.sh finds any other",
                     ));
                 }
-                self.link.stop.sleep(Duration::from_millis(50))?;
+                self.kafka.stop.sleep(Duration::from_millis(50))?;
             }
         }
         Ok(())
@@ -169,7 +164,7 @@ impl ReadBack for TopicReader {
                 .map_or_else(|| self.committed.context().wait(&what, || self.poll(topic)), Ok);
             let ended = match next? {
                 Ok(message) if message.offset() < ranges[message.partition() as usize].end => {
-                    if take(Received::of(topic, &message))?.is_break() {
+                    if take(received(topic, &message))?.is_break() {
                         return Ok(ControlFlow::Break(()));
                     }
                     continue;
@@ -201,7 +196,7 @@ impl ReadBack for TopicReader {
             }
             self.committed.context().check()?;
             if let Some(Ok(message)) = self.poll(topics.first().map_or("", String::as_str))?
-                && take(Received::of(message.topic(), &message))?.is_break()
+                && take(received(message.topic(), &message))?.is_break()
             {
                 return Ok(());
             }

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::CString;
+use std::marker::PhantomData;
 use std::ptr::{NonNull, null_mut};
 
 use rdkafka::bindings::*;
@@ -10,16 +11,16 @@ use rdkafka::error::RDKafkaErrorCode as Kind;
 use rdkafka::producer::{Producer, ThreadedProducer};
 use rdkafka::types::RDKafkaRespErr;
 
-use super::client::Events;
+use super::client::Callbacks;
 
 /// Keeps the producer that it belongs to alive.
 pub(super) struct TopicHandle {
     handle: NonNull<rd_kafka_topic_t>,
-    _producer: ThreadedProducer<Events>,
+    _producer: ThreadedProducer<Callbacks>,
 }
 
 impl TopicHandle {
-    pub fn new(producer: &ThreadedProducer<Events>, name: &str) -> Option<Self> {
+    pub fn new(producer: &ThreadedProducer<Callbacks>, name: &str) -> Option<Self> {
         let name = CString::new(name).ok()?;
         // SAFETY: the client is alive, and the name is copied. With no settings it takes the client's.
         let handle = unsafe { rd_kafka_topic_new(producer.client().native_ptr(), name.as_ptr(), null_mut()) };
@@ -55,81 +56,71 @@ impl Drop for TopicHandle {
     }
 }
 
-/// Messages for one topic.
+// SAFETY: librdkafka's handles may be used from any thread.
+unsafe impl Send for TopicHandle {}
+
+/// Messages for one topic, which stay where they lie until librdkafka copies them.
 #[derive(Default)]
-pub(super) struct Stage {
-    bytes: Vec<u8>,
-    /// The partition of each message, and the lengths of its key and value.
-    lengths: Vec<(i32, [Option<usize>; 2])>,
-    /// How many messages and bytes librdkafka has taken.
-    taken: (usize, usize),
-    native: Vec<rd_kafka_message_t>,
+pub(super) struct Stage<'a> {
+    messages: Vec<rd_kafka_message_t>,
+    size: usize,
+    bytes: PhantomData<&'a [u8]>,
 }
 
-impl Stage {
-    /// It stays in the processor's cache.
-    pub const BYTES: usize = 32 << 10;
+impl<'a> Stage<'a> {
+    /// The bound on librdkafka's queue is kept to within this.
+    pub const BYTES: usize = 128 << 10;
 
     pub fn size(&self) -> usize {
-        self.bytes.len()
+        self.size
     }
 
     pub fn is_empty(&self) -> bool {
-        self.lengths.is_empty()
+        self.messages.is_empty()
     }
 
-    pub fn push(&mut self, partition: i32, key: Option<&[u8]>, value: Option<&[u8]>) {
-        self.bytes.extend_from_slice(key.unwrap_or_default());
-        self.bytes.extend_from_slice(value.unwrap_or_default());
-        self.lengths.push((partition, [key, value].map(|part| part.map(<[u8]>::len))));
+    pub fn push(&mut self, partition: i32, key: Option<&'a [u8]>, value: Option<&'a [u8]>) {
+        let raw = |part: Option<&[u8]>| {
+            part.map_or((null_mut(), 0), |bytes| (bytes.as_ptr().cast_mut().cast(), bytes.len()))
+        };
+        let (key, key_len) = raw(key);
+        let (payload, len) = raw(value);
+        self.size += key_len + len;
+        self.messages.push(rd_kafka_message_t {
+            err: RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR,
+            rkt: null_mut(),
+            partition,
+            payload,
+            len,
+            key,
+            key_len,
+            offset: 0,
+            _private: null_mut(),
+        });
     }
 
     /// After [`Kind::QueueFull`], another call goes on with the first message that was refused.
     pub fn hand_over(&mut self, topic: &TopicHandle) -> Result<(), Kind> {
-        let mut rest = &self.bytes[self.taken.1..];
-        let mut part = |length: Option<usize>| {
-            let bytes = length.and_then(|length| rest.split_off(..length));
-            bytes.map_or((null_mut(), 0), |bytes| (bytes.as_ptr().cast_mut().cast(), bytes.len()))
-        };
-        self.native.clear();
-        self.native.extend(self.lengths[self.taken.0..].iter().map(|&(partition, [key, value])| {
-            let ((key, key_len), (payload, len)) = (part(key), part(value));
-            let err = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
-            rd_kafka_message_t {
-                err,
-                rkt: null_mut(),
-                partition,
-                payload,
-                len,
-                key,
-                key_len,
-                offset: 0,
-                _private: null_mut(),
-            }
-        }));
-        let (messages, count) = (self.native.as_mut_ptr(), self.native.len() as i32);
         // One partition for all is looked up once.
-        let first = self.native.first().map_or(0, |message| message.partition);
-        let (partition, flags) = match self.native.iter().all(|message| message.partition == first) {
+        let first = self.messages.first().map_or(0, |message| message.partition);
+        let (partition, flags) = match self.messages.iter().all(|message| message.partition == first) {
             true => (first, RD_KAFKA_MSG_F_COPY),
             false => (-1, RD_KAFKA_MSG_F_COPY | RD_KAFKA_MSG_F_PARTITION),
         };
-        // SAFETY: each message points into `bytes`, which librdkafka only reads, and copies before it returns.
-        let accepted =
-            unsafe { rd_kafka_produce_batch(topic.handle.as_ptr(), partition, flags, messages, count) };
-        for (message, at) in self.native.iter().zip(0..) {
-            match Kind::from(message.err) {
-                Kind::NoError => {
-                    self.taken = (self.taken.0 + 1, self.taken.1 + message.key_len + message.len)
-                }
-                // One that was taken after a refused one would be out of order.
-                Kind::QueueFull if accepted != at => return Err(Kind::Fail),
-                kind => return Err(kind),
-            }
-        }
-        self.bytes.clear();
-        self.lengths.clear();
-        self.taken = (0, 0);
-        Ok(())
+        let count = self.messages.len() as i32;
+        // SAFETY: each message points at bytes that live for `'a`. librdkafka only reads them, and copies them before it
+        // returns.
+        let accepted = unsafe {
+            rd_kafka_produce_batch(topic.as_ptr(), partition, flags, self.messages.as_mut_ptr(), count)
+        };
+        let mut outcomes = self.messages.iter().map(|message| Kind::from(message.err)).enumerate();
+        let Some((at, kind)) = outcomes.find(|(_, kind)| *kind != Kind::NoError) else {
+            self.messages.clear();
+            self.size = 0;
+            return Ok(());
+        };
+        self.messages.drain(..at);
+        // One that was taken after a refused one would be out of order.
+        Err(if kind == Kind::QueueFull && accepted as usize != at { Kind::Fail } else { kind })
     }
 }

@@ -7,7 +7,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Kind};
 use rdkafka::{Message, Offset, TopicPartitionList};
 use tailrace_model::{Code, Error, Result};
 
-use super::client::{Link, SLICE};
+use super::client::{KafkaContext, SLICE};
 use super::native_admin::NewTopic;
 use super::topics::Admin;
 
@@ -27,7 +27,7 @@ const SETTINGS: [(&str, &str); 5] = [
 
 /// What is known of the state topic.
 #[derive(Debug, PartialEq)]
-pub enum StateTopic {
+pub(super) enum StateTopic {
     /// The cluster would create it.
     Missing,
     Exists {
@@ -56,11 +56,11 @@ fn forms(name: &str, stated: Option<u8>, brokers: usize) -> Vec<NewTopic<'_>> {
 /// Creates the topic if it is missing, or with `is_trial` only asks whether it could. Fails if it exists and would
 /// not keep a checkpoint.
 pub(super) fn prepare(admin: &Admin, is_trial: bool) -> Result<StateTopic> {
-    let name = admin.link.state_topic();
+    let name = admin.kafka.state_topic();
     let is_missing = admin.partitions(&name)?.is_none();
     let brokers = admin.brokers(&name)?.len();
     if is_missing {
-        admin.create_any(&forms(&name, admin.link.options.topics.replication, brokers), is_trial)?;
+        admin.create_any(&forms(&name, admin.kafka.options.topics.replication, brokers), is_trial)?;
         return Ok(StateTopic::Missing);
     }
     let policy = admin.setting(&[&name], "cleanup.policy")?.remove(&name);
@@ -69,7 +69,7 @@ pub(super) fn prepare(admin: &Admin, is_trial: bool) -> Result<StateTopic> {
             .cause(format_args!("it has cleanup.policy={policy}, so retention deletes records that are still needed"))
             .fix(format!(
                 "run: kafka-configs.sh --bootstrap-server {} --alter --topic {name} --add-config cleanup.policy=compact",
-                admin.link.options.brokers
+                admin.kafka.options.brokers
             )));
     }
     let replicas = admin.describe(std::slice::from_ref(&name))?.get(&name).map_or(0, |found| found.replicas);
@@ -87,16 +87,21 @@ pub(super) struct Contents {
 }
 
 /// Reads committed records up to the owner record `claim`, or else to the end.
-pub(super) fn read(link: &Link, claim: Option<&str>) -> Result<Contents> {
-    let topic = link.state_topic();
+pub(super) fn read(kafka: &KafkaContext, claim: Option<&str>) -> Result<Contents> {
+    let topic = kafka.state_topic();
     let what = format!("read the topic `{topic}`");
-    let failed = |error| link.failed_to_read(&topic, &error);
-    let consumer = link.consumer(&[
+    let failed = |error| kafka.failed_to_read(&topic, &error);
+    let consumer = kafka.consumer(&[
         ("auto.offset.reset", "earliest"),
         ("topic.metadata.propagation.max.ms", if claim.is_some() { "30000" } else { "0" }),
     ])?;
     // A partition whose leader is not known yet waits half a second for its first offset.
-    drop(consumer.fetch_metadata(Some(&topic), SLICE));
+    let metadata = consumer.fetch_metadata(Some(&topic), SLICE);
+    let refusal = metadata.ok().and_then(|metadata| metadata.topics().first()?.error()).map(Kind::from);
+    if claim.is_none() && refusal == Some(Kind::UnknownTopicOrPartition) {
+        std::thread::spawn(move || drop(consumer));
+        return Ok(Contents::default());
+    }
     let mut partition = TopicPartitionList::new();
     partition.add_partition_offset(&topic, 0, Offset::Beginning).map_err(failed)?;
     consumer.assign(&partition).map_err(failed)?;

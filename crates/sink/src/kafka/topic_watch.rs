@@ -6,12 +6,11 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use rdkafka::admin::AdminClient;
-use tailrace_model::{Code, Error, Result, Stop};
+use tailrace_model::{Code, Error, Growth, Result, Stop, TopicState};
 
-use super::client::{Events, deleted};
+use super::client::{Callbacks, deleted};
 use super::native_admin::{self, Access, Description};
 use super::topics::ADMIN_TIMEOUT;
-use crate::{Growth, TopicState};
 
 /// Between two looks, and again for each thousand topics.
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -62,7 +61,7 @@ fn lock(watched: &Mutex<Watched>) -> MutexGuard<'_, Watched> {
 
 impl TopicWatch {
     /// `fatal` is the producer's error, which ends whatever it is waiting for.
-    pub fn start(admin: Arc<AdminClient<Events>>, fatal: Arc<OnceLock<Error>>) -> Result<Self> {
+    pub fn start(admin: Arc<AdminClient<Callbacks>>, fatal: Arc<OnceLock<Error>>) -> Result<Self> {
         let watch = Self { watched: Arc::default(), stop: Stop::default() };
         let (watched, stop) = (watch.watched.clone(), watch.stop.clone());
         let look = move || {

@@ -9,11 +9,10 @@ use rdkafka::admin::{AdminClient, AdminOptions, ConfigResource, OwnedResourceSpe
 use rdkafka::client::Client;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Kind};
 use rdkafka::producer::{Producer, ThreadedProducer};
-use tailrace_model::{Error, Result, Secret};
+use tailrace_model::{Error, Result, Secret, TopicState};
 
-use super::client::{Events, Link, SLICE};
+use super::client::{Callbacks, KafkaContext, SLICE};
 use super::native_admin::{self, Access, Description, NewTopic, Refusal};
-use crate::TopicState;
 
 pub(super) const ADMIN_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_millis(10);
@@ -22,7 +21,7 @@ const RETRY: Duration = Duration::from_millis(10);
 const DEFAULT_MAX_BATCH: usize = 1_048_588;
 
 /// The number of partitions, or `None` if there is no such topic.
-pub(super) fn partitions(client: &Client<Events>, topic: &str) -> Result<Option<usize>> {
+pub(super) fn partitions(client: &Client<Callbacks>, topic: &str) -> Result<Option<usize>> {
     let what = format!("describe the topic `{topic}`");
     let mut patience = SLICE;
     client.context().wait(&what, || {
@@ -33,7 +32,7 @@ pub(super) fn partitions(client: &Client<Events>, topic: &str) -> Result<Option<
             Some((Some(Kind::UnknownTopicOrPartition), _)) => Ok(Some(None)),
             Some((None, partitions)) if !partitions.is_empty() => Ok(Some(Some(partitions.len()))),
             Some((Some(kind), _)) if kind != Kind::LeaderNotAvailable => {
-                Err(client.context().link.failed(&what, &KafkaError::MetadataFetch(kind)))
+                Err(client.context().kafka.failed(&what, &KafkaError::MetadataFetch(kind)))
             }
             _ => {
                 std::thread::sleep(RETRY);
@@ -44,20 +43,20 @@ pub(super) fn partitions(client: &Client<Events>, topic: &str) -> Result<Option<
 }
 
 pub(super) struct Admin {
-    pub admin: Arc<AdminClient<Events>>,
+    pub admin: Arc<AdminClient<Callbacks>>,
     /// Asks for metadata: unlike the admin client, it hears why a connection fails.
-    pub producer: ThreadedProducer<Events>,
-    pub link: Link,
+    pub producer: ThreadedProducer<Callbacks>,
+    pub kafka: KafkaContext,
 }
 
 impl Admin {
     /// `config` is the producer's.
-    pub fn around(link: &Link, config: &rdkafka::ClientConfig) -> Result<Self> {
-        let failed = |error| link.failed("connect", &error);
+    pub fn around(kafka: &KafkaContext, config: &rdkafka::ClientConfig) -> Result<Self> {
+        let failed = |error| kafka.failed("connect", &error);
         Ok(Self {
-            producer: config.create_with_context(Events::new(link)).map_err(failed)?,
-            admin: Arc::new(link.config(&[]).create_with_context(Events::new(link)).map_err(failed)?),
-            link: link.clone(),
+            producer: config.create_with_context(Callbacks::new(kafka)).map_err(failed)?,
+            admin: Arc::new(kafka.config(&[]).create_with_context(Callbacks::new(kafka)).map_err(failed)?),
+            kafka: kafka.clone(),
         })
     }
 
@@ -67,7 +66,7 @@ impl Admin {
 
     pub fn describe(&self, names: &[String]) -> Result<HashMap<String, Description>> {
         native_admin::describe(self.admin.inner(), names, ADMIN_TIMEOUT)
-            .map_err(|kind| self.link.failed("describe topics", &KafkaError::AdminOp(kind)))
+            .map_err(|kind| self.kafka.failed("describe topics", &KafkaError::AdminOp(kind)))
     }
 
     /// Those of these topics that exist. One that the account may not describe is an error, and not a missing one.
@@ -79,7 +78,7 @@ impl Admin {
                 (None, Access::Missing) => {}
                 (None, Access::Denied) => return Err(self.denied(&name)),
                 (None, Access::Writable) => {
-                    return Err(self.link.unreachable(format_args!("`{name}` has no leader")));
+                    return Err(self.kafka.unreachable(format_args!("`{name}` has no leader")));
                 }
             }
         }
@@ -87,12 +86,13 @@ impl Admin {
     }
 
     fn denied(&self, topic: &str) -> Error {
-        self.link.failed(&format!("write to `{topic}`"), &KafkaError::AdminOp(Kind::TopicAuthorizationFailed))
+        self.kafka
+            .failed(&format!("write to `{topic}`"), &KafkaError::AdminOp(Kind::TopicAuthorizationFailed))
     }
 
     /// A topic of rows, as the config has it.
     pub fn data_topic<'a>(&self, name: &'a str) -> NewTopic<'a> {
-        let options = &self.link.options.topics;
+        let options = &self.kafka.options.topics;
         NewTopic {
             name,
             partitions: options.partitions.map_or(-1, i32::from),
@@ -106,12 +106,12 @@ impl Admin {
             return Ok(HashMap::new());
         }
         native_admin::create(self.admin.inner(), topics, is_trial, ADMIN_TIMEOUT)
-            .map_err(|kind| self.link.failed("create topics", &KafkaError::AdminOp(kind)))
+            .map_err(|kind| self.kafka.failed("create topics", &KafkaError::AdminOp(kind)))
     }
 
     fn refused(&self, topic: &str, refusal: &Refusal) -> Error {
         let error =
-            self.link.failed(&format!("create the topic `{topic}`"), &KafkaError::AdminOp(refusal.kind));
+            self.kafka.failed(&format!("create the topic `{topic}`"), &KafkaError::AdminOp(refusal.kind));
         if refusal.reason.is_empty() || error.is_retryable() { error } else { error.cause(&refusal.reason) }
     }
 
@@ -154,7 +154,7 @@ impl Admin {
         let resources: Vec<_> = topics.iter().map(|topic| ResourceSpecifier::Topic(topic)).collect();
         let options = AdminOptions::new().request_timeout(Some(ADMIN_TIMEOUT));
         let results = block_on(self.admin.describe_configs(&resources, &options))
-            .map_err(|error| self.link.failed(&format!("describe the topic `{}`", topics[0]), &error))?;
+            .map_err(|error| self.kafka.failed(&format!("describe the topic `{}`", topics[0]), &error))?;
         let value = |found: &ConfigResource| {
             let OwnedResourceSpecifier::Topic(name) = &found.specifier else { return None };
             Some((name.clone(), found.get(key)?.value.clone()?))
@@ -164,7 +164,7 @@ impl Admin {
 
     /// Where the broker has not said it, `message.max.bytes` does.
     fn limit(&self, described: Option<&String>) -> usize {
-        let configured = self.link.options.properties.get("message.max.bytes").map(Secret::expose);
+        let configured = self.kafka.options.properties.get("message.max.bytes").map(Secret::expose);
         let sizes = described.map(String::as_str).into_iter().chain(configured);
         sizes.filter_map(|size| size.parse().ok()).min().unwrap_or(DEFAULT_MAX_BATCH)
     }
@@ -176,7 +176,7 @@ impl Admin {
     /// The ids of the cluster's brokers. `topic` keeps the answer small.
     pub fn brokers(&self, topic: &str) -> Result<Vec<i32>> {
         let metadata = self.producer.client().fetch_metadata(Some(topic), ADMIN_TIMEOUT);
-        let metadata = metadata.map_err(|error| self.link.failed("list the brokers", &error))?;
+        let metadata = metadata.map_err(|error| self.kafka.failed("list the brokers", &error))?;
         Ok(metadata.brokers().iter().map(|broker| broker.id()).collect())
     }
 
@@ -189,8 +189,8 @@ impl Admin {
         results.iter().flatten().find_map(|found| found.get("message.max.bytes")?.value.clone())
     }
 
-    /// See [`crate::Sink::survey`].
-    pub fn survey(&self, names: &[String]) -> Result<Vec<Result<usize>>> {
+    /// See [`tailrace_model::Partitioned::topic_limits`].
+    pub fn topic_limits(&self, names: &[String]) -> Result<Vec<Result<usize>>> {
         let (mut found, mut default) = (Vec::new(), None);
         for names in names.chunks(200) {
             let described = self.describe(names)?;

@@ -90,7 +90,7 @@ impl Groups<'_> {
         let format = json!({"serializationFormat": format});
         // Tables that share a stream are types of one group.
         let properties = json!({
-            "serializationFormat": format, "compatibility": {"policy": format!("{:?}", self.1.policy)},
+            "serializationFormat": format, "compatibility": {"policy": self.1.policy.api_name()},
             "allowMultipleTypes": true, "properties": {},
         });
         match self.call("POST", "", Some(&json!({"groupName": group, "groupProperties": properties})))? {

@@ -10,10 +10,9 @@ use pravega_wire_protocol::commands::{
     GetStreamSegmentInfoCommand, ReadSegmentCommand, StreamSegmentInfoCommand,
 };
 use pravega_wire_protocol::wire_commands::{Replies, Requests};
-use tailrace_model::{Code, Error, Result};
+use tailrace_model::{Code, Error, Extent, ReadBack, ReadFrom, Received, Result, Take};
 
 use super::client::Client;
-use crate::read::{Extent, ReadBack, ReadFrom, Received, Take};
 
 const READ: &str = "read a stream";
 

@@ -15,13 +15,15 @@ use pravega_client_shared::{
 use pravega_controller_client::{ControllerClient, ControllerError};
 use pravega_wire_protocol::commands::{AppendBlockEndCommand, SetupAppendCommand};
 use pravega_wire_protocol::wire_commands::{Replies, Requests};
-use tailrace_model::{Code, Content, Error, Message, Result, Route, Stop};
+use tailrace_model::{
+    Code, Content, Error, Message, Messages, OpenTopic, Partitioned, Result, Route, Sink, Stop, TopicId,
+    Writes,
+};
 use uuid::Uuid;
 
 use super::PravegaOptions;
 use super::client::{Client, refused};
 use super::journal::{Journal, Transactions};
-use crate::{Connector, Sink, StateWrites, Topic};
 
 /// Longer than the engine leaves a commit open, and within what older controllers allow.
 const LEASE: Duration = Duration::from_secs(100);
@@ -225,7 +227,7 @@ fn settle(client: &Client, journal: &Journal, name: &str, mut id: Uuid) -> Resul
 pub(super) struct Writer {
     client: Client,
     streams: Vec<ScopedStream>,
-    by_name: HashMap<String, Topic>,
+    by_name: HashMap<String, TopicId>,
     /// By the index of the stream. Under exactly-once, only those that have a transaction open.
     outlets: HashMap<usize, Outlet>,
     waiting: usize,
@@ -287,34 +289,8 @@ impl Writer {
         }
         Ok(self.outlets.entry(at).or_insert(outlet))
     }
-}
 
-impl Sink for Writer {
-    fn topic(&mut self, name: &str) -> Result<Topic> {
-        if let Some(&topic) = self.by_name.get(name) {
-            return Ok(topic);
-        }
-        let (client, stream) = (&self.client, self.client.stream(name)?);
-        let by_time = |retention_param| Retention { retention_type: RetentionType::Time, retention_param };
-        let config = StreamConfiguration {
-            scoped_stream: stream.clone(),
-            scaling: Scaling { min_num_segments: client.options.segments.into(), ..Scaling::default() },
-            retention: client.options.retention_ms.filter(|time| *time > 0).map(by_time).unwrap_or_default(),
-            tags: None,
-        };
-        // This also finishes a stream whose creation was cut short.
-        if client.ask(&format!("create the stream `{stream}`"), client.controller.create_stream(&config))? {
-            tracing::info!("created the stream {stream}");
-        }
-        self.streams.push(stream);
-        Ok(*self.by_name.entry(name.to_owned()).or_insert(Topic(self.streams.len() - 1)))
-    }
-
-    fn max_size(&self, _: Topic) -> usize {
-        LARGEST_EVENT
-    }
-
-    fn send(&mut self, Topic(at): Topic, message: Message<'_>) -> Result<()> {
+    fn push(&mut self, TopicId(at): TopicId, message: Message<'_>) -> Result<()> {
         let Some(event) = message.value else { return Ok(()) };
         let key: Option<Cow<'_, str>> = match (message.route, message.key.unwrap_or_default()) {
             (Route::EveryPartition, _) => None,
@@ -330,21 +306,8 @@ impl Sink for Writer {
         if self.waiting >= WAITING { self.flush() } else { Ok(()) }
     }
 
-    fn output(&self) -> Option<(String, u64)> {
-        Some((serde_json::to_string(&self.latest.0).ok()?, self.latest.1))
-    }
-
-    fn commit(&mut self, _: &StateWrites) -> Result<()> {
-        self.flush()?;
-        self.is_prepared = true;
-        self.journal.close()
-    }
-
-    fn has_second_phase(&self) -> bool {
-        self.client.options.is_exact() && !self.outlets.is_empty()
-    }
-
-    fn reveal(&mut self) -> Result<()> {
+    /// Lets readers see the transactions. After a crash before this, [`Self::open`] does it instead.
+    fn finish_commit(&mut self) -> Result<()> {
         self.outlets.clear();
         self.latest
             .0
@@ -355,6 +318,53 @@ impl Sink for Writer {
             self.client.hang_up();
         }
         self.journal.remove()
+    }
+}
+
+impl Sink for Writer {
+    fn open_topic(&mut self, name: &str) -> Result<OpenTopic> {
+        if let Some(&id) = self.by_name.get(name) {
+            return Ok(OpenTopic { id, max_size: LARGEST_EVENT });
+        }
+        let (client, stream) = (&self.client, self.client.stream(name)?);
+        let by_time = |retention_param| Retention { retention_type: RetentionType::Time, retention_param };
+        let config = StreamConfiguration {
+            scoped_stream: stream.clone(),
+            scaling: Scaling { min_num_segments: client.options.segments.into(), ..Scaling::default() },
+            retention: client.options.retention_ms.filter(|time| *time > 0).map(by_time).unwrap_or_default(),
+            tags: None,
+        };
+        // This also finishes a stream whose creation was cut short.
+        if client.ask(&format!("create the stream `{stream}`"), client.controller.create_stream(&config))? {
+            tracing::info!("created the stream {stream}");
+        }
+        self.streams.push(stream);
+        let id = TopicId(self.streams.len() - 1);
+        self.by_name.insert(name.to_owned(), id);
+        Ok(OpenTopic { id, max_size: LARGEST_EVENT })
+    }
+
+    fn send(&mut self, messages: &Messages) -> Result<()> {
+        messages.iter().try_for_each(|(topic, message)| self.push(topic, message))
+    }
+
+    fn output(&self) -> Option<(String, u64)> {
+        Some((serde_json::to_string(&self.latest.0).ok()?, self.latest.1))
+    }
+
+    fn commit(&mut self, _: &Writes, save: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        self.flush()?;
+        self.is_prepared = true;
+        self.journal.close()?;
+        if self.client.options.is_exact() && !self.outlets.is_empty() {
+            save()?;
+            self.finish_commit()?;
+        }
+        Ok(())
+    }
+
+    fn partitioned(&mut self) -> Option<&mut dyn Partitioned> {
+        None
     }
 }
 

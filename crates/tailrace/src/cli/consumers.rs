@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use tailrace_format::sql::flink::Start;
-use tailrace_sink::ReadFrom;
+use tailrace_model::ReadFrom;
 
 use super::Target;
 

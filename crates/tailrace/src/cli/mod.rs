@@ -10,9 +10,9 @@ use std::process::ExitCode;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 pub(crate) use consumers::{Ddl, Infer, Schema, Tables, Tail};
 pub(crate) use import::Import;
-use tailrace_engine::Settings;
 use tailrace_format::Envelope;
 use tailrace_model::{Code, Error, Result};
+use tailrace_runtime::Settings;
 
 use crate::logging::{Log, LogFormat};
 use crate::{commands, config};
@@ -107,7 +107,7 @@ impl Target {
     pub fn all(&self) -> Result<Vec<Settings>> {
         let mut all = config::choose(config::load(&self.path)?, self.shard.as_deref())?;
         all.iter_mut()
-            .for_each(|settings| settings.folder = tailrace_engine::seats::latest(&settings.folder));
+            .for_each(|settings| settings.folder = tailrace_runtime::worker_dirs::latest(&settings.folder));
         Ok(all)
     }
 

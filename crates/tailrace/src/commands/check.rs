@@ -1,8 +1,8 @@
 use std::process::ExitCode;
 
 use serde_json::json;
-use tailrace_engine::{Finding, Settings};
 use tailrace_model::Result;
+use tailrace_runtime::{Finding, Settings};
 
 use crate::cli::Report;
 use crate::logging::{Log, printable};
@@ -12,7 +12,7 @@ pub(crate) fn check(report: &Report, log: &Log) -> Result<ExitCode> {
 }
 
 fn check_one(settings: &Settings, report: &Report) -> Result<ExitCode> {
-    let findings = tailrace_engine::check(settings);
+    let findings = tailrace_runtime::check(settings);
     let is_fine = !findings.iter().any(|finding| matches!(finding, Finding::Problem(_)));
     let parts = findings.iter().map(|finding| match finding {
         Finding::Fine(text) => ("ok", None, text.clone()),

@@ -1,18 +1,19 @@
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
-use tailrace_engine::{Settings, Survey};
 use tailrace_format::sql::flink::Wishes;
-use tailrace_format::sql::{Feed, Pravega, Script, clickhouse, flink};
-use tailrace_model::{Code, Error, Result, Stop, TableName};
+use tailrace_format::sql::{Pravega, PublishedSchema, Script, clickhouse, flink};
+use tailrace_model::{Code, Error, Result, TableName};
+use tailrace_runtime::{Settings, SourceInspector};
 use tailrace_sink::{PravegaOptions, stream_name};
 
+use super::published;
 use crate::cli::{Ddl, Tables};
 use crate::logging::printable;
 
 /// Fails for a pipeline that no SQL can be written for.
 pub(super) fn require_json_topics(settings: &Settings, command: &str) -> Result<()> {
-    settings.kafka(command, &Stop::default())?;
+    settings.require_topics(command)?;
     require_json(settings, command)
 }
 
@@ -25,11 +26,11 @@ pub(super) fn require_json(settings: &Settings, command: &str) -> Result<()> {
 }
 
 /// One feed for all the pipelines of a config, and the tables that the patterns mean.
-pub(super) fn look(all: &[Settings], patterns: &[String]) -> Result<(Feed, Vec<TableName>)> {
-    let mut survey = Survey::connect(&all[0])?;
-    let mut feed = survey.feed()?;
+pub(super) fn look(all: &[Settings], patterns: &[String]) -> Result<(PublishedSchema, Vec<TableName>)> {
+    let mut inspector = SourceInspector::connect(&all[0])?;
+    let mut feed = published::schema(&all[0], &mut inspector)?;
     for settings in &all[1..] {
-        for difference in feed.merge(Survey::connect(settings)?.feed()?) {
+        for difference in feed.merge(published::schema(settings, &mut SourceInspector::connect(settings)?)?) {
             tracing::warn!(
                 "{} differs from an earlier shard in {}, which that one decides",
                 settings.name,
@@ -38,7 +39,7 @@ pub(super) fn look(all: &[Settings], patterns: &[String]) -> Result<(Feed, Vec<T
         }
     }
     let names = feed.tables.iter().map(|table| &table.table.name);
-    let chosen = survey.filter().choose(patterns, names).map_err(Error::no_table)?;
+    let chosen = inspector.filter().choose(patterns, names).map_err(Error::no_table)?;
     Ok((feed, chosen))
 }
 
@@ -52,7 +53,7 @@ pub(crate) fn ddl(command: &Ddl) -> Result<ExitCode> {
     let (Ddl::Flink { tables: Tables { config, patterns }, .. }
     | Ddl::Clickhouse(Tables { config, patterns })) = command;
     let all = config.all()?;
-    let pravega = super::pravega(&all[0]).filter(|_| matches!(command, Ddl::Flink { .. }));
+    let pravega = all[0].output.pravega_options().filter(|_| matches!(command, Ddl::Flink { .. }));
     if pravega.is_some() {
         require_json(&all[0], "`ddl`")
     } else {

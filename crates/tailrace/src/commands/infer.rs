@@ -5,10 +5,10 @@ use std::process::ExitCode;
 
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use tailrace_engine::Output;
 use tailrace_format::sql::infer::Samples;
-use tailrace_model::{Code, Error, Result, Stop, TableFilter, quote_name};
-use tailrace_sink::{Kafka, KafkaOptions, ReadBack, ReadFrom};
+use tailrace_model::{Code, Error, ReadBack, ReadFrom, Result, Stop, TableFilter, quote_name};
+use tailrace_runtime::Output;
+use tailrace_sink::{Kafka, KafkaOptions};
 
 use crate::cli::Infer;
 use crate::logging::{one_line, printable};
@@ -62,7 +62,7 @@ fn read_topic(options: &Infer, topic: &str, take: &mut dyn FnMut(&str)) -> Resul
             KafkaOptions { brokers: options.brokers.clone().unwrap_or_default(), ..KafkaOptions::default() }
         }
     };
-    let reader = Kafka::new("infer", &cluster, &Stop::default()).reader(options.group.as_deref())?;
+    let reader = Kafka::new("infer", &cluster, &Stop::default()).group_reader(options.group.as_deref())?;
     let (extent, mut left) = (reader.extent(topic)?, options.samples);
     if extent.partitions.is_empty() {
         return Err(Error::new(Code::Config, format!("there is no topic `{topic}`")).fix("correct `--topic`"));

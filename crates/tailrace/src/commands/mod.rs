@@ -9,6 +9,7 @@ mod infer;
 mod init;
 mod manual;
 mod pause;
+mod published;
 mod run;
 mod schema;
 mod snapshot;
@@ -39,9 +40,8 @@ pub(crate) use snapshot::snapshot;
 pub(crate) use state::state;
 pub(crate) use status::status;
 pub(crate) use tail::tail;
-use tailrace_engine::{Output, Settings};
-use tailrace_model::{Code, Error, Result, Stop};
-use tailrace_sink::{PravegaOptions, ReadBack};
+use tailrace_model::{Code, Error, ReadBack, Result, Stop};
+use tailrace_runtime::{PipelineSettings, Settings};
 pub(crate) use topics::topics;
 pub(crate) use verify::verify;
 
@@ -56,7 +56,7 @@ fn each(
     mut command: impl FnMut(&Settings) -> Result<ExitCode>,
 ) -> Result<ExitCode> {
     let all = report.config.all()?;
-    if let [only @ Settings { shard: None, .. }] = &all[..] {
+    if let [only @ Settings { pipeline: PipelineSettings { shard: None, .. }, .. }] = &all[..] {
         return command(only);
     }
     let (is_list, mut code) = (report.json && !report.config.names_shard(), ExitCode::SUCCESS);
@@ -82,19 +82,10 @@ fn each(
     if is_list { print("]").map(|_| code) } else { Ok(code) }
 }
 
-fn pravega(settings: &Settings) -> Option<&PravegaOptions> {
-    let Output::Other(connector) = &settings.output else { return None };
-    (&**connector as &dyn std::any::Any).downcast_ref()
-}
-
 /// Reads back what the pipeline has written. `command` is what needs that.
 fn reader(settings: &Settings, command: &str) -> Result<Box<dyn ReadBack>> {
-    if let Output::Other(connector) = &settings.output
-        && let Some(reader) = connector.reader()?
-    {
-        return Ok(reader);
-    }
-    Ok(Box::new(settings.kafka(command, &Stop::default())?.reader(None)?))
+    let reader = settings.connector(&Stop::default()).reader()?;
+    reader.ok_or_else(|| Settings::needs_kafka(command))
 }
 
 /// Prints a command's result.

@@ -1,15 +1,15 @@
 use std::process::ExitCode;
 
 use tailrace_model::Result;
-use tailrace_state::Store;
+use tailrace_runtime::SledStore;
 
 use crate::cli::Target;
 
 pub(crate) fn pause(config: &Target, pauses: bool) -> Result<ExitCode> {
     for settings in config.all()? {
         let _span = tracing::error_span!("pause", pipeline = %settings.name).entered();
-        tailrace_engine::request_pause(&settings.folder, pauses)?;
-        match (pauses, Store::is_locked(&settings.folder)) {
+        tailrace_runtime::request_pause(&settings.folder, pauses)?;
+        match (pauses, SledStore::is_locked(&settings.folder)) {
             (true, _) => tracing::info!(
                 "it publishes nothing until `tailrace resume`; `tailrace status` shows how long the binlog waits"
             ),

@@ -3,8 +3,8 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_engine::{Budget, Monitor, RunOptions, Settings};
 use tailrace_model::{Code, Error, Result, Stop};
+use tailrace_runtime::{Budget, Monitor, RunOptions, Settings};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use toml::{Table, Value};
@@ -12,7 +12,7 @@ use toml::{Table, Value};
 use crate::cli::{Flags, Run};
 use crate::logging::Log;
 use crate::progress::Progress;
-use crate::{Watched, config, group, http};
+use crate::{PipelineHandle, config, group, http};
 
 pub(crate) fn internal(error: impl std::fmt::Display) -> Error {
     Error::new(Code::Internal, "the process cannot go on")
@@ -96,7 +96,7 @@ async fn supervise(run: &Run, all: Vec<Settings>, budget: Budget, log: &Log) -> 
     let mut terminate = signal(SignalKind::terminate()).map_err(internal)?;
     let mut interrupt = signal(SignalKind::interrupt()).map_err(internal)?;
     let monitors: Arc<[_]> =
-        all.into_iter().map(|settings| Watched { settings, monitor: Monitor::default() }).collect();
+        all.into_iter().map(|settings| PipelineHandle { settings, monitor: Monitor::default() }).collect();
     if let Some(address) = run.listen {
         http::serve(address, http::Token::read(run.token_file.as_deref())?, monitors.clone()).await?;
     }

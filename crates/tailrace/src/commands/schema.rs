@@ -3,11 +3,12 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tailrace_engine::{Settings, Survey};
-use tailrace_format::sql::{self, Drift, Feed};
+use tailrace_format::sql::{self, Drift, PublishedSchema};
 use tailrace_model::{Code, Error, Result, TableName};
+use tailrace_runtime::{Settings, SourceInspector};
 use tailrace_state::Checkpoint;
 
+use super::published;
 use crate::cli::{Schema, Tables};
 use crate::logging::one_line;
 use crate::text::{self, limit};
@@ -71,7 +72,7 @@ fn read(file: &Path) -> Result<String> {
     })
 }
 
-fn compare(feed: &Feed, file: &Path, text: &str) -> Result<Drift> {
+fn compare(feed: &PublishedSchema, file: &Path, text: &str) -> Result<Drift> {
     let unusable =
         |cause: String| Error::new(Code::Config, format!("cannot compare {}", file.display())).cause(cause);
     let drift = sql::diff(feed, text).map_err(|cause| unusable(cause).fix("correct the SQL"))?;
@@ -100,17 +101,17 @@ fn report(drift: &Drift, is_json: bool) -> Result<ExitCode> {
 
 fn watch(settings: &Settings, file: &Path, is_json: bool) -> Result<ExitCode> {
     super::succeed_on_signals();
-    let (mut connected, mut last) = (Some(Survey::connect(settings)?), None);
+    let (mut connected, mut last) = (Some(SourceInspector::connect(settings)?), None);
     let (mut text, mut complaint) = (String::new(), String::new());
     loop {
         let mut look = || {
             let (kept, old) = (connected.take(), std::mem::replace(&mut text, read(file)?));
             let is_new = kept.is_none() || last.is_none() || old != text;
-            let mut survey = kept.map_or_else(|| Survey::connect(settings), Ok)?;
-            let drift = (survey.has_new_ddl()? || is_new)
-                .then(|| compare(&survey.feed()?, file, &text))
+            let mut inspector = kept.map_or_else(|| SourceInspector::connect(settings), Ok)?;
+            let drift = (inspector.has_new_ddl()? || is_new)
+                .then(|| compare(&published::schema(settings, &mut inspector)?, file, &text))
                 .transpose()?;
-            connected = Some(survey);
+            connected = Some(inspector);
             Ok::<_, Error>(drift)
         };
         match look() {
@@ -140,12 +141,16 @@ pub(crate) fn schema(command: &Schema) -> Result<ExitCode> {
                 return watch(&settings, file, *json);
             }
             let text = read(file)?;
-            let drift = compare(&Survey::connect(&settings)?.feed()?, file, &text)?;
+            let drift = compare(
+                &published::schema(&settings, &mut SourceInspector::connect(&settings)?)?,
+                file,
+                &text,
+            )?;
             return report(&drift, *json)
                 .map(|code| if drift.findings.is_empty() { code } else { ExitCode::FAILURE });
         }
     };
-    let checkpoint = tailrace_engine::require_checkpoint(&config.one()?)?;
+    let checkpoint = tailrace_runtime::require_checkpoint(&config.one()?)?;
     let names = checkpoint.head.filter.choose(patterns, checkpoint.captured()).map_err(Error::no_table)?;
     super::print(&match command {
         _ if is_json => {

@@ -1,8 +1,8 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use tailrace_engine::{Ledger, Settings, Startup};
 use tailrace_model::{Code, Error, Result, Stop};
+use tailrace_runtime::{CheckpointStore, Settings, Startup};
 use tailrace_state::{Checkpoint, Intent};
 
 use crate::cli::State;
@@ -15,8 +15,8 @@ pub(crate) fn state(command: &State, log: &Log) -> Result<ExitCode> {
             super::each(report, log, |settings| super::status::show(settings, report, true))
         }
         State::Export { config, local } => {
-            let mut ledger = Ledger::lock(&config.one()?, &Stop::default())?;
-            let checkpoint = if *local { ledger.local()? } else { ledger.peek()? };
+            let mut store = CheckpointStore::lock(&config.one()?, &Stop::default())?;
+            let checkpoint = if *local { store.read_local()? } else { store.read_latest()? };
             let checkpoint = checkpoint.ok_or_else(|| {
                 Error::new(Code::StateConflict, "this pipeline has no checkpoint")
                     .fix("check `name` and `state_dir`")
@@ -34,7 +34,7 @@ pub(crate) fn state(command: &State, log: &Log) -> Result<ExitCode> {
         State::Adopt { config, partitions, keep_rows } => {
             let intent =
                 Intent { uses_new_partitions: *partitions, keeps_rows: *keep_rows, ..Intent::default() };
-            tailrace_engine::adopt(&config.one()?, intent)?;
+            tailrace_runtime::adopt(&config.one()?, intent)?;
             tracing::info!("the next start makes the topics fit the config");
             Ok(ExitCode::SUCCESS)
         }
@@ -58,7 +58,7 @@ fn read(file: Option<&Path>) -> Result<Checkpoint> {
 
 /// What a reset leaves.
 fn blank(settings: &Settings, old: Option<&Checkpoint>, snapshot: bool, replay: bool) -> Checkpoint {
-    let (mut checkpoint, place) = (Checkpoint::new(), settings.startup.place());
+    let (mut checkpoint, place) = (Checkpoint::default(), settings.startup.place());
     // Format 1 does not say where it began, and only an import writes a handover.
     let is_handover = matches!(settings.startup, Startup::Handover(_));
     let is_spent = old.is_some_and(|old| {
@@ -71,8 +71,8 @@ fn blank(settings: &Settings, old: Option<&Checkpoint>, snapshot: bool, replay: 
 }
 
 fn replace(settings: &Settings, new: impl FnOnce(Option<&Checkpoint>) -> Checkpoint) -> Result<ExitCode> {
-    let mut ledger = Ledger::lock(settings, &Stop::default())?;
-    let old = ledger.peek().or_else(|_| ledger.local()).ok().flatten();
+    let mut store = CheckpointStore::lock(settings, &Stop::default())?;
+    let old = store.read_latest().or_else(|_| store.read_local()).ok().flatten();
     let checkpoint = new(old.as_ref());
     if let Some(old) = old {
         let path = settings.folder.join(format!("replaced-{}.json", old.head.sequence));
@@ -85,7 +85,7 @@ fn replace(settings: &Settings, new: impl FnOnce(Option<&Checkpoint>) -> Checkpo
         (None, Some(Intent { takes_snapshot: true, .. })) => "a new snapshot".to_owned(),
         (None, _) => "`source.startup`".to_owned(),
     };
-    ledger.replace(checkpoint)?;
+    store.replace(checkpoint)?;
     tracing::info!(
         "the next start goes on from {next}; consumers get again whatever they have had after that"
     );

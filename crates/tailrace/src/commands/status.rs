@@ -3,9 +3,9 @@ use std::time::Duration;
 
 use indicatif::HumanBytes;
 use serde_json::json;
-use tailrace_engine::{Backlog, Ledger, Phase, Settings, Side, Status};
 use tailrace_model::{Code, Fault, Result, Stop, span};
-use tailrace_state::{Checkpoint, Store};
+use tailrace_runtime::{Backlog, CheckpointStore, Phase, Settings, Side, SledStore, Status};
+use tailrace_state::Checkpoint;
 
 use crate::cli::Report;
 use crate::logging::{Log, printable};
@@ -17,10 +17,10 @@ pub(crate) fn status(report: &Report, log: &Log) -> Result<ExitCode> {
 }
 
 fn stored(settings: &Settings, asks_kafka: bool) -> Result<Option<Checkpoint>> {
-    let mut ledger = Ledger::lock(settings, &Stop::default())?;
-    Ok(match ledger.local() {
+    let mut store = CheckpointStore::lock(settings, &Stop::default())?;
+    Ok(match store.read_local() {
         Ok(Some(local)) if !asks_kafka => Some(local),
-        local => match ledger.peek() {
+        local => match store.read_latest() {
             Err(error) if error.is_retryable() => {
                 tracing::warn!("{}; showing the local checkpoint, which may be older", error.summary());
                 local?
@@ -34,10 +34,10 @@ fn stored(settings: &Settings, asks_kafka: bool) -> Result<Option<Checkpoint>> {
 /// does not suffice.
 fn look(settings: &Settings, asks_kafka: bool) -> Result<(bool, Status)> {
     let mut status = Status::read(&settings.folder).unwrap_or_default();
-    if Store::is_locked(&settings.folder) {
+    if SledStore::is_locked(&settings.folder) {
         return Ok((true, status));
     }
-    let stands_by = tailrace_engine::seats::is_taken(&settings.folder);
+    let stands_by = tailrace_runtime::worker_dirs::is_taken(&settings.folder);
     match stored(settings, asks_kafka || stands_by) {
         // sled can't be opened without writing.
         Err(error) if error.code() == Code::Disk && !asks_kafka && status.checkpoint.is_some() => {
@@ -48,7 +48,7 @@ fn look(settings: &Settings, asks_kafka: bool) -> Result<(bool, Status)> {
     (status.backlog, status.stalled) = (Backlog::default(), false);
     if status.phase != Phase::Failed {
         status.bottleneck = None;
-        status.phase = match tailrace_engine::is_paused(&settings.folder) {
+        status.phase = match tailrace_runtime::is_paused(&settings.folder) {
             _ if stands_by => Phase::Standby,
             true => Phase::Paused,
             false => Phase::Stopped,
@@ -62,7 +62,7 @@ fn measure(settings: &Settings, status: &mut Status) {
     let (Some(resume), Some(position)) = (status.checkpoint.clone(), status.position.clone()) else { return };
     let (settings, (sender, answer)) = (settings.clone(), std::sync::mpsc::channel());
     std::thread::spawn(move || {
-        sender.send(tailrace_engine::measure_backlog(&settings, &resume.server, &position))
+        sender.send(tailrace_runtime::measure_backlog(&settings, &resume.server, &position))
     });
     match answer.recv_timeout(SERVER_TIME) {
         Ok(Ok(backlog)) => status.backlog = backlog,

@@ -5,11 +5,10 @@ use std::process::ExitCode;
 
 use console::Style;
 use serde_json::json;
-use tailrace_engine::Settings;
-use tailrace_format::imprint::{self, Members, Sighting};
-use tailrace_format::{Envelope, SERVER_FIELD, sql::Published};
-use tailrace_model::Result;
-use tailrace_sink::Received;
+use tailrace_format::canonical::{self, DecodedChange, Members};
+use tailrace_format::{Envelope, SERVER_FIELD, sql::PublishedTable};
+use tailrace_model::{Received, Result};
+use tailrace_runtime::Settings;
 
 use crate::cli::Tail;
 use crate::logging::{has_colour, is_unsafe, one_line};
@@ -17,7 +16,7 @@ use crate::logging::{has_colour, is_unsafe, one_line};
 struct Screen<'a> {
     options: &'a Tail,
     settings: &'a Settings,
-    tables: Vec<Published>,
+    tables: Vec<PublishedTable>,
     has_colour: bool,
     shown: u64,
 }
@@ -107,26 +106,26 @@ impl Screen<'_> {
         let (mut lines, mut changes, patterns) = (Vec::new(), 0, &self.options.tables.patterns);
         let is_flat = self.settings.format.envelope == Envelope::FlatJson;
         let read =
-            imprint::read(&self.settings.format, message.key, message.value, &mut |owner, sighting| {
+            canonical::read(&self.settings.format, message.key, message.value, &mut |owner, change| {
                 let table = self.table(owner, message.topic);
                 if !patterns.is_empty()
                     && !patterns.iter().any(|pattern| self.settings.filter.matches(pattern, &table))
                 {
                     return;
                 }
-                if let Sighting::Change { before, after } = &sighting
+                if let DecodedChange::Change { before, after } = &change
                     && after.as_ref().or(before.as_ref()).is_some_and(|row| self.is_another_shards(row))
                 {
                     return;
                 }
                 let mut add =
                     |kind, row: &Members<'_>, other| lines.push(self.line(message, &table, kind, row, other));
-                match &sighting {
-                    Sighting::Change { before: Some(before), after: Some(after) } => {
+                match &change {
+                    DecodedChange::Change { before: Some(before), after: Some(after) } => {
                         (add("-U", before, Some(after)), add("+U", after, Some(before))).0
                     }
-                    Sighting::Change { before: Some(row), .. } => add("-D", row, None),
-                    Sighting::Change { after: Some(row), .. } => {
+                    DecodedChange::Change { before: Some(row), .. } => add("-D", row, None),
+                    DecodedChange::Change { after: Some(row), .. } => {
                         add(if is_flat { "+U" } else { "+I" }, row, None)
                     }
                     _ => add("TRUNCATE", &Members::default(), None),
@@ -134,7 +133,7 @@ impl Screen<'_> {
                 changes += 1;
             });
         if read.is_err() {
-            message.warn_of_envelope();
+            tracing::warn!("{message}, is not in this envelope");
         }
         self.shown += changes;
         let written = lines.iter().try_for_each(|line| writeln!(std::io::stdout(), "{line}"));

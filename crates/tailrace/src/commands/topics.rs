@@ -3,8 +3,8 @@ use std::ops::ControlFlow;
 use std::process::ExitCode;
 
 use serde::Serialize;
-use tailrace_model::{Result, Stop};
-use tailrace_sink::{ReadBack, ReadFrom, stream_name};
+use tailrace_model::{ReadBack, ReadFrom, Result, Stop};
+use tailrace_sink::stream_name;
 
 use crate::cli::Report;
 
@@ -65,9 +65,9 @@ pub(crate) fn topics(report: &Report, counts: bool) -> Result<ExitCode> {
     for table in &feed.tables {
         all.entry(table.topic.clone()).or_default().tables.push(table.table.name.to_string());
     }
-    let stored = pipelines.iter().filter(|settings| settings.output.is_transactional());
+    let stored = pipelines.iter().filter(|settings| settings.output.traits().stores_checkpoint);
     let state = stored
-        .flat_map(|settings| settings.kafka("", &Stop::default()))
+        .filter_map(|settings| settings.output.kafka(&settings.name, &Stop::default()))
         .map(|own| (own.state_topic(), "checkpoint"));
     feed.notices
         .into_iter()
@@ -75,7 +75,7 @@ pub(crate) fn topics(report: &Report, counts: bool) -> Result<ExitCode> {
         .for_each(|(topic, key)| all.entry(topic).or_default().other.push(key));
     let mut all = Vec::from_iter(all.into_iter().map(|(topic, rest)| Topic { topic, ..rest }));
     all.iter_mut().try_for_each(|topic| topic.measure(&*reader, counts))?;
-    if super::pravega(&pipelines[0]).is_some() {
+    if pipelines[0].output.pravega_options().is_some() {
         all.iter_mut().for_each(|topic| topic.topic = stream_name(&topic.topic));
     }
     if report.json {

@@ -3,10 +3,9 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use tailrace_engine::verify::{Difference, Repair, TableReport, Verification};
-use tailrace_engine::{Phase, RepairOutcome, Settings, Status};
 use tailrace_model::Result;
-use tailrace_state::Store;
+use tailrace_runtime::verify::{Difference, Repair, TableReport, Verification};
+use tailrace_runtime::{Phase, RepairOutcome, Settings, SledStore, Status};
 
 use crate::cli::Verify;
 use crate::logging::{Log, printable};
@@ -57,7 +56,7 @@ impl Listing {
 /// What the pipeline made of a repair, unless it is left waiting.
 fn await_repair(settings: &Settings, repair: &Repair) -> Option<RepairOutcome> {
     let (status, mut seen_at) = (|| Status::read(&settings.folder).unwrap_or_default(), Instant::now());
-    while repair.path.exists() && Store::is_locked(&settings.folder) && seen_at.elapsed() < PATIENCE {
+    while repair.path.exists() && SledStore::is_locked(&settings.folder) && seen_at.elapsed() < PATIENCE {
         match status() {
             Status { phase: Phase::Paused, .. } => break,
             Status { phase: Phase::Streaming | Phase::Snapshot, stalled: false, .. } => {
@@ -134,7 +133,7 @@ pub(crate) fn verify(options: &Verify, log: &Log) -> Result<ExitCode> {
 fn verify_one(settings: &Settings, options: &Verify) -> Result<ExitCode> {
     let mut listing = Listing { is_json: options.report.json, waiting: Vec::new(), written: 0 };
     let found =
-        tailrace_engine::verify::verify(settings, &options.tables, options.repair, &mut |difference| {
+        tailrace_runtime::verify::verify(settings, &options.tables, options.repair, &mut |difference| {
             listing.waiting.push(difference);
             if listing.waiting.len() < SORTED { Ok(()) } else { super::printed(listing.flush()).map(drop) }
         })?;

@@ -7,10 +7,10 @@ use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tailrace_engine::{OnPurged, OnTableError, Settings};
 use tailrace_format::{FormatOptions, Rule, Subjects};
 use tailrace_model::Secret;
 use tailrace_mysql::TlsOptions;
+use tailrace_runtime::{OnPurged, OnTableError, PipelineSettings};
 use tailrace_sink::{Delivery, Policy};
 
 /// One Tailrace pipeline.
@@ -215,7 +215,7 @@ pub(super) struct Sink {
 }
 
 fn default_topic() -> String {
-    Settings::DEFAULT_TOPIC.to_owned()
+    PipelineSettings::DEFAULT_TOPIC.to_owned()
 }
 
 fn default_heartbeat_topic() -> String {

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use tailrace_engine::Rename;
 use tailrace_format::{Envelope, InvalidDates, Mask, PartitionBy, Rule, Subjects};
 use tailrace_model::Result;
+use tailrace_runtime::Rename;
 use tailrace_sink::RegistryOptions;
 
 use super::document::Document;

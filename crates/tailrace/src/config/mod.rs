@@ -19,10 +19,10 @@ use file::{Config, SinkKind};
 pub(crate) use reference::{json_schema, reference_page};
 use shards::Server;
 pub(crate) use shards::{choose, one};
-use tailrace_engine::{Output, Settings, SnapshotSettings, Startup};
 use tailrace_format::Subjects;
 use tailrace_model::{Code, Error, Result, Secret, TableFilter, Zone, pattern};
 use tailrace_mysql::Endpoint;
+use tailrace_runtime::{Output, PipelineSettings, Settings, SnapshotSettings, Startup};
 use tailrace_sink::{KafkaOptions, TopicOptions};
 use toml::Value;
 
@@ -84,10 +84,9 @@ fn settings(document: &Document<'_>, config: &Config, server: &Server<'_>, base:
         .map_or(Ok(Startup::Initial), |(key, value)| startup::read(document, key, value))?;
     let name = server.shard.map_or(config.name.clone(), |shard| format!("{}.{shard}", config.name));
     let folder = base.join(&config.state_dir).join(&name);
-    Ok(Settings {
+    let pipeline = PipelineSettings {
         filter: filter(document, &config.source, &endpoint)?,
         zone: server.time_zone.as_ref().map(|(key, name)| zone(document, key, name)).transpose()?,
-        output: output(document, sink, server.shard, [base, &folder])?,
         folder,
         snapshot: SnapshotSettings {
             chunk_rows: config.snapshot.chunk_rows.get().into(),
@@ -96,7 +95,6 @@ fn settings(document: &Document<'_>, config: &Config, server: &Server<'_>, base:
             new_tables: config.snapshot.new_tables.unwrap_or(startup != Startup::Latest),
             after_ddl: config.snapshot.after_ddl,
         },
-        registry: messages::registry(document, config, base)?,
         subjects: match &config.registry {
             // A group has a type for each table.
             _ if sink.kind == SinkKind::Pravega => Subjects::Record,
@@ -105,12 +103,9 @@ fn settings(document: &Document<'_>, config: &Config, server: &Server<'_>, base:
         name,
         prefix: config.name.clone(),
         shard: server.shard.cloned(),
-        endpoint,
         startup,
         on_purged: config.source.on_purged,
         on_table_error: config.source.on_table_error,
-        stall_after: Duration::from_secs(config.monitor.stall_seconds.into()),
-        metric_tables: config.monitor.metric_tables as usize,
         skip_transactions: server.skip_transactions.to_vec(),
         trusts_printed_labels: config.source.trust_printed_labels,
         format: config.format.clone(),
@@ -123,6 +118,14 @@ fn settings(document: &Document<'_>, config: &Config, server: &Server<'_>, base:
             .heartbeat_ms
             .map(|time| (Duration::from_millis(time.get().into()), sink.heartbeat_topic.clone())),
         rules: config.rules.clone(),
+    };
+    Ok(Settings {
+        output: output(document, sink, server.shard, [base, &pipeline.folder])?,
+        registry: messages::registry(document, config, base)?,
+        pipeline,
+        endpoint,
+        stall_after: Duration::from_secs(config.monitor.stall_seconds.into()),
+        metric_tables: config.monitor.metric_tables as usize,
     })
 }
 
@@ -283,7 +286,7 @@ fn add_property(
         Value::String(text) => text.clone(),
         other => other.to_string(),
     };
-    if let Some(reason) = KafkaOptions::refuses_property(key, &text) {
+    if let Some(reason) = tailrace_sink::Kafka::refuses_property(key, &text) {
         return Err(document
             .error(&format!("sink.properties.{key}"), "cannot be used")
             .cause(reason)

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use tailrace_engine::Output;
 use tailrace_format::{Deletes, Envelope};
 use tailrace_model::Result;
+use tailrace_runtime::Output;
 use tailrace_sink::{GroupOptions, Policy, PravegaOptions};
 
 use super::document::Document;
@@ -41,7 +41,7 @@ pub(super) fn output(document: &Document<'_>, sink: &Sink, folder: &Path) -> Res
         retention_ms: sink.retention_ms,
         folder: folder.to_owned(),
     };
-    options.connector().map(Output::Other).ok_or_else(|| {
+    Output::pravega(options).ok_or_else(|| {
         document
             .error("sink.kind", "is Pravega, which this build leaves out")
             .fix("build Tailrace with `--features pravega`")

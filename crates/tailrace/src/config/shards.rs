@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use tailrace_engine::Settings;
 use tailrace_model::{Code, Error, Result, Secret};
+use tailrace_runtime::Settings;
 use toml::Value;
 
 use super::document::{Document, nearest};

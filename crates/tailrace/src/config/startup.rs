@@ -1,7 +1,7 @@
 //! The forms of `startup`.
 
-use tailrace_engine::{Handover, Startup};
 use tailrace_model::{Position, Result};
+use tailrace_runtime::{Handover, Startup};
 use toml::Value;
 
 use super::document::{Document, nearest};

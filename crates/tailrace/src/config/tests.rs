@@ -18,7 +18,10 @@ fn defaults_are_those_of_the_interface() {
     assert_eq!(settings.endpoint.password.expose(), PASSWORD);
     assert_eq!(settings.folder, Path::new("/etc/tailrace-state/shop"));
     assert_eq!((settings.snapshot.chunk_rows, settings.snapshot.parallelism), (50_000, 4));
-    assert_eq!((settings.startup, settings.topic.as_str()), (Startup::Initial, "{name}.{db}.{table}"));
+    assert_eq!(
+        (settings.pipeline.startup, settings.topic.as_str()),
+        (Startup::Initial, "{name}.{db}.{table}")
+    );
 }
 
 #[test]

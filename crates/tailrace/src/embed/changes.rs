@@ -5,10 +5,13 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::JoinHandle;
 
-use tailrace_engine::Output;
 use tailrace_format::FormatOptions;
-use tailrace_model::{self as model, Code, Column, Origin, Stop, TableName, Zone};
-use tailrace_sink::{Connector, RowSink, Sink, StateWrites, Topic};
+use tailrace_model::{
+    self as model, Code, Messages, OpenTopic, Partitioned, RowChange, RowGroup, Sink, SinkTraits, Stop,
+    TopicId, Writes,
+};
+use tailrace_runtime::Output;
+use tailrace_sink::{Connector, OpenSink};
 
 use super::values::Setting;
 use super::{Change, Error, Pipeline, Value};
@@ -54,12 +57,15 @@ impl Deref for Batch<'_> {
 
 impl Changes {
     pub(super) fn start(mut pipeline: Pipeline) -> Result<Self, Error> {
-        let ((sender, deliveries), settings) = (mpsc::channel(), &mut pipeline.settings);
-        settings.output = Output::Other(Arc::new(Outlet(sender)));
+        let (sender, deliveries) = mpsc::channel();
+        let settings = &mut pipeline.settings;
+        settings.output = Output::Custom(Arc::new(ChangeConnector(sender)));
         settings.format = FormatOptions::default();
         settings.format.truncates = true;
-        (settings.registry, settings.heartbeat, settings.schema_topic, settings.transaction_topic) =
-            Default::default();
+        settings.registry = None;
+        settings.heartbeat = None;
+        settings.schema_topic = None;
+        settings.transaction_topic = None;
         // Nothing has a topic, so no two tables can clash in one.
         "changes".clone_into(&mut settings.topic);
         let stop = pipeline.options.stop.clone();
@@ -90,11 +96,15 @@ impl Drop for Changes {
 }
 
 #[derive(Debug)]
-struct Outlet(Sender<Delivery>);
+struct ChangeConnector(Sender<Delivery>);
 
-impl Connector for Outlet {
-    fn open(&self, _: Option<&(String, u64)>, _: &Stop) -> model::Result<Box<dyn Sink>> {
-        Ok(Box::new(Gatherer {
+impl Connector for ChangeConnector {
+    fn traits(&self) -> SinkTraits {
+        SinkTraits { takes_rows: true, ..SinkTraits::AT_LEAST_ONCE }
+    }
+
+    fn open(&self, _: Option<&(String, u64)>, _: &Stop) -> model::Result<OpenSink> {
+        Ok(OpenSink::new(Gatherer {
             out: self.0.clone(),
             setting: None,
             changes: Vec::new(),
@@ -107,7 +117,8 @@ impl Connector for Outlet {
 /// Fills one batch while the program works on the one before.
 struct Gatherer {
     out: Sender<Delivery>,
-    setting: Option<Setting>,
+    /// The group of the last change.
+    setting: Option<(Arc<RowGroup>, Setting)>,
     changes: Vec<Change>,
     bytes: usize,
     awaited: Option<Receiver<()>>,
@@ -131,22 +142,14 @@ impl Gatherer {
         }
         Ok(())
     }
-}
 
-impl RowSink for Gatherer {
-    fn begin(
-        &mut self,
-        table: &TableName,
-        columns: &[Column],
-        key: &[usize],
-        origin: &Origin<'_>,
-        zone: Zone,
-    ) {
-        self.setting = Some(Setting::new(table, columns, key, origin, zone));
-    }
-
-    fn change(&mut self, change: Option<model::Change<'_>>) -> model::Result<()> {
-        let change = self.setting.as_ref().ok_or_else(|| internal("a change has no table"))?.change(change);
+    fn add(&mut self, row: &RowChange) -> model::Result<()> {
+        self.setting.take_if(|(group, _)| !Arc::ptr_eq(group, &row.group));
+        let (_, setting) = self.setting.get_or_insert_with(|| {
+            let RowGroup { table, columns, key, origin, zone } = &*row.group;
+            (row.group.clone(), Setting::new(table, columns, key, &origin.get(), *zone))
+        });
+        let change = setting.change(row.change());
         let size = |value: &Value| match value {
             Value::Text(text) | Value::Json(text) => size_of::<Value>() + text.len(),
             Value::Bytes(bytes) => size_of::<Value>() + bytes.len(),
@@ -160,19 +163,23 @@ impl RowSink for Gatherer {
 }
 
 impl Sink for Gatherer {
-    fn topic(&mut self, _: &str) -> model::Result<Topic> {
-        Ok(Topic(0))
+    fn open_topic(&mut self, _: &str) -> model::Result<OpenTopic> {
+        Ok(OpenTopic { id: TopicId(0), max_size: usize::MAX })
     }
 
-    fn send(&mut self, _: Topic, _: model::Message<'_>) -> model::Result<()> {
-        Err(internal("a message has come in the place of a change"))
+    fn send(&mut self, messages: &Messages) -> model::Result<()> {
+        messages.changes.iter().try_for_each(|row| self.add(row))
     }
 
-    fn commit(&mut self, _: &StateWrites) -> model::Result<()> {
+    fn output(&self) -> Option<(String, u64)> {
+        None
+    }
+
+    fn commit(&mut self, _: &Writes, _: &mut dyn FnMut() -> model::Result<()>) -> model::Result<()> {
         self.deliver().and_then(|()| self.await_ack())
     }
 
-    fn rows(&mut self) -> Option<&mut dyn RowSink> {
-        Some(self)
+    fn partitioned(&mut self) -> Option<&mut dyn Partitioned> {
+        None
     }
 }

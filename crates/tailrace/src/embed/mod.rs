@@ -10,8 +10,8 @@ use std::sync::Arc;
 
 pub use changes::{Batch, Changes};
 pub use sink::{Message, Sink, SinkError};
-use tailrace_engine::{Output, RunOptions, Settings};
 use tailrace_model::Stop;
+use tailrace_runtime::{Output, RunOptions, Settings};
 pub use values::{Change, Operation, Row, Table, Value};
 
 use crate::config;
@@ -100,12 +100,12 @@ impl Pipeline {
     /// Runs it into the config's own sink, as `tailrace run` does.
     pub fn run(self) -> Result<(), Error> {
         let _span = tracing::error_span!("run", pipeline = %self.settings.name).entered();
-        tailrace_engine::run(&self.settings, &self.options).map_err(Error)
+        tailrace_runtime::run(&self.settings, &self.options).map_err(Error)
     }
 
     /// Runs it into `sink`, at least once. The config chooses the envelope and the topics.
     pub fn run_into(mut self, sink: impl Sink + 'static) -> Result<(), Error> {
-        self.settings.output = Output::Other(Arc::new(sink::Plug::new(sink)));
+        self.settings.output = Output::Custom(Arc::new(sink::UserSinkAdapter::new(sink)));
         self.run()
     }
 

@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use tailrace_model::{Code, Error, Result, Stop};
-use tailrace_sink::{Connector, StateWrites, Topic};
+use tailrace_model::{
+    Code, Error, Messages, OpenTopic, Partitioned, Result, SinkTraits, Stop, TopicId, Writes,
+};
+use tailrace_sink::{Connector, OpenSink};
 
 /// It ends the pipeline. The next run sends again all since the last checkpoint.
 pub type SinkError = Box<dyn std::error::Error + Send + Sync>;
@@ -34,19 +36,19 @@ pub trait Sink: Send {
 
 /// The one sink serves every attempt of its pipeline.
 #[derive(Clone)]
-pub(super) struct Plug {
+pub(super) struct UserSinkAdapter {
     sink: Arc<Mutex<dyn Sink>>,
     topics: Vec<String>,
-    by_name: HashMap<String, Topic>,
+    by_name: HashMap<String, TopicId>,
 }
 
-impl std::fmt::Debug for Plug {
+impl std::fmt::Debug for UserSinkAdapter {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("the program's sink")
     }
 }
 
-impl Plug {
+impl UserSinkAdapter {
     pub fn new(sink: impl Sink + 'static) -> Self {
         Self { sink: Arc::new(Mutex::new(sink)), topics: Vec::new(), by_name: HashMap::new() }
     }
@@ -59,26 +61,42 @@ impl Plug {
     }
 }
 
-impl Connector for Plug {
-    fn open(&self, _: Option<&(String, u64)>, _: &Stop) -> Result<Box<dyn tailrace_sink::Sink>> {
-        Ok(Box::new(self.clone()))
+impl Connector for UserSinkAdapter {
+    fn traits(&self) -> SinkTraits {
+        SinkTraits::AT_LEAST_ONCE
+    }
+
+    fn open(&self, _: Option<&(String, u64)>, _: &Stop) -> Result<OpenSink> {
+        Ok(OpenSink::new(self.clone()))
     }
 }
 
-impl tailrace_sink::Sink for Plug {
-    fn topic(&mut self, name: &str) -> Result<Topic> {
-        Ok(*self.by_name.entry(name.to_owned()).or_insert_with(|| {
+impl tailrace_model::Sink for UserSinkAdapter {
+    fn open_topic(&mut self, name: &str) -> Result<OpenTopic> {
+        let id = *self.by_name.entry(name.to_owned()).or_insert_with(|| {
             self.topics.push(name.to_owned());
-            Topic(self.topics.len() - 1)
-        }))
+            TopicId(self.topics.len() - 1)
+        });
+        Ok(OpenTopic { id, max_size: usize::MAX })
     }
 
-    fn send(&mut self, topic: Topic, message: tailrace_model::Message<'_>) -> Result<()> {
-        let tailrace_model::Message { key, value, header, .. } = message;
-        self.call(|sink| sink.send(Message { topic: &self.topics[topic.0], key, value, header }))
+    fn send(&mut self, messages: &Messages) -> Result<()> {
+        self.call(|sink| {
+            messages.iter().try_for_each(|(topic, tailrace_model::Message { key, value, header, .. })| {
+                sink.send(Message { topic: &self.topics[topic.0], key, value, header })
+            })
+        })
     }
 
-    fn commit(&mut self, _: &StateWrites) -> Result<()> {
+    fn output(&self) -> Option<(String, u64)> {
+        None
+    }
+
+    fn commit(&mut self, _: &Writes, _: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         self.call(|sink| sink.flush())
+    }
+
+    fn partitioned(&mut self) -> Option<&mut dyn Partitioned> {
+        None
     }
 }

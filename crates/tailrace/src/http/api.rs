@@ -12,7 +12,7 @@ use tailrace_model::{Error, TableName, pattern};
 use tailrace_state::Checkpoint;
 
 use super::Pipelines;
-use crate::Watched;
+use crate::PipelineHandle;
 
 pub(super) struct Refusal {
     pub status: StatusCode,
@@ -65,7 +65,7 @@ fn missing(what: String, fix: &'static str) -> Refusal {
     Refusal { status: StatusCode::NOT_FOUND, what, fix }
 }
 
-fn find<'a>(all: &'a [Watched], name: &str) -> Result<&'a Watched, Refusal> {
+fn find<'a>(all: &'a [PipelineHandle], name: &str) -> Result<&'a PipelineHandle, Refusal> {
     let found = all.iter().find(|watched| watched.settings.name == name);
     found.ok_or_else(|| missing(format!("there is no pipeline `{name}`"), "`/api/v1/pipelines` lists them"))
 }
@@ -74,7 +74,7 @@ fn no_table(name: &str) -> Refusal {
     missing(format!("`{name}` is no table that this pipeline captures"), "write it as db.table")
 }
 
-fn summary(Watched { settings, monitor }: &Watched) -> Value {
+fn summary(PipelineHandle { settings, monitor }: &PipelineHandle) -> Value {
     let (status, sample) = (monitor.status(), monitor.samples().pop());
     let rate = sample.map(|sample| sample.rows_per_second);
     merged(
@@ -90,7 +90,7 @@ async fn pipeline(State(all): State<Pipelines>, Path(name): Path<String>) -> Ans
 
 fn state(checkpoint: &Checkpoint, name: &TableName) -> &'static str {
     match checkpoint.snapshots.get(name) {
-        _ if checkpoint.aside().contains_key(name) => "set-aside",
+        _ if checkpoint.aside.contains_key(name) => "set-aside",
         Some(snapshot) if snapshot.rows > 0 => "reading",
         Some(_) => "waiting",
         None => "streaming",
@@ -118,7 +118,7 @@ async fn table(State(all): State<Pipelines>, Path((name, table)): Path<(String, 
 }
 
 async fn pause(State(all): State<Pipelines>, Path(name): Path<String>, pauses: bool) -> Accepted {
-    tailrace_engine::request_pause(&find(&all, &name)?.settings.folder, pauses)?;
+    tailrace_runtime::request_pause(&find(&all, &name)?.settings.folder, pauses)?;
     Ok((StatusCode::ACCEPTED, Json(json!({"paused": pauses}))))
 }
 
@@ -132,7 +132,7 @@ struct Wanted {
 }
 
 async fn snapshot(State(all): State<Pipelines>, Path(name): Path<String>, body: Bytes) -> Accepted {
-    let Watched { settings, monitor } = find(&all, &name)?;
+    let PipelineHandle { settings, monitor } = find(&all, &name)?;
     let wanted = serde_json::from_slice::<Wanted>(&body).ok().filter(|wanted| !wanted.tables.is_empty());
     let what = "the body names no table".to_owned();
     let wanted = wanted.ok_or(Refusal {
@@ -160,7 +160,7 @@ async fn snapshot(State(all): State<Pipelines>, Path(name): Path<String>, body: 
         );
     });
     let tables = answer.await.unwrap_or_else(|_| Err(no_table("")))?;
-    tailrace_engine::request_snapshot(&settings.folder, &tables)?;
+    tailrace_runtime::request_snapshot(&settings.folder, &tables)?;
     Ok((
         StatusCode::ACCEPTED,
         Json(json!({"tables": Value::from_iter(tables.iter().map(TableName::to_string))})),

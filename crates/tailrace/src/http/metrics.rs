@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use tailrace_engine::{Counts, Delays, Phase, Side, Status, TableCounts, TableProgress};
 use tailrace_model::{Code, TableName};
+use tailrace_runtime::{Counts, Delays, Phase, Side, Status, TableCounts, TableProgress};
 
-use crate::Watched;
+use crate::PipelineHandle;
 
 const OTHER: &str = "(other)";
 const DELAY: &str = "tailrace_commit_to_ack_seconds";
@@ -32,10 +32,8 @@ fn plain(value: impl Into<Option<f64>>) -> Samples {
 }
 
 /// 1 for the one of `all` that holds, and 0 for the others.
-fn one_of<T: PartialEq + std::fmt::Debug>(name: &str, all: &[T], holds: Option<&T>) -> Samples {
-    all.iter()
-        .map(|one| (label(name, &format!("{one:?}").to_lowercase()), f64::from(Some(one) == holds)))
-        .collect()
+fn one_of(name: &str, all: &[&str], holds: Option<&str>) -> Samples {
+    all.iter().map(|one| (label(name, one), f64::from(Some(*one) == holds))).collect()
 }
 
 impl Figures<'_> {
@@ -80,12 +78,12 @@ const FAMILIES: [Family; 22] = [
         use Phase::*;
         one_of(
             "phase",
-            &[Starting, Snapshot, Streaming, Paused, Standby, Retrying, Stopped, Failed],
-            Some(&all.status.phase),
+            &[Starting, Snapshot, Streaming, Paused, Standby, Retrying, Stopped, Failed].map(Phase::as_str),
+            Some(all.status.phase.as_str()),
         )
     }),
     ("tailrace_bottleneck", "1 for the side that holds it up.", |all| {
-        one_of("side", &Side::ALL, all.status.bottleneck.as_ref())
+        one_of("side", &Side::ALL.map(Side::as_str), all.status.bottleneck.map(Side::as_str))
     }),
     ("tailrace_lag_seconds", "The age of the oldest transaction that is not delivered.", |all| {
         plain(all.status.backlog.lag_seconds)
@@ -148,10 +146,10 @@ const FAMILIES: [Family; 22] = [
     }),
 ];
 
-pub(super) fn render(pipelines: &[Watched]) -> String {
+pub(super) fn render(pipelines: &[PipelineHandle]) -> String {
     let pipelines: Vec<_> = pipelines
         .iter()
-        .map(|Watched { settings, monitor }| Figures {
+        .map(|PipelineHandle { settings, monitor }| Figures {
             name: &settings.name,
             status: monitor.status(),
             counts: monitor.counts(),

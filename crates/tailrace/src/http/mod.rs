@@ -14,12 +14,12 @@ use axum::http::{StatusCode, header};
 use axum::routing::get;
 use axum::{Router, middleware};
 pub(crate) use guard::Token;
-use tailrace_engine::{Phase, Status};
 use tailrace_model::{Code, Error, Result};
+use tailrace_runtime::{Phase, Status};
 
-use crate::Watched;
+use crate::PipelineHandle;
 
-type Pipelines = Arc<[Watched]>;
+type Pipelines = Arc<[PipelineHandle]>;
 
 const PAGE: [(&str, &str, &str); 5] = [
     ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
@@ -60,10 +60,9 @@ pub(crate) async fn serve(address: SocketAddr, token: Token, pipelines: Pipeline
 }
 
 async fn probe(State(pipelines): State<Pipelines>, passes: fn(&Status) -> bool) -> (StatusCode, String) {
-    let complaint = |Watched { settings, monitor }: &Watched| {
+    let complaint = |PipelineHandle { settings, monitor }: &PipelineHandle| {
         let status = Some(monitor.status()).filter(|status| !passes(status))?;
-        let state =
-            if status.stalled { "stalled".to_owned() } else { format!("{:?}", status.phase).to_lowercase() };
+        let state = if status.stalled { "stalled".to_owned() } else { status.phase.as_str().to_owned() };
         Some(format!("{}: {state}\n", settings.name))
     };
     match pipelines.iter().filter_map(complaint).collect::<String>() {

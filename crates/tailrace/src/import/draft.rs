@@ -30,7 +30,7 @@ const HARMLESS: [&str; 15] = [
     "kafka.kerberos.",
 ];
 
-/// Where a program stopped: see [`tailrace_engine::Handover`].
+/// Where a program stopped: see [`tailrace_runtime::Handover`].
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Stored {
     pub file: String,

@@ -6,8 +6,8 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use serde_json::Value;
-use tailrace_model::{Code, Error, Result, Stop};
-use tailrace_sink::{Kafka, KafkaOptions, ReadBack, ReadFrom};
+use tailrace_model::{Code, Error, ReadBack, ReadFrom, Result, Stop};
+use tailrace_sink::{Kafka, KafkaOptions};
 
 use super::draft::Stored;
 use crate::text::{self, limit};
@@ -87,7 +87,7 @@ pub(super) fn in_file(path: &Path) -> Result<Vec<Entry>> {
 
 pub(super) fn in_topic(topic: &str, cluster: &KafkaOptions) -> Result<Vec<Entry>> {
     let (reader, mut latest) =
-        (Kafka::new("import", cluster, &Stop::default()).reader(None)?, BTreeMap::new());
+        (Kafka::new("import", cluster, &Stop::default()).group_reader(None)?, BTreeMap::new());
     let _ = reader.read(&reader.extent(topic)?, ReadFrom::Start, &mut |message| {
         let key = message.key.unwrap_or_default();
         latest.insert(key.to_vec(), stored(key, message.value));

@@ -1,5 +1,5 @@
-use tailrace_engine::{Settings, Startup};
 use tailrace_model::TableName;
+use tailrace_runtime::{Settings, Startup};
 
 use super::*;
 

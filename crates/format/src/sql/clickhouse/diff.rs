@@ -2,7 +2,7 @@
 
 use super::{Target, intake_names, quote, quoted};
 use crate::sql::lexer::{self, Cursor, Token, are_alike, complaint, source};
-use crate::sql::{Drift, Feed, Script};
+use crate::sql::{Drift, PublishedSchema, Script};
 
 pub(in crate::sql) fn is_its_dialect(text: &str) -> bool {
     let has_engine = |pair: &[Token]| pair[0].is("ENGINE") && pair[1].is("=");
@@ -109,7 +109,7 @@ fn rebuild(target: &Target<'_>, script: &mut Script) {
     script.warn(format!("`{name}` starts empty, with its rows in `{old}`; fill it with `tailrace snapshot`"));
 }
 
-pub(in crate::sql) fn diff(feed: &Feed, text: &str) -> Result<Drift, String> {
+pub(in crate::sql) fn diff(feed: &PublishedSchema, text: &str) -> Result<Drift, String> {
     let (tokens, topics, mut drift) = (lexer::tokens(text, true)?, feed.topics(&|_| true), Drift::default());
     let (statements, mut queues): (Vec<_>, Vec<String>) =
         (tokens.split(|token| token.is(";")).collect(), Vec::new());

@@ -8,7 +8,7 @@ mod types;
 pub(super) use diff::{diff, is_its_dialect};
 use tailrace_model::TableName;
 
-use super::{Feed, Published, Script, Topic, list, unused};
+use super::{PublishedSchema, PublishedTable, Script, Topic, list, unused};
 use crate::{DateTimeForm, Deletes, Envelope, Extra, PartitionBy};
 
 /// Values come as text, so that no number passes through a float.
@@ -32,12 +32,12 @@ fn quoted(name: &TableName) -> String {
 }
 
 /// The Kafka table, the view on it, and the table that this feeds.
-fn intake_names(feed: &Feed, topic: &str) -> [String; 3] {
+fn intake_names(feed: &PublishedSchema, topic: &str) -> [String; 3] {
     ["queue", "reader", "changes"].map(|part| quoted(&feed.free_name(&feed.name, &format!("{topic}_{part}"))))
 }
 
 /// The Kafka table's columns, and expressions for the table's name and the rows before and after.
-fn envelope(feed: &Feed) -> (String, [String; 3]) {
+fn envelope(feed: &PublishedSchema) -> (String, [String; 3]) {
     let options = &feed.options;
     let (images, at) = (format!("before {ROW}, after {ROW}"), if options.schemas { "payload." } else { "" });
     let names = |db: &str, table: &str| format!("concat({db}, '.', {table})");
@@ -106,7 +106,7 @@ fn envelope(feed: &Feed) -> (String, [String; 3]) {
 }
 
 /// The tables, and then the view that starts the flow.
-fn intake(feed: &Feed, topic: &str) -> ([String; 2], String) {
+fn intake(feed: &PublishedSchema, topic: &str) -> ([String; 2], String) {
     let ([queue, reader, changes], (columns, [origin, before, after])) =
         (intake_names(feed, topic), envelope(feed));
     let format = if feed.options.envelope == Envelope::FlatJson { "JSONAsString" } else { "JSONEachRow" };
@@ -147,7 +147,7 @@ fn intake(feed: &Feed, topic: &str) -> ([String; 2], String) {
 }
 
 struct Target<'a> {
-    table: &'a Published,
+    table: &'a PublishedTable,
     view: TableName,
     /// Each with its type.
     columns: Vec<(String, String)>,
@@ -157,18 +157,19 @@ struct Target<'a> {
 }
 
 /// Whether a change of key can take a row's history from one partition to another.
-fn crosses_partitions(feed: &Feed, table: &Published) -> bool {
-    let (shape, envelope) = (&table.plan.shape, feed.options.envelope);
-    let by = shape.partition_by.unwrap_or(if envelope == Envelope::OggJson {
+fn crosses_partitions(feed: &PublishedSchema, table: &PublishedTable) -> bool {
+    let (projection, envelope) = (&table.plan.projection, feed.options.envelope);
+    let by = projection.partition_by.unwrap_or(if envelope == Envelope::OggJson {
         PartitionBy::Key
     } else {
         PartitionBy::Table
     });
-    shape.moves_keys() || envelope.has_own_values() && matches!(by, PartitionBy::Key | PartitionBy::Columns)
+    projection.moves_keys()
+        || envelope.has_own_values() && matches!(by, PartitionBy::Key | PartitionBy::Columns)
 }
 
 impl<'a> Target<'a> {
-    fn new(feed: &Feed, topic: &Topic<'_>, table: &'a Published) -> Self {
+    fn new(feed: &PublishedSchema, topic: &Topic<'_>, table: &'a PublishedTable) -> Self {
         let (name, is_wall) = (table.name(), feed.options.datetime() == DateTimeForm::WallClock);
         let free = |name| unused(name, |name| table.fields().any(|(column, _)| column.name == name));
         let [version, deleted, image, order] = ["_version", "_deleted", "_image", "_order"].map(free);
@@ -243,7 +244,7 @@ impl<'a> Target<'a> {
     }
 }
 
-fn warn(feed: &Feed, topic: &Topic<'_>, table: &Published, script: &mut Script) {
+fn warn(feed: &PublishedSchema, topic: &Topic<'_>, table: &PublishedTable, script: &mut Script) {
     let (options, name) = (&feed.options, table.name());
     let (is_flat, has) = (options.envelope == Envelope::FlatJson, |field| options.fields.contains(&field));
     if table.key().is_empty() {
@@ -257,7 +258,10 @@ fn warn(feed: &Feed, topic: &Topic<'_>, table: &Published, script: &mut Script) 
     if is_flat && options.deletes == Deletes::Tombstone {
         script.warn("ClickHouse passes over tombstones, and so would keep deleted rows; set `format.deletes = \"rewrite\"`");
     }
-    if is_flat && topic.is_shared() && !table.plan.shape.has_shard() && !(has(Extra::Db) && has(Extra::Table))
+    if is_flat
+        && topic.is_shared()
+        && !table.plan.projection.has_shard()
+        && !(has(Extra::Db) && has(Extra::Table))
     {
         script.warn(
             "messages in a shared topic must name their table; add \"db\" and \"table\" to `format.fields`",
@@ -268,7 +272,7 @@ fn warn(feed: &Feed, topic: &Topic<'_>, table: &Published, script: &mut Script) 
     }
 }
 
-pub fn script(feed: &Feed, is_chosen: &dyn Fn(&TableName) -> bool) -> Script {
+pub fn script(feed: &PublishedSchema, is_chosen: &dyn Fn(&TableName) -> bool) -> Script {
     let (mut script, mut objects, mut readers) = (Script::default(), Vec::new(), Vec::new());
     for topic in feed.topics(is_chosen) {
         topic.chosen.iter().for_each(|table| warn(feed, &topic, table, &mut script));

@@ -7,7 +7,7 @@ use super::parse::{Element, Table, parse};
 use super::table::Definition;
 use super::{UTC, Wishes, key_clause, with_clause};
 use crate::sql::lexer::{self, Cursor, Token, are_alike, source};
-use crate::sql::{Drift, Feed, Script, Topic, list};
+use crate::sql::{Drift, PublishedSchema, Script, Topic, list};
 use crate::{Envelope, SHARD_FIELD};
 
 struct Review<'a> {
@@ -22,7 +22,7 @@ impl Review<'_> {
         self.findings.push(format!("`{}`: {what}", self.table.path.join(".")));
     }
 
-    fn elements(&mut self, feed: &Feed) -> Result<Vec<String>, String> {
+    fn elements(&mut self, feed: &PublishedSchema) -> Result<Vec<String>, String> {
         let (mut lines, mut gone, mut changed, table) = (Vec::new(), Vec::new(), Vec::new(), self.table);
         let is_added = |name: &str| {
             name == SHARD_FIELD || feed.options.envelope == Envelope::FlatJson && name.starts_with("__")
@@ -124,7 +124,7 @@ impl Review<'_> {
         Ok(lines)
     }
 
-    fn options(&mut self, feed: &Feed) -> Vec<(String, String)> {
+    fn options(&mut self, feed: &PublishedSchema) -> Vec<(String, String)> {
         let mut options = self.table.options.clone();
         // Flink takes `format` for `value.format`, and then its options without that prefix.
         let prefix = if options.iter().any(|(key, _)| key == "format") { "value." } else { "" };
@@ -175,7 +175,7 @@ impl Review<'_> {
 /// Those of a shared topic's tables that a Flink table is for: the ones that its name or its views say, or all.
 fn narrowed<'a>(topic: &Topic<'a>, table: &Table<'_>, views: &[Vec<&str>]) -> Topic<'a> {
     let own = table.path.last().copied().unwrap_or_default();
-    let is_meant = |other: &&crate::sql::Published| {
+    let is_meant = |other: &&crate::sql::PublishedTable| {
         let name = other.name();
         [name.table.clone(), format!("{}_{}", name.db, name.table)]
             .iter()
@@ -192,7 +192,7 @@ fn narrowed<'a>(topic: &Topic<'a>, table: &Table<'_>, views: &[Vec<&str>]) -> To
 
 /// Those of the pipeline's topics that a Flink table reads.
 fn topics_of<'t, 'a>(
-    feed: &Feed,
+    feed: &PublishedSchema,
     topics: &'t [Topic<'a>],
     table: &Table<'_>,
     drift: &mut Drift,
@@ -222,7 +222,7 @@ fn topics_of<'t, 'a>(
     read
 }
 
-pub(in crate::sql) fn diff(feed: &Feed, text: &str) -> Result<Drift, String> {
+pub(in crate::sql) fn diff(feed: &PublishedSchema, text: &str) -> Result<Drift, String> {
     let (tokens, topics, mut drift) = (lexer::tokens(text, false)?, feed.topics(&|_| true), Drift::default());
     let statements: Vec<_> = tokens.split(|token| token.is(";")).collect();
     let views: Vec<_> =
@@ -273,7 +273,7 @@ pub(in crate::sql) fn diff(feed: &Feed, text: &str) -> Result<Drift, String> {
                 }
                 _ => None,
             });
-            let has_view = |other: &&&crate::sql::Published| {
+            let has_view = |other: &&&crate::sql::PublishedTable| {
                 views.iter().any(|view| *view == [&other.name().db, &other.name().table])
             };
             drift

@@ -11,7 +11,7 @@ use table::Definition;
 use tailrace_model::{ColumnType, TableName, quote_name};
 pub(super) use types::integer;
 
-use super::{Feed, Published, Script, Topic, list};
+use super::{PublishedSchema, PublishedTable, Script, Topic, list};
 use crate::Envelope;
 
 const UTC: &str = "SET 'table.local-time-zone' = 'UTC'";
@@ -59,9 +59,9 @@ pub(super) fn create_table(name: &str, lines: &[String], options: &[(String, Str
     format!("CREATE TABLE {name} (\n{}\n) {}", list(lines), with_clause(options))
 }
 
-fn warn_of_envelope(feed: &Feed, topic: &Topic<'_>, wishes: &Wishes, script: &mut Script) {
+fn warn_of_envelope(feed: &PublishedSchema, topic: &Topic<'_>, wishes: &Wishes, script: &mut Script) {
     let (options, is_maxwell) = (&feed.options, feed.options.envelope == Envelope::MaxwellJson);
-    let has_json = |table: &&Published| table.fields().any(|(column, _)| column.ty == ColumnType::Json);
+    let has_json = |table: &&PublishedTable| table.fields().any(|(column, _)| column.ty == ColumnType::Json);
     let is_flat = options.envelope == Envelope::FlatJson;
     for (holds, text) in [
         (
@@ -99,7 +99,12 @@ fn warn_of_envelope(feed: &Feed, topic: &Topic<'_>, wishes: &Wishes, script: &mu
 }
 
 /// The sink table and the INSERT that copy one view to ClickHouse.
-fn copy(feed: &Feed, definition: &Definition<'_>, table: &Published, url: &str) -> [String; 2] {
+fn copy(
+    feed: &PublishedSchema,
+    definition: &Definition<'_>,
+    table: &PublishedTable,
+    url: &str,
+) -> [String; 2] {
     let (name, members) =
         (table.name(), definition.members.iter().filter(|member| member.table == table.name()));
     let (columns, mut lines): (Vec<_>, Vec<_>) = members
@@ -122,7 +127,7 @@ fn copy(feed: &Feed, definition: &Definition<'_>, table: &Published, url: &str) 
     ]
 }
 
-pub fn script(feed: &Feed, is_chosen: &dyn Fn(&TableName) -> bool, wishes: &Wishes) -> Script {
+pub fn script(feed: &PublishedSchema, is_chosen: &dyn Fn(&TableName) -> bool, wishes: &Wishes) -> Script {
     let (mut script, mut objects, mut inserts) = (Script::default(), Vec::new(), Vec::new());
     for topic in feed.topics(is_chosen) {
         warn_of_envelope(feed, &topic, wishes, &mut script);

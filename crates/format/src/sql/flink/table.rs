@@ -6,7 +6,7 @@ use tailrace_model::{ColumnType, TableName, quote_name};
 
 use super::types::{IT, ROUNDED, Reading, reading};
 use super::{Start, Wishes, literal};
-use crate::sql::{Feed, Published, Script, Topic, list, unused};
+use crate::sql::{PublishedSchema, PublishedTable, Script, Topic, list, unused};
 use crate::value::Form;
 use crate::{DateTimeForm, DecimalForm, Envelope, Extra, SHARD_FIELD};
 
@@ -47,7 +47,7 @@ enum Mark {
 }
 
 impl<'a> Definition<'a> {
-    pub fn new(feed: &Feed, topic: &Topic<'a>, wishes: &Wishes, script: &mut Script) -> Self {
+    pub fn new(feed: &PublishedSchema, topic: &Topic<'a>, wishes: &Wishes, script: &mut Script) -> Self {
         let own = topic.chosen[0].name();
         let TableName { db, table } = match &feed.pravega {
             Some(pravega) => feed.free_name(&pravega.scope, topic.name),
@@ -68,7 +68,12 @@ impl<'a> Definition<'a> {
     }
 
     /// Returns the `timestamp-format.standard` that they need.
-    fn add_columns(&mut self, feed: &Feed, topic: &Topic<'a>, script: &mut Script) -> Option<&'static str> {
+    fn add_columns(
+        &mut self,
+        feed: &PublishedSchema,
+        topic: &Topic<'a>,
+        script: &mut Script,
+    ) -> Option<&'static str> {
         let (is_wall, mut numbers) = (feed.options.datetime() == DateTimeForm::WallClock, HashSet::new());
         for table in &topic.tables {
             for (column, field) in table.fields() {
@@ -134,18 +139,18 @@ impl<'a> Definition<'a> {
             })
     }
 
-    fn add_metadata(&mut self, feed: &Feed, name: &str, ty: &str, key: &str) -> String {
+    fn add_metadata(&mut self, feed: &PublishedSchema, name: &str, ty: &str, key: &str) -> String {
         let key = if feed.pravega.is_some() { &key.replace("value.", "from_format.") } else { key };
         let name = unused(name, |name| self.is_taken(name));
         self.metadata.push(format!("{} {ty} METADATA FROM '{key}' VIRTUAL", quote_name(&name)));
         name
     }
 
-    fn add_marks(&mut self, feed: &Feed, topic: &Topic<'_>, script: &mut Script) {
+    fn add_marks(&mut self, feed: &PublishedSchema, topic: &Topic<'_>, script: &mut Script) {
         let (options, first) = (&feed.options, topic.tables[0]);
         let has = |field| options.fields.contains(&field);
         let is_alike =
-            topic.tables.iter().all(|table| table.key() == first.key() && table.plan.shape.has_shard());
+            topic.tables.iter().all(|table| table.key() == first.key() && table.plan.projection.has_shard());
         let (mut keys, mut fields) = (Vec::new(), Vec::new());
         match options.envelope {
             Envelope::DebeziumJson => {
@@ -194,7 +199,7 @@ impl<'a> Definition<'a> {
         }
     }
 
-    fn add_time(&mut self, feed: &Feed, wishes: &Wishes, script: &mut Script) {
+    fn add_time(&mut self, feed: &PublishedSchema, wishes: &Wishes, script: &mut Script) {
         let key = match feed.options.envelope {
             Envelope::DebeziumJson => "value.source.timestamp",
             Envelope::MaxwellJson => "value.ingestion-timestamp",
@@ -243,7 +248,13 @@ impl<'a> Definition<'a> {
         self.watermark = Some((quote_name(&time), format!("INTERVAL '{seconds}' SECOND({digits})")));
     }
 
-    fn add_options(&mut self, feed: &Feed, topic: &Topic<'_>, wishes: &Wishes, standard: Option<&str>) {
+    fn add_options(
+        &mut self,
+        feed: &PublishedSchema,
+        topic: &Topic<'_>,
+        wishes: &Wishes,
+        standard: Option<&str>,
+    ) {
         let (envelope, options) = (feed.options.envelope, &mut self.options);
         let mut set = |key: &str, value: &str| options.push((key.to_owned(), value.to_owned()));
         let format = match envelope {
@@ -328,7 +339,7 @@ impl<'a> Definition<'a> {
     }
 
     /// The table's own rows, under MySQL's names and with their final types.
-    pub fn view(&self, feed: &Feed, topic: &Topic<'_>, table: &Published) -> String {
+    pub fn view(&self, feed: &PublishedSchema, topic: &Topic<'_>, table: &PublishedTable) -> String {
         let name = table.name();
         let members = self.members.iter().filter(|member| member.table == name);
         let column = |Member { name, typed, .. }: &Member<'_>| match name == typed {

@@ -1,0 +1,191 @@
+//! What stays the same for all parts of a pipeline while it is connected to one server.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tailrace_binlog::Dialect;
+use tailrace_format::Rules;
+use tailrace_format::canonical::ReadMessage;
+use tailrace_model::{Error, MICROS, Result, SinkTraits, TableFilter, TableName, Warning, WarningKind};
+
+use crate::settings::PipelineSettings;
+
+pub trait Clock: Send + Sync {
+    /// The time since some fixed moment. It never goes back.
+    fn now(&self) -> Duration;
+
+    /// Nanoseconds since 1970.
+    fn unix_nanos(&self) -> i64;
+}
+
+/// Hears what the pipeline's owner should know.
+pub trait Observer: Send + Sync {
+    fn warn(&self, warning: Warning);
+
+    /// Takes an error that does not end the pipeline.
+    fn fail(&self, error: &Error);
+
+    /// Says that the pipeline has not stalled.
+    fn note_progress(&self);
+
+    /// Names a point at which a test may crash the pipeline.
+    fn failpoint(&self, name: &'static str) -> Result<()>;
+}
+
+/// A step that a test leaves out, to prove that its checks would notice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sabotage {
+    SkipOverlay,
+    SkipVisibility,
+    TrustSled,
+}
+
+impl Sabotage {
+    pub const ALL: [(Self, &str); 3] = [
+        (Self::SkipOverlay, "skip-overlay"),
+        (Self::SkipVisibility, "skip-visibility"),
+        (Self::TrustSled, "trust-sled"),
+    ];
+}
+
+/// The sizes at which work is cut into pieces. No result depends on them, so the simulator draws them at random.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// The messages that go to the writer at once.
+    pub batch_bytes: usize,
+    /// Beyond this, or the time that the sink gives a commit, one MySQL transaction spans commits.
+    pub commit_bytes: u64,
+    /// The rows of all chunks in flight.
+    pub chunk_bytes: usize,
+    /// The changes that are collected for those chunks.
+    pub overlay_bytes: usize,
+    /// How many rows or changes leave a queue between two looks at the stream.
+    pub slice_rows: u64,
+    pub sabotage: Option<Sabotage>,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            batch_bytes: 128 << 10,
+            commit_bytes: 64 << 20,
+            chunk_bytes: 64 << 20,
+            overlay_bytes: 32 << 20,
+            slice_rows: 2000,
+            sabotage: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ServerInfo {
+    /// Its address, for messages.
+    pub host: String,
+    /// File positions hold only under one id.
+    pub id: String,
+    pub server_id: String,
+    pub dialect: Dialect,
+    /// Every new transaction has a GTID.
+    pub has_gtids: bool,
+    /// Transactions with and without GTIDs mix.
+    pub mixes_gtids: bool,
+    /// The binlog has the rows that a foreign key changes.
+    pub logs_cascades: bool,
+    /// Its `time_zone` variable.
+    pub time_zone: String,
+}
+
+impl ServerInfo {
+    /// Whether a checkpoint's id is this server's. Format 1 has only the `server_id` of a MariaDB.
+    pub fn has_id(&self, id: &str) -> bool {
+        id == self.id || self.dialect.mariadb && id == self.server_id
+    }
+
+    /// Whether its own transactions get the same GTIDs as those of the server with this id, as under Galera.
+    pub fn shares_gtids_with(&self, id: &str) -> bool {
+        self.dialect.mariadb && id.split('-').next() == Some(&self.server_id)
+    }
+
+    pub fn gap(&self, cause: impl std::fmt::Display) -> Error {
+        Error::binlog_gap(&self.host, cause)
+    }
+
+    /// The error for transactions that it has executed, and has in no binlog file.
+    pub fn hole(&self, missing: impl std::fmt::Display) -> Error {
+        self.gap(format_args!("it has executed {missing}, and its binlog has a hole in their place"))
+    }
+}
+
+pub struct Context {
+    pub settings: PipelineSettings,
+    pub server: ServerInfo,
+    /// The config's filter, under this server's rule for case.
+    pub filter: TableFilter,
+    /// Where temporary files go.
+    pub folder: Arc<Path>,
+    pub sink: SinkTraits,
+    pub limits: Limits,
+    pub read_message: ReadMessage,
+    pub clock: Arc<dyn Clock>,
+    pub observer: Arc<dyn Observer>,
+}
+
+impl Context {
+    pub fn captures(&self, name: &TableName) -> bool {
+        self.filter.captures(name)
+    }
+
+    pub fn rules(&self) -> Rules<'_> {
+        Rules { all: &self.settings.rules, filter: &self.filter }
+    }
+
+    pub fn topic_pattern(&self, name: &TableName) -> &str {
+        self.rules().topic(name).unwrap_or(&self.settings.topic)
+    }
+
+    pub fn topic_of(&self, name: &TableName) -> String {
+        self.settings.topic_of(self.topic_pattern(name), name).0
+    }
+
+    pub fn now(&self) -> Duration {
+        self.clock.now()
+    }
+
+    pub fn unix_micros(&self) -> i64 {
+        self.clock.unix_nanos() / 1000
+    }
+
+    pub fn unix_seconds(&self) -> i64 {
+        self.unix_micros() / MICROS
+    }
+
+    pub fn warn(&self, warning: Warning) {
+        self.observer.warn(warning);
+    }
+
+    pub fn warn_of(&self, kind: WarningKind, table: &TableName, text: impl Into<String>) {
+        self.warn(Warning::table(kind, table, text));
+    }
+
+    pub fn warn_of_lossy_text(&self, table: &tailrace_model::Table, column: usize) {
+        let text = "a stored character has no Unicode form, and is sent as `?`, as SELECT shows it";
+        self.warn(Warning::column(WarningKind::LossyText, &table.name, &table.columns[column].name, text));
+    }
+
+    pub(crate) fn log_working_table(&self, name: &TableName) {
+        tracing::info!(
+            "leaving out `{name}`, a working table of an online schema change; to capture it, name it in `source.tables`"
+        );
+    }
+
+    /// A warning if this server does not log the changes that `parent` causes in `child`.
+    pub fn cascade(&self, child: &TableName, parent: &TableName) -> Option<Warning> {
+        let text = format!(
+            "a foreign key cascades changes from `{parent}`, and the server logs no rows for them, so copies of this \
+             table drift; make those changes in the application, or cascade them in the consumer"
+        );
+        let drifts = !self.server.logs_cascades && self.captures(child);
+        drifts.then(|| Warning::table(WarningKind::Cascade, child, text))
+    }
+}

@@ -1,0 +1,400 @@
+//! Changes to messages, and each message to its topic.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tailrace_binlog::catalog::Catalog;
+use tailrace_format::{
+    DdlKind, Encoder, Place, Projection, Rule, SchemaChange, Subject, TableChange, TablePlan,
+};
+use tailrace_model::{
+    Change, Error, Message, Origin, OwnedOrigin, Result, Route, RowChange, RowGroup, Table, TableName,
+    TopicState, Tracked, Zone,
+};
+use tailrace_state::{Delta, Head, Layout, RecordKey};
+
+use super::layout::{self, Edit};
+use super::outbox::{Destination, Outbox};
+use super::plans;
+use crate::context::Context;
+use crate::hiding::IdleRules;
+use crate::output::{Mark, Output, Sent, Urgency};
+use crate::source::Source;
+
+/// More messages than can be sent after a checkpoint and before the next.
+const VERSION_GAP: u64 = 100_000_000;
+
+/// How one version of a table is published.
+pub(crate) struct TableOutput {
+    pub table: Arc<Table>,
+    pub plan: TablePlan,
+    destination: Destination,
+    /// Its rows since they were last counted.
+    rows: Cell<u64>,
+}
+
+/// The key and the route of a message.
+pub(crate) type Address<'a> = (Option<&'a [u8]>, Route);
+
+/// A message that waits to learn whether it is its transaction's last, in an envelope that says so.
+#[derive(Default)]
+struct LastMessage {
+    output: Option<Rc<TableOutput>>,
+    key: Vec<u8>,
+    value: Vec<u8>,
+    route: Route,
+}
+
+impl LastMessage {
+    fn release(&mut self, outbox: &mut Outbox) -> Result<()> {
+        let Some(output) = self.output.take() else { return Ok(()) };
+        let message = Message {
+            key: Some(&self.key),
+            value: Some(&self.value),
+            route: self.route,
+            ..Message::default()
+        };
+        outbox.send(&output.destination, &output.table.name, message)
+    }
+}
+
+pub(crate) struct Emitter {
+    context: Arc<Context>,
+    encoder: Encoder,
+    pub outbox: Outbox,
+    pub idle_rules: IdleRules,
+    pub layouts: Tracked<TableName, Layout>,
+    topics: Tracked<String, TopicState>,
+    /// The output that was opened last. A snapshot asks for it again for each chunk.
+    latest: Option<Rc<TableOutput>>,
+    last_message: LastMessage,
+    /// The changes that have begun, if the sink takes rows.
+    row_group: Option<Arc<RowGroup>>,
+    /// The outputs with rows that have not been counted.
+    uncounted: Vec<Rc<TableOutput>>,
+    /// When each transaction with messages since the last mark committed at the source.
+    pub source_times: Vec<i64>,
+    heartbeat_at: Duration,
+    /// No row of a first start has been published yet.
+    pub is_fresh: bool,
+}
+
+impl Emitter {
+    pub fn new(
+        context: &Arc<Context>,
+        output: Box<dyn Output>,
+        zone: Zone,
+        head: &Head,
+        layouts: Tracked<TableName, Layout>,
+        topics: Tracked<String, TopicState>,
+    ) -> Self {
+        let settings = &context.settings;
+        let mut encoder = Encoder::new(&settings.name, settings.format.clone(), zone);
+        encoder.counts_transactions = settings.transaction_topic.is_some();
+        let may_have_leaked = !context.sink.is_exact && settings.format.has_versions();
+        encoder.version = head.version + if may_have_leaked { VERSION_GAP } else { 0 };
+        Self {
+            context: context.clone(),
+            encoder,
+            outbox: Outbox::new(context, output),
+            idle_rules: IdleRules::of(&settings.rules),
+            layouts,
+            topics,
+            latest: None,
+            last_message: LastMessage::default(),
+            row_group: None,
+            uncounted: Vec::new(),
+            source_times: Vec::new(),
+            heartbeat_at: Duration::ZERO,
+            is_fresh: head.resume.is_none(),
+        }
+    }
+
+    pub fn zone(&self) -> Zone {
+        self.encoder.zone()
+    }
+
+    pub fn has_news(&self) -> bool {
+        self.outbox.messages > 0 || self.layouts.has_changes() || self.topics.has_changes()
+    }
+
+    /// Ends the batch with a mark. `delta` has the changes of all other parts.
+    pub fn mark(&mut self, mut head: Head, mut delta: Delta, urgency: Urgency) -> Result<()> {
+        head.version = self.encoder.version;
+        delta.add(RecordKey::Layout, &mut self.layouts);
+        delta.add(RecordKey::Topic, &mut self.topics);
+        let count = |output: Rc<TableOutput>| {
+            (output.table.name.clone(), output.rows.take(), output.destination.bytes.take())
+        };
+        let tables = self.uncounted.drain(..).map(count).collect();
+        let sent = Sent { messages: 0, tables, source_times: std::mem::take(&mut self.source_times) };
+        self.outbox.mark(Mark { head, delta, sent, urgency })
+    }
+
+    /// All that would keep these tables from being published as the config asks.
+    pub fn problems<'n>(
+        &mut self,
+        tables: &[Arc<Table>],
+        catalog: &Catalog,
+        gone: impl Iterator<Item = &'n TableName>,
+        source: &mut dyn Source,
+    ) -> Vec<Error> {
+        self.idle_rules.strike_catalog(catalog);
+        for name in gone {
+            self.idle_rules.strike([name]);
+            // A table that is gone still has its rows in its topic. Two such have clashed already, if at all.
+            if self.context.captures(name) {
+                drop(self.outbox.topic_names.of_table(&self.context, name));
+            }
+        }
+        let mut problems = plans::problems(source, &mut self.outbox.topic_names, tables);
+        problems
+            .extend(tables.iter().filter_map(|table| self.idle_rules.refusal(table, self.context.rules())));
+        problems
+    }
+
+    /// Opens the way to a table's topic, and notes in what form its messages go there.
+    pub fn table_output(&mut self, table: &Arc<Table>, source: &mut dyn Source) -> Result<Rc<TableOutput>> {
+        if let Some(latest) = self.latest.as_ref().filter(|latest| Arc::ptr_eq(&latest.table, table)) {
+            return Ok(latest.clone());
+        }
+        let output = self.admit(table, source).map_err(|error| error.of_table(&table.name))?;
+        Ok(self.latest.insert(Rc::new(output)).clone())
+    }
+
+    fn admit(&mut self, table: &Arc<Table>, source: &mut dyn Source) -> Result<TableOutput> {
+        let name = &table.name;
+        if let Some(refusal) = self.idle_rules.refusal(table, self.context.rules()) {
+            return Err(refusal);
+        }
+        let projection = plans::projection(source, table)?;
+        let topic = self.context.topic_of(name);
+        let mut new = layout::of_projection(&self.context.settings.format, &projection, &topic, self.zone());
+        if let Some(old) = self.layouts.get(name) {
+            if self.context.sink.is_partitioned
+                && let Some(edit) = Edit::between(old, &new)
+            {
+                return Err(edit.refusal(name, &topic));
+            }
+            new = layout::continued(old, new);
+        }
+        let output = self.open(table, projection)?;
+        self.topics.set(&topic, output.destination.state.clone());
+        self.layouts.set(name, Some(new));
+        Ok(output)
+    }
+
+    fn open(&mut self, table: &Arc<Table>, projection: Projection) -> Result<TableOutput> {
+        let settings = &self.context.settings;
+        let topic = self.outbox.topic_names.of_table(&self.context, &table.name)?;
+        let mut plan = plans::plan(settings, &self.encoder, &table.name, projection, &topic)?;
+        if let Some(registry) = self.outbox.output.registry() {
+            plan.register(Subject { strategy: settings.subjects, topic: &topic }, registry)?;
+        }
+        Ok(TableOutput {
+            table: table.clone(),
+            plan,
+            destination: self.outbox.open(&topic)?,
+            rows: Cell::new(0),
+        })
+    }
+
+    /// An output for rows whose values are JSON already. Its changes need an [`Address`].
+    pub fn verbatim_output(&mut self, table: &Arc<Table>, projection: Projection) -> Result<Rc<TableOutput>> {
+        let output = self.open(table, projection)?;
+        Ok(Rc::new(TableOutput { plan: output.plan.verbatim(), ..output }))
+    }
+
+    /// Starts a group of changes.
+    pub fn begin(&mut self, output: &TableOutput, origin: &Origin<'_>) {
+        self.encoder.begin(&output.plan, origin, self.context.clock.unix_nanos());
+        if self.context.sink.takes_rows {
+            let projection = output.plan.projection();
+            self.row_group = Some(Arc::new(RowGroup {
+                table: output.table.name.clone(),
+                columns: projection.columns().to_vec(),
+                key: projection.key(),
+                origin: OwnedOrigin::of(origin),
+                zone: self.zone(),
+            }));
+        }
+    }
+
+    /// Returns how many records the change counts as in its transaction.
+    #[inline]
+    pub fn change(&mut self, output: &Rc<TableOutput>, change: Change<'_>, place: Place) -> Result<u64> {
+        self.change_at(output, change, place, None)
+    }
+
+    /// The same, with the addresses of the row before the change and of the row after it.
+    #[inline]
+    pub fn change_at(
+        &mut self,
+        output: &Rc<TableOutput>,
+        change: Change<'_>,
+        place: Place,
+        addresses: Option<[Address<'_>; 2]>,
+    ) -> Result<u64> {
+        if output.rows.replace(output.rows.get() + 1) == 0 {
+            self.uncounted.push(output.clone());
+        }
+        if let Some(group) = &self.row_group {
+            let typed = self
+                .encoder
+                .typed(&output.plan, change, |change| RowChange::new(group.clone(), Some(change)));
+            return self.outbox.send_change(typed).map(|()| 1);
+        }
+        let waits = place.order.is_some() && self.encoder.marks_commits();
+        let mut is_before = addresses.is_some()
+            && self.context.settings.format.splits_updates()
+            && matches!(change, Change::Update { .. });
+        let Self { outbox, last_message, .. } = self;
+        let records = self.encoder.change(&output.plan, change, place, &mut |message| {
+            let (key, route) = match addresses {
+                Some([before, _]) if std::mem::take(&mut is_before) => before,
+                Some([_, after]) => after,
+                None => (message.key, message.route),
+            };
+            let message = Message { key, route, ..message };
+            if !waits {
+                return outbox.send(&output.destination, &output.table.name, message);
+            }
+            last_message.release(outbox)?;
+            message.key.unwrap_or_default().clone_into(&mut last_message.key);
+            message.value.unwrap_or_default().clone_into(&mut last_message.value);
+            last_message.output = Some(output.clone());
+            last_message.route = message.route;
+            Ok(())
+        })?;
+        while let Some(warning) = self.encoder.warnings.pop() {
+            self.context.warn(warning);
+        }
+        Ok(records)
+    }
+
+    /// Publishes a change that is not part of the stream's present transaction, unless a rule leaves it out.
+    pub fn late_change(
+        &mut self,
+        output: &Rc<TableOutput>,
+        change: Change<'_>,
+        origin: &Origin<'_>,
+    ) -> Result<()> {
+        if !output.plan.skips(&change) {
+            self.begin(output, origin);
+            self.change(output, change, Place::default())?;
+        }
+        Ok(())
+    }
+
+    /// The table of the last change, if its message is not in a batch yet.
+    pub fn unsent_table(&self) -> Option<&TableName> {
+        self.last_message.output.as_ref().map(|output| &output.table.name)
+    }
+
+    /// Call it after a transaction's last change.
+    pub fn end_transaction(&mut self) -> Result<()> {
+        if self.last_message.output.is_some() {
+            self.encoder.mark_commit(&mut self.last_message.value);
+            self.last_message.release(&mut self.outbox)?;
+            self.last_message.value.clear();
+            self.last_message.value.shrink_to(1 << 20);
+        }
+        Ok(())
+    }
+
+    /// BEGIN, or END with each table's count, if the config names a topic for them.
+    pub fn transaction_notice(
+        &mut self,
+        origin: &Origin<'_>,
+        counts: Option<&[(TableName, u64)]>,
+    ) -> Result<()> {
+        let Some(pattern) = &self.context.settings.transaction_topic else { return Ok(()) };
+        self.outbox.send_notice(pattern, &TableName::new("*", "*"), self.encoder.transaction(origin, counts))
+    }
+
+    pub fn heartbeat_if_due(&mut self) -> Result<()> {
+        let Some((interval, pattern)) = &self.context.settings.heartbeat else { return Ok(()) };
+        let now = self.context.now();
+        if now < self.heartbeat_at {
+            return Ok(());
+        }
+        self.heartbeat_at = now + *interval;
+        let message = self.encoder.heartbeat(self.context.clock.unix_nanos());
+        self.outbox.send_notice(pattern, &TableName::new("*", "*"), message)
+    }
+
+    /// Whether even an empty table's snapshot has messages.
+    pub fn brackets_snapshots(&self) -> bool {
+        self.encoder.marks_snapshots()
+    }
+
+    /// Opens or closes a table's snapshot, in an envelope that says so.
+    pub fn bracket_snapshot(&mut self, output: &TableOutput, is_end: bool) -> Result<()> {
+        let Some(message) = self.encoder.snapshot_mark(&output.plan, is_end) else { return Ok(()) };
+        self.outbox.send(&output.destination, &output.table.name, message)
+    }
+
+    /// `table` is `None` if the definition is not known. The message names no column, so that need not stop it.
+    pub fn truncate(
+        &mut self,
+        name: &TableName,
+        table: Option<&Arc<Table>>,
+        origin: &Origin<'_>,
+        source: &mut dyn Source,
+    ) -> Result<()> {
+        let output = match table {
+            Some(table) => self.table_output(table, source)?,
+            None => {
+                let blank = Arc::new(Table::new(name.clone(), Vec::new(), None));
+                let opened =
+                    plans::projection(source, &blank).and_then(|projection| self.open(&blank, projection));
+                Rc::new(opened.map_err(|error| error.of_table(name))?)
+            }
+        };
+        self.begin(&output, origin);
+        if let Some(group) = &self.row_group {
+            return self.outbox.send_change(RowChange::new(group.clone(), None));
+        }
+        let Some(message) = self.encoder.truncate(&output.plan)? else { return Ok(()) };
+        self.outbox.send(&output.destination, name, message)
+    }
+
+    /// Does nothing unless the config names a topic for schema changes.
+    pub fn schema_change(
+        &mut self,
+        mut change: SchemaChange<'_>,
+        origin: &Origin<'_>,
+        catalog: &Catalog,
+    ) -> Result<()> {
+        let Self { context, outbox, encoder, .. } = self;
+        let settings = &context.settings;
+        let Some(pattern) = settings.schema_topic.as_deref() else { return Ok(()) };
+        if pattern == "{topic}" && settings.format.truncates && change.kind == DdlKind::Truncate {
+            return Ok(());
+        }
+        // A default or a label is a value too.
+        let rules = context.rules();
+        let hides = |name: &&TableName| match catalog.table(name) {
+            Some(table) => !rules.hiding(table).is_empty(),
+            None => catalog.tables.contains_key(name) && settings.rules.iter().any(Rule::hides),
+        };
+        if change.named.iter().any(hides) {
+            change.sql = "/* withheld, since a rule hides columns of this table */";
+            for table in change.tables.iter_mut().flat_map(TableChange::definitions) {
+                *table = Arc::new(rules.visible(table)?);
+            }
+        }
+        let database = TableName::new(change.db, "*");
+        encoder.schema_change(&change, origin, context.clock.unix_nanos(), &mut |table, message| match (
+            pattern, table,
+        ) {
+            ("{topic}", Some(table)) => outbox.send_notice(context.topic_pattern(table), table, message),
+            // A database has a topic only if its tables share one.
+            ("{topic}", None) if settings.topic.contains("{table}") => Ok(()),
+            ("{topic}", None) => outbox.send_notice(&settings.topic, &database, message),
+            _ => outbox.send_notice(pattern, &database, message),
+        })
+    }
+}

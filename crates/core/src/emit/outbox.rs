@@ -1,0 +1,186 @@
+//! Fills batches with messages, within each topic's size limit, and hands them to the writer.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tailrace_model::{
+    Code, Error, Message, Messages, OpenTopic, Result, Route, RowChange, TableName, TopicState, WarningKind,
+};
+
+use super::topic_names::TopicNames;
+use crate::context::Context;
+use crate::output::{Batch, Mark, Output};
+
+pub(super) struct Destination {
+    topic: OpenTopic,
+    name: String,
+    /// What a partitioned sink knows the topic by.
+    pub state: Option<TopicState>,
+    /// The bytes of its messages since they were last counted.
+    pub bytes: Cell<u64>,
+}
+
+pub(crate) struct Outbox {
+    context: Arc<Context>,
+    pub output: Box<dyn Output>,
+    pub topic_names: TopicNames,
+    open_topics: HashMap<String, (OpenTopic, Option<TopicState>)>,
+    batch: Messages,
+    /// All messages so far.
+    pub total: u64,
+    /// The messages since the last mark, and their bytes.
+    pub messages: u64,
+    bytes: u64,
+    /// When the first batch since that mark went to the writer.
+    unmarked_since: Option<Duration>,
+}
+
+impl Outbox {
+    pub fn new(context: &Arc<Context>, output: Box<dyn Output>) -> Self {
+        Self {
+            context: context.clone(),
+            output,
+            topic_names: TopicNames::default(),
+            open_topics: HashMap::new(),
+            batch: Messages::default(),
+            total: 0,
+            messages: 0,
+            bytes: 0,
+            unmarked_since: None,
+        }
+    }
+
+    /// Whether the next boundary between two transactions should get a mark.
+    pub fn wants_mark(&self) -> bool {
+        self.bytes >= self.context.limits.batch_bytes as u64
+    }
+
+    /// Whether what should be one commit has outgrown it.
+    pub fn must_split(&self) -> bool {
+        self.bytes >= self.context.limits.commit_bytes
+            || self
+                .unmarked_since
+                .is_some_and(|since| self.context.now() - since >= self.context.sink.commit_time)
+    }
+
+    pub fn mark(&mut self, mut mark: Mark) -> Result<()> {
+        mark.sent.messages = std::mem::take(&mut self.messages);
+        self.bytes = 0;
+        self.unmarked_since = None;
+        self.hand_over(Some(mark))
+    }
+
+    fn hand_over(&mut self, mark: Option<Mark>) -> Result<()> {
+        let messages = std::mem::take(&mut self.batch);
+        self.batch = self.output.write(Batch { messages, mark })?;
+        Ok(())
+    }
+
+    #[inline]
+    fn count(&mut self, size: usize) -> Result<()> {
+        self.total += 1;
+        self.messages += 1;
+        self.bytes += size as u64;
+        if self.batch.size() < 2 * self.context.limits.batch_bytes {
+            return Ok(());
+        }
+        self.unmarked_since.get_or_insert(self.context.now());
+        self.hand_over(None)
+    }
+
+    pub(super) fn open(&mut self, name: &str) -> Result<Destination> {
+        if !self.open_topics.contains_key(name) {
+            let opened = self.output.open_topic(name)?;
+            self.open_topics.insert(name.to_owned(), opened);
+        }
+        let (topic, state) = self.open_topics[name].clone();
+        Ok(Destination { topic, name: name.to_owned(), state, bytes: Cell::new(0) })
+    }
+
+    fn open_pattern(&mut self, pattern: &str, table: &TableName) -> Result<Destination> {
+        let name = self.topic_names.name(&self.context.settings, pattern, table)?;
+        self.open(&name)
+    }
+
+    /// Sends a message that is not a row's.
+    pub(super) fn send_notice(
+        &mut self,
+        pattern: &str,
+        subject: &TableName,
+        message: Message<'_>,
+    ) -> Result<()> {
+        let destination = self.open_pattern(pattern, subject)?;
+        self.send(&destination, subject, message)
+    }
+
+    pub fn send_tombstone(
+        &mut self,
+        topic: &str,
+        table: &TableName,
+        key: &[u8],
+        partition: i32,
+    ) -> Result<()> {
+        let destination = self.open(topic)?;
+        self.send(
+            &destination,
+            table,
+            Message { key: Some(key), route: Route::Hash(partition), ..Message::default() },
+        )
+    }
+
+    #[inline]
+    pub(super) fn send(&mut self, to: &Destination, table: &TableName, message: Message<'_>) -> Result<()> {
+        let size = message.size();
+        if size > to.topic.max_size {
+            return self.refuse(to, table, message);
+        }
+        to.bytes.update(|bytes| bytes + size as u64);
+        self.batch.push(to.topic.id, message);
+        self.count(size)
+    }
+
+    /// For a sink that takes rows.
+    pub(super) fn send_change(&mut self, change: RowChange) -> Result<()> {
+        let before = self.batch.size();
+        self.batch.push_change(change);
+        self.count(self.batch.size() - before)
+    }
+
+    /// Sends a dead letter in the place of a message that is too large, or else fails.
+    #[cold]
+    fn refuse(&mut self, to: &Destination, table: &TableName, message: Message<'_>) -> Result<()> {
+        let context = self.context.clone();
+        let key = context.settings.format.key_of(message);
+        let size = message.size();
+        let limit = to.topic.max_size;
+        let topic = &to.name;
+        let cause =
+            format!("the message with key {key} has {size} bytes, and the topic `{topic}` takes {limit}");
+        let Some(pattern) = &context.settings.dead_letter_topic else {
+            let fix = "in Kafka, raise max.message.bytes on the topic (and message.max.bytes in `[sink.properties]`, if \
+                       it is set there), or set `sink.dead_letter_topic` to send a notice in the row's place";
+            let error =
+                Error::new(Code::MessageTooLarge, format!("a row of `{table}` is too large for the sink"));
+            return Err(error.cause(cause).fix(fix).private().of_table(table));
+        };
+        let notice = serde_json::json!({
+            "error": Code::MessageTooLarge.as_str(),
+            "topic": topic, "db": table.db, "table": table.table, "key": key, "size": size, "limit": limit,
+            "setting": "max.message.bytes",
+        })
+        .to_string();
+        let letters = self.open_pattern(pattern, table)?;
+        tracing::warn!("{cause}");
+        let text = format!(
+            "a message of {size} bytes was too large for `{topic}`, and a notice went to `{}` in its place; raise \
+             max.message.bytes, and run `tailrace verify --repair`",
+            letters.name
+        );
+        context.warn_of(WarningKind::DeadLetter, table, text);
+        let letter = Message { value: Some(notice.as_bytes()), header: None, route: Route::ByKey, ..message };
+        self.batch.push(letters.topic.id, letter);
+        self.count(letter.size())
+    }
+}

@@ -1,0 +1,38 @@
+//! Everything that a pipeline decides: where it goes on, what it publishes, in what order, and when it commits.
+//!
+//! The core has no socket, thread, clock or store. It reaches the world through its ports: [`Source`] for questions
+//! to MySQL, [`Workers`] for work beside the stream, [`Output`] for messages, and [`Clock`] and [`Observer`]. The
+//! runtime gives it real ones, and the simulator gives it models.
+//!
+//! A row goes through these files, in this order: `pipeline`, `log/assembler`, `rows`, `router`, `emit/emitter`,
+//! `emit/outbox`, `writer`. `docs/architecture.md` has the whole picture.
+
+mod change_queue;
+mod context;
+pub mod emit;
+pub mod hiding;
+mod jobs;
+pub mod log;
+mod output;
+mod pipeline;
+pub mod reads;
+pub mod repair;
+mod retries;
+mod router;
+mod rows;
+mod schemas;
+mod settings;
+mod source;
+pub mod start;
+mod tables;
+mod writer;
+
+pub use context::{Clock, Context, Limits, Observer, Sabotage, ServerInfo};
+pub use jobs::{Delivery, Job, Lane, RowStore, Turn, Workers};
+pub use output::{Batch, Mark, Output, Sent, Urgency};
+pub use pipeline::Pipeline;
+pub use retries::Retries;
+pub use settings::{Handover, OnPurged, OnTableError, PipelineSettings, Rename, SnapshotSettings, Startup};
+pub use source::{Cursor, Dump, KeyRange, Page, Source, TableRead};
+pub use tables::set_aside_warning;
+pub use writer::{Committed, LocalStore, Writer};

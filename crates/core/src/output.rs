@@ -1,0 +1,58 @@
+//! What the pipeline hands to its writer, and what it asks of the sink.
+
+use tailrace_model::{Messages, OpenTopic, ReadBack, Registry, Result, TableName, TopicState};
+use tailrace_state::{Delta, Head};
+
+pub struct Batch {
+    pub messages: Messages,
+    /// `None` if the messages end where no checkpoint can lie.
+    pub mark: Option<Mark>,
+}
+
+/// A checkpoint that holds once every message before it is durable.
+pub struct Mark {
+    pub head: Head,
+    /// The records that have changed since the mark before.
+    pub delta: Delta,
+    pub sent: Sent,
+    pub urgency: Urgency,
+}
+
+/// What lies between two marks.
+#[derive(Debug, Default)]
+pub struct Sent {
+    pub messages: u64,
+    /// Rows and bytes. A table may be listed more than once.
+    pub tables: Vec<(TableName, u64, u64)>,
+    /// When each transaction with messages committed at the source, in microseconds since 1970.
+    pub source_times: Vec<i64>,
+}
+
+/// How soon a mark should be committed, unless another follows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Urgency {
+    /// Before any later message is sent, and in sled too.
+    Barrier,
+    /// At once: the source has nothing more for now.
+    Idle,
+    /// After a short gap: more is on its way.
+    Backlog,
+    /// In the usual time: nobody waits for a snapshot's rows as they do for changes.
+    Snapshot,
+}
+
+pub trait Output {
+    /// Queues a batch for the [`crate::Writer`], and waits while the queue is full. Returns an empty buffer.
+    fn write(&mut self, batch: Batch) -> Result<Messages>;
+
+    /// Waits until the writer has dealt with every batch. After a barrier, all is then durable.
+    fn await_writer(&mut self) -> Result<()>;
+
+    /// Opens a topic, and creates it if it is missing. The state is that of a partitioned sink's topic.
+    fn open_topic(&mut self, name: &str) -> Result<(OpenTopic, Option<TopicState>)>;
+
+    /// `None` unless the sink is partitioned.
+    fn reader(&mut self) -> Result<Option<Box<dyn ReadBack>>>;
+
+    fn registry(&mut self) -> Option<&mut dyn Registry>;
+}

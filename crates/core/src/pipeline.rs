@@ -1,0 +1,535 @@
+//! One attempt to run a pipeline: snapshot rows and binlog changes in one order, with marks between them.
+//!
+//! It only routes between its parts, and knows when a mark is due. After any error it must be dropped.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tailrace_binlog::EventBatch;
+use tailrace_binlog::ddl::{Ddl, Dml, Logged, Statement};
+use tailrace_format::{DdlKind, SchemaChange, TableChange};
+use tailrace_model::{Code, Error, Origin, Position, Result, Table, TableName, WarningKind};
+use tailrace_state::{Checkpoint, Delta, Head, Resume};
+use uuid::Uuid;
+
+use crate::context::Context;
+use crate::emit::Emitter;
+use crate::jobs::Workers;
+use crate::log::{Log, Transaction, check_resume};
+use crate::output::{Output, Urgency};
+use crate::reads::{Estimate, Reads};
+use crate::repair::{RepairOutcome, RepairRequest, Repairs, Step, WaysBack};
+use crate::retries::{Failures, Retries};
+use crate::router::Router;
+use crate::rows::{RowDecoders, RowPath, TransactionCursor};
+use crate::schemas::{Followed, Inspection, Inspector, Schemas, follow};
+use crate::settings::{OnTableError, Startup};
+use crate::source::Source;
+use crate::tables::{TableEvent, Tables};
+
+pub struct Pipeline<'a> {
+    context: Arc<Context>,
+    source: Box<dyn Source>,
+    /// The head of the last mark.
+    head: Head,
+    log: Log,
+    schemas: Schemas<'a>,
+    inspector: Inspector,
+    decoders: RowDecoders,
+    router: Router,
+    failures: &'a mut Failures,
+    failed_repairs: &'a mut BTreeMap<Uuid, String>,
+    /// The end of the binlog as it stood when the last table had been sent.
+    goal: Option<Position>,
+}
+
+impl<'a> Pipeline<'a> {
+    /// `checkpoint` and `resume` are what `start::prepare` has left.
+    pub fn new(
+        mut source: Box<dyn Source>,
+        output: Box<dyn Output>,
+        workers: Box<dyn Workers>,
+        checkpoint: Checkpoint,
+        resume: Resume,
+        retries: &'a mut Retries,
+    ) -> Result<Self> {
+        let context = source.context().clone();
+        let Checkpoint { head, catalog, history, snapshots, aside, gone, layouts, topics } = checkpoint;
+        let Retries { failures, ahead, failed_repairs, .. } = retries;
+        let first_head = source.head()?;
+        let router = Router {
+            tables: Tables::new(&context, snapshots, aside, gone),
+            reads: Reads::new(&context, first_head.clone(), head.resume.is_none()),
+            repairs: Repairs::new(&context),
+            ways_back: WaysBack::default(),
+            emitter: Emitter::new(&context, output, source.zone(&head)?, &head, layouts, topics),
+            workers,
+        };
+        Ok(Self {
+            schemas: Schemas::new(
+                &context,
+                catalog,
+                history,
+                head.partly_visible.clone(),
+                ahead,
+                resume.gtids.clone(),
+            ),
+            log: Log::new(&context, resume, first_head),
+            inspector: Inspector::Resting { until: Duration::ZERO },
+            decoders: RowDecoders::new(),
+            context,
+            source,
+            head,
+            router,
+            failures,
+            failed_repairs,
+            goal: None,
+        })
+    }
+
+    /// Makes the first commit: no message may leave before there is a checkpoint to go back to. It fails first if a
+    /// table can't be published as the config asks. `problems` are further reasons for that.
+    pub fn begin(&mut self, problems: Vec<Error>) -> Result<()> {
+        let is_first_start = self.head.resume.is_none();
+        self.set_failed_tables_aside();
+        // The changes on the way to the binlog's end depend on this much of an inspection.
+        let inspection = Inspection::take(&mut *self.source)?;
+        if is_first_start {
+            self.schemas.partly_visible.clone_from(&inspection.partly_visible);
+        }
+        inspection.complete(&mut self.schemas);
+        self.follow_drift(&inspection)?;
+        self.inspector = Inspector::Waiting(Box::new(inspection));
+        self.check_tables(problems)?;
+        // After a handover, consumers have the definitions already.
+        if is_first_start && !matches!(self.context.settings.startup, Startup::Handover(_)) {
+            self.publish_definitions()?;
+        }
+        self.commit()
+    }
+
+    /// Takes the binlog's next events, or the error that has ended the dump.
+    pub fn take_binlog(&mut self, batch: Result<EventBatch>) -> Result<()> {
+        let batch = self.or_mark(batch)?;
+        let begun = self.log.begin_batch(&batch);
+        self.or_mark(begun)?;
+        // The server's heartbeat says nothing of a chunk that does not come.
+        if !batch.frames.is_empty() || !self.router.reads.awaits_chunk() {
+            self.context.observer.note_progress();
+        }
+        for frame in &batch.frames {
+            let pushed = self.log.push(&batch, frame, &mut *self.source);
+            if let Some(transaction) = self.or_mark(pushed)? {
+                self.take_transaction(transaction, &batch)?;
+            }
+        }
+        self.log.end_batch(&batch);
+        Ok(())
+    }
+
+    /// Does the work that is due, and hands all that there is to the writer. Call it after each input, after each of a
+    /// job's reports, and a few times a second. With `has_input`, more events are waiting.
+    pub fn advance(&mut self, has_input: bool) -> Result<()> {
+        self.take_failures()?;
+        self.router.emitter.heartbeat_if_due()?;
+        self.watch_server()?;
+        if self.log.has_passed_first_head() && self.catch_up(false)? == Step::NeedsCommit {
+            self.commit()?;
+            self.catch_up(true)?;
+        }
+        self.router.reads.poll_chunks()?;
+        self.serve_chunks()?;
+        if self.router.serve_whole(&mut self.schemas, &self.log.resume, &mut *self.source)? {
+            self.context.observer.failpoint("after-chunk")?;
+        }
+        self.router.start_reads(&mut self.schemas, &self.log.resume, &mut *self.source)?;
+        let has_news =
+            self.schemas.has_news() || self.router.tables.has_news() || self.router.emitter.has_news();
+        if has_news || self.head.resume.as_ref() != Some(&self.log.resume) {
+            self.mark(self.urgency(has_input))?;
+        }
+        Ok(())
+    }
+
+    /// When [`Self::advance`] will have something to send, whatever the binlog and the jobs bring.
+    pub fn next_work_at(&self) -> Option<Duration> {
+        if self.router.repairs.has_leftovers() || self.router.ways_back.is_ready() {
+            return Some(Duration::ZERO);
+        }
+        self.router.reads.next_rows_at()
+    }
+
+    /// Returns once all so far is durable.
+    pub fn commit(&mut self) -> Result<()> {
+        self.mark(Urgency::Barrier)?;
+        self.router.emitter.outbox.output.await_writer()?;
+        self.failures.forget_committed();
+        Ok(())
+    }
+
+    /// Whether every table has been sent, and the stream has reached the binlog's end as it stood then.
+    pub fn has_caught_up(&mut self) -> Result<bool> {
+        if self.router.has_tables_to_send() {
+            return Ok(false);
+        }
+        let goal = match &self.goal {
+            Some(goal) => goal,
+            None => self.goal.insert(self.source.head()?),
+        };
+        Ok(self.log.resume.position >= *goal)
+    }
+
+    /// Takes a request to read tables again. The checkpoint has it once this returns.
+    pub fn read_again(&mut self, names: &[TableName]) -> Result<()> {
+        for name in names {
+            if self.context.captures(name) {
+                tracing::info!("reading `{name}` again, as requested");
+                self.schemas.expect(name);
+                self.schemas.events.push((name.clone(), TableEvent::Requested));
+            } else {
+                tracing::warn!("ignoring the request to read `{name}`, which this pipeline does not capture");
+            }
+        }
+        self.router.apply_events(&mut self.schemas, &self.log.resume);
+        self.commit()
+    }
+
+    /// No checkpoint has the request, so each attempt must be given it until it has an outcome.
+    pub fn repair(&mut self, request: RepairRequest) {
+        let refusal = self.failed_repairs.remove(&request.id);
+        self.router.repairs.request(request, refusal);
+    }
+
+    /// The repairs that have ended, and are durable.
+    pub fn take_repair_outcomes(&mut self) -> Result<Vec<RepairOutcome>> {
+        if !self.router.repairs.outcomes.is_empty() {
+            self.commit()?;
+        }
+        Ok(std::mem::take(&mut self.router.repairs.outcomes))
+    }
+
+    pub fn position(&self) -> &Position {
+        &self.log.resume.position
+    }
+
+    /// The age in seconds of the last transaction that was read, or 0 at the binlog's end.
+    pub fn lag(&self) -> Option<f64> {
+        self.log.lag()
+    }
+
+    /// An estimate for each table whose read has begun.
+    pub fn estimates(&self) -> impl Iterator<Item = (&TableName, Estimate)> {
+        let Router { tables, reads, .. } = &self.router;
+        let begun = tables
+            .unread()
+            .filter_map(|name| Some((name, tables.read(name).filter(|read| read.rows > 0)?.rows)));
+        begun.map(|(name, rows)| (name, reads.estimate(name, rows)))
+    }
+
+    /// Ends the attempt after an error. Returns the error for [`Retries::note_error`], and where the stream stood.
+    pub fn fail(self, error: Error) -> (Error, Position) {
+        let position = self.log.resume.position;
+        // A repair that can't be sent must not stop the stream.
+        let Some(id) = error.table().and_then(|name| self.router.repairs.request_for(name)) else {
+            return (error, position);
+        };
+        error.log();
+        self.failed_repairs.insert(id, error.fault(0).what);
+        (Error::reopen("a repair has failed"), position)
+    }
+
+    fn urgency(&self, has_input: bool) -> Urgency {
+        if self.router.tables.unread().next().is_some() {
+            Urgency::Snapshot
+        } else if has_input || self.log.has_backlog() || self.next_work_at().is_some() {
+            Urgency::Backlog
+        } else {
+            Urgency::Idle
+        }
+    }
+
+    fn mark(&mut self, urgency: Urgency) -> Result<()> {
+        let mut delta = Delta::default();
+        self.schemas.add_changes(&mut delta);
+        self.router.tables.add_changes(&mut delta);
+        self.head.resume = Some(self.log.resume.clone());
+        self.head.partly_visible.clone_from(&self.schemas.partly_visible);
+        self.router.emitter.mark(self.head.clone(), delta, urgency)
+    }
+
+    /// Before an error between two transactions, hands over all that came before it.
+    fn or_mark<T>(&mut self, outcome: Result<T>) -> Result<T> {
+        if outcome.is_err() {
+            self.mark(Urgency::Idle)?;
+        }
+        outcome
+    }
+
+    /// Returns whether there were any.
+    fn set_failed_tables_aside(&mut self) -> bool {
+        let mut has_any = false;
+        while let Some(error) = self.failures.next_table_error(&self.log.resume.position) {
+            has_any |= self.set_aside(&error);
+        }
+        has_any
+    }
+
+    /// Returns false if the pipeline can't go on without the table that the error is about.
+    fn set_aside(&mut self, error: &Error) -> bool {
+        match error.table() {
+            Some(name) if self.context.settings.on_table_error == OnTableError::SetAside => {
+                self.router.set_aside(name, error, &self.schemas.catalog);
+                true
+            }
+            _ => false,
+        }
+    }
+
+    /// Acts on the errors that an earlier attempt has met by this point.
+    fn take_failures(&mut self) -> Result<()> {
+        let fatal = self.failures.fatal_error(&self.log.resume.position);
+        if self.set_failed_tables_aside() || fatal.is_some() {
+            self.commit()?;
+        }
+        fatal.map_or(Ok(()), Err)
+    }
+
+    fn published_tables(&self) -> Vec<Arc<Table>> {
+        let catalog = &self.schemas.catalog;
+        let names = catalog.captured(&self.context.filter).filter(|name| !self.router.tables.is_aside(name));
+        names.filter_map(|name| catalog.table(name).cloned()).collect()
+    }
+
+    fn check_tables(&mut self, others: Vec<Error>) -> Result<()> {
+        let published = self.published_tables();
+        let Router { tables, emitter, .. } = &mut self.router;
+        let mut problems =
+            emitter.problems(&published, &self.schemas.catalog, tables.gone(), &mut *self.source);
+        problems.extend(
+            others.into_iter().filter(|problem| !problem.table().is_some_and(|name| tables.is_aside(name))),
+        );
+        problems.retain(|problem| !self.set_aside(problem));
+        problems.iter().skip(1).for_each(Error::log);
+        problems.into_iter().next().map_or(Ok(()), Err)
+    }
+
+    /// Opens the schema-change topic with the tables that a first start finds.
+    fn publish_definitions(&mut self) -> Result<()> {
+        if self.context.settings.schema_topic.is_none() {
+            return Ok(());
+        }
+        // The queries come first, so that Kafka's transaction does not wait for them.
+        let tables = self.published_tables();
+        let statements: Vec<_> =
+            tables.iter().map(|table| self.source.show_create(&table.name)).collect::<Result<_>>()?;
+        for (table, sql) in tables.iter().zip(statements) {
+            let change = SchemaChange {
+                kind: DdlKind::CreateTable,
+                db: &table.name.db,
+                collation: None,
+                sql: sql.as_deref().unwrap_or_default(),
+                named: vec![&table.name],
+                tables: vec![TableChange::Create(table.clone())],
+                from_snapshot: true,
+            };
+            let origin = Origin::read(&self.log.resume.position, self.context.unix_micros());
+            self.router.emitter.schema_change(change, &origin, &self.schemas.catalog)?;
+        }
+        Ok(())
+    }
+
+    /// Acts on what the server shows, and its binlog does not.
+    fn watch_server(&mut self) -> Result<()> {
+        let position = self.log.resume.position.clone();
+        if let Some(inspection) = self.inspector.poll(&position, &self.context, &mut *self.router.workers)? {
+            let checked = self.log.check_has_read(&inspection.purged);
+            self.or_mark(checked)?;
+            inspection.discover(&mut self.schemas, &self.router.tables, &position, &mut *self.source)?;
+            self.follow_drift(&inspection)?;
+        }
+        if self.log.is_stuck(&mut *self.source)? {
+            check_resume(&mut *self.source, &self.log.resume)?;
+        }
+        Ok(())
+    }
+
+    fn follow_drift(&mut self, inspection: &Inspection) -> Result<()> {
+        let Router { tables, emitter, .. } = &self.router;
+        let has_messages = |name: &TableName| emitter.layouts.contains_key(name);
+        inspection.follow_drift(
+            &mut self.schemas,
+            tables,
+            has_messages,
+            &self.log.resume.position,
+            &mut *self.source,
+        )?;
+        self.router.apply_events(&mut self.schemas, &self.log.resume);
+        Ok(())
+    }
+
+    fn catch_up(&mut self, is_committed: bool) -> Result<Step> {
+        self.router.catch_up(&mut self.schemas, &self.log.resume, is_committed, &mut *self.source)
+    }
+
+    fn serve_chunks(&mut self) -> Result<()> {
+        while self.router.serve_chunk(&mut self.schemas, &self.log.resume, &mut *self.source)? {
+            self.context.observer.failpoint("after-chunk")?;
+            self.mark(self.urgency(true))?;
+        }
+        Ok(())
+    }
+
+    fn take_transaction(&mut self, mut transaction: Transaction, batch: &EventBatch) -> Result<()> {
+        self.take_failures()?;
+        // A chunk goes at its very place, which may be after the events that open a file.
+        if self.router.reads.is_due(&transaction.start) {
+            self.log.move_to(transaction.start.clone(), batch);
+            self.serve_chunks()?;
+        }
+        // A commit should not have to wait for a large transaction, nor for the queries that DDL can take.
+        let outbox = &self.router.emitter.outbox;
+        let is_slow = !transaction.statements.is_empty()
+            || transaction.body.events.size() * 8 > self.context.limits.batch_bytes as u64;
+        if outbox.wants_mark() || is_slow && outbox.messages > 0 {
+            self.mark(Urgency::Backlog)?;
+        }
+        let sent = self.router.emitter.outbox.total;
+        let names_captured = transaction.names_captured(&self.context.filter);
+        self.publish(&mut transaction).map_err(|error| match &transaction.gtid {
+            _ if error.is_retryable() || error.code() == Code::Interrupted => error,
+            Some(gtid) => error.at(format_args!("in the transaction {gtid}, at {}", transaction.start)),
+            None => error.at(format_args!("in the transaction {}", transaction.start)),
+        })?;
+        let has_messages = self.router.emitter.outbox.total > sent;
+        if has_messages {
+            self.router.emitter.source_times.push(transaction.time);
+        }
+        let body = &transaction.body;
+        self.log.pass(
+            &transaction,
+            has_messages || names_captured || body.events.size() > 0 || !body.dml.is_empty(),
+            batch,
+        );
+        self.router.reads.pass_transaction();
+        Ok(())
+    }
+
+    fn publish(&mut self, transaction: &mut Transaction) -> Result<()> {
+        let context = self.context.clone();
+        self.log.resolve(transaction, &mut *self.source)?;
+        let is_published = |name: &TableName| context.captures(name) && !self.router.ignores_for_now(name);
+        let Schemas { catalog, ahead, .. } = &mut self.schemas;
+        self.log.completeness.check(transaction, catalog, &is_published, &mut *self.source, ahead)?;
+        let done = self
+            .log
+            .resume
+            .partial
+            .clone()
+            .filter(|partial| partial.transaction == transaction.name())
+            .unwrap_or_default();
+        for logged in transaction.statements.iter().skip(done.statements as usize) {
+            if let Statement::Ddl(ddl) = &logged.statement {
+                self.follow_ddl(logged, ddl, transaction)?;
+            }
+            context.observer.failpoint("after-ddl")?;
+        }
+        for dml in &transaction.body.dml {
+            if let Dml::DeleteAll(name) = dml
+                && context.captures(name)
+            {
+                self.hurry(&|other| other == name)?;
+                self.schemas.events.push((name.clone(), TableEvent::Truncated));
+                self.apply_statement_events(transaction)?;
+            }
+        }
+        let is_bracketed = context.settings.transaction_topic.is_some()
+            && context.settings.format.brackets_empty_transactions()
+            && transaction.xid.is_some()
+            && transaction.commits();
+        if transaction.body.events.size() == 0 && !is_bracketed {
+            return Ok(());
+        }
+        let mut cursor = TransactionCursor::new(transaction, done, &self.log.resume, &context);
+        transaction.body.events.replay(|offset, bytes| {
+            if self.router.emitter.outbox.must_split() {
+                self.split(&cursor)?;
+            }
+            cursor.take_event(offset, bytes, &mut self.row_path())
+        })?;
+        cursor.end(&mut self.row_path())
+    }
+
+    fn row_path(&mut self) -> RowPath<'_, 'a> {
+        let Self { decoders, schemas, router, source, log, .. } = self;
+        RowPath { decoders, schemas, router, source: &mut **source, resume: &log.resume }
+    }
+
+    /// Commits in the middle of a transaction, if the checkpoint can say that.
+    fn split(&mut self, cursor: &TransactionCursor<'_>) -> Result<()> {
+        let partial = cursor.partial(self.router.emitter.unsent_table());
+        // After a failover, the transaction that was cut can come later than this one.
+        if self.log.resume.partial.as_ref().is_some_and(|cut| cut.transaction != partial.transaction) {
+            return Ok(());
+        }
+        self.log.resume.partial = Some(partial);
+        self.commit()?;
+        self.context.observer.failpoint("inside-transaction")?;
+        self.source.check_stop()
+    }
+
+    /// Ends what waits in queues for the tables that a statement is about to change.
+    fn hurry(&mut self, is_named: &dyn Fn(&TableName) -> bool) -> Result<()> {
+        while self.router.hurry(is_named, &mut self.schemas, &self.log.resume, &mut *self.source)? {
+            if self.router.emitter.outbox.must_split() {
+                self.mark(Urgency::Barrier)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn follow_ddl(&mut self, logged: &Logged, ddl: &Ddl, transaction: &Transaction) -> Result<()> {
+        let named = if let Ddl::Truncate(name) = ddl { vec![name] } else { ddl.tables() };
+        self.hurry(&|name| named.contains(&name) || ddl.emptied_database() == Some(&name.db))?;
+        self.log.completeness = Default::default();
+        let Followed { affected, notice, changes } =
+            follow(&mut self.schemas, logged, ddl, transaction, &mut *self.source)?;
+        self.router.emitter.idle_rules.strike(ddl.tables());
+        self.schemas.changed.extend(ddl.tables().into_iter().chain(&affected).cloned());
+        self.decoders.forget_changed(&mut self.schemas);
+        self.apply_statement_events(transaction)?;
+        let Some((kind, db)) = notice else { return Ok(()) };
+        let catalog = &self.schemas.catalog;
+        let change = SchemaChange {
+            kind,
+            db: &db,
+            collation: catalog.databases.get(&db).and_then(Option::as_ref),
+            sql: &logged.sql,
+            named: affected.iter().filter(|name| self.context.captures(name)).collect(),
+            tables: changes,
+            from_snapshot: false,
+        };
+        self.router.emitter.schema_change(change, &transaction.statement_origin(), catalog)
+    }
+
+    fn apply_statement_events(&mut self, transaction: &Transaction) -> Result<()> {
+        let truncated =
+            self.schemas.events.iter().filter(|(_, event)| matches!(event, TableEvent::Truncated));
+        for (name, _) in truncated.filter(|(name, _)| !self.router.tables.is_aside(name)) {
+            if self.context.settings.format.truncates {
+                let table = self.schemas.catalog.table(name);
+                self.router.emitter.truncate(
+                    name,
+                    table,
+                    &transaction.statement_origin(),
+                    &mut *self.source,
+                )?;
+            } else {
+                let text = "TRUNCATE emptied it, and consumers keep the old rows; `format.truncates = true` tells them";
+                self.context.warn_of(WarningKind::Truncate, name, text);
+            }
+        }
+        self.router.apply_events(&mut self.schemas, &self.log.resume);
+        Ok(())
+    }
+}

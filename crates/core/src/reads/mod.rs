@@ -1,0 +1,17 @@
+//! The one mechanism that reads a table beside the stream: for a first snapshot, a repeated one, or a repair.
+//!
+//! It yields a table's rows exactly as they stand at points in the stream. `chunks` does that for a table with a key,
+//! and `whole` for one without. `downstream` then publishes the rows, or for a repair compares them.
+
+mod chunks;
+mod downstream;
+mod overlay;
+mod schedule;
+mod select;
+mod stats;
+mod whole;
+
+pub(crate) use downstream::Downstream;
+pub(crate) use schedule::{Reads, RowPolicy, Served};
+pub use select::{Locking, Passed, WholeRows, await_visibility, select_whole};
+pub use stats::Estimate;

@@ -1,0 +1,160 @@
+//! A table whose rows are compared with its messages. Both are brought into one canonical form.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tailrace_binlog::catalog::Catalog;
+use tailrace_format::canonical::{CanonicalRow, Canonicalizer};
+use tailrace_format::{Encoder, Operation, Place, SERVER_FIELD, TablePlan};
+use tailrace_model::{Change, Origin, Result, Route, Row, Table, Zone};
+use tailrace_state::Layout;
+
+use crate::context::Context;
+use crate::emit::layout::{self, Edit};
+use crate::emit::{Address, plans};
+use crate::source::Source;
+
+/// How many captured tables each topic has.
+pub fn tables_per_topic(context: &Context, catalog: &Catalog) -> HashMap<String, usize> {
+    let mut counts = HashMap::new();
+    for name in catalog.captured(&context.filter) {
+        *counts.entry(context.topic_of(name)).or_default() += 1;
+    }
+    counts
+}
+
+/// A row in a message.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct PublishedRow {
+    /// In canonical form.
+    pub row: String,
+    message_key: Option<String>,
+    /// `None` if the key chooses the partition.
+    hash: Option<i32>,
+}
+
+impl PublishedRow {
+    pub fn new(row: &CanonicalRow, message_key: Option<&[u8]>, route: Route) -> Self {
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        let hash = if let Route::Hash(hash) = route { Some(hash) } else { None };
+        Self { row: text(&row.row), message_key: message_key.map(text), hash }
+    }
+
+    pub fn address(&self) -> Address<'_> {
+        (self.message_key.as_deref().map(str::as_bytes), self.hash.map_or(Route::ByKey, Route::Hash))
+    }
+}
+
+pub struct ComparedTable {
+    pub table: Arc<Table>,
+    pub topic: String,
+    pub(super) plan: TablePlan,
+    pub(super) canonicalizer: Canonicalizer,
+    pub(super) shares_topic: bool,
+    pub(super) layout: Layout,
+    /// If not, the whole row is its key, and equal rows are counted.
+    pub has_key: bool,
+    /// Its messages have the table's own key.
+    pub has_own_key: bool,
+    /// The config leaves its deletes out.
+    pub keeps_deleted: bool,
+    /// A rule hides some of its columns.
+    pub hides: bool,
+    /// A checksum of all that its canonical keys depend on.
+    pub form: u32,
+    /// Why its messages do not say what its rows are.
+    pub obstacle: Option<&'static str>,
+}
+
+impl ComparedTable {
+    /// A row that the topic holds, as JSON, under today's rules.
+    pub fn conceal<'a>(&self, row: &'a str) -> Cow<'a, str> {
+        if !self.hides {
+            return row.into();
+        }
+        let is_hashed = |name: &str| self.layout.always_hashed.iter().any(|hashed| hashed == name);
+        self.plan.projection().conceal(row, is_hashed).unwrap_or_else(|_| "{}".to_owned()).into()
+    }
+}
+
+/// Gives rows the canonical form that their messages would have.
+pub struct RowCanonicalizer {
+    encoder: Encoder,
+    row: CanonicalRow,
+}
+
+impl RowCanonicalizer {
+    pub fn new(context: &Context, zone: Zone) -> Self {
+        let settings = &context.settings;
+        Self {
+            encoder: Encoder::new(&settings.name, settings.format.clone(), zone),
+            row: CanonicalRow::default(),
+        }
+    }
+
+    /// `stored` is the form that the table's messages have had, and `sharing` is [`tables_per_topic`].
+    pub fn table(
+        &self,
+        table: &Arc<Table>,
+        stored: Option<&Layout>,
+        sharing: &HashMap<String, usize>,
+        source: &mut dyn Source,
+    ) -> Result<ComparedTable> {
+        let projection = plans::projection(source, table)?;
+        let context = source.context();
+        let format = &context.settings.format;
+        let topic = context.topic_of(&table.name);
+        let shares_topic = sharing.get(&topic) > Some(&1);
+        let key = projection.key();
+        let today = layout::of_projection(format, &projection, &topic, self.encoder.zone());
+        let obstacle = if stored.is_some_and(|stored| Edit::between(stored, &today).is_some()) {
+            Some("the config has changed its topic or its form; `tailrace check` says how")
+        } else if projection.leaves_out(Operation::Insert) || projection.leaves_out(Operation::Update) {
+            Some("a rule leaves out its inserts or updates")
+        } else if projection.has_key_outside_row() {
+            Some("a rule leaves its key out of its rows")
+        } else {
+            format.obstacle_to_comparing(&projection, shares_topic)
+        };
+        let mut own_key: Vec<_> = table.key().into_iter().map(|at| &*table.columns[at].name).collect();
+        if projection.server().is_some() && !key.is_empty() {
+            own_key.push(SERVER_FIELD);
+        }
+        Ok(ComparedTable {
+            table: table.clone(),
+            topic,
+            canonicalizer: Canonicalizer::new(&projection),
+            shares_topic,
+            layout: stored.cloned().unwrap_or_default(),
+            has_key: !key.is_empty(),
+            has_own_key: own_key.into_iter().eq(key.iter().map(|&at| &*projection.columns()[at].name)),
+            keeps_deleted: format.drops_deletes() || projection.leaves_out(Operation::Delete),
+            hides: !context.rules().hiding(table).is_empty(),
+            obstacle,
+            form: crc32fast::hash(&serde_json::to_vec(&(projection.columns(), &today)).unwrap_or_default()),
+            plan: plans::plan(&context.settings, &self.encoder, &table.name, projection, "")?,
+        })
+    }
+
+    pub fn canonical(&mut self, table: &ComparedTable, row: Row<'_>) -> Result<&CanonicalRow> {
+        self.encoder.warnings.clear();
+        if !table.canonicalizer.of_row(&mut self.encoder, &table.plan, row, &mut self.row)? {
+            let published = self.published(table, row)?;
+            self.row.add_message_key(published.address().0);
+        }
+        Ok(&self.row)
+    }
+
+    /// The last [canonical](Self::canonical) row, which is `row`, with the address of the message that would insert it.
+    pub(super) fn published(&mut self, table: &ComparedTable, row: Row<'_>) -> Result<PublishedRow> {
+        let mut published = PublishedRow::new(&self.row, None, Route::ByKey);
+        self.encoder.begin(&table.plan, &Origin::default(), 0);
+        self.encoder.change(&table.plan, Change::Insert(row), Place::default(), &mut |message| {
+            published = PublishedRow::new(&self.row, message.key, message.route);
+            Ok(())
+        })?;
+        Ok(published)
+    }
+}

@@ -1,0 +1,11 @@
+//! Each table's definition where the stream stands, and the decoder for its rows.
+
+mod ddl;
+mod decoders;
+mod definitions;
+mod inspection;
+
+pub(crate) use ddl::{Followed, follow};
+pub(crate) use decoders::{Decoders, TableMapEntry};
+pub(crate) use definitions::{Lookup, Schemas};
+pub(crate) use inspection::{Inspection, Inspector};

@@ -1,0 +1,17 @@
+//! Decides from which checkpoint, on which server, and where in its binlog a pipeline goes on.
+
+mod filter;
+mod find;
+mod first;
+mod handover;
+mod host;
+mod prepare;
+mod recovery;
+mod review;
+mod topics;
+
+pub use first::point;
+pub use host::{Footing, Gaps, NoHost, choose_host};
+pub use prepare::{pass_gap, prepare, preview, startup};
+pub use recovery::{Recovered, choose, recover};
+pub use topics::{assume_layouts, growth_warning, is_as_before};

@@ -1,0 +1,353 @@
+//! The state of each table, and how events change it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tailrace_binlog::catalog::Catalog;
+use tailrace_model::{Column, ColumnType, Error, Key, Result, Table, TableName, Tracked, WarningKind};
+use tailrace_state::{Delta, Progress, RecordKey, Resume, SetAside, Snapshot, WayBack};
+
+use super::aside::{cut_short, replay_from, set_aside_warning, until_caught_up};
+use super::cipher::{decrypt_progress, encrypt_progress};
+use super::event::TableEvent;
+use crate::context::Context;
+
+/// How many names with no table are remembered.
+const GONE_NAMES: usize = 1000;
+
+/// Why a table is read. All three go through the same chunks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ReadMode {
+    /// Consumers have only the rows that have been read, so only changes to those are published.
+    First,
+    /// Consumers have the table already. All its changes are published, and every row again.
+    Repeat,
+    /// All its changes are published, and the rows that differ from what consumers hold.
+    Repair,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TableState {
+    Streaming,
+    Reading(ReadMode),
+    SetAside,
+}
+
+pub(crate) struct Tables {
+    context: Arc<Context>,
+    snapshots: Tracked<TableName, Snapshot>,
+    aside: Tracked<TableName, SetAside>,
+    gone: Tracked<TableName, u64>,
+    /// How far each repair has read. It is not stored: after a restart, what was sent no longer differs.
+    repairs: BTreeMap<TableName, Snapshot>,
+    /// The key behind each [`Progress::Encrypted`].
+    hidden_progress: BTreeMap<TableName, Key>,
+    /// Names that have been gone for so long that they are forgotten. The caller drains them.
+    pub forgotten: Vec<TableName>,
+}
+
+fn key_columns(table: &Table) -> Vec<&Column> {
+    table.key().into_iter().map(|at| &table.columns[at]).collect()
+}
+
+/// Whether a key that was done under one definition is done under the other.
+fn orders_alike(old: &Table, new: &Table) -> bool {
+    let before = key_columns(old);
+    let after = key_columns(new);
+    let is_alike = |(a, b): (&&Column, &&Column)| {
+        let widens = matches!(
+            (&a.ty, &b.ty),
+            (ColumnType::Int { .. }, ColumnType::Int { .. })
+                | (ColumnType::VarChar { .. }, ColumnType::VarChar { .. })
+        );
+        a.is_named(&b.name) && a.collation == b.collation && (a.ty == b.ty || widens)
+    };
+    new.is_chunkable() && before.len() == after.len() && before.iter().zip(&after).all(is_alike)
+}
+
+impl Tables {
+    pub fn new(
+        context: &Arc<Context>,
+        mut snapshots: Tracked<TableName, Snapshot>,
+        aside: Tracked<TableName, SetAside>,
+        gone: Tracked<TableName, u64>,
+    ) -> Self {
+        let mut hidden_progress = BTreeMap::new();
+        for (name, snapshot) in snapshots.clone() {
+            let Progress::Encrypted(stored) = snapshot.progress else { continue };
+            let mut secrets = context.settings.rules.iter().filter_map(|rule| rule.hash_key.as_ref());
+            if let Some(key) = secrets.find_map(|secret| decrypt_progress(&stored, secret)) {
+                hidden_progress.insert(name, key);
+            } else {
+                let text = "its `hash_key` changed during its snapshot, which starts over";
+                context.warn_of(WarningKind::RepeatedRead, &name, text);
+                snapshots.insert(name, Snapshot::repeated());
+            }
+        }
+        let context = context.clone();
+        Self {
+            context,
+            snapshots,
+            aside,
+            gone,
+            repairs: BTreeMap::new(),
+            hidden_progress,
+            forgotten: Vec::new(),
+        }
+    }
+
+    pub fn has_news(&self) -> bool {
+        self.snapshots.has_changes() || self.aside.has_changes() || self.gone.has_changes()
+    }
+
+    pub fn add_changes(&mut self, delta: &mut Delta) {
+        delta.add(RecordKey::Snapshot, &mut self.snapshots);
+        delta.add(RecordKey::Aside, &mut self.aside);
+        delta.add(RecordKey::Gone, &mut self.gone);
+    }
+
+    pub fn state(&self, name: &TableName) -> TableState {
+        match self.snapshots.get(name) {
+            Some(Snapshot { repeat: true, .. }) => TableState::Reading(ReadMode::Repeat),
+            Some(_) => TableState::Reading(ReadMode::First),
+            None if self.repairs.contains_key(name) => TableState::Reading(ReadMode::Repair),
+            None if self.is_aside(name) => TableState::SetAside,
+            None => TableState::Streaming,
+        }
+    }
+
+    /// A table stays set aside until the repair that brings it back has ended.
+    pub fn is_aside(&self, name: &TableName) -> bool {
+        self.aside.contains_key(name)
+    }
+
+    pub fn aside(&self) -> &BTreeMap<TableName, SetAside> {
+        &self.aside
+    }
+
+    pub fn gone(&self) -> impl Iterator<Item = &TableName> {
+        self.gone.keys()
+    }
+
+    /// The tables that are to be read, in their order.
+    pub fn unread(&self) -> impl Iterator<Item = &TableName> {
+        self.snapshots.keys().chain(self.repairs.keys())
+    }
+
+    pub fn snapshot_count(&self) -> usize {
+        self.snapshots.len()
+    }
+
+    /// How far a table's read has got.
+    pub fn read(&self, name: &TableName) -> Option<&Snapshot> {
+        self.snapshots.get(name).or_else(|| self.repairs.get(name))
+    }
+
+    pub fn read_mut(&mut self, name: &TableName) -> Option<&mut Snapshot> {
+        self.snapshots.get_mut(name).or_else(|| self.repairs.get_mut(name))
+    }
+
+    /// The last key that a table's read has published.
+    pub fn read_through(&self, name: &TableName) -> Option<&Key> {
+        match &self.read(name)?.progress {
+            Progress::Unread => None,
+            Progress::Through(key) => Some(key),
+            Progress::Encrypted(_) => self.hidden_progress.get(name),
+        }
+    }
+
+    pub fn set_read_through(&mut self, table: &Table, key: Key, descending: &[bool]) -> Result<()> {
+        let progress = match self.context.rules().key_secret(table)? {
+            Some(secret) => {
+                let stored = encrypt_progress(&key, &secret)?;
+                self.hidden_progress.insert(table.name.clone(), key);
+                Progress::Encrypted(stored)
+            }
+            None => Progress::Through(key),
+        };
+        if let Some(read) = self.read_mut(&table.name) {
+            read.progress = progress;
+            read.descending = descending.to_vec();
+        }
+        Ok(())
+    }
+
+    pub fn begin_repair(&mut self, name: &TableName) {
+        self.repairs.insert(name.clone(), Snapshot::repeated());
+        if let Some(aside) = self.aside.get_mut(name) {
+            aside.was_unread = false;
+        }
+    }
+
+    pub fn cancel_repair(&mut self, name: &TableName) {
+        self.repairs.remove(name);
+    }
+
+    /// Call it once the table's last row is out.
+    pub fn end_read(&mut self, name: &TableName) {
+        self.repairs.remove(name);
+        let Some(snapshot) = self.snapshots.remove(name) else { return };
+        tracing::info!("read `{name}`: {} rows", snapshot.rows);
+        if snapshot.then_repeat {
+            self.snapshots.insert(name.clone(), Snapshot::repeated());
+        }
+    }
+
+    /// Call it if the read of a table with no key has been given up.
+    pub fn cut_short(&mut self, name: &TableName) {
+        if let Some(aside) =
+            self.snapshots.get_mut(name).and_then(|snapshot| cut_short(&self.context, name, snapshot))
+        {
+            self.put_aside(name, aside);
+        }
+    }
+
+    /// `catalog` has the event's result.
+    pub fn apply(&mut self, name: &TableName, event: &TableEvent, catalog: &Catalog, resume: &Resume) {
+        let context = self.context.clone();
+        let settings = &context.settings;
+        match event {
+            TableEvent::Created => {
+                self.snapshots.remove(name);
+                self.gone.remove(name);
+            }
+            TableEvent::Discovered => {
+                let repeat = self.gone.remove(name).is_some();
+                self.set_snapshot(name, Some(Snapshot { repeat, ..Snapshot::default() }));
+            }
+            TableEvent::Gone => self.mark_gone(name),
+            TableEvent::Redefined(old) => self.go_on_reading(name, old.as_deref(), catalog),
+            TableEvent::Renamed { from, had_table } => {
+                let reads = settings.snapshot.new_tables && settings.format.reads_renamed_tables();
+                // Consumers that have rows under this name need every delete.
+                let repeat = self.gone.remove(name).is_some() || *had_table;
+                self.set_snapshot(name, reads.then(|| Snapshot { repeat, ..Snapshot::default() }));
+                if repeat || !reads {
+                    self.values_changed(name, &format!("it now holds the rows of `{from}`"));
+                }
+            }
+            TableEvent::Truncated => drop(self.snapshots.remove(name)),
+            TableEvent::ValuesChanged(how) => self.values_changed(name, how),
+            TableEvent::Drifted if self.is_aside(name) => {}
+            TableEvent::Drifted => {
+                let compare = [WayBack::Compare { then_read: false }];
+                let ways =
+                    compare.into_iter().chain(replay_from(resume, true)).chain([WayBack::Read]).collect();
+                self.put_aside(
+                    name,
+                    until_caught_up(&context, "it was changed with the binlog turned off", ways),
+                );
+            }
+            TableEvent::Requested => match self.aside.remove(name) {
+                Some(aside) if aside.was_unread => self.set_snapshot(name, Some(Snapshot::default())),
+                _ => self.read_again(name),
+            },
+        }
+    }
+
+    /// Replaces what is left to read of a table, unless it is set aside.
+    fn set_snapshot(&mut self, name: &TableName, snapshot: Option<Snapshot>) {
+        if !self.is_aside(name) {
+            self.snapshots.set(name, snapshot);
+        }
+    }
+
+    fn put_aside(&mut self, name: &TableName, aside: SetAside) {
+        self.snapshots.remove(name);
+        self.aside.insert(name.clone(), aside);
+    }
+
+    fn mark_gone(&mut self, name: &TableName) {
+        self.aside.remove(name);
+        let had_sent_nothing =
+            self.snapshots.remove(name).is_some_and(|snapshot| snapshot.has_sent_nothing());
+        if had_sent_nothing || !self.context.captures(name) {
+            return;
+        }
+        let number = self.gone.values().max().map_or(0, |latest| latest + 1);
+        self.gone.insert(name.clone(), number);
+        if self.gone.len() > GONE_NAMES
+            && let Some(oldest) =
+                self.gone.iter().min_by_key(|(_, number)| **number).map(|(name, _)| name.clone())
+        {
+            self.gone.remove(&oldest);
+            self.forgotten.push(oldest);
+        }
+    }
+
+    /// Goes on with a snapshot that began under the definition `old`.
+    fn go_on_reading(&mut self, name: &TableName, old: Option<&Table>, catalog: &Catalog) {
+        let has_begun =
+            self.snapshots.get(name).is_some_and(|snapshot| snapshot.progress != Progress::Unread);
+        if has_begun && !old.zip(catalog.table(name)).is_some_and(|(old, new)| orders_alike(old, new)) {
+            let text =
+                "its key changed during its snapshot, which starts over; consumers get some rows twice";
+            self.context.warn_of(WarningKind::RepeatedRead, name, text);
+            self.snapshots.insert(name.clone(), Snapshot::repeated());
+        }
+    }
+
+    fn values_changed(&mut self, name: &TableName, how: &str) {
+        let remedy = if self.context.settings.snapshot.after_ddl {
+            self.read_again(name);
+            "reading it again"
+        } else {
+            "`tailrace snapshot` reads it again, and `snapshot.after_ddl = true` does so by itself"
+        };
+        let text = format!("DDL changed its stored values with no row events ({how}); {remedy}");
+        self.context.warn_of(WarningKind::UnloggedChange, name, text);
+    }
+
+    /// Reads a table once more. A first snapshot must end first: its progress decides which changes are published.
+    fn read_again(&mut self, name: &TableName) {
+        match self.snapshots.get_mut(name) {
+            Some(first) if !first.repeat => first.then_repeat = first.progress != Progress::Unread,
+            _ => self.set_snapshot(name, Some(Snapshot::repeated())),
+        }
+    }
+
+    /// Sets aside the table that an error is about. `is_unseen` says that the pipeline has never met it.
+    pub fn fail(&mut self, name: &TableName, error: &Error, is_unseen: bool) {
+        if self.aside.get(name).is_some_and(|aside| aside.ways_back.is_empty()) {
+            return;
+        }
+        let has_sent_nothing = self.snapshots.get(name).map_or(is_unseen, Snapshot::has_sent_nothing);
+        let aside = SetAside {
+            fault: error.fault(self.context.unix_seconds()),
+            was_unread: has_sent_nothing && self.context.sink.is_exact,
+            ways_back: Vec::new(),
+        };
+        error.log();
+        self.context.observer.fail(error);
+        if let Some(warning) = set_aside_warning(name, &aside) {
+            self.context.warn(warning);
+        }
+        self.put_aside(name, aside);
+    }
+
+    /// The way by which the pipeline is to bring a table back now.
+    pub fn way_back(&self, name: &TableName) -> Option<&WayBack> {
+        self.aside.get(name)?.ways_back.first()
+    }
+
+    pub fn ways_back_mut(&mut self, name: &TableName) -> Option<&mut Vec<WayBack>> {
+        self.aside.get_mut(name).map(|aside| &mut aside.ways_back)
+    }
+
+    /// Call it once consumers have all that they missed of a table that was set aside.
+    pub fn bring_back(&mut self, name: &TableName) {
+        let snapshot = match self.way_back(name) {
+            Some(WayBack::Clear) => Some(Snapshot::default()),
+            Some(
+                WayBack::Read
+                | WayBack::Compare { then_read: true }
+                | WayBack::Replay { then_read: true, .. },
+            ) => Some(Snapshot::repeated()),
+            _ => None,
+        };
+        if self.aside.remove(name).is_some() {
+            tracing::info!("`{name}` is published again");
+            self.set_snapshot(name, snapshot);
+        }
+    }
+}

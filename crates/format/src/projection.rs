@@ -1,0 +1,419 @@
+//! A table as its consumers see it, after the rules. Envelopes get nothing else, so a hidden value can't
+//! reach any part of a message.
+
+use std::sync::Arc;
+
+use hmac::{Hmac, Mac};
+use sha2::Sha256;
+use tailrace_model::{
+    Change, Code, Collation, Column, ColumnType, Error, Result, Row, RowBuf, Secret, Table, Value,
+};
+
+use crate::hiding::{Fate, missing, wrong};
+use crate::value::Textual;
+use crate::{Envelope, Mask, Operation, PartitionBy, PartitionHash, Rule, Rules};
+
+/// Debezium's name for it.
+pub const SHARD_FIELD: &str = "__dbz__physicalTableIdentifier";
+
+/// The column that names a row's server, in a topic that several write to.
+pub const SERVER_FIELD: &str = "__shard";
+
+/// What tells a table's rows from the others in its topic.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ShardLabels<'a> {
+    /// The table's name in keys that need it.
+    pub table: &'a str,
+    /// Whether they do, unless a rule says.
+    pub is_merged: bool,
+    /// The value of [`SERVER_FIELD`], if rows have that.
+    pub server: Option<&'a str>,
+}
+
+/// Where a published value comes from.
+#[derive(Clone, Debug)]
+pub(crate) enum Cell {
+    Copy(usize),
+    Hash(Textual, Box<Hmac<Sha256>>),
+    /// NULL stays NULL.
+    Constant(usize, String),
+    /// Also in the place of NULL.
+    Fixed(String),
+    Truncate(usize, usize),
+    Shard(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Projection {
+    /// The published columns, and after the first `width` of them any that only the key has.
+    pub(crate) table: Arc<Table>,
+    pub(crate) width: usize,
+    pub(crate) key: Vec<usize>,
+    pub(crate) has_ruled_key: bool,
+    pub(crate) partition_by: Option<PartitionBy>,
+    pub(crate) partition_columns: Vec<usize>,
+    pub(crate) partition_hash: Option<PartitionHash>,
+    /// Empty if rows are published as they are.
+    pub(crate) cells: Vec<Cell>,
+    skipped: Vec<Operation>,
+}
+
+pub(crate) fn keyed_hash(keyed: &Hmac<Sha256>, text: &[u8]) -> String {
+    hex::encode(keyed.clone().chain_update(text).finalize().into_bytes())
+}
+
+pub(crate) fn first_chars(text: &str, count: usize) -> &str {
+    text.char_indices().nth(count).map_or(text, |(end, _)| &text[..end])
+}
+
+fn text_column(name: &str, length: u32, nullable: bool) -> Column {
+    let collation = Some(Collation::new("utf8mb4_bin"));
+    Column { nullable, collation, ..Column::new(name, ColumnType::VarChar { length }) }
+}
+
+/// The published form of the column at `at`: `None` if it is left out.
+fn publish(table: &Table, at: usize, fate: Fate<'_>) -> Result<Option<(Column, Cell)>> {
+    let column = &table.columns[at];
+    let text = |length| text_column(&column.name, length, column.nullable);
+    Ok(Some(match fate {
+        Fate::LeftOut => return Ok(None),
+        Fate::Shown => (column.clone(), Cell::Copy(at)),
+        Fate::Masked(Mask::Constant(constant), rule) => {
+            let cell = if rule.as_debezium {
+                Cell::Fixed(constant.clone())
+            } else {
+                Cell::Constant(at, constant.clone())
+            };
+            (text(constant.chars().count() as u32), cell)
+        }
+        Fate::Masked(Mask::Hash, rule) => {
+            let keyed =
+                rule.hash_key.as_ref().and_then(|key| Hmac::new_from_slice(key.expose().as_bytes()).ok());
+            let keyed = keyed.ok_or_else(|| wrong(table, "has a hash and no key", "set its `hash_key`"))?;
+            (text(64), Cell::Hash(Textual::new(&table.columns, at), Box::new(keyed)))
+        }
+        Fate::Masked(Mask::Truncate(length), rule) => {
+            let cell = Cell::Truncate(at, *length as usize);
+            match column.ty {
+                ColumnType::Char { .. } | ColumnType::VarChar { .. } | ColumnType::Text { .. } => {
+                    (Column { default: None, ..column.clone() }, cell)
+                }
+                _ if rule.as_debezium => (text(*length), cell),
+                _ => {
+                    let what = format!("truncates `{}`, which is not a string", column.name);
+                    return Err(wrong(table, what, "mask it by hash or constant"));
+                }
+            }
+        }
+    }))
+}
+
+/// The index of a column that a rule names, by a name that it has or has had.
+fn find(table: &Table, name: &str) -> Option<usize> {
+    let has_had = |column: &Column| table.past.names_of(column).any(|old| old.eq_ignore_ascii_case(name));
+    table.column_index(name).or_else(|| table.columns.iter().position(has_had))
+}
+
+/// The columns that a rule names. An optional rule passes over those that are absent.
+fn find_all(table: &Table, rule: &Rule, names: &[String]) -> Result<Vec<usize>> {
+    let found = |name: &String| match find(table, name) {
+        None if !rule.optional => Some(Err(missing(table, name))),
+        found => found.map(Ok),
+    };
+    names.iter().filter_map(found).collect()
+}
+
+/// The columns that a rule keys the table by, with that rule, if one does.
+fn ruled_key<'a>(table: &Table, rules: &[&'a Rule]) -> Result<Option<(Vec<usize>, &'a Rule)>> {
+    let Some((names, rule)) = rules.iter().rev().find_map(|rule| Some((rule.key_columns.as_ref()?, *rule)))
+    else {
+        return Ok(None);
+    };
+    Ok(Some((find_all(table, rule, names)?, rule)).filter(|(key, _)| key.len() == names.len()))
+}
+
+/// Fails unless the server keeps these columns unique, in this version of the table or in the `later` one.
+fn check_unique(table: &Table, key: &[usize], later: Option<&Table>) -> Result<()> {
+    let names = || key.iter().map(|&at| table.columns[at].name.as_str());
+    let is_unique_later =
+        |later: &Table| later.is_unique_by(&Vec::from_iter(names().filter_map(|name| find(later, name))));
+    if key.is_empty() || table.is_unique_by(key) || later.is_some_and(is_unique_later) {
+        return Ok(());
+    }
+    let what = format!("has `key_columns` that two rows can share: {}", Vec::from_iter(names()).join(", "));
+    let fix = "add the primary key's columns to them, or give the table a unique key on them; to keep rows together, \
+               use `partition_columns`; `allow_duplicate_keys = true` in the rule accepts the merge";
+    Err(wrong(table, what, fix)
+        .cause("no unique key with NOT NULL columns is among them, so consumers would merge rows"))
+}
+
+impl Rules<'_> {
+    /// The definition that consumers may see.
+    pub fn visible(self, table: &Table) -> Result<Table> {
+        let fates = self.hiding(table).fates().into_iter().enumerate();
+        let published = fates.filter_map(|(at, fate)| publish(table, at, fate).transpose());
+        Ok(Table { columns: published.map(|column| Ok(column?.0)).collect::<Result<_>>()?, ..table.clone() })
+    }
+
+    /// If a rule hides part of the table's own key, the secret that keeps it out of the checkpoint.
+    pub fn key_secret(self, table: &Table) -> Result<Option<Secret>> {
+        let hiding = self.hiding(table);
+        if hiding.is_empty() {
+            return Ok(None);
+        }
+        let (shown, own) = (hiding.shown(), Vec::from_iter(self.of(&table.name)));
+        let spared = match ruled_key(table, &own)? {
+            _ if !hiding.spares_key() => Vec::new(),
+            Some((key, _)) => key,
+            None => table.key(),
+        };
+        if table.key().into_iter().all(|at| shown[at] || spared.contains(&at)) {
+            return Ok(None);
+        }
+        let fix = "set its `hash_key`, which encrypts a snapshot's progress in the checkpoint";
+        hiding
+            .secret()
+            .map(Some)
+            .ok_or_else(|| wrong(table, "hides part of the primary key, and has no secret", fix))
+    }
+
+    /// Whether some value is hidden only because of a name that the table or a column no longer has, or because the
+    /// table is another's copy.
+    pub fn hides_by_former_name(self, table: &Table) -> bool {
+        let columns = |table: &Table| self.visible(table).map(|visible| visible.columns).ok();
+        !table.past.is_empty()
+            && columns(table) != columns(&Table { past: Default::default(), ..table.clone() })
+    }
+
+    /// `later` is the server's definition, if it is known.
+    pub fn projection(
+        self,
+        table: &Arc<Table>,
+        envelope: Envelope,
+        marks: ShardLabels<'_>,
+        later: Option<&Table>,
+    ) -> Result<Projection> {
+        let (own, hiding) = (Vec::from_iter(self.of(&table.name)), self.hiding(table));
+        // A table whose definition is not known has no columns, and only a TRUNCATE to publish.
+        let is_marked = marks.is_merged || marks.server.is_some();
+        if own.is_empty() && hiding.is_empty() && !is_marked || table.columns.is_empty() {
+            return Ok(Projection::whole(table.clone()));
+        }
+        hiding.check_names(later)?;
+        let (mut columns, mut cells, mut places) = (Vec::new(), Vec::new(), Vec::new());
+        for (at, fate) in hiding.fates().into_iter().enumerate() {
+            let published = publish(table, at, fate)?;
+            // Rows that differ only in a column that has lost its value would be taken for one.
+            let tells_apart = matches!(published, Some((_, Cell::Copy(_) | Cell::Hash(..))));
+            places.push(tells_apart.then_some(columns.len()));
+            if let Some((column, cell)) = published {
+                columns.push(column);
+                cells.push(cell);
+            }
+        }
+        if columns.is_empty() && !(hiding.spares_key() && envelope.is_debezium()) {
+            return Err(wrong(table, "leaves no column", "use `source.exclude_tables` instead"));
+        }
+        let hidden_key = |at: usize| {
+            let what = format!("hides `{}`, which keys or partitions its rows", table.columns[at].name);
+            wrong(table, what, "mask it by hash, or choose other `key_columns` or `partition_columns`")
+        };
+        let ruled = ruled_key(table, &own)?;
+        let key_columns = ruled.as_ref().map_or_else(|| table.key(), |(key, _)| key.clone());
+        if let Some(&at) = key_columns.iter().find(|&&at| places[at].is_none() && !hiding.spares_key()) {
+            return Err(hidden_key(at));
+        }
+        let partition =
+            own.iter().rev().find(|rule| rule.partition_by.is_some() || rule.partition_columns.is_some());
+        let mut partition_columns = Vec::new();
+        if let Some((rule, names)) = partition.and_then(|rule| Some((rule, rule.partition_columns.as_ref()?)))
+        {
+            for at in find_all(table, rule, names)? {
+                partition_columns.push(places[at].ok_or_else(|| hidden_key(at))?);
+            }
+        }
+        self.key_secret(table)?;
+        if ruled.as_ref().is_some_and(|(_, rule)| !rule.allow_duplicate_keys) {
+            check_unique(table, &key_columns, later)?;
+        }
+
+        let mut server_place = None;
+        if let Some(server) = marks.server {
+            if columns.iter().any(|column| column.name.eq_ignore_ascii_case(SERVER_FIELD)) {
+                let what = format!("`{}` has a column named `{SERVER_FIELD}`", table.name);
+                return Err(Error::new(Code::NameClash, what)
+                    .cause("shards that share a topic put their name in a column of that name")
+                    .fix("put `{shard}` in the table's topic, or leave the column out with a rule"));
+            }
+            server_place = Some(columns.len());
+            columns.push(text_column(SERVER_FIELD, 255, false));
+            cells.push(Cell::Shard(server.to_owned()));
+        }
+        let (width, mut key) = (columns.len(), Vec::new());
+        for at in key_columns {
+            key.push(places[at].unwrap_or(columns.len()));
+            if places[at].is_none() {
+                columns.push(table.columns[at].clone());
+                cells.push(Cell::Copy(at));
+            }
+        }
+        key.extend(server_place.filter(|_| !key.is_empty()));
+        // The keys of the others name the table anyway, or there are none.
+        let needs_shard =
+            !matches!(envelope, Envelope::ChangelogJson | Envelope::MaxwellJson | Envelope::CanalJson);
+        if needs_shard && !key.is_empty() && self.has_shard_key(&table.name, marks.is_merged) {
+            key.push(columns.len());
+            columns.push(text_column(SHARD_FIELD, 255, false));
+            cells.push(Cell::Shard(marks.table.to_owned()));
+        }
+        let is_in_place = |(place, cell): (usize, &Cell)| matches!(cell, Cell::Copy(at) if *at == place);
+        if cells.len() == table.columns.len() && cells.iter().enumerate().all(is_in_place) {
+            cells.clear();
+        }
+        Ok(Projection {
+            table: Arc::new(Table {
+                past: table.past.clone(),
+                ..Table::new(table.name.clone(), columns, None)
+            }),
+            width,
+            key,
+            has_ruled_key: ruled.is_some(),
+            partition_by: partition.map(|rule| rule.partition_by.unwrap_or(PartitionBy::Columns)),
+            partition_columns,
+            partition_hash: own.iter().rev().find_map(|rule| rule.partition_hash),
+            cells,
+            skipped: own.iter().flat_map(|rule| rule.skip_operations.clone()).collect(),
+        })
+    }
+}
+
+impl Projection {
+    /// A table that no rule applies to.
+    pub fn whole(table: Arc<Table>) -> Self {
+        Self {
+            width: table.columns.len(),
+            key: table.key(),
+            has_ruled_key: false,
+            table,
+            partition_by: None,
+            partition_columns: Vec::new(),
+            partition_hash: None,
+            cells: Vec::new(),
+            skipped: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn skips(&self, change: &Change<'_>) -> bool {
+        self.skipped.contains(&match change {
+            Change::Read(..) => return false,
+            Change::Insert(_) => Operation::Insert,
+            Change::Update { .. } => Operation::Update,
+            Change::Delete(_) => Operation::Delete,
+        })
+    }
+
+    /// Whether an update can move a key to another partition.
+    pub fn moves_keys(&self) -> bool {
+        self.partition_columns.iter().any(|column| !self.key.contains(column))
+    }
+
+    /// The columns of a message's row.
+    pub fn columns(&self) -> &[Column] {
+        &self.table.columns[..self.width]
+    }
+
+    /// Whether a message's key has a column that its row lacks.
+    pub fn has_key_outside_row(&self) -> bool {
+        self.cells.iter().skip(self.width).any(|cell| matches!(cell, Cell::Copy(_)))
+    }
+
+    /// Those of them that make its key. Empty if they do not suffice.
+    pub fn key(&self) -> Vec<usize> {
+        if self.has_key_outside_row() {
+            return Vec::new();
+        }
+        self.key.iter().copied().filter(|&at| at < self.width).collect()
+    }
+
+    /// Whether a message's key also names the table.
+    pub fn has_shard(&self) -> bool {
+        self.width < self.cells.len() && matches!(self.cells.last(), Some(Cell::Shard(_)))
+    }
+
+    /// The name that its rows give their server.
+    pub fn server(&self) -> Option<&str> {
+        match self.cells.get(self.width.checked_sub(1)?) {
+            Some(Cell::Shard(name)) => Some(name),
+            _ => None,
+        }
+    }
+
+    pub fn leaves_out(&self, operation: Operation) -> bool {
+        self.skipped.contains(&operation)
+    }
+
+    /// For rows that were published before some column existed.
+    #[must_use]
+    pub fn all_nullable(mut self) -> Self {
+        Arc::make_mut(&mut self.table).columns.iter_mut().for_each(|column| column.nullable = true);
+        self
+    }
+
+    pub(crate) fn stop_projecting(&mut self) {
+        self.cells.clear();
+    }
+
+    pub(crate) fn projects(&self) -> bool {
+        !self.cells.is_empty()
+    }
+
+    /// The change with its published values, which are put in `images`.
+    pub(crate) fn project<'a>(
+        &self,
+        change: Change<'_>,
+        images: &'a mut [RowBuf; 2],
+        scratch: &mut Vec<u8>,
+    ) -> Change<'a> {
+        let [first, second] = images;
+        match change {
+            Change::Read(row, mark) => Change::Read(self.copy(row, first, scratch), mark),
+            Change::Insert(row) => Change::Insert(self.copy(row, first, scratch)),
+            Change::Delete(row) => Change::Delete(self.copy(row, first, scratch)),
+            Change::Update { before, after } => Change::Update {
+                before: self.copy(before, first, scratch),
+                after: self.copy(after, second, scratch),
+            },
+        }
+    }
+
+    pub(crate) fn copy<'a>(&self, row: Row<'_>, out: &'a mut RowBuf, scratch: &mut Vec<u8>) -> Row<'a> {
+        out.clear();
+        for cell in &self.cells {
+            match cell {
+                Cell::Copy(at) => out.push_from(row, *at),
+                Cell::Hash(Textual { column: at, .. }, _) | Cell::Constant(at, _)
+                    if row.get(*at) == Value::Null =>
+                {
+                    out.push(Value::Null)
+                }
+                Cell::Hash(textual, keyed) => {
+                    scratch.clear();
+                    textual.write(row, scratch);
+                    out.push(Value::text(&keyed_hash(keyed, scratch)));
+                }
+                Cell::Constant(_, text) | Cell::Fixed(text) | Cell::Shard(text) => {
+                    out.push(Value::text(text))
+                }
+                Cell::Truncate(at, length) => out.push(match row.get(*at) {
+                    Value::Text { text, .. } | Value::Label { text, .. } => {
+                        Value::text(first_chars(text, *length))
+                    }
+                    Value::Bytes(bytes) => Value::Bytes(bytes.get(..*length).unwrap_or(bytes)),
+                    _ => Value::Null,
+                }),
+            }
+        }
+        out.row()
+    }
+}

@@ -1,0 +1,163 @@
+//! Messages on their way to a sink, in one buffer that is used again.
+
+use std::sync::Arc;
+
+use crate::{Change, Column, Content, Message, OwnedOrigin, ReadMark, Route, RowBuf, TableName, Zone};
+
+/// A topic of the sink that returned it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TopicId(pub usize);
+
+#[derive(Debug)]
+enum StoredValue {
+    Tombstone,
+    /// With its length in the shared buffer.
+    Shared(usize),
+    /// A large value keeps the buffer that it was written in.
+    Own(Vec<u8>),
+}
+
+#[derive(Debug)]
+struct Entry {
+    topic: TopicId,
+    key_length: Option<usize>,
+    value: StoredValue,
+    header: Option<Box<(&'static str, Vec<u8>)>>,
+    route: Route,
+    content: Content,
+}
+
+#[derive(Debug, Default)]
+pub struct Messages {
+    /// Each entry's key and value, one after another.
+    bytes: Vec<u8>,
+    entries: Vec<Entry>,
+    /// What a sink that takes rows gets in the place of messages.
+    pub changes: Vec<RowChange>,
+    size: usize,
+}
+
+impl Messages {
+    /// A value of this size is worth moving, with [`Self::push_large`].
+    pub const LARGE: usize = 1 << 20;
+
+    /// About the memory that they take.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.changes.is_empty()
+    }
+
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.bytes.shrink_to(Self::LARGE);
+        self.entries.clear();
+        self.changes.clear();
+        self.size = 0;
+    }
+
+    #[inline]
+    pub fn push(&mut self, topic: TopicId, message: Message<'_>) {
+        self.bytes.extend_from_slice(message.key.unwrap_or_default());
+        self.bytes.extend_from_slice(message.value.unwrap_or_default());
+        self.size += size_of::<Entry>() + message.size();
+        self.entries.push(Entry {
+            topic,
+            key_length: message.key.map(<[u8]>::len),
+            value: message.value.map_or(StoredValue::Tombstone, |value| StoredValue::Shared(value.len())),
+            header: message.header.map(|(name, value)| Box::new((name, value.to_vec()))),
+            route: message.route,
+            content: message.content,
+        });
+    }
+
+    /// Takes `value`, with no copy, as the value of a message that has none.
+    pub fn push_large(&mut self, topic: TopicId, message: Message<'_>, value: Vec<u8>) {
+        self.push(topic, message);
+        self.size += value.len();
+        if let Some(entry) = self.entries.last_mut() {
+            entry.value = StoredValue::Own(value);
+        }
+    }
+
+    pub fn push_change(&mut self, change: RowChange) {
+        self.size += size_of::<RowChange>() + change.images.iter().flatten().map(RowBuf::size).sum::<usize>();
+        self.changes.push(change);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (TopicId, Message<'_>)> {
+        let mut rest = &self.bytes[..];
+        self.entries.iter().map(move |entry| {
+            let key = entry.key_length.and_then(|length| rest.split_off(..length));
+            let value = match &entry.value {
+                StoredValue::Tombstone => None,
+                StoredValue::Shared(length) => rest.split_off(..*length),
+                StoredValue::Own(value) => Some(&value[..]),
+            };
+            let header = entry.header.as_deref().map(|(name, value)| (*name, &value[..]));
+            (entry.topic, Message { key, value, header, route: entry.route, content: entry.content })
+        })
+    }
+}
+
+/// What the changes of one binlog event, or of one chunk, share.
+#[derive(Debug)]
+pub struct RowGroup {
+    pub table: TableName,
+    pub columns: Vec<Column>,
+    /// Indexes into `columns`.
+    pub key: Vec<usize>,
+    pub origin: OwnedOrigin,
+    /// The zone of its DATETIME values.
+    pub zone: Zone,
+}
+
+/// A change with its published values. A row may have more values than its table has columns.
+#[derive(Debug)]
+pub struct RowChange {
+    pub group: Arc<RowGroup>,
+    images: [Option<RowBuf>; 2],
+    read: Option<ReadMark>,
+}
+
+impl RowChange {
+    /// `None` is a TRUNCATE.
+    pub fn new(group: Arc<RowGroup>, change: Option<Change<'_>>) -> Self {
+        let images = change.map_or([None, None], Change::images).map(|row| row.map(|row| row.to_buf()));
+        let read = if let Some(Change::Read(_, mark)) = change { Some(mark) } else { None };
+        Self { group, images, read }
+    }
+
+    pub fn change(&self) -> Option<Change<'_>> {
+        let [before, after] = self.images.each_ref().map(|row| row.as_ref().map(RowBuf::row));
+        match (after, self.read) {
+            (Some(row), Some(mark)) => Some(Change::Read(row, mark)),
+            _ => Change::between(before, after),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn messages_come_back_in_order_with_empty_and_absent_parts_apart() {
+        let keyed = Message { key: Some(b"k"), ..Message::default() };
+        let mut messages = Messages::default();
+        messages.push(TopicId(1), Message { value: Some(b""), header: Some(("h", b"1")), ..keyed });
+        messages.push_large(TopicId(2), keyed, b"large".to_vec());
+        messages.push(TopicId(3), keyed);
+        messages.push(TopicId(4), Message { value: Some(b"v"), ..Message::default() });
+        let text = |part: Option<&[u8]>| part.map_or("-".to_owned(), |part| part.escape_ascii().to_string());
+        let seen: Vec<_> = messages
+            .iter()
+            .map(|(topic, message)| {
+                format!("{} {} {} {}", topic.0, text(message.key), text(message.value), message.size())
+            })
+            .collect();
+        assert_eq!(seen, ["1 k  3", "2 k large 6", "3 k - 1", "4 - v 1"]);
+    }
+}

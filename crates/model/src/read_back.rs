@@ -1,0 +1,55 @@
+//! Reading back what a sink holds.
+
+use std::ops::{ControlFlow, Range};
+
+use crate::Result;
+
+/// The offsets that each partition of a topic had at one moment. A missing topic has no partitions.
+#[derive(Clone, Debug)]
+pub struct Extent {
+    pub topic: String,
+    pub partitions: Vec<Range<i64>>,
+    /// It has no more messages than this.
+    pub at_most: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ReadFrom {
+    Start,
+    End,
+    Offset(i64),
+    /// Milliseconds since 1970.
+    Time(i64),
+    /// Where the reader's group stands, or else the start.
+    Group,
+}
+
+pub struct Received<'a> {
+    pub topic: &'a str,
+    pub partition: i32,
+    pub offset: i64,
+    /// Milliseconds since 1970, or 0 where the sink keeps no time.
+    pub time: i64,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+}
+
+impl std::fmt::Display for Received<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "the message at offset {} of `{}`, partition {}", self.offset, self.topic, self.partition)
+    }
+}
+
+pub type Take<'a> = dyn FnMut(Received<'_>) -> Result<ControlFlow<()>> + 'a;
+
+/// It sees only what has been committed.
+pub trait ReadBack: Send {
+    fn extent(&self, topic: &str) -> Result<Extent>;
+
+    /// Hands over the messages up to the extent's end, each partition's in order.
+    fn read(&self, extent: &Extent, from: ReadFrom, take: &mut Take<'_>) -> Result<ControlFlow<()>>;
+
+    /// Hands over messages until `take` has had enough. A topic that is missing is read from its start once it
+    /// is there.
+    fn follow(&self, topics: &[String], from: ReadFrom, take: &mut Take<'_>) -> Result<()>;
+}

@@ -1,0 +1,50 @@
+//! Runs the core against real servers: the threads, the connections, the stores and the status.
+//!
+//! One thread runs the core. The others only read (the binlog, tables, topics) or write what it has decided. After any
+//! failure the runtime forgets all but the last checkpoint, so a retry and a restart are the same path.
+
+mod attempt;
+mod binlog_reader;
+mod budget;
+mod check;
+mod checkpoint_store;
+pub mod failpoints;
+mod inspector;
+mod lag_probe;
+mod monitor;
+mod mysql_source;
+mod preflight;
+mod requests;
+mod row_store;
+mod sampler;
+mod settings;
+mod sled_store;
+mod stored;
+mod supervisor;
+mod system;
+pub mod verify;
+pub mod worker_dirs;
+mod workers;
+mod writer_thread;
+
+pub use attempt::RunOptions;
+pub use budget::Budget;
+pub use check::{captured_tables, check};
+pub use checkpoint_store::CheckpointStore;
+pub use inspector::SourceInspector;
+pub use lag_probe::measure_backlog;
+pub use monitor::{
+    Backlog, Counts, Delays, Monitor, Phase, Sample, Status, TableCounts, TableFault, TableProgress,
+    WarningCount,
+};
+pub use requests::{is_paused, request_pause, request_snapshot};
+pub use settings::Settings;
+pub use sled_store::SledStore;
+pub use stored::{adopt, read_checkpoint, require_checkpoint};
+pub use supervisor::run;
+pub use tailrace_core::repair::RepairOutcome;
+pub use tailrace_core::{
+    Handover, OnPurged, OnTableError, PipelineSettings, Rename, SnapshotSettings, Startup,
+};
+pub use tailrace_model::{Finding, Side};
+pub use tailrace_sink::Output;

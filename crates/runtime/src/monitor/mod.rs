@@ -1,0 +1,10 @@
+//! What a running pipeline says about itself, to its own process and, through files, to others.
+
+mod activity;
+mod counts;
+mod shared;
+mod status;
+
+pub use counts::{Counts, Delays, TableCounts};
+pub use shared::{Monitor, Sample};
+pub use status::{Backlog, Phase, Status, TableFault, TableProgress, WarningCount};

@@ -1,0 +1,147 @@
+//! What a pipeline says about itself. None of it quotes a row or a secret.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use tailrace_core::repair::RepairOutcome;
+use tailrace_model::{Fault, Position, Side};
+use tailrace_state::{Checkpoint, Head, Resume};
+
+pub(super) const FILE: &str = "status.json";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Phase {
+    #[default]
+    Starting,
+    Snapshot,
+    Streaming,
+    Paused,
+    /// Another worker of the group has it.
+    Standby,
+    Retrying,
+    Stopped,
+    Failed,
+}
+
+impl Phase {
+    pub(super) fn working(tables_to_read: usize) -> Self {
+        if tables_to_read > 0 { Self::Snapshot } else { Self::Streaming }
+    }
+
+    /// Its name in metrics and in `/healthz`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Starting => "starting",
+            Self::Snapshot => "snapshot",
+            Self::Streaming => "streaming",
+            Self::Paused => "paused",
+            Self::Standby => "standby",
+            Self::Retrying => "retrying",
+            Self::Stopped => "stopped",
+            Self::Failed => "failed",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TableProgress {
+    pub table: String,
+    pub rows: u64,
+    /// The server's rough count.
+    pub estimate: Option<u64>,
+    pub seconds_left: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WarningCount {
+    pub kind: String,
+    pub table: Option<String>,
+    pub count: u64,
+    /// The text of the latest such warning.
+    pub text: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TableFault {
+    pub table: String,
+    pub error: Fault,
+}
+
+/// How far a position is from the end of the server's binlog.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Backlog {
+    pub head: Option<Position>,
+    /// The age of the oldest transaction that is not delivered; 0 if there is none.
+    pub lag_seconds: Option<f64>,
+    pub lag_bytes: Option<u64>,
+    /// How long until the server may purge the file that the position is in. `None` if it never does, or does
+    /// not say.
+    pub purge_seconds: Option<u64>,
+    pub purged: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub phase: Phase,
+    /// The pipeline has work to do, and has made no progress for `monitor.stall_seconds`.
+    pub stalled: bool,
+    /// Where the time goes, unless the pipeline keeps up.
+    pub bottleneck: Option<Side>,
+    /// The number of the last checkpoint.
+    pub sequence: u64,
+    pub checkpoint: Option<Resume>,
+    /// All before it is delivered. The checkpoint follows within seconds where there was nothing to deliver.
+    pub position: Option<Position>,
+    #[serde(flatten)]
+    pub backlog: Backlog,
+    /// These count from the start of the process.
+    pub messages: u64,
+    pub rows: u64,
+    pub bytes: u64,
+    pub retries: u64,
+    pub tables_to_read: usize,
+    /// The tables whose snapshot has begun and not ended.
+    pub reading: Vec<TableProgress>,
+    pub set_aside: Vec<TableFault>,
+    pub warnings: Vec<WarningCount>,
+    pub last_error: Option<Fault>,
+    pub last_repair: Option<RepairOutcome>,
+}
+
+impl Status {
+    /// What the pipeline in this folder last wrote.
+    pub fn read(folder: &Path) -> Option<Self> {
+        serde_json::from_slice(&std::fs::read(folder.join(FILE)).ok()?).ok()
+    }
+
+    /// Takes over what a checkpoint says.
+    pub fn show(&mut self, checkpoint: &Checkpoint) {
+        let begun = checkpoint.snapshots.iter().filter(|(_, snapshot)| snapshot.rows > 0);
+        let progress = |table: String, rows| TableProgress { table, rows, ..TableProgress::default() };
+        self.reading = begun.map(|(name, snapshot)| progress(name.to_string(), snapshot.rows)).collect();
+        self.tables_to_read = checkpoint.snapshots.len();
+        let aside = checkpoint.aside.iter();
+        self.set_aside = aside
+            .map(|(name, aside)| TableFault { table: name.to_string(), error: aside.fault.clone() })
+            .collect();
+        self.show_head(&checkpoint.head);
+    }
+
+    pub(super) fn show_head(&mut self, head: &Head) {
+        self.sequence = head.sequence;
+        self.checkpoint.clone_from(&head.resume);
+        self.position = self
+            .checkpoint
+            .as_ref()
+            .filter(|resume| !resume.is_by_gtids())
+            .map(|resume| resume.position.clone());
+    }
+
+    /// Whether it makes progress, or has no reason to.
+    pub fn is_healthy(&self) -> bool {
+        !self.stalled && !matches!(self.phase, Phase::Retrying | Phase::Failed)
+    }
+}

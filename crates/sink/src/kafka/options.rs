@@ -1,0 +1,58 @@
+//! How a pipeline uses Kafka.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tailrace_model::Secret;
+
+pub(super) const QUEUE_KBYTES: &str = "queue.buffering.max.kbytes";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Delivery {
+    #[default]
+    ExactlyOnce,
+    AtLeastOnce,
+}
+
+/// How missing topics are created. What is not set takes the broker's default.
+#[derive(Clone, Debug, Default)]
+pub struct TopicOptions {
+    pub partitions: Option<u16>,
+    pub replication: Option<u8>,
+    pub retention_ms: Option<i64>,
+    pub compact: bool,
+}
+
+impl TopicOptions {
+    pub(super) fn settings(&self) -> Vec<(&'static str, String)> {
+        let retention = self.retention_ms.map(|time| ("retention.ms", time.to_string()));
+        let policy = if retention.is_some() { "compact,delete" } else { "compact" };
+        retention.into_iter().chain(self.compact.then(|| ("cleanup.policy", policy.to_owned()))).collect()
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct KafkaOptions {
+    pub brokers: String,
+    pub delivery: Delivery,
+    pub topics: TopicOptions,
+    /// For librdkafka. Any of them may be a secret.
+    pub properties: BTreeMap<String, Secret>,
+}
+
+impl KafkaOptions {
+    /// Bounds the messages that wait for the broker, unless the user has.
+    pub fn limit_queue(&mut self, bytes: usize) {
+        self.properties.entry(QUEUE_KBYTES.to_owned()).or_insert(Secret::new((bytes >> 10).to_string()));
+    }
+
+    /// How long the broker lets a transaction stay open.
+    pub fn transaction_timeout(&self) -> Duration {
+        let stated =
+            self.properties.get("transaction.timeout.ms").and_then(|time| time.expose().parse().ok());
+        Duration::from_millis(stated.unwrap_or(60_000))
+    }
+}
