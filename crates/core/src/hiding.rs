@@ -104,7 +104,7 @@ impl Originals {
 
 fn as_copy(table: &Table, original: &Table) -> Table {
     let mut copy = table.clone();
-    copy.past.add_original(original);
+    copy.former.add_original(&original.name, &original.former);
     // A query stores what a generated column computes in a plain one.
     for column in copy.columns.iter_mut().filter(|column| column.reads.is_none()) {
         column.reads = original.column_index(&column.name).and_then(|at| original.columns[at].reads.clone());
@@ -140,7 +140,7 @@ impl IdleRules {
 
     /// Strikes off those that match a name which a table has or has had.
     pub fn strike_catalog(&mut self, catalog: &Catalog) {
-        let pasts = catalog.tables.values().filter_map(Definition::table).map(|table| &table.past);
+        let pasts = catalog.tables.values().filter_map(Definition::table).map(|table| &table.former);
         self.strike(
             catalog.tables.keys().chain(pasts.flat_map(|past| past.names.iter().chain(&past.originals))),
         );

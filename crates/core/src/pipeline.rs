@@ -235,7 +235,7 @@ impl<'a> Pipeline<'a> {
             return (error, position);
         };
         error.log();
-        self.failed_repairs.insert(id, error.fault(0).what);
+        self.failed_repairs.insert(id, error.report(0).what);
         (Error::reopen("a repair has failed"), position)
     }
 

@@ -1,70 +1,8 @@
-//! Reduces a pipeline's own messages to keys and rows that can be compared as text.
-//!
-//! [`crate::decode`] takes what the originals write, and copies every value. This borrows them, in one pass,
-//! since it must keep up with a whole topic.
+//! The form in which a table's rows and its messages' rows can be compared as text.
 
-use std::borrow::Cow;
-use std::fmt;
-
-use serde::de::{MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
-use serde_json::value::RawValue;
 use tailrace_model::{Result, Row, TableName};
 
-use crate::{Encoder, Envelope, FormatOptions, Projection, SERVER_FIELD, SHARD_FIELD, TablePlan};
-
-#[derive(Clone, Default, Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
-
-/// A JSON object's names, each with the text of its value.
-#[derive(Clone, Default)]
-pub struct Members<'a>(Vec<(Text<'a>, &'a str)>);
-
-impl<'de: 'a, 'a> Deserialize<'de> for Members<'a> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Borrowing;
-        impl<'de> Visitor<'de> for Borrowing {
-            type Value = Members<'de>;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a row")
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-                let mut members = Vec::with_capacity(16);
-                while let Some((name, json)) = map.next_entry::<_, &RawValue>()? {
-                    members.push((name, json.get()));
-                }
-                Ok(Members(members))
-            }
-        }
-        deserializer.deserialize_map(Borrowing)
-    }
-}
-
-impl<'a> Members<'a> {
-    /// `guess` is where the member usually is.
-    pub fn get(&self, name: &str, guess: usize) -> Option<&'a str> {
-        let mut members = self.0.get(guess).into_iter().chain(&self.0);
-        members.find(|(other, _)| other.0 == name).map(|(_, json)| *json)
-    }
-
-    /// Each name with its JSON.
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &'a str)> {
-        self.0.iter().map(|(name, json)| (&*name.0, *json))
-    }
-
-    fn text(&self, name: &str) -> Option<Text<'a>> {
-        serde_json::from_str(self.get(name, 0)?).ok()
-    }
-
-    /// The row before an update that lists only the `old` values.
-    fn undo(&self, mut old: Self) -> Self {
-        let kept = self.0.iter().filter(|(name, _)| old.get(&name.0, 0).is_none()).cloned().collect();
-        old.0 = [kept, std::mem::take(&mut old.0)].concat();
-        old
-    }
-}
+use crate::{Encoder, FormatOptions, Members, Projection, SERVER_FIELD, TablePlan};
 
 /// What a message does to its table.
 pub enum DecodedChange<'a> {
@@ -72,133 +10,23 @@ pub enum DecodedChange<'a> {
     Truncate,
 }
 
-/// The ways in which [`read`] may name a table. `shard` is its name in keys.
+/// The ways in which a [`ReadMessage`] may name a table. `shard` is its name in keys.
 pub fn owners(table: &TableName, shard: &str) -> [String; 3] {
     [format!("{}\0{}", table.db, table.table), table.to_string(), format!("\0{shard}")]
 }
 
-fn named(db: Option<Text<'_>>, table: Option<Text<'_>>) -> String {
-    db.zip(table).map(|(db, table)| [&db.0, "\0", &table.0].concat()).unwrap_or_default()
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Source<'a> {
-    db: Option<Text<'a>>,
-    table: Option<Text<'a>>,
-}
-
-/// debezium-json, changelog-json and ogg-json.
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Images<'a> {
-    payload: Option<Box<Images<'a>>>,
-    #[serde(alias = "op_type")]
-    op: Text<'a>,
-    before: Option<Members<'a>>,
-    after: Option<Members<'a>>,
-    source: Option<Source<'a>>,
-    table: Text<'a>,
-}
-
-/// maxwell-json, and with lists of rows canal-json.
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a, T: Deserialize<'de> + Default"))]
-struct Data<'a, T> {
-    #[serde(rename = "type")]
-    kind: Text<'a>,
-    database: Option<Text<'a>>,
-    table: Option<Text<'a>>,
-    data: Option<T>,
-    old: Option<T>,
-}
-
-fn data_change<'a>(kind: &str, row: Members<'a>, old: Option<Members<'a>>) -> Option<DecodedChange<'a>> {
-    let (before, after) = match kind {
-        "insert" | "bootstrap-insert" | "INSERT" | "INIT" => (None, Some(row)),
-        "update" | "UPDATE" => (Some(row.undo(old.unwrap_or_default())), Some(row)),
-        "delete" | "DELETE" => (Some(row), None),
-        _ => return None,
-    };
-    Some(DecodedChange::Change { before, after })
-}
-
-/// A function like [`read`].
-pub type ReadMessage = fn(
-    &FormatOptions,
-    Option<&[u8]>,
-    Option<&[u8]>,
-    &mut dyn FnMut(&str, DecodedChange<'_>),
-) -> serde_json::Result<()>;
-
-/// Hands over each change of a message with its table's name, which is empty if the message does not say.
-pub fn read(
-    options: &FormatOptions,
-    key: Option<&[u8]>,
-    value: Option<&[u8]>,
-    take: &mut dyn FnMut(&str, DecodedChange<'_>),
-) -> serde_json::Result<()> {
-    // Text that is known to be UTF-8 spares the parser a check of each string.
-    let value = value.map(simdutf8::basic::from_utf8).transpose().map_err(serde::de::Error::custom)?;
-    match (options.envelope, value) {
-        (Envelope::FlatJson, _) => {
-            let key: Option<Members<'_>> = key.map(serde_json::from_slice).transpose()?;
-            let row: Option<Members<'_>> = value.map(serde_json::from_str).transpose()?;
-            let owner = match (key.as_ref().and_then(|key| key.text(SHARD_FIELD)), &row) {
-                (Some(shard), _) => ["\0", &shard.0].concat(),
-                (None, Some(row)) => named(row.text("__db"), row.text("__table")),
-                (None, None) => String::new(),
-            };
-            let rewrites = options.deletes.rewrites();
-            let (before, after) = match row {
-                None if rewrites => return Ok(()),
-                None => (key, None),
-                Some(row) if rewrites && row.get("__deleted", 0) == Some("\"true\"") => (Some(row), None),
-                row => (None, row),
-            };
-            take(&owner, DecodedChange::Change { before, after });
-        }
-        (_, None) => {}
-        (Envelope::MaxwellJson, Some(value)) => {
-            let Data { kind, database, table, data, old } = serde_json::from_str(value)?;
-            if let Some(change) = data.and_then(|row| data_change(&kind.0, row, old)) {
-                take(&named(database, table), change);
-            }
-        }
-        (Envelope::CanalJson, Some(value)) => {
-            let Data::<Vec<_>> { kind, database, table, data, old } = serde_json::from_str(value)?;
-            let (owner, mut old) = (named(database, table), old.into_iter().flatten());
-            let changes = data.into_iter().flatten().filter_map(|row| data_change(&kind.0, row, old.next()));
-            changes
-                .chain((kind.0 == "TRUNCATE").then_some(DecodedChange::Truncate))
-                .for_each(|seen| take(&owner, seen));
-        }
-        (envelope, Some(value)) => {
-            let mut message: Images<'_> = serde_json::from_str(value)?;
-            let Images { op, before, after, source, table, .. } =
-                message.payload.take().map_or(message, |inner| *inner);
-            let owner = match (source, after.as_ref().or(before.as_ref())) {
-                (Some(source), _) => named(source.db, source.table),
-                (None, Some(row)) if envelope == Envelope::ChangelogJson => {
-                    named(row.text(&options.db_field), row.text(&options.table_field))
-                }
-                (None, _) => table.0.into_owned(),
-            };
-            match &*op.0 {
-                "" => {}
-                "t" | "T" => take(&owner, DecodedChange::Truncate),
-                _ => take(&owner, DecodedChange::Change { before, after }),
-            }
-        }
-    }
-    Ok(())
-}
+/// Takes a message's key and value, and hands over each of its changes with the name of its table, which is empty if the
+/// message does not say. Returns false if the message is not in the envelope.
+pub type ReadMessage =
+    fn(&FormatOptions, Option<&[u8]>, Option<&[u8]>, &mut dyn FnMut(&str, DecodedChange<'_>)) -> bool;
 
 /// A row as JSON with just the columns that its table has today, and what tells it from other rows.
 #[derive(Clone, Default)]
 pub struct CanonicalRow {
     pub key: Vec<u8>,
     pub row: Vec<u8>,
+    /// Where each column of a table's row ends.
+    ends: Vec<usize>,
 }
 
 impl CanonicalRow {
@@ -261,20 +89,17 @@ impl Canonicalizer {
         row: Row<'_>,
         out: &mut CanonicalRow,
     ) -> Result<bool> {
-        let Encoder { images, scratch, warnings, ends, .. } = encoder;
-        let row = match plan.projection.projects() {
-            true => plan.projection.copy(row, &mut images[0], scratch),
-            false => row,
-        };
+        let mut labels = self.columns.iter();
+        let ends = &mut out.ends;
         out.row.clear();
         ends.clear();
         ends.push(0);
-        for ((_, label), field) in self.columns.iter().zip(&plan.row.fields) {
+        encoder.values(plan, row, |json| {
             out.row.push(if out.row.is_empty() { b'{' } else { b',' });
-            out.row.extend_from_slice(label.as_bytes());
-            plan.write_field(field, row.get(field.column), &mut out.row, warnings)?;
+            out.row.extend_from_slice(labels.next().map_or(&[], |(_, label)| label.as_bytes()));
+            out.row.extend_from_slice(json);
             ends.push(out.row.len());
-        }
+        })?;
         out.row.push(b'}');
         if self.key.is_empty() {
             out.key.clone_from(&out.row);

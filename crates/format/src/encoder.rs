@@ -1,103 +1,100 @@
-use tailrace_model::{Change, Message, Origin, Result, Route, RowBuf, Warning, Zone};
+//! Writes one pipeline's messages, in the envelope that its config names.
 
-use crate::envelope::debezium::Stamp;
-use crate::plan::Layout;
-use crate::{FormatOptions, Projection, TablePlan};
+use tailrace_model::{Change, Draft, Origin, Registry, Result, Route, Row, RowBuf, TableName, Warning, Zone};
 
-/// Takes each message while its buffers are still borrowed.
-pub type Emit<'a> = dyn FnMut(Message<'_>) -> Result<()> + 'a;
+use crate::binary::Binary;
+use crate::envelope::canal::Canal;
+use crate::envelope::changelog::Changelog;
+use crate::envelope::debezium::Debezium;
+use crate::envelope::flat::Flat;
+use crate::envelope::maxwell::Maxwell;
+use crate::envelope::notices::Notices;
+use crate::envelope::ogg::Ogg;
+use crate::envelope::writer::{Buffers, EmitDdl, EnvelopeWriter};
+use crate::{Emit, Envelope, FormatOptions, Place, Projection, SchemaChange, Subject, TablePlan};
 
-/// How many records of a transaction came before a change.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Order {
-    pub in_transaction: u64,
-    pub in_table: u64,
-}
+/// One huge row must not hold its memory for good.
+const KEPT_BYTES: usize = 1 << 20;
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Place {
-    /// The row's index in its binlog event.
-    pub row: u32,
-    /// `None` for a row that is in no transaction.
-    pub order: Option<Order>,
-}
-
-/// Writes one pipeline's messages.
+/// Times are in nanoseconds since 1970.
 #[derive(Debug)]
 pub struct Encoder {
-    pub(crate) name: String,
-    pub(crate) options: FormatOptions,
-    pub(crate) zone: Zone,
-    pub(crate) stamp: Stamp,
-    pub(crate) key: Vec<u8>,
-    pub(crate) value: Vec<u8>,
-    pub(crate) scratch: Vec<u8>,
-    pub(crate) images: [RowBuf; 2],
-    /// Where each column of the last imprint ends.
-    pub(crate) ends: Vec<usize>,
-    /// Where the last maxwell-json value has its `xoffset`.
-    pub(crate) xoffset: std::ops::Range<usize>,
-    /// canal-json's `id`.
-    pub(crate) batch: u64,
-    /// The last `__version` that flat-json has given.
-    pub version: u64,
-    /// Whether Debezium's envelopes get their `transaction` block.
-    pub counts_transactions: bool,
-    /// Raised by the changes encoded so far; the caller drains them.
-    pub warnings: Vec<Warning>,
+    options: FormatOptions,
+    zone: Zone,
+    envelope: Box<dyn EnvelopeWriter>,
+    notices: Notices,
+    buffers: Buffers,
+    /// The rows of a change, after the rules.
+    images: [RowBuf; 2],
 }
 
 impl Encoder {
     /// `zone` is the one in which DATETIME values were written.
     pub fn new(name: &str, options: FormatOptions, zone: Zone) -> Self {
-        let (key, value, scratch, images, warnings) = Default::default();
-        Self {
-            name: name.to_owned(),
-            options,
-            zone,
-            stamp: Stamp::new(name),
-            key,
-            value,
-            scratch,
-            images,
-            ends: Vec::new(),
-            xoffset: 0..0,
-            batch: 0,
-            version: 0,
-            counts_transactions: false,
-            warnings,
-        }
+        Self::resuming(name, options, zone, false, 0)
+    }
+
+    /// With `counts_transactions`, rows name their transaction. `version` is a former [`Self::last_version`].
+    pub fn resuming(
+        name: &str,
+        options: FormatOptions,
+        zone: Zone,
+        counts_transactions: bool,
+        version: u64,
+    ) -> Self {
+        let envelope: Box<dyn EnvelopeWriter> = match options.envelope {
+            Envelope::DebeziumJson => Box::new(Debezium::new(name, &options, counts_transactions)),
+            Envelope::Avro | Envelope::Protobuf => Box::new(Binary::new(name, &options, counts_transactions)),
+            Envelope::ChangelogJson => Box::new(Changelog::new(&options)),
+            Envelope::FlatJson => Box::new(Flat::new(&options, version)),
+            Envelope::MaxwellJson => Box::new(Maxwell::new(&options)),
+            Envelope::CanalJson => Box::new(Canal::new(&options)),
+            Envelope::OggJson => Box::new(Ogg::default()),
+        };
+        let notices = Notices::new(name, options.schemas);
+        Self { options, zone, envelope, notices, buffers: Buffers::default(), images: Default::default() }
     }
 
     pub fn zone(&self) -> Zone {
         self.zone
     }
 
-    /// `stem` has the parts of the name that the table's schemas begin with. An Avro or Protobuf plan must
-    /// then be [registered](TablePlan::register).
+    /// The last `__version` that a message has been given.
+    pub fn last_version(&self) -> u64 {
+        self.envelope.last_version()
+    }
+
+    /// Those that the changes so far have raised. The caller drains them.
+    pub fn warnings(&mut self) -> &mut Vec<Warning> {
+        &mut self.buffers.warnings
+    }
+
+    /// `stem` has the parts of the name that the table's schemas begin with. An Avro or Protobuf plan must then be
+    /// [registered](Self::register).
     pub fn plan(&self, projection: Projection, stem: &[&str]) -> Result<TablePlan> {
-        TablePlan::new(projection, stem, &self.options, self.zone)
+        let mut plan = TablePlan::new(projection, &self.options, self.zone);
+        self.envelope.prepare(&mut plan, stem)?;
+        Ok(plan)
     }
 
-    /// Starts a group of changes to one table. `now` is in nanoseconds since 1970.
+    pub fn register(
+        &self,
+        plan: &mut TablePlan,
+        subject: Subject<'_>,
+        registry: &mut dyn Registry,
+    ) -> Result<()> {
+        self.envelope.register(plan, subject, registry)
+    }
+
+    /// Starts a group of changes to one table.
     pub fn begin(&mut self, plan: &TablePlan, origin: &Origin<'_>, now: i64) {
-        // One huge row must not hold its memory for good.
-        self.value.clear();
-        self.value.shrink_to(1 << 20);
-        self.stamp.clear();
-        match &plan.layout {
-            Layout::Debezium(_) => self.stamp.set(&plan.names, origin, now, self.counts_transactions),
-            Layout::Binary(parts) => self.begin_binary(plan, parts, origin, now),
-            Layout::Changelog => {}
-            Layout::Flat => self.begin_flat(plan, origin, now),
-            Layout::Maxwell(_) => self.begin_maxwell(plan, origin),
-            Layout::Canal(_) => self.begin_canal(&plan.names, origin, now),
-            Layout::Ogg(parts) => self.begin_ogg(parts, origin, now),
-        }
+        self.buffers.value.clear();
+        self.buffers.value.shrink_to(KEPT_BYTES);
+        self.envelope.begin(plan, origin, now);
     }
 
-    /// Returns how many records the change counts as in its transaction. The caller leaves out those that
-    /// the plan [skips](TablePlan::skips).
+    /// Returns how many records the change counts as in its transaction. The caller leaves out those that the plan
+    /// [skips](TablePlan::skips).
     #[inline]
     pub fn change(
         &mut self,
@@ -106,80 +103,85 @@ impl Encoder {
         place: Place,
         emit: &mut Emit<'_>,
     ) -> Result<u64> {
-        if !plan.projection.projects() {
-            return self.write(plan, change, place, emit);
+        let Self { envelope, buffers, images, .. } = self;
+        let change = plan.projection.project(change, images, &mut buffers.scratch);
+        let records = if plan.frame.is_empty() {
+            envelope.change(plan, change, place, buffers, emit)
+        } else {
+            envelope.change(plan, change, place, buffers, &mut |draft| emit(framed(plan, draft)))
+        };
+        if plan.projection.projects() && images[0].size() >= KEPT_BYTES {
+            *images = Default::default();
         }
-        let mut images = std::mem::take(&mut self.images);
-        let change = plan.projection.project(change, &mut images, &mut self.scratch);
-        let outcome = self.write(plan, change, place, emit);
-        if images[0].size() < 1 << 20 {
-            self.images = images;
-        }
-        outcome
-    }
-
-    /// Hands over the change with its published values, in place of a message.
-    pub fn typed<T>(
-        &mut self,
-        plan: &TablePlan,
-        change: Change<'_>,
-        take: impl FnOnce(Change<'_>) -> T,
-    ) -> T {
-        take(match plan.projection.projects() {
-            true => plan.projection.project(change, &mut self.images, &mut self.scratch),
-            false => change,
-        })
-    }
-
-    #[inline]
-    fn write(
-        &mut self,
-        plan: &TablePlan,
-        change: Change<'_>,
-        place: Place,
-        emit: &mut Emit<'_>,
-    ) -> Result<u64> {
-        if plan.frame.is_empty() {
-            return self.write_bare(plan, change, place, emit);
-        }
-        let records = self.write_bare(plan, change, place, &mut |message| {
-            let framed = message.value.map(|value| [&plan.frame, value].concat());
-            emit(Message { value: framed.as_deref(), ..message })
-        });
-        self.xoffset = self.xoffset.start + plan.frame.len()..self.xoffset.end + plan.frame.len();
         records
     }
 
-    fn write_bare(
+    /// The change with its published values.
+    pub fn project<'a>(&'a mut self, plan: &TablePlan, change: Change<'a>) -> Change<'a> {
+        plan.projection.project(change, &mut self.images, &mut self.buffers.scratch)
+    }
+
+    /// Hands over the JSON of each of a row's published values.
+    pub(crate) fn values(
         &mut self,
         plan: &TablePlan,
-        change: Change<'_>,
-        place: Place,
-        emit: &mut Emit<'_>,
-    ) -> Result<u64> {
-        match &plan.layout {
-            Layout::Debezium(_) | Layout::Binary(_) => return self.debezium(plan, change, place, emit),
-            Layout::Changelog => self.changelog(plan, change, emit),
-            Layout::Flat => self.flat(plan, change, emit),
-            Layout::Maxwell(parts) => self.maxwell(plan, parts, change, place, emit),
-            Layout::Canal(parts) => self.canal(plan, parts, change, emit),
-            Layout::Ogg(parts) => self.ogg(plan, parts, change, emit),
+        row: Row<'_>,
+        mut take: impl FnMut(&[u8]),
+    ) -> Result<()> {
+        let Buffers { value, scratch, warnings, .. } = &mut self.buffers;
+        let row = plan.projection.project(Change::Insert(row), &mut self.images, scratch).row();
+        for field in &plan.row.fields {
+            value.clear();
+            plan.write_field(field, row.get(field.column), value, warnings)?;
+            take(value);
         }
-        .map(|()| 1)
+        warnings.clear();
+        Ok(())
     }
 
     /// The message for a TRUNCATE of the table last given to [`Self::begin`], if the envelope has one.
-    pub fn truncate(&mut self, plan: &TablePlan) -> Result<Option<Message<'_>>> {
-        match &plan.layout {
-            Layout::Debezium(_) | Layout::Binary(_) => self.debezium_truncate(plan)?,
-            Layout::Canal(_) => {
-                self.canal_statement("TRUNCATE", &format!("TRUNCATE TABLE {}", plan.name().quoted()))
-            }
-            Layout::Ogg(parts) => self.ogg_value(plan, parts, b'T', [None, None])?,
-            Layout::Changelog | Layout::Flat | Layout::Maxwell(_) => return Ok(None),
-        }
-        self.value.splice(..0, plan.frame.iter().copied());
-        let (value, content) = (Some(&self.value[..]), plan.content());
-        Ok(Some(Message { value, route: Route::EveryPartition, content, ..Message::default() }))
+    pub fn truncate(&mut self, plan: &TablePlan) -> Result<Option<Draft<'_>>> {
+        let Some(content) = self.envelope.truncate(plan, &mut self.buffers)? else { return Ok(None) };
+        let value = Some(&mut self.buffers.value);
+        Ok(Some(framed(plan, Draft { value, route: Route::EveryPartition, content, ..Draft::default() })))
     }
+
+    /// The message before the first or after the last snapshot row of that table, if the envelope has one.
+    pub fn snapshot_mark(&mut self, plan: &TablePlan, is_end: bool) -> Option<Draft<'_>> {
+        let route = self.envelope.snapshot_mark(plan, is_end, &mut self.buffers)?;
+        let Buffers { key, value, .. } = &mut self.buffers;
+        Some(framed(plan, Draft { key: Some(key), value: Some(value), route, ..Draft::default() }))
+    }
+
+    /// Makes the last change that was encoded, whose value this is, the last of its transaction.
+    pub fn mark_commit(&self, value: &mut Vec<u8>) {
+        self.envelope.mark_commit(value);
+    }
+
+    pub fn schema_change(
+        &mut self,
+        change: &SchemaChange<'_>,
+        origin: &Origin<'_>,
+        now: i64,
+        emit: &mut EmitDdl<'_>,
+    ) -> Result<()> {
+        let own = self.envelope.schema_change(change, origin, now, emit);
+        own.unwrap_or_else(|| emit(None, self.notices.schema_change(change, origin, now)))
+    }
+
+    pub fn heartbeat(&mut self, now: i64) -> Draft<'_> {
+        self.notices.heartbeat(now)
+    }
+
+    /// BEGIN, or END with each table's count of records.
+    pub fn transaction(&mut self, origin: &Origin<'_>, counts: Option<&[(TableName, u64)]>) -> Draft<'_> {
+        self.notices.transaction(origin, counts)
+    }
+}
+
+fn framed<'a>(plan: &TablePlan, mut draft: Draft<'a>) -> Draft<'a> {
+    if let Some(value) = &mut draft.value {
+        value.splice(..0, plan.frame.iter().copied());
+    }
+    draft
 }

@@ -63,11 +63,11 @@ fn is_text(column: &Column, mask: &Mask) -> bool {
 impl<'a> Rules<'a> {
     pub fn hiding(self, table: &'a Table) -> Hiding<'a> {
         let is_own = |rule: &&Rule| {
-            rule.hides_in(&table.name) || table.past.names.iter().any(|name| rule.hides_in(name))
+            rule.hides_in(&table.name) || table.former.names.iter().any(|name| rule.hides_in(name))
         };
-        let inherits = !table.past.originals.is_empty()
+        let inherits = !table.former.originals.is_empty()
             && self.of(&table.name).rev().find_map(|rule| rule.inherit).unwrap_or(true);
-        let originals = if inherits { &table.past.originals[..] } else { &[] };
+        let originals = if inherits { &table.former.originals[..] } else { &[] };
         let is_inherited = |rule: &&Rule| !is_own(rule) && originals.iter().any(|name| rule.hides_in(name));
         Hiding {
             table,
@@ -108,12 +108,12 @@ impl<'a> Hiding<'a> {
         if !rule.as_debezium {
             return pattern::matches(pattern, column, true);
         }
-        let mut tables = std::iter::once(&self.table.name).chain(&self.table.past.names).chain(originals);
+        let mut tables = std::iter::once(&self.table.name).chain(&self.table.former.names).chain(originals);
         tables.any(|table| pattern::matches(pattern, &format!("{table}.{column}"), true))
     }
 
     fn names(&self, rule: &Rule, pattern: &str, column: &Column, originals: &[TableName]) -> bool {
-        self.table.past.names_of(column).any(|name| self.means(rule, pattern, name, originals))
+        self.table.former.names_of(column).any(|name| self.means(rule, pattern, name, originals))
     }
 
     /// The lists that a column must be in: the table's own last one, and each that it inherits.
@@ -178,7 +178,8 @@ impl<'a> Hiding<'a> {
             .filter(|later| table.columns.iter().all(|column| later.column_index(&column.name).is_some()));
         let still_counts =
             |now: &Option<String>| now.as_ref().is_none_or(|now| table.column_index(now).is_some());
-        let former = table.past.columns.iter().filter(|(_, now)| still_counts(now)).map(|(former, _)| former);
+        let former =
+            table.former.columns.iter().filter(|(_, now)| still_counts(now)).map(|(former, _)| former);
         let names: Vec<_> =
             later.unwrap_or(table).columns.iter().map(|column| &column.name).chain(former).collect();
         let full = table.name.to_string();
@@ -259,7 +260,7 @@ mod tests {
     #[test]
     fn a_copy_takes_the_rules_of_its_original_unless_a_rule_says_not() {
         let mut copy = table("backup", "id ssn note");
-        copy.past.add_original(&table("users", "id ssn"));
+        copy.former.add_original(&TableName::new("d", "users"), &Default::default());
         assert_eq!(shown(&format!("[{SSN}]"), &copy), "id note");
         assert_eq!(
             shown(&format!("[{SSN},{{'tables':['d.backup'],'inherit':false}}]"), &copy),

@@ -1,11 +1,12 @@
 //! A JSON Schema for a table's messages. It gives the types of the rows, and leaves the rest of an envelope open.
 
 use serde_json::{Value, json};
-use tailrace_model::{Column, ColumnType};
+use tailrace_model::{Column, ColumnType, Registry, Result};
 
-use crate::plan::{Fallback, Field, Layout};
+use crate::binary::{frame, legal, refused};
+use crate::plan::{Fallback, Field};
 use crate::value::{Form, Temporal};
-use crate::{DecimalForm, TablePlan};
+use crate::{DecimalForm, Subject, TablePlan};
 
 /// Any column can be null, if only as a date that is not on the calendar.
 fn column(column: &Column, field: &Field) -> Value {
@@ -28,20 +29,30 @@ fn column(column: &Column, field: &Field) -> Value {
     json!({"type": [kind, "null"]})
 }
 
-pub(crate) fn of(plan: &TablePlan) -> String {
-    let object = |properties: Value| json!({"type": ["object", "null"], "properties": properties});
-    let columns = plan.projection.columns().iter().zip(&plan.row.fields);
-    let row = object(columns.map(|(own, field)| (own.name.clone(), column(own, field))).collect());
-    let (images, rows) =
-        (object(json!({"before": row, "after": row})), json!({"type": ["array", "null"], "items": row}));
-    let mut schema = match &plan.layout {
-        Layout::Debezium(wrapper) if !wrapper.is_empty() => object(json!({"payload": images})),
-        Layout::Flat => row,
-        Layout::Maxwell(_) => object(json!({"data": row, "old": row})),
-        Layout::Canal(_) => object(json!({"data": rows, "old": rows})),
-        _ => images,
-    };
+pub(crate) fn object(properties: Value) -> Value {
+    json!({"type": ["object", "null"], "properties": properties})
+}
+
+pub(crate) fn images(row: Value) -> Value {
+    object(json!({"before": row, "after": row}))
+}
+
+/// `envelope` makes the message's schema of the row's.
+pub(crate) fn register(
+    plan: &mut TablePlan,
+    subject: Subject<'_>,
+    registry: &mut dyn Registry,
+    envelope: impl FnOnce(Value) -> Value,
+) -> Result<()> {
+    let name = plan.name();
+    let mut schema =
+        envelope(object(plan.fields().map(|(own, field)| (own.name.clone(), column(own, field))).collect()));
     schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
-    (schema["type"], schema["title"]) = ("object".into(), plan.name().to_string().into());
-    schema.to_string()
+    schema["type"] = "object".into();
+    schema["title"] = name.to_string().into();
+    let subject = format!("{}/{}.{}", subject.topic, legal(&name.db), legal(&name.table));
+    let id = registry.register(&subject, "JSON", &schema.to_string())?;
+    let id = id.map_err(|refusal| refused(&plan.projection.table, &subject, &refusal, &[]))?;
+    plan.frame = frame(registry.framing(), id, None);
+    Ok(())
 }

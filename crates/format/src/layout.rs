@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use tailrace_model::{Column, ColumnType, Zone};
 
-use crate::decode::Row;
+use crate::members::Members;
 use crate::projection::{Cell, first_chars, keyed_hash};
-use crate::{Envelope, FormatOptions, Projection};
+use crate::{Deletes, Envelope, Extra, FormatOptions, Operation, Projection};
 
 /// A setting's value as the config spells it.
 fn word(value: impl serde::Serialize) -> String {
@@ -22,7 +22,7 @@ impl Projection {
     /// A column's first known name, which a rename does not change.
     fn first_name(&self, at: usize) -> String {
         let column = &self.table.columns[at];
-        self.table.past.names_of(column).nth(1).unwrap_or(&column.name).to_lowercase()
+        self.table.former.names_of(column).nth(1).unwrap_or(&column.name).to_lowercase()
     }
 
     /// The first known names of the key's columns.
@@ -100,13 +100,34 @@ impl Projection {
         settings
     }
 
+    /// Why a table's messages do not say what its rows are.
+    pub fn obstacle_to_comparing(&self, options: &FormatOptions, shares_topic: bool) -> Option<&'static str> {
+        let names_table = [Extra::Db, Extra::Table].iter().all(|field| options.fields.contains(field))
+            && options.deletes != Deletes::Tombstone;
+        if self.leaves_out(Operation::Insert) || self.leaves_out(Operation::Update) {
+            Some("a rule leaves out its inserts or updates")
+        } else if self.has_key_outside_row() {
+            Some("a rule leaves its key out of its rows")
+        } else if options.envelope != Envelope::FlatJson {
+            None
+        } else if self.key().is_empty() {
+            Some(
+                "it has no key, and flat-json does not say which row an update replaces; give it `key_columns`",
+            )
+        } else if shares_topic && !self.has_shard() && !names_table {
+            Some("its messages in a shared topic do not name it; give it `shard_key = true`")
+        } else {
+            None
+        }
+    }
+
     /// A row that was published under any rules, as JSON, under today's. `is_hashed` says by a column's first name
     /// whether its values are certain to be hashes already.
     pub fn conceal(&self, row: &str, is_hashed: impl Fn(&str) -> bool) -> serde_json::Result<String> {
-        let row: Row = serde_json::from_str(row)?;
+        let row: Members<'_> = serde_json::from_str(row)?;
         let mut members = Vec::new();
         for (at, column) in self.columns().iter().enumerate() {
-            let Some(json) = row.get(&column.name) else { continue };
+            let Some(json) = row.get(&column.name, at) else { continue };
             let text = || serde_json::from_str::<String>(json).unwrap_or_else(|_| json.to_owned());
             let is_digest = || json.len() == 66 && text().bytes().all(|byte| byte.is_ascii_hexdigit());
             let concealed = match self.cells.get(at) {

@@ -1,41 +1,39 @@
-//! Changes as the messages that consumers read, and back. This crate knows nothing of binlogs or sinks.
+//! Changes as the messages that consumers read. This crate knows nothing of binlogs or sinks.
 //!
 //! [`Rules`] give a table its [`Projection`]. From that a [`TablePlan`] is compiled once for each table version:
-//! an escaped name and a way of writing for each column. An [`Encoder`] then writes rows straight into
-//! buffers that it reuses.
+//! an escaped name and a way of writing for each column. An [`Encoder`] then hands each change to its envelope, which
+//! writes straight into buffers that are used again.
 
 mod binary;
 pub mod canonical;
 mod connect_schema;
-mod convert;
 mod ddl;
-pub mod decode;
 mod encoder;
 mod envelope;
 mod hiding;
 mod json_schema;
 mod layout;
+mod members;
 mod options;
 mod partition;
 mod plan;
 mod projection;
 mod rules;
-pub mod sql;
 mod value;
 
-pub use binary::Subject;
-pub use convert::Converter;
 pub use ddl::{DdlKind, SchemaChange, TableChange};
-pub use encoder::{Emit, Encoder, Order, Place};
+pub use encoder::Encoder;
+pub use envelope::writer::{Emit, Order, Place, Subject};
 pub use hiding::Hiding;
+pub use members::{Members, Text};
 pub use options::{
     BinaryForm, DateTimeForm, DecimalForm, Deletes, Envelope, Extra, FormatOptions, InvalidDates, Subjects,
     TemporalForm, TimePrecision, UnsignedForm, Values,
 };
-pub use plan::TablePlan;
+pub use plan::{Fallback, Field, PublishedTable, TablePlan};
 pub use projection::{Projection, SERVER_FIELD, SHARD_FIELD, ShardLabels};
 pub use rules::{Mask, Operation, PartitionBy, PartitionHash, Rule, Rules};
-pub use sql::PublishedTable;
+pub use value::{Form, Temporal, Unit};
 
 #[cfg(test)]
 mod tests;

@@ -124,6 +124,13 @@ pub enum Deletes {
     Drop,
 }
 
+impl Deletes {
+    /// Whether a delete is a flagged row.
+    pub fn rewrites(self) -> bool {
+        matches!(self, Self::Rewrite | Self::RewriteWithTombstone)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Subjects {
@@ -167,7 +174,7 @@ impl Extra {
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct FormatOptions {
-    /// The projection of each message.
+    /// The shape of each message.
     pub envelope: Envelope,
     /// How column values are written; the keys from `datetime` to `binary` override it for single types.
     /// maxwell-json, canal-json and ogg-json follow their originals instead.
@@ -264,6 +271,16 @@ impl FormatOptions {
         !self.like_debezium()
     }
 
+    /// Whether a transaction's last message differs from the others.
+    pub fn marks_commits(&self) -> bool {
+        self.envelope == Envelope::MaxwellJson
+    }
+
+    /// Whether even an empty table's snapshot has messages.
+    pub fn marks_snapshots(&self) -> bool {
+        self.envelope == Envelope::MaxwellJson && self.bootstrap
+    }
+
     pub fn lists_earlier_gtids(&self) -> bool {
         self.envelope == Envelope::CanalJson
     }
@@ -291,30 +308,15 @@ impl FormatOptions {
     }
 
     /// The same options in each envelope that names its table in another way.
-    pub fn other_envelopes(&self) -> [Self; 4] {
-        [Envelope::DebeziumJson, Envelope::ChangelogJson, Envelope::MaxwellJson, Envelope::CanalJson]
-            .map(|envelope| Self { envelope, ..self.clone() })
-    }
-
-    /// Why a table's messages do not say what its rows are.
-    pub fn obstacle_to_comparing(
-        &self,
-        projection: &crate::Projection,
-        shares_topic: bool,
-    ) -> Option<&'static str> {
-        let names_table = [Extra::Db, Extra::Table].iter().all(|field| self.fields.contains(field))
-            && self.deletes != Deletes::Tombstone;
-        if self.envelope != Envelope::FlatJson {
-            None
-        } else if projection.key().is_empty() {
-            Some(
-                "it has no key, and flat-json does not say which row an update replaces; give it `key_columns`",
-            )
-        } else if shares_topic && !projection.has_shard() && !names_table {
-            Some("its messages in a shared topic do not name it; give it `shard_key = true`")
-        } else {
-            None
-        }
+    pub fn other_envelopes(&self) -> [Self; 5] {
+        [
+            Envelope::DebeziumJson,
+            Envelope::ChangelogJson,
+            Envelope::MaxwellJson,
+            Envelope::CanalJson,
+            Envelope::OggJson,
+        ]
+        .map(|envelope| Self { envelope, ..self.clone() })
     }
 
     /// The key of a message's row, for people.
@@ -349,7 +351,7 @@ impl FormatOptions {
         self.invalid_dates.unwrap_or(if keeps { InvalidDates::Text } else { InvalidDates::Null })
     }
 
-    pub(crate) fn datetime(&self) -> DateTimeForm {
+    pub fn datetime(&self) -> DateTimeForm {
         self.datetime.unwrap_or(match self.values {
             Values::Plain => DateTimeForm::Instant,
             Values::Debezium => DateTimeForm::WallClock,

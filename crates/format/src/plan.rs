@@ -1,17 +1,20 @@
 //! Everything about a table's messages that does not change from row to row.
 
+use std::any::Any;
+use std::sync::Arc;
+
 use tailrace_model::{
-    Change, Code, Column, Error, Result, Row, Value, Warning, WarningKind, Zone, write_json_string,
+    Change, Code, Column, Error, Result, Row, Table, TableName, Value, Warning, WarningKind, Zone,
+    write_json_string,
 };
 
-use crate::envelope::{canal, changelog, flat, maxwell, ogg};
 use crate::partition::Partitioner;
-use crate::value::{Form, Temporal, write_stored};
-use crate::{Envelope, FormatOptions, InvalidDates, Projection, binary, connect_schema};
+use crate::value::{Form, Temporal, write_array, write_stored};
+use crate::{FormatOptions, InvalidDates, Projection};
 
 /// What to do with a date that is not on the calendar.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Fallback {
+pub enum Fallback {
     Null,
     Epoch,
     Text,
@@ -19,7 +22,7 @@ pub(crate) enum Fallback {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Field {
+pub struct Field {
     pub column: usize,
     /// `"name":`, after a comma unless it is the first.
     pub label: Vec<u8>,
@@ -35,26 +38,14 @@ pub(crate) struct Object {
     pub close: Vec<u8>,
 }
 
-/// The envelope, with what only it needs.
-#[derive(Debug)]
-pub(crate) enum Layout {
-    /// With the text before a message's value: the schema wrapper, or nothing.
-    Debezium(Vec<u8>),
-    Binary(Box<binary::Parts>),
-    Changelog,
-    Flat,
-    Maxwell(maxwell::Parts),
-    Canal(canal::Parts),
-    Ogg(ogg::Parts),
-}
-
 #[derive(Debug)]
 pub struct TablePlan {
     pub(crate) projection: Projection,
     pub(crate) row: Object,
     /// Has no fields if the table has no key.
     pub(crate) key: Object,
-    pub(crate) layout: Layout,
+    /// What only the envelope needs, in a type of its own.
+    pub(crate) parts: Box<dyn Any + Send + Sync>,
     pub(crate) partitioner: Partitioner,
     /// The database's and the table's names as JSON strings.
     pub(crate) names: [Vec<u8>; 2],
@@ -79,13 +70,8 @@ impl Object {
 }
 
 impl TablePlan {
-    /// `stem` begins the names of the table's schemas.
-    pub(crate) fn new(
-        projection: Projection,
-        stem: &[&str],
-        options: &FormatOptions,
-        zone: Zone,
-    ) -> Result<Self> {
+    /// An envelope must then prepare it.
+    pub(crate) fn new(projection: Projection, options: &FormatOptions, zone: Zone) -> Self {
         let table = projection.table.clone();
         let object = |columns: &[usize], is_key: bool| {
             let field = |&index: &usize| {
@@ -109,52 +95,43 @@ impl TablePlan {
             object.relabel(&table.columns, |name| [&json_string(name)[..], b":"].concat());
             object
         };
-        let mut plan = Self {
+        Self {
             row: object(&(0..projection.width).collect::<Vec<_>>(), false),
             key: object(&projection.key, true),
-            layout: Layout::Debezium(Vec::new()),
+            parts: Box::new(()),
             partitioner: Partitioner::new(&projection, options.envelope, zone),
             names: [json_string(&table.name.db), json_string(&table.name.table)],
             frame: Vec::new(),
             projection,
-        };
-        plan.layout = match options.envelope {
-            Envelope::DebeziumJson if options.schemas => {
-                Layout::Debezium(connect_schema::wrap(&mut plan, &stem.join("."), options))
-            }
-            Envelope::DebeziumJson => return Ok(plan),
-            Envelope::Avro | Envelope::Protobuf => {
-                Layout::Binary(Box::new(binary::Parts::new(&plan, stem, options)))
-            }
-            Envelope::ChangelogJson => {
-                changelog::add_names(&mut plan, options).map(|()| Layout::Changelog)?
-            }
-            Envelope::FlatJson => flat::prepare(&mut plan, options).map(|()| Layout::Flat)?,
-            Envelope::MaxwellJson => Layout::Maxwell(maxwell::Parts::new(&mut plan, options)),
-            Envelope::CanalJson => Layout::Canal(canal::Parts::new(&plan)),
-            Envelope::OggJson => Layout::Ogg(ogg::Parts::new(&plan)),
-        };
-        Ok(plan)
+        }
     }
 
-    /// Makes the plan take rows as they were published: each value is its JSON, as text. Its keys and routes
-    /// then mean nothing.
+    /// Makes the plan take rows as they were published: each value is its JSON, as text. With `quoted`, anything but a
+    /// string is made one.
     #[must_use]
-    pub fn verbatim(mut self) -> Self {
+    pub fn verbatim(mut self, quoted: bool) -> Self {
         self.projection.stop_projecting();
-        let key_values =
-            if let Layout::Maxwell(parts) = &mut self.layout { parts.key_values.as_mut() } else { None };
-        for field in [&mut self.row].into_iter().chain(key_values).flat_map(|object| &mut object.fields) {
-            field.form = Form::Verbatim { quoted: false };
+        for field in self.row.fields.iter_mut().chain(&mut self.key.fields) {
+            field.form = Form::Verbatim { quoted };
         }
         self
+    }
+
+    #[inline]
+    pub(crate) fn parts<T: Any>(&self) -> &T {
+        self.parts.downcast_ref().expect("a plan is used with the envelope that has prepared it")
+    }
+
+    /// Each column of a message's row, and how it is written.
+    pub fn fields(&self) -> impl Iterator<Item = (&Column, &Field)> {
+        self.projection.columns().iter().zip(&self.row.fields)
     }
 
     pub fn projection(&self) -> &Projection {
         &self.projection
     }
 
-    pub fn name(&self) -> &tailrace_model::TableName {
+    pub fn name(&self) -> &TableName {
         &self.projection.table.name
     }
 
@@ -179,9 +156,7 @@ impl TablePlan {
     /// The names of the key's columns, without the shard, as a JSON array.
     pub(crate) fn key_names(&self, key: &[usize]) -> Vec<u8> {
         let (mut out, own) = (Vec::new(), key.iter().filter(|&&at| at < self.projection.width));
-        crate::value::write_array(&mut out, own, |out, &at| {
-            write_json_string(out, self.columns()[at].name.as_bytes())
-        });
+        write_array(&mut out, own, |out, &at| write_json_string(out, self.columns()[at].name.as_bytes()));
         out
     }
 
@@ -290,5 +265,25 @@ impl TablePlan {
         };
         let text = format!("{what}; it is written as {outcome} (see `format.invalid_dates`)");
         Ok(Warning::column(WarningKind::InvalidDate, table, &column.name, text))
+    }
+}
+
+/// A table as its consumers get it.
+#[derive(Debug)]
+pub struct PublishedTable {
+    /// Before the rules.
+    pub table: Arc<Table>,
+    pub topic: String,
+    pub plan: TablePlan,
+}
+
+impl PublishedTable {
+    pub fn name(&self) -> &TableName {
+        &self.table.name
+    }
+
+    /// The names of the key's columns.
+    pub fn key(&self) -> Vec<&str> {
+        self.plan.projection.key().into_iter().map(|at| &*self.plan.columns()[at].name).collect()
     }
 }

@@ -50,7 +50,7 @@ pub struct Projection {
     pub(crate) width: usize,
     pub(crate) key: Vec<usize>,
     pub(crate) has_ruled_key: bool,
-    pub(crate) partition_by: Option<PartitionBy>,
+    pub partition_by: Option<PartitionBy>,
     pub(crate) partition_columns: Vec<usize>,
     pub(crate) partition_hash: Option<PartitionHash>,
     /// Empty if rows are published as they are.
@@ -110,7 +110,7 @@ fn publish(table: &Table, at: usize, fate: Fate<'_>) -> Result<Option<(Column, C
 
 /// The index of a column that a rule names, by a name that it has or has had.
 fn find(table: &Table, name: &str) -> Option<usize> {
-    let has_had = |column: &Column| table.past.names_of(column).any(|old| old.eq_ignore_ascii_case(name));
+    let has_had = |column: &Column| table.former.names_of(column).any(|old| old.eq_ignore_ascii_case(name));
     table.column_index(name).or_else(|| table.columns.iter().position(has_had))
 }
 
@@ -181,8 +181,8 @@ impl Rules<'_> {
     /// table is another's copy.
     pub fn hides_by_former_name(self, table: &Table) -> bool {
         let columns = |table: &Table| self.visible(table).map(|visible| visible.columns).ok();
-        !table.past.is_empty()
-            && columns(table) != columns(&Table { past: Default::default(), ..table.clone() })
+        !table.former.is_empty()
+            && columns(table) != columns(&Table { former: Default::default(), ..table.clone() })
     }
 
     /// `later` is the server's definition, if it is known.
@@ -190,12 +190,12 @@ impl Rules<'_> {
         self,
         table: &Arc<Table>,
         envelope: Envelope,
-        marks: ShardLabels<'_>,
+        labels: ShardLabels<'_>,
         later: Option<&Table>,
     ) -> Result<Projection> {
         let (own, hiding) = (Vec::from_iter(self.of(&table.name)), self.hiding(table));
         // A table whose definition is not known has no columns, and only a TRUNCATE to publish.
-        let is_marked = marks.is_merged || marks.server.is_some();
+        let is_marked = labels.is_merged || labels.server.is_some();
         if own.is_empty() && hiding.is_empty() && !is_marked || table.columns.is_empty() {
             return Ok(Projection::whole(table.clone()));
         }
@@ -238,7 +238,7 @@ impl Rules<'_> {
         }
 
         let mut server_place = None;
-        if let Some(server) = marks.server {
+        if let Some(server) = labels.server {
             if columns.iter().any(|column| column.name.eq_ignore_ascii_case(SERVER_FIELD)) {
                 let what = format!("`{}` has a column named `{SERVER_FIELD}`", table.name);
                 return Err(Error::new(Code::NameClash, what)
@@ -261,10 +261,10 @@ impl Rules<'_> {
         // The keys of the others name the table anyway, or there are none.
         let needs_shard =
             !matches!(envelope, Envelope::ChangelogJson | Envelope::MaxwellJson | Envelope::CanalJson);
-        if needs_shard && !key.is_empty() && self.has_shard_key(&table.name, marks.is_merged) {
+        if needs_shard && !key.is_empty() && self.has_shard_key(&table.name, labels.is_merged) {
             key.push(columns.len());
             columns.push(text_column(SHARD_FIELD, 255, false));
-            cells.push(Cell::Shard(marks.table.to_owned()));
+            cells.push(Cell::Shard(labels.table.to_owned()));
         }
         let is_in_place = |(place, cell): (usize, &Cell)| matches!(cell, Cell::Copy(at) if *at == place);
         if cells.len() == table.columns.len() && cells.iter().enumerate().all(is_in_place) {
@@ -272,7 +272,7 @@ impl Rules<'_> {
         }
         Ok(Projection {
             table: Arc::new(Table {
-                past: table.past.clone(),
+                former: table.former.clone(),
                 ..Table::new(table.name.clone(), columns, None)
             }),
             width,
@@ -301,6 +301,12 @@ impl Projection {
             cells: Vec::new(),
             skipped: Vec::new(),
         }
+    }
+
+    /// With these columns for its key.
+    #[must_use]
+    pub fn keyed_by(self, key: Vec<usize>) -> Self {
+        Self { key, ..self }
     }
 
     #[inline]
@@ -368,15 +374,17 @@ impl Projection {
         !self.cells.is_empty()
     }
 
-    /// The change with its published values, which are put in `images`.
+    /// The change with its published values, which are put in `images` if they differ.
+    #[inline]
     pub(crate) fn project<'a>(
         &self,
-        change: Change<'_>,
+        change: Change<'a>,
         images: &'a mut [RowBuf; 2],
         scratch: &mut Vec<u8>,
     ) -> Change<'a> {
         let [first, second] = images;
         match change {
+            _ if !self.projects() => change,
             Change::Read(row, mark) => Change::Read(self.copy(row, first, scratch), mark),
             Change::Insert(row) => Change::Insert(self.copy(row, first, scratch)),
             Change::Delete(row) => Change::Delete(self.copy(row, first, scratch)),
@@ -387,7 +395,7 @@ impl Projection {
         }
     }
 
-    pub(crate) fn copy<'a>(&self, row: Row<'_>, out: &'a mut RowBuf, scratch: &mut Vec<u8>) -> Row<'a> {
+    fn copy<'a>(&self, row: Row<'_>, out: &'a mut RowBuf, scratch: &mut Vec<u8>) -> Row<'a> {
         out.clear();
         for cell in &self.cells {
             match cell {

@@ -2,7 +2,6 @@ use std::sync::Arc;
 
 use tailrace_model::*;
 
-use crate::value::Form;
 use crate::*;
 
 fn table(second_column: &str) -> Arc<Table> {
@@ -27,7 +26,8 @@ fn key_change(options: FormatOptions) -> Vec<String> {
     encoder.begin(&plan, &Origin { file: "b.1", offset: 4, xid: Some(88), ..Origin::default() }, 0);
     let text = |bytes: Option<&[u8]>| String::from_utf8(bytes.unwrap_or(b"-").to_vec()).unwrap();
     let mut lines = Vec::new();
-    let mut emit = |message: Message<'_>| {
+    let mut emit = |draft: Draft<'_>| {
+        let message = draft.message();
         lines.push(format!(
             "{} {} {}",
             text(message.key),

@@ -25,6 +25,16 @@ pub enum Change<'a> {
 }
 
 impl<'a> Change<'a> {
+    /// The row that it leaves, or for a delete the one that it removes.
+    #[inline]
+    pub fn row(self) -> Row<'a> {
+        match self {
+            Self::Read(row, _) | Self::Insert(row) | Self::Delete(row) | Self::Update { after: row, .. } => {
+                row
+            }
+        }
+    }
+
     /// The change that leads from one row to the other, if there is either.
     pub fn between(before: Option<Row<'a>>, after: Option<Row<'a>>) -> Option<Self> {
         match (before, after) {
@@ -147,6 +157,25 @@ pub struct Message<'a> {
     pub header: Option<(&'static str, &'a [u8])>,
     pub route: Route,
     pub content: Content,
+}
+
+/// A message whose value is still in the buffer that it was written in, so that a large one can be moved on.
+#[derive(Debug, Default)]
+pub struct Draft<'a> {
+    pub key: Option<&'a [u8]>,
+    /// `None` is a tombstone.
+    pub value: Option<&'a mut Vec<u8>>,
+    pub header: Option<(&'static str, &'a [u8])>,
+    pub route: Route,
+    pub content: Content,
+}
+
+impl Draft<'_> {
+    #[inline]
+    pub fn message(&self) -> Message<'_> {
+        let Self { key, header, route, content, .. } = *self;
+        Message { key, value: self.value.as_deref().map(Vec::as_slice), header, route, content }
+    }
 }
 
 impl Message<'_> {

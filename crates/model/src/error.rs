@@ -5,74 +5,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Recovery, TableName};
+use crate::{Code, Recovery, TableName};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
-
-/// An enum whose variants have stable names.
-macro_rules! names {
-    ($(#[$doc:meta])* $name:ident: $($variant:ident = $text:literal,)*) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[non_exhaustive]
-        pub enum $name { $($variant,)* }
-
-        impl $name {
-            pub const ALL: &[Self] = &[$(Self::$variant,)*];
-
-            pub fn as_str(self) -> &'static str {
-                match self { $(Self::$variant => $text,)* }
-            }
-        }
-    };
-}
-pub(crate) use names;
-
-names! {
-    /// A stable name for a kind of failure. `docs/errors.md` has a remedy for each.
-    Code:
-    Config = "config",
-    MysqlConnection = "mysql-connection",
-    MysqlAuth = "mysql-auth",
-    MysqlTls = "mysql-tls",
-    MysqlGrant = "mysql-grant",
-    MysqlQuery = "mysql-query",
-    MysqlLock = "mysql-lock",
-    BinlogSettings = "binlog-settings",
-    BinlogPurged = "binlog-purged",
-    BinlogCorrupt = "binlog-corrupt",
-    BinlogIncomplete = "binlog-incomplete",
-    ServerMismatch = "server-mismatch",
-    StartPoint = "start-point",
-    TimeZone = "time-zone",
-    SchemaUnknown = "schema-unknown",
-    InvalidDate = "invalid-date",
-    NameClash = "name-clash",
-    KafkaConnection = "kafka-connection",
-    KafkaAuth = "kafka-auth",
-    KafkaRefused = "kafka-refused",
-    KafkaTransaction = "kafka-transaction",
-    TopicDeleted = "topic-deleted",
-    TopicConflict = "topic-conflict",
-    PravegaConnection = "pravega-connection",
-    PravegaRefused = "pravega-refused",
-    RegistryConnection = "registry-connection",
-    RegistryAuth = "registry-auth",
-    RegistryRefused = "registry-refused",
-    ImportUnsafe = "import-unsafe",
-    BadMessage = "bad-message",
-    MessageTooLarge = "message-too-large",
-    Fenced = "fenced",
-    Output = "output",
-    StateLocked = "state-locked",
-    StateDamaged = "state-damaged",
-    StateNewer = "state-newer",
-    StateConflict = "state-conflict",
-    NoCheckpoint = "no-checkpoint",
-    Disk = "disk",
-    Interrupted = "interrupted",
-    Internal = "internal",
-}
 
 /// A failure, with its cause and remedy.
 #[derive(Clone, Debug)]
@@ -100,7 +35,7 @@ enum Blame {
 
 /// An error as it is kept and shown outside the log. It quotes no row.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Fault {
+pub struct ErrorReport {
     /// Seconds since 1970.
     pub time: i64,
     pub code: String,
@@ -209,16 +144,16 @@ impl Error {
     }
 
     /// `time` is in seconds since 1970.
-    pub fn fault(&self, time: i64) -> Fault {
+    pub fn report(&self, time: i64) -> ErrorReport {
         let Details { code, what, cause, fix, is_private, .. } = (*self.0).clone();
         let cause =
             if is_private { Some("it quotes a row, so only the log has it".to_owned()) } else { cause };
-        Fault { time, code: code.as_str().to_owned(), what, cause, fix }
+        ErrorReport { time, code: code.as_str().to_owned(), what, cause, fix }
     }
 
     /// Like [`Self::fault`], with the cause whatever it quotes.
-    pub fn for_log(&self) -> Fault {
-        Fault { cause: self.0.cause.clone(), ..self.fault(0) }
+    pub fn for_log(&self) -> ErrorReport {
+        ErrorReport { cause: self.0.cause.clone(), ..self.report(0) }
     }
 
     pub fn code(&self) -> Code {
@@ -247,7 +182,7 @@ impl Error {
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for ErrorReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "error[{}]: {}", self.code, self.what)?;
         if let Some(cause) = &self.cause {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use memmap2::{Mmap, UncheckedAdvice};
 
-use crate::{RowBuf, Value};
+use crate::{RowBuf, SharedValue, Value};
 
 /// One string or binary value, which both images of an update can share.
 #[derive(Debug)]
@@ -41,8 +41,10 @@ impl LargeValue {
     pub fn on_disk(value: RowBuf, folder: &Path) -> Self {
         Self(map(value.row().get(0), folder).unwrap_or(Storage::Memory(value)))
     }
+}
 
-    pub fn size(&self) -> usize {
+impl SharedValue for LargeValue {
+    fn size(&self) -> usize {
         match &self.0 {
             Storage::Memory(value) => value.size(),
             Storage::Mapped { map, .. } => map.len(),
@@ -50,7 +52,7 @@ impl LargeValue {
     }
 
     #[allow(unsafe_code)]
-    pub fn get(&self) -> Value<'_> {
+    fn get(&self) -> Value<'_> {
         match &self.0 {
             Storage::Memory(value) => value.row().get(0),
             Storage::Mapped { map, content: Content::Bytes } => Value::Bytes(map),
@@ -62,9 +64,8 @@ impl LargeValue {
         }
     }
 
-    /// Gives back the memory that reading the value has taken. The value can still be read.
     #[allow(unsafe_code)]
-    pub fn release(&self) {
+    fn release(&self) {
         if let Storage::Mapped { map, .. } = &self.0 {
             // SAFETY: the mapping is shared and read-only, so a later read gets the same bytes from the file.
             drop(unsafe { map.unchecked_advise(UncheckedAdvice::DontNeed) });

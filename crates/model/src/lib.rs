@@ -1,15 +1,18 @@
 //! The vocabulary that Tailrace's crates share.
 
 mod change;
+mod code;
+mod column;
 mod error;
 mod filter;
+mod former;
 mod gtid;
 mod json;
 mod key;
 mod large;
 mod messages;
+mod name;
 pub mod number;
-mod past;
 pub mod pattern;
 mod policy;
 mod position;
@@ -27,25 +30,25 @@ mod tracked;
 mod warning;
 mod zone;
 
-pub use change::{Change, Content, Message, Origin, OwnedOrigin, ReadMark, Route};
-pub use error::{Code, Error, Fault, Result};
+pub use change::{Change, Content, Draft, Message, Origin, OwnedOrigin, ReadMark, Route};
+pub use code::Code;
+pub use column::{Collation, Column, ColumnDefault, ColumnType, GeometryKind, Labels};
+pub use error::{Error, ErrorReport, Result};
 pub use filter::{TableFilter, is_system_database, online_change_target};
+pub use former::FormerNames;
 pub use gtid::{Gtid, GtidSet};
 pub use json::write_json_string;
 pub use key::{Key, KeyPart};
 pub use large::LargeValue;
 pub use messages::{Messages, RowChange, RowGroup, TopicId};
-pub use past::Past;
+pub use name::{TableName, quote_name};
 pub use policy::{Recovery, Side};
 pub use position::Position;
 pub use read_back::{Extent, ReadBack, ReadFrom, Received, Take};
 pub use registry::{Framing, Refusal, Registry};
 pub use revision::Revision;
-pub use row::{Row, RowBuf, Value};
-pub use schema::{
-    Collation, Column, ColumnDefault, ColumnType, Definition, GeometryKind, Index, IndexKind, IndexPart,
-    Labels, Table, TableName, quote_name,
-};
+pub use row::{Row, RowBuf, SharedValue, Value};
+pub use schema::{Definition, Index, IndexKind, IndexPart, Table};
 pub use secret::Secret;
 pub use sink::{Growth, OpenTopic, Partitioned, Records, Sink, SinkTraits, TopicState, Writes};
 pub use source::{TableLock, Triggers, Visibility};

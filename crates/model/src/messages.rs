@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Change, Column, Content, Message, OwnedOrigin, ReadMark, Route, RowBuf, TableName, Zone};
+use crate::{Change, Column, Content, Draft, Message, OwnedOrigin, ReadMark, Route, RowBuf, TableName, Zone};
 
 /// A topic of the sink that returned it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,8 +38,8 @@ pub struct Messages {
 }
 
 impl Messages {
-    /// A value of this size is worth moving, with [`Self::push_large`].
-    pub const LARGE: usize = 1 << 20;
+    /// A value of this size is moved, and not copied.
+    const LARGE: usize = 1 << 20;
 
     /// About the memory that they take.
     pub fn size(&self) -> usize {
@@ -59,27 +59,25 @@ impl Messages {
     }
 
     #[inline]
-    pub fn push(&mut self, topic: TopicId, message: Message<'_>) {
-        self.bytes.extend_from_slice(message.key.unwrap_or_default());
-        self.bytes.extend_from_slice(message.value.unwrap_or_default());
-        self.size += size_of::<Entry>() + message.size();
+    pub fn push(&mut self, topic: TopicId, draft: Draft<'_>) {
+        self.size += size_of::<Entry>() + draft.message().size();
+        self.bytes.extend_from_slice(draft.key.unwrap_or_default());
+        let value = match draft.value {
+            None => StoredValue::Tombstone,
+            Some(value) if value.len() >= Self::LARGE => StoredValue::Own(std::mem::take(value)),
+            Some(value) => {
+                self.bytes.extend_from_slice(value);
+                StoredValue::Shared(value.len())
+            }
+        };
         self.entries.push(Entry {
             topic,
-            key_length: message.key.map(<[u8]>::len),
-            value: message.value.map_or(StoredValue::Tombstone, |value| StoredValue::Shared(value.len())),
-            header: message.header.map(|(name, value)| Box::new((name, value.to_vec()))),
-            route: message.route,
-            content: message.content,
+            key_length: draft.key.map(<[u8]>::len),
+            value,
+            header: draft.header.map(|(name, value)| Box::new((name, value.to_vec()))),
+            route: draft.route,
+            content: draft.content,
         });
-    }
-
-    /// Takes `value`, with no copy, as the value of a message that has none.
-    pub fn push_large(&mut self, topic: TopicId, message: Message<'_>, value: Vec<u8>) {
-        self.push(topic, message);
-        self.size += value.len();
-        if let Some(entry) = self.entries.last_mut() {
-            entry.value = StoredValue::Own(value);
-        }
     }
 
     pub fn push_change(&mut self, change: RowChange) {
@@ -145,19 +143,22 @@ mod tests {
 
     #[test]
     fn messages_come_back_in_order_with_empty_and_absent_parts_apart() {
-        let keyed = Message { key: Some(b"k"), ..Message::default() };
+        let keyed = || Draft { key: Some(b"k"), ..Draft::default() };
         let mut messages = Messages::default();
-        messages.push(TopicId(1), Message { value: Some(b""), header: Some(("h", b"1")), ..keyed });
-        messages.push_large(TopicId(2), keyed, b"large".to_vec());
-        messages.push(TopicId(3), keyed);
-        messages.push(TopicId(4), Message { value: Some(b"v"), ..Message::default() });
+        let mut large = vec![b'x'; Messages::LARGE];
+        messages
+            .push(TopicId(1), Draft { value: Some(&mut Vec::new()), header: Some(("h", b"1")), ..keyed() });
+        messages.push(TopicId(2), Draft { value: Some(&mut large), ..keyed() });
+        messages.push(TopicId(3), keyed());
+        messages.push(TopicId(4), Draft { value: Some(&mut b"v".to_vec()), ..Draft::default() });
+        assert_eq!(large.capacity(), 0);
         let text = |part: Option<&[u8]>| part.map_or("-".to_owned(), |part| part.escape_ascii().to_string());
         let seen: Vec<_> = messages
             .iter()
             .map(|(topic, message)| {
-                format!("{} {} {} {}", topic.0, text(message.key), text(message.value), message.size())
+                format!("{} {} {:.1} {}", topic.0, text(message.key), text(message.value), message.size())
             })
             .collect();
-        assert_eq!(seen, ["1 k  3", "2 k large 6", "3 k - 1", "4 - v 1"]);
+        assert_eq!(seen, ["1 k  3", "2 k x 1048577", "3 k - 1", "4 - v 1"]);
     }
 }

@@ -25,6 +25,9 @@ pub trait Registry {
         None
     }
 
+    /// Fails unless the registry answers and accepts the credentials.
+    fn check(&self) -> Result<()>;
+
     fn framing(&self) -> Framing;
 
     /// The texts of a subject's schemas, oldest first.

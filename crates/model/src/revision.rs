@@ -48,7 +48,7 @@ impl Table {
     pub fn changes_from(&self, old: &Self) -> Vec<String> {
         let former = |column: &Column| {
             let renamed = || {
-                let mut gone = self.past.names_of(column).filter(|name| self.column_index(name).is_none());
+                let mut gone = self.former.names_of(column).filter(|name| self.column_index(name).is_none());
                 gone.find_map(|name| old.column_index(name))
             };
             old.column_index(&column.name).or_else(renamed)

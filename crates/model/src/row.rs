@@ -5,7 +5,17 @@
 
 use std::sync::Arc;
 
-use crate::{Date, DateTime, LargeValue};
+use crate::{Date, DateTime};
+
+/// A value that a row holds by reference.
+pub trait SharedValue: std::fmt::Debug + Send + Sync {
+    fn size(&self) -> usize;
+
+    fn get(&self) -> Value<'_>;
+
+    /// Gives back the memory that reading the value has taken. The value can still be read.
+    fn release(&self);
+}
 
 /// One column's value, borrowed from a [`RowBuf`].
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -100,7 +110,7 @@ pub struct RowBuf {
     cells: Vec<Cell>,
     text: String,
     bytes: Vec<u8>,
-    shared: Vec<Arc<LargeValue>>,
+    shared: Vec<Arc<dyn SharedValue>>,
     shared_size: usize,
 }
 
@@ -147,7 +157,7 @@ impl RowBuf {
         self.cells.push(cell);
     }
 
-    pub fn push_shared(&mut self, value: Arc<LargeValue>) {
+    pub fn push_shared(&mut self, value: Arc<dyn SharedValue>) {
         self.cells.push(Cell::Shared(self.shared.len()));
         self.shared_size += value.size();
         self.shared.push(value);
@@ -243,7 +253,7 @@ impl<'a> Row<'a> {
         (0..self.cells.len()).map(move |column| self.get(column))
     }
 
-    /// See [`LargeValue::release`]. Call it once the row is encoded.
+    /// See [`SharedValue::release`]. Call it once the row is encoded.
     #[inline]
     pub fn release(self) {
         self.buffer.shared.iter().for_each(|value| value.release());

@@ -2,7 +2,7 @@
 
 use crate::{Error, TableName};
 
-crate::error::names! {
+crate::code::names! {
     /// A stable name for a kind of warning: the `kind` label of `tailrace_warnings_total`.
     WarningKind:
     InvalidDate = "invalid-date",

@@ -11,9 +11,9 @@ use tailrace_model::{Code, Error, Result, Stop};
 use tokio::runtime::Runtime;
 use tokio::time::timeout;
 
+use crate::endpoint::CONNECT_TIMEOUT;
 use crate::{Endpoint, Host, TlsMode, failure};
 
-pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_millis(250);
 /// After this many silent ticks, a second connection asks whether the query still runs.
 const SILENT_TICKS: u32 = 40;
@@ -124,7 +124,7 @@ fn options(endpoint: &Endpoint) -> Result<Opts> {
     let mut tls = SslOpts::default()
         .with_danger_accept_invalid_certs(mode < TlsMode::VerifyCa)
         .with_danger_skip_domain_validation(mode < TlsMode::VerifyIdentity);
-    if let Some(pem) = crate::dump::read_authorities(endpoint)? {
+    if let Some(pem) = crate::endpoint::read_ca(endpoint)? {
         tls = tls.with_root_certs(vec![pem.into()]).with_disable_built_in_roots(true);
     }
     let builder = OptsBuilder::default()

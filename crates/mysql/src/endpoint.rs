@@ -3,12 +3,14 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
+use openssl::x509::X509;
 use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
-use tailrace_model::Secret;
+use tailrace_model::{Code, Error, Result, Secret};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -25,7 +27,7 @@ pub enum TlsMode {
 pub struct TlsOptions {
     /// `verify-identity` if `ca` is set, and otherwise `preferred`.
     pub mode: Option<TlsMode>,
-    /// A PEM file of the authorities to trust, in place of the system's.
+    /// A PEM file of the ca to trust, in place of the system's.
     pub ca: Option<PathBuf>,
 }
 
@@ -124,6 +126,21 @@ fn host(text: &str) -> Result<Host, &'static str> {
     let port = port.map_or(Ok(3306), str::parse).map_err(|_| "its port is not a number up to 65535")?;
     Ok(Host { name: name.to_owned(), port })
 }
+
+/// The PEM text of `source.tls.ca`.
+pub(crate) fn read_ca(endpoint: &Endpoint) -> Result<Option<Vec<u8>>> {
+    let Some(path) = &endpoint.tls.ca else { return Ok(None) };
+    let unusable = |cause: String| {
+        Error::new(Code::MysqlTls, format!("cannot read certificates from {}", path.display()))
+            .cause(cause)
+            .fix("set `source.tls.ca` to a PEM file")
+    };
+    let pem = std::fs::read(path).map_err(|error| unusable(error.to_string()))?;
+    X509::from_pem(&pem).map_err(|error| unusable(error.to_string()))?;
+    Ok(Some(pem))
+}
+
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[cfg(test)]
 mod tests {

@@ -7,18 +7,6 @@ use tailrace_model::{Code, Error, Result, TableFilter, pattern, quote_name};
 use crate::access::{self, Grants};
 use crate::{BinlogFilter, Connection, Server, failure};
 
-pub(crate) fn is_managed(server: &Server) -> bool {
-    server.variable("basedir").contains("/rdsdbbin/") || !server.variable("aurora_version").is_empty()
-}
-
-pub(crate) fn binlog_off(server: &Server) -> Error {
-    Error::new(Code::BinlogSettings, format!("the binlog is off on {}", server.host)).fix(if is_managed(server) {
-        "turn on automated backups (RDS), or set binlog_format=ROW in the cluster's parameter group (Aurora)"
-    } else {
-        "put log_bin=binlog, binlog_format=ROW and a server_id in the server's my.cnf, and restart it"
-    })
-}
-
 /// Every problem with the server's settings and the account's grants.
 pub fn unmet_requirements(
     server: &Server,

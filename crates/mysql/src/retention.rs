@@ -2,6 +2,7 @@
 
 use tailrace_model::{Result, TableName};
 
+use crate::server::is_managed;
 use crate::{Connection, Server};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,7 +16,7 @@ pub enum Retention {
 
 impl Server {
     pub fn retention(&self, connection: &mut Connection) -> Result<Retention> {
-        if crate::requirements::is_managed(self) {
+        if is_managed(self) {
             return Ok(Retention::Unknown(
                 "RDS and Aurora purge binlogs at once by default; keep them with \
                  CALL mysql.rds_set_configuration('binlog retention hours', 168)",

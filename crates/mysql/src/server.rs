@@ -125,7 +125,7 @@ impl Server {
     /// The end of the binlog. No read has seen anything past it.
     pub fn head(&self, connection: &mut Connection) -> Result<Position> {
         let row = self.binlog_status(connection)?;
-        let offset = row.number(1).ok_or_else(|| crate::requirements::binlog_off(self))?;
+        let offset = row.number(1).ok_or_else(|| binlog_off(self))?;
         Ok(Position::new(&row.text(0), offset))
     }
 
@@ -174,7 +174,7 @@ impl Server {
     pub fn is_visible(&self, connection: &mut Connection, point: &Visibility, passed: u64) -> Result<bool> {
         if self.dialect.mariadb {
             let rows = connection.query("SHOW STATUS LIKE 'binlog\\_snapshot\\_%'")?;
-            let [file, offset] = &rows[..] else { return Err(crate::requirements::binlog_off(self)) };
+            let [file, offset] = &rows[..] else { return Err(binlog_off(self)) };
             let committed = Position::new(&file.text(1), offset.number(1).unwrap_or(0));
             // That position counts only transactions, and the log also has bookkeeping after them.
             return Ok(committed >= point.position
@@ -192,4 +192,16 @@ impl Server {
         let allowed = if self.variable("binlog_order_commits") == "ON" { passed / 2 } else { 0 };
         Ok(row.number::<u64>(1).is_some_and(|ongoing| ongoing <= allowed))
     }
+}
+
+pub(crate) fn is_managed(server: &Server) -> bool {
+    server.variable("basedir").contains("/rdsdbbin/") || !server.variable("aurora_version").is_empty()
+}
+
+pub(crate) fn binlog_off(server: &Server) -> Error {
+    Error::new(Code::BinlogSettings, format!("the binlog is off on {}", server.host)).fix(if is_managed(server) {
+        "turn on automated backups (RDS), or set binlog_format=ROW in the cluster's parameter group (Aurora)"
+    } else {
+        "put log_bin=binlog, binlog_format=ROW and a server_id in the server's my.cnf, and restart it"
+    })
 }

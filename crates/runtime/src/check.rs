@@ -11,7 +11,6 @@ use tailrace_model::{
     Code, Definition, Error, Finding, Partitioned, Result, Stop, Table, TableName, Warning, WarningKind,
 };
 use tailrace_mysql::Host;
-use tailrace_sink::RegistryClient;
 use tailrace_state::{Checkpoint, Head};
 
 use crate::mysql_source::{Hosts, MysqlSource};
@@ -58,7 +57,7 @@ pub fn check(settings: &Settings) -> Vec<Finding> {
         }
     }
     if let Some(options) = &settings.registry
-        && check.attempt(|_| RegistryClient::new(options)?.check()).is_some()
+        && check.attempt(|_| options.client()?.check()).is_some()
     {
         check.fine(format!("the schema registry at {} answers", options.url));
     }

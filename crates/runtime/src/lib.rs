@@ -34,7 +34,7 @@ pub use checkpoint_store::CheckpointStore;
 pub use inspector::SourceInspector;
 pub use lag_probe::measure_backlog;
 pub use monitor::{
-    Backlog, Counts, Delays, Monitor, Phase, Sample, Status, TableCounts, TableFault, TableProgress,
+    Backlog, Counts, Delays, Monitor, Phase, Sample, Status, TableCounts, TableError, TableProgress,
     WarningCount,
 };
 pub use requests::{is_paused, request_pause, request_snapshot};

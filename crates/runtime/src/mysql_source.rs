@@ -56,7 +56,7 @@ impl<'a> Hosts<'a> {
             folder: settings.folder.as_path().into(),
             sink: settings.output.traits(),
             limits: self.limits,
-            read_message: tailrace_format::canonical::read,
+            read_message: tailrace_consumer::read_message,
             clock: Arc::new(SystemClock),
             observer: Arc::new(self.monitor.clone()),
         };

@@ -7,7 +7,7 @@ use tailrace_core::start::{self, Footing, Gaps};
 use tailrace_core::{Observer, OnPurged, Pipeline, Retries, Writer};
 use tailrace_model::{Code, Error, Result, Side};
 use tailrace_mysql::Dump;
-use tailrace_sink::RegistryClient;
+use tailrace_sink::RegistryOptions;
 use tailrace_state::Resume;
 
 use crate::attempt::{Attempt, Ended, RunOptions};
@@ -182,7 +182,7 @@ impl Supervisor<'_> {
             preflight::before_start(&mut source, sink.partitioned(), &checkpoint, !self.has_warned)?;
         self.has_warned = true;
 
-        let registry = settings.registry.as_ref().map(RegistryClient::new).transpose()?;
+        let registry = settings.registry.as_ref().map(RegistryOptions::client).transpose()?;
         let (queue, writer_loop) = writer_thread::queue(sink, registry, monitor);
         let (wake, woken) = crossbeam_channel::bounded(1);
         let workers = Box::new(Threads::new(&source, &options.budget, wake));

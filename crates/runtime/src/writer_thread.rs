@@ -9,7 +9,6 @@ use tailrace_core::{Batch, Clock, LocalStore, Observer, Output, Urgency, Writer}
 use tailrace_model::{
     Error, Messages, OpenTopic, ReadBack, Registry, Result, Side, Sink, TopicState, Writes,
 };
-use tailrace_sink::RegistryClient;
 
 use crate::monitor::Monitor;
 use crate::system::SystemClock;
@@ -40,7 +39,7 @@ pub(crate) struct Queue {
     queued_bytes: usize,
     spares: Vec<Messages>,
     sink: SharedSink,
-    registry: Option<RegistryClient>,
+    registry: Option<Box<dyn Registry>>,
     monitor: Monitor,
 }
 
@@ -53,7 +52,7 @@ pub(crate) struct WriterLoop {
 
 pub(crate) fn queue(
     sink: Box<dyn Sink + Send>,
-    registry: Option<RegistryClient>,
+    registry: Option<Box<dyn Registry>>,
     monitor: &Monitor,
 ) -> (Queue, WriterLoop) {
     let (to_writer, from_core) = crossbeam_channel::unbounded();
@@ -122,7 +121,7 @@ impl Output for Queue {
     }
 
     fn registry(&mut self) -> Option<&mut dyn Registry> {
-        self.registry.as_mut().map(|registry| registry as _)
+        self.registry.as_mut().map(|registry| &mut **registry as _)
     }
 }
 

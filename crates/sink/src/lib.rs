@@ -11,4 +11,4 @@ pub use connector::{Connector, OpenSink};
 pub use kafka::{Delivery, Group, Kafka, KafkaOptions, TopicOptions, TopicReader};
 pub use output::Output;
 pub use pravega::{GroupOptions, Policy, PravegaOptions, stream_name};
-pub use registry::{RegistryClient, RegistryOptions};
+pub use registry::RegistryOptions;

@@ -152,7 +152,7 @@ impl Checkpoint {
     pub fn inherit(&mut self, old: &Self) {
         // Rules hide values by former names too. A first start takes these over.
         for table in old.catalog.tables.values().filter_map(Definition::table) {
-            if !table.past.is_empty() {
+            if !table.former.is_empty() {
                 self.catalog.tables.insert(table.name.clone(), Definition::Known(table.clone()));
             }
         }
@@ -189,7 +189,7 @@ impl Checkpoint {
 
 #[cfg(test)]
 mod tests {
-    use tailrace_model::{Code, Fault, Key, KeyPart, Position};
+    use tailrace_model::{Code, ErrorReport, Key, KeyPart, Position};
 
     use super::*;
     use crate::{Progress, difference};
@@ -198,7 +198,7 @@ mod tests {
         let mut checkpoint = Checkpoint::default();
         let name = TableName::new("a.b", "c\"d");
         let progress = Progress::Through(Key(vec![KeyPart::Number(u64::MAX.into())]));
-        let aside = SetAside { fault: Fault::default(), was_unread: true, ways_back: Vec::new() };
+        let aside = SetAside { fault: ErrorReport::default(), was_unread: true, ways_back: Vec::new() };
         let revision = Revision { time: 1, position: Position::start_of("b"), changes: Vec::new() };
         checkpoint.catalog.tables.insert(name.clone(), Definition::Unknown("why".into()));
         checkpoint.catalog.views.insert(name.clone(), ());

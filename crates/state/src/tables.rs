@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use tailrace_model::{Fault, Key};
+use tailrace_model::{ErrorReport, Key};
 
 use crate::Resume;
 
@@ -58,7 +58,7 @@ pub enum Progress {
 /// Why a table's changes are not being published.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SetAside {
-    pub fault: Fault,
+    pub fault: ErrorReport,
     /// Consumers have none of its rows.
     pub was_unread: bool,
     /// The pipeline brings it back by itself, in the first of these ways that is open. With none, it waits for a

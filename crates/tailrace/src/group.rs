@@ -10,8 +10,7 @@ use tailrace_model::{Code, Error, Result, Stop};
 use tailrace_runtime::{Budget, Output, RunOptions, Settings, worker_dirs};
 use tailrace_sink::Group;
 
-use crate::PipelineHandle;
-use crate::commands::internal;
+use crate::handle::{PipelineHandle, internal};
 use crate::logging::Log;
 
 const POLL: Duration = Duration::from_millis(100);

@@ -26,8 +26,10 @@ mod commands;
 mod config;
 mod embed;
 mod group;
+mod handle;
 mod http;
 mod import;
+mod json;
 mod logging;
 mod progress;
 mod text;
@@ -37,24 +39,5 @@ pub use cli::main;
 pub use embed::{
     Batch, Change, Changes, Error, Message, Operation, Pipeline, Row, Sink, SinkError, Stopper, Table, Value,
 };
-pub use tailrace_format::{Envelope, decode};
-use tailrace_runtime::{Monitor, RunOptions, Settings};
-
-/// A pipeline of this process.
-#[derive(Clone)]
-struct PipelineHandle {
-    settings: Settings,
-    monitor: Monitor,
-}
-
-impl PipelineHandle {
-    /// An error names the pipeline, unless it `is_alone`.
-    fn run(&self, options: &RunOptions, is_alone: bool) -> tailrace_model::Result<()> {
-        let name = &self.settings.name;
-        let _span = tracing::error_span!("run", pipeline = %name).entered();
-        let named = |error: tailrace_model::Error| {
-            if is_alone { error } else { error.at(format_args!("pipeline {name}")) }
-        };
-        tailrace_runtime::run(&self.settings, options).map_err(named)
-    }
-}
+pub use tailrace_consumer::decode;
+pub use tailrace_format::Envelope;

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 
 use indicatif::{MultiProgress, ProgressDrawTarget};
-use tailrace_model::{Error, Fault};
+use tailrace_model::{Error, ErrorReport};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
@@ -56,7 +56,7 @@ impl Log {
     /// Shows the error that ends a command or a pipeline.
     pub fn report(&self, error: &Error) {
         if self.format == LogFormat::Json {
-            let Fault { code, what, cause, fix, .. } = error.for_log();
+            let ErrorReport { code, what, cause, fix, .. } = error.for_log();
             return tracing::error!(code, cause, fix, "{what}");
         }
         drop(AboveBars(self.bars.clone()).write(printable(&format!("{error}\n")).as_bytes()));

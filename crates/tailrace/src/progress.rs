@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use indicatif::{HumanDuration, MultiProgress, ProgressBar, ProgressStyle};
 use tailrace_runtime::TableProgress;
 
-use crate::PipelineHandle;
+use crate::handle::PipelineHandle;
 use crate::logging::printable;
 
 const LOG_EVERY: Duration = Duration::from_secs(5);

@@ -128,9 +128,9 @@ pub(super) fn apply(
         return Err(Stuck::Unknown("it leaves no columns, or two with one name".to_owned()));
     }
     let fate = |at| origins.iter().position(|from| *from == Some(at)).map(|at| columns[at].name.as_str());
-    let past = old.past.after(&old.columns, fate);
+    let past = old.former.after(&old.columns, fate);
     let table = Table::new(old.name.clone(), columns, collation);
-    Ok((Table { past, collation_is_assumed, has_no_triggers: old.has_no_triggers, ..table }, origins))
+    Ok((Table { former: past, collation_is_assumed, has_no_triggers: old.has_no_triggers, ..table }, origins))
 }
 
 fn spec(clause: &Clause) -> Option<&ColumnSpec> {

@@ -77,9 +77,10 @@ impl Catalog {
 
     /// Gives definitions from the server the former names that the `tracked` ones know.
     pub fn keep_former_names(&mut self, tracked: &Self) {
-        for old in tracked.tables.values().filter_map(Definition::table).filter(|old| !old.past.is_empty()) {
+        for old in tracked.tables.values().filter_map(Definition::table).filter(|old| !old.former.is_empty())
+        {
             if let Some(Definition::Known(table)) = self.tables.get_mut(&old.name) {
-                Arc::make_mut(table).past.clone_from(&old.past);
+                Arc::make_mut(table).former.clone_from(&old.former);
             }
         }
     }
@@ -278,7 +279,7 @@ impl Catalog {
         let definition = match self.tables.remove(from) {
             Some(Definition::Known(table)) => {
                 let mut table = Arc::unwrap_or_clone(table);
-                table.past.add_name(from);
+                table.former.add_name(from);
                 known(Table { name: to.clone(), ..table })
             }
             Some(other) => other,

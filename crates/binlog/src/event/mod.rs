@@ -2,11 +2,15 @@
 //! removes it.
 
 mod gtid;
+mod header;
 mod query;
 mod rows;
 mod table_map;
 
 pub use gtid::{TransactionStart, encode_gtid_set};
+pub use header::HEADER_SIZE;
+pub use header::Header;
+pub use header::code;
 pub use query::{Query, Session};
 pub use rows::{Rows, RowsKind};
 pub use table_map::{Layout, TableMap, Wire, WireColumn};
@@ -14,56 +18,6 @@ use tailrace_model::GtidSet;
 
 use crate::ddl::Xid;
 use crate::reader::{Malformed, Parsed, Reader, utf8};
-
-pub const HEADER_SIZE: usize = 19;
-
-/// Event type codes that the connection must tell apart before it parses anything.
-pub mod code {
-    pub const ROTATE: u8 = 4;
-    pub const FORMAT: u8 = 15;
-    pub const HEARTBEAT: u8 = 27;
-    pub const PAYLOAD: u8 = 40;
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Header {
-    /// Seconds since 1970, when the statement began.
-    pub timestamp: u32,
-    pub code: u8,
-    pub server_id: u32,
-    pub size: u32,
-    /// The low 32 bits of the offset after this event, or 0 if the server doesn't say.
-    pub end: u32,
-    pub flags: u16,
-}
-
-impl Header {
-    #[inline]
-    pub fn parse(event: &[u8]) -> Parsed<Self> {
-        let mut reader = Reader(Reader(event).take(HEADER_SIZE)?);
-        Ok(Self {
-            timestamp: reader.u32()?,
-            code: reader.u8()?,
-            server_id: reader.u32()?,
-            size: reader.u32()?,
-            end: reader.u32()?,
-            flags: u16::from_le_bytes(reader.array()?),
-        })
-    }
-
-    /// Made up by the server for this connection, and not in any file.
-    pub fn is_artificial(&self) -> bool {
-        self.flags & 0x20 != 0
-    }
-
-    pub fn has_rows(&self) -> bool {
-        matches!(self.code, 23..=25 | 30..=32 | 39 | 166..=171)
-    }
-
-    fn is_ignorable(&self) -> bool {
-        self.flags & 0x80 != 0
-    }
-}
 
 #[derive(Debug)]
 pub enum Event<'a> {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::Header;
+use super::header::Header;
 use crate::reader::{Parsed, Reader, inflate, utf8};
 
 #[derive(Debug)]

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{BAD, MAX_DEPTH, Stored};
+use super::stored::{BAD, MAX_DEPTH, Stored};
 use crate::reader::{Malformed, Parsed, Reader, utf8};
 
 const NO_PLACE: Malformed = Malformed("it edits a JSON path that its document lacks");

@@ -4,7 +4,8 @@ use tailrace_model::number::Digits;
 use tailrace_model::write_time;
 
 use super::edit::Tree;
-use super::{BAD, MAX_DEPTH, Stored, Style};
+use super::stored::{BAD, MAX_DEPTH, Stored};
+use crate::Dialect;
 use crate::reader::{Parsed, Reader};
 use crate::row::{decimal, temporal};
 
@@ -163,4 +164,19 @@ fn sized<'a>(data: &mut Reader<'a>) -> Parsed<&'a [u8]> {
         }
     }
     Err(BAD)
+}
+
+/// How the server's version prints JSON.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Style {
+    /// 5.7 prints the double 2.0 as `2`.
+    bare_whole_doubles: bool,
+    /// Older servers leave the line breaks in base64 unescaped.
+    raw_line_breaks: bool,
+}
+
+impl Style {
+    pub fn of(dialect: &Dialect) -> Self {
+        Self { bare_whole_doubles: dialect.version < 80004, raw_line_breaks: dialect.version < 80000 }
+    }
 }

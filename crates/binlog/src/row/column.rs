@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 
 use tailrace_model::{Column, ColumnType, Labels, Result, RowBuf, Value};
 
-use super::{Note, decimal, temporal};
+use super::{decimal, temporal};
 use crate::event::Wire;
 use crate::reader::{Malformed, Parsed, Reader, inflate};
 use crate::{Charset, Charsets, json};
@@ -211,4 +211,17 @@ fn inet6_text(address: Ipv6Addr) -> String {
         _ if start == end => join(&groups),
         _ => format!("{}::{}", join(&groups[..start]), join(&groups[end..])),
     }
+}
+
+/// Something about a decoded value that the caller must act on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Note {
+    /// A character has no Unicode form, and became `?`.
+    LossyText,
+    /// The value uses this label, whose text may be wrong (see [`tailrace_model::Labels`]).
+    UnsureLabel(usize),
+    /// The value uses a label that the definition lacks, so the definition is wrong.
+    UnknownLabel,
+    /// Decoding failed at this value.
+    Unreadable,
 }

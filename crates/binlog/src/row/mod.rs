@@ -8,29 +8,18 @@ pub(crate) mod decimal;
 mod layout;
 pub(crate) mod temporal;
 
+pub use column::Note;
 use std::sync::Arc;
 
 use column::ColumnDecoder;
-pub use column::Scratch;
-pub use layout::{mismatch, table_from_metadata, with_logged_labels};
 use tailrace_model::{Code, Error, LargeValue, Result, RowBuf, Table, Value};
 
 use crate::event::{Layout, Rows, RowsKind, Wire};
 use crate::reader::{Malformed, Parsed, Reader};
 use crate::{Charset, Charsets, Dialect, json};
 
-/// Something about a decoded value that the caller must act on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Note {
-    /// A character has no Unicode form, and became `?`.
-    LossyText,
-    /// The value uses this label, whose text may be wrong (see [`tailrace_model::Labels`]).
-    UnsureLabel(usize),
-    /// The value uses a label that the definition lacks, so the definition is wrong.
-    UnknownLabel,
-    /// Decoding failed at this value.
-    Unreadable,
-}
+pub use column::Scratch;
+pub use layout::{mismatch, table_from_metadata, with_logged_labels};
 
 /// A value of this size that an update leaves as it is, is held once for both images.
 const LARGE_VALUE: usize = 1 << 20;

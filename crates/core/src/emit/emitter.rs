@@ -10,7 +10,7 @@ use tailrace_format::{
     DdlKind, Encoder, Place, Projection, Rule, SchemaChange, Subject, TableChange, TablePlan,
 };
 use tailrace_model::{
-    Change, Error, Message, Origin, OwnedOrigin, Result, Route, RowChange, RowGroup, Table, TableName,
+    Change, Draft, Error, Origin, OwnedOrigin, Result, Route, RowChange, RowGroup, Table, TableName,
     TopicState, Tracked, Zone,
 };
 use tailrace_state::{Delta, Head, Layout, RecordKey};
@@ -50,11 +50,11 @@ struct LastMessage {
 impl LastMessage {
     fn release(&mut self, outbox: &mut Outbox) -> Result<()> {
         let Some(output) = self.output.take() else { return Ok(()) };
-        let message = Message {
+        let message = Draft {
             key: Some(&self.key),
-            value: Some(&self.value),
+            value: Some(&mut self.value),
             route: self.route,
-            ..Message::default()
+            ..Draft::default()
         };
         outbox.send(&output.destination, &output.table.name, message)
     }
@@ -91,10 +91,11 @@ impl Emitter {
         topics: Tracked<String, TopicState>,
     ) -> Self {
         let settings = &context.settings;
-        let mut encoder = Encoder::new(&settings.name, settings.format.clone(), zone);
-        encoder.counts_transactions = settings.transaction_topic.is_some();
         let may_have_leaked = !context.sink.is_exact && settings.format.has_versions();
-        encoder.version = head.version + if may_have_leaked { VERSION_GAP } else { 0 };
+        let version = head.version + if may_have_leaked { VERSION_GAP } else { 0 };
+        let counts_transactions = settings.transaction_topic.is_some();
+        let encoder =
+            Encoder::resuming(&settings.name, settings.format.clone(), zone, counts_transactions, version);
         Self {
             context: context.clone(),
             encoder,
@@ -122,7 +123,7 @@ impl Emitter {
 
     /// Ends the batch with a mark. `delta` has the changes of all other parts.
     pub fn mark(&mut self, mut head: Head, mut delta: Delta, urgency: Urgency) -> Result<()> {
-        head.version = self.encoder.version;
+        head.version = head.version.max(self.encoder.last_version());
         delta.add(RecordKey::Layout, &mut self.layouts);
         delta.add(RecordKey::Topic, &mut self.topics);
         let count = |output: Rc<TableOutput>| {
@@ -149,7 +150,10 @@ impl Emitter {
                 drop(self.outbox.topic_names.of_table(&self.context, name));
             }
         }
-        let mut problems = plans::problems(source, &mut self.outbox.topic_names, tables);
+        // Of two tables that clash, the one that has messages keeps its topic.
+        let mut tables = tables.to_vec();
+        tables.sort_by_key(|table| !self.layouts.contains_key(&table.name));
+        let mut problems = plans::problems(source, &mut self.outbox.topic_names, &tables);
         problems
             .extend(tables.iter().filter_map(|table| self.idle_rules.refusal(table, self.context.rules())));
         problems
@@ -191,7 +195,11 @@ impl Emitter {
         let topic = self.outbox.topic_names.of_table(&self.context, &table.name)?;
         let mut plan = plans::plan(settings, &self.encoder, &table.name, projection, &topic)?;
         if let Some(registry) = self.outbox.output.registry() {
-            plan.register(Subject { strategy: settings.subjects, topic: &topic }, registry)?;
+            self.encoder.register(
+                &mut plan,
+                Subject { strategy: settings.subjects, topic: &topic },
+                registry,
+            )?;
         }
         Ok(TableOutput {
             table: table.clone(),
@@ -204,7 +212,7 @@ impl Emitter {
     /// An output for rows whose values are JSON already. Its changes need an [`Address`].
     pub fn verbatim_output(&mut self, table: &Arc<Table>, projection: Projection) -> Result<Rc<TableOutput>> {
         let output = self.open(table, projection)?;
-        Ok(Rc::new(TableOutput { plan: output.plan.verbatim(), ..output }))
+        Ok(Rc::new(TableOutput { plan: output.plan.verbatim(false), ..output }))
     }
 
     /// Starts a group of changes.
@@ -241,12 +249,10 @@ impl Emitter {
             self.uncounted.push(output.clone());
         }
         if let Some(group) = &self.row_group {
-            let typed = self
-                .encoder
-                .typed(&output.plan, change, |change| RowChange::new(group.clone(), Some(change)));
-            return self.outbox.send_change(typed).map(|()| 1);
+            let change = RowChange::new(group.clone(), Some(self.encoder.project(&output.plan, change)));
+            return self.outbox.send_change(change).map(|()| 1);
         }
-        let waits = place.order.is_some() && self.encoder.marks_commits();
+        let waits = place.order.is_some() && self.context.settings.format.marks_commits();
         let mut is_before = addresses.is_some()
             && self.context.settings.format.splits_updates()
             && matches!(change, Change::Update { .. });
@@ -257,18 +263,20 @@ impl Emitter {
                 Some([_, after]) => after,
                 None => (message.key, message.route),
             };
-            let message = Message { key, route, ..message };
+            let message = Draft { key, route, ..message };
             if !waits {
                 return outbox.send(&output.destination, &output.table.name, message);
             }
             last_message.release(outbox)?;
             message.key.unwrap_or_default().clone_into(&mut last_message.key);
-            message.value.unwrap_or_default().clone_into(&mut last_message.value);
+            if let Some(value) = message.value {
+                std::mem::swap(value, &mut last_message.value);
+            }
             last_message.output = Some(output.clone());
             last_message.route = message.route;
             Ok(())
         })?;
-        while let Some(warning) = self.encoder.warnings.pop() {
+        while let Some(warning) = self.encoder.warnings().pop() {
             self.context.warn(warning);
         }
         Ok(records)
@@ -327,7 +335,7 @@ impl Emitter {
 
     /// Whether even an empty table's snapshot has messages.
     pub fn brackets_snapshots(&self) -> bool {
-        self.encoder.marks_snapshots()
+        self.context.settings.format.marks_snapshots()
     }
 
     /// Opens or closes a table's snapshot, in an envelope that says so.

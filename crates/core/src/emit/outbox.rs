@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_model::{
-    Code, Error, Message, Messages, OpenTopic, Result, Route, RowChange, TableName, TopicState, WarningKind,
+    Code, Draft, Error, Messages, OpenTopic, Result, Route, RowChange, TableName, TopicState, WarningKind,
 };
 
 use super::topic_names::TopicNames;
@@ -109,7 +109,7 @@ impl Outbox {
         &mut self,
         pattern: &str,
         subject: &TableName,
-        message: Message<'_>,
+        message: Draft<'_>,
     ) -> Result<()> {
         let destination = self.open_pattern(pattern, subject)?;
         self.send(&destination, subject, message)
@@ -126,13 +126,13 @@ impl Outbox {
         self.send(
             &destination,
             table,
-            Message { key: Some(key), route: Route::Hash(partition), ..Message::default() },
+            Draft { key: Some(key), route: Route::Hash(partition), ..Draft::default() },
         )
     }
 
     #[inline]
-    pub(super) fn send(&mut self, to: &Destination, table: &TableName, message: Message<'_>) -> Result<()> {
-        let size = message.size();
+    pub(super) fn send(&mut self, to: &Destination, table: &TableName, message: Draft<'_>) -> Result<()> {
+        let size = message.message().size();
         if size > to.topic.max_size {
             return self.refuse(to, table, message);
         }
@@ -150,10 +150,10 @@ impl Outbox {
 
     /// Sends a dead letter in the place of a message that is too large, or else fails.
     #[cold]
-    fn refuse(&mut self, to: &Destination, table: &TableName, message: Message<'_>) -> Result<()> {
+    fn refuse(&mut self, to: &Destination, table: &TableName, message: Draft<'_>) -> Result<()> {
         let context = self.context.clone();
-        let key = context.settings.format.key_of(message);
-        let size = message.size();
+        let key = context.settings.format.key_of(message.message());
+        let size = message.message().size();
         let limit = to.topic.max_size;
         let topic = &to.name;
         let cause =
@@ -165,12 +165,13 @@ impl Outbox {
                 Error::new(Code::MessageTooLarge, format!("a row of `{table}` is too large for the sink"));
             return Err(error.cause(cause).fix(fix).private().of_table(table));
         };
-        let notice = serde_json::json!({
+        let mut notice = serde_json::json!({
             "error": Code::MessageTooLarge.as_str(),
             "topic": topic, "db": table.db, "table": table.table, "key": key, "size": size, "limit": limit,
             "setting": "max.message.bytes",
         })
-        .to_string();
+        .to_string()
+        .into_bytes();
         let letters = self.open_pattern(pattern, table)?;
         tracing::warn!("{cause}");
         let text = format!(
@@ -179,8 +180,9 @@ impl Outbox {
             letters.name
         );
         context.warn_of(WarningKind::DeadLetter, table, text);
-        let letter = Message { value: Some(notice.as_bytes()), header: None, route: Route::ByKey, ..message };
+        let letter = Draft { value: Some(&mut notice), header: None, route: Route::ByKey, ..message };
+        let size = letter.message().size();
         self.batch.push(letters.topic.id, letter);
-        self.count(letter.size())
+        self.count(size)
     }
 }

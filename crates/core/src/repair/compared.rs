@@ -111,12 +111,8 @@ impl RowCanonicalizer {
         let today = layout::of_projection(format, &projection, &topic, self.encoder.zone());
         let obstacle = if stored.is_some_and(|stored| Edit::between(stored, &today).is_some()) {
             Some("the config has changed its topic or its form; `tailrace check` says how")
-        } else if projection.leaves_out(Operation::Insert) || projection.leaves_out(Operation::Update) {
-            Some("a rule leaves out its inserts or updates")
-        } else if projection.has_key_outside_row() {
-            Some("a rule leaves its key out of its rows")
         } else {
-            format.obstacle_to_comparing(&projection, shares_topic)
+            projection.obstacle_to_comparing(format, shares_topic)
         };
         let mut own_key: Vec<_> = table.key().into_iter().map(|at| &*table.columns[at].name).collect();
         if projection.server().is_some() && !key.is_empty() {
@@ -139,7 +135,6 @@ impl RowCanonicalizer {
     }
 
     pub fn canonical(&mut self, table: &ComparedTable, row: Row<'_>) -> Result<&CanonicalRow> {
-        self.encoder.warnings.clear();
         if !table.canonicalizer.of_row(&mut self.encoder, &table.plan, row, &mut self.row)? {
             let published = self.published(table, row)?;
             self.row.add_message_key(published.address().0);
@@ -155,6 +150,7 @@ impl RowCanonicalizer {
             published = PublishedRow::new(&self.row, message.key, message.route);
             Ok(())
         })?;
+        self.encoder.warnings().clear();
         Ok(published)
     }
 }

@@ -92,7 +92,7 @@ impl Owners {
                     None => found = Some(Owner::Other),
                 }
             };
-            if (self.read)(format, key, value, &mut take).is_ok()
+            if (self.read)(format, key, value, &mut take)
                 && let Some(found) = found
             {
                 return found;

@@ -11,8 +11,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use tailrace_format::canonical::Members;
-use tailrace_format::{Order, Place};
+use tailrace_format::{Members, Place};
 use tailrace_model::{Change, Code, Error, Origin, Result, Row, RowBuf, Value};
 
 use super::compared::{ComparedTable, PublishedRow, RowCanonicalizer};
@@ -171,12 +170,7 @@ impl Pass {
         }
         let mut records = 0;
         for (held, wanted) in sends {
-            let later = |order: Order| Order {
-                in_transaction: order.in_transaction + records,
-                in_table: order.in_table + records,
-            };
-            let place = Place { order: place.order.map(later), ..place };
-            records += self.send(held.as_ref(), wanted.as_ref(), origin, place, emitter)?;
+            records += self.send(held.as_ref(), wanted.as_ref(), origin, place.after(records), emitter)?;
         }
         Ok(records)
     }

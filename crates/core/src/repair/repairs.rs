@@ -302,7 +302,7 @@ impl Repairs {
             pass.is_trimmed = outcome.as_ref().is_ok_and(|summary| summary.trimmed.contains(&at));
             let needs_all = parts.tables.way_back(name) == Some(&WayBack::Compare { then_read: false });
             match &outcome {
-                Err(error) => self.give_up(name, &error.fault(0).what, parts.tables)?,
+                Err(error) => self.give_up(name, &error.report(0).what, parts.tables)?,
                 Ok(_) if pass.is_trimmed && needs_all => {
                     self.give_up(name, "its topic has lost its beginning", parts.tables)?
                 }

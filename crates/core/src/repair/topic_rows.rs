@@ -91,7 +91,7 @@ pub fn read_topics(
                 }
                 Ok(())
             };
-            let read = (context.read_message)(
+            let is_read = (context.read_message)(
                 &context.settings.format,
                 message.key,
                 message.value,
@@ -105,8 +105,8 @@ pub fn read_topics(
                 },
             );
             summary.messages += 1;
-            summary.unreadable += u64::from(read.is_err());
-            if read.is_err() && summary.unreadable <= LOGGED {
+            summary.unreadable += u64::from(!is_read);
+            if !is_read && summary.unreadable <= LOGGED {
                 tracing::warn!("{message}, is not in this envelope");
             }
             outcome.map(ControlFlow::Continue)

@@ -185,7 +185,7 @@ fn renamed(schemas: &mut Schemas<'_>, from: &TableName, to: &TableName, before: 
     let mut has_same_columns = false;
     if let (Some(old), Some(Definition::Known(new))) = (&old, schemas.catalog.tables.get_mut(to)) {
         // pt-online-schema-change makes its copy from the text of a definition, which has no former names.
-        Arc::make_mut(new).past.inherit(&old.past);
+        Arc::make_mut(new).former.inherit(&old.former);
         has_same_columns = old.columns == new.columns;
     }
     let is_target = |target: &str| target.trim_start_matches('_') == to.table.trim_start_matches('_');

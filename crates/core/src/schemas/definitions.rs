@@ -185,7 +185,7 @@ impl<'a> Schemas<'a> {
         let mut table = Arc::unwrap_or_clone(table);
         let old = self.catalog.table(&table.name).cloned();
         if let Some(old) = &old {
-            table.past = old.past.after_unlogged(&old.columns, &table.columns);
+            table.former = old.former.after_unlogged(&old.columns, &table.columns);
         }
         self.context.warn_of(WarningKind::SchemaRecovered, &table.name, text);
         self.events.push((table.name.clone(), TableEvent::Redefined(old)));

@@ -38,7 +38,7 @@ pub(super) fn learn(
             definition = Definition::Unknown(format!("it came into view before DDL that ends at {at}"));
         }
         if let (Definition::Known(table), Some(old)) = (&mut definition, checkpoint.catalog.table(&name)) {
-            std::sync::Arc::make_mut(table).past.clone_from(&old.past);
+            std::sync::Arc::make_mut(table).former.clone_from(&old.former);
         }
         if !checkpoint.catalog.databases.contains_key(&name.db) {
             let collation =

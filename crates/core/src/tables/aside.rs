@@ -1,14 +1,14 @@
 //! Tables whose changes are not published for now: those that have failed, and those whose consumers must first get
 //! what they have missed.
 
-use tailrace_model::{Fault, TableName, Warning, WarningKind};
+use tailrace_model::{ErrorReport, TableName, Warning, WarningKind};
 use tailrace_state::{Progress, Resume, SetAside, Snapshot, WayBack};
 
 use crate::context::Context;
 
 /// The record of a table that the pipeline brings back by itself, in one of these `ways`. `why` is a clause about it.
 pub(crate) fn until_caught_up(context: &Context, why: &str, ways: Vec<WayBack>) -> SetAside {
-    let fault = Fault {
+    let fault = ErrorReport {
         time: context.unix_seconds(),
         code: WarningKind::SetAside.as_str().to_owned(),
         what: why.to_owned(),

@@ -313,7 +313,7 @@ impl Tables {
         }
         let has_sent_nothing = self.snapshots.get(name).map_or(is_unseen, Snapshot::has_sent_nothing);
         let aside = SetAside {
-            fault: error.fault(self.context.unix_seconds()),
+            fault: error.report(self.context.unix_seconds()),
             was_unread: has_sent_nothing && self.context.sink.is_exact,
             ways_back: Vec::new(),
         };

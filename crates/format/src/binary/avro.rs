@@ -4,9 +4,8 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::Parts;
-use super::subject::Declared;
-use super::types::{Kind, Member};
+use super::parts::Parts;
+use super::types::{Declared, Kind, Member};
 
 struct Printer<'a> {
     parts: &'a Parts,

@@ -1,9 +1,5 @@
 //! The bytes of one field, in Avro's binary encoding or in Protobuf's.
 
-use tailrace_model::{DateTime, MICROS};
-
-use super::types::{Kind, Member};
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Codec {
     Avro,
@@ -108,7 +104,9 @@ impl Codec {
         }
         self.integer(out, slot, whole.len() as i64);
         out.extend_from_slice(whole.as_flattened());
-        out.extend((!whole.is_empty()).then_some(0));
+        if !whole.is_empty() {
+            out.push(0);
+        }
     }
 
     #[inline]
@@ -133,40 +131,9 @@ impl Codec {
         outcome
     }
 
-    fn integers<const N: usize>(self, out: &mut Vec<u8>, slot: Slot, numbers: [i64; N]) {
+    pub fn integers<const N: usize>(self, out: &mut Vec<u8>, slot: Slot, numbers: [i64; N]) {
         self.record(out, slot, |out| {
             (1..).zip(numbers).for_each(|(at, number)| self.integer(out, Slot::required(at), number))
         });
-    }
-
-    pub fn decimal(self, out: &mut Vec<u8>, member: &Member, unscaled: &[u8]) {
-        let (Self::Protobuf, &Kind::Decimal { precision, scale }) = (self, &member.kind) else {
-            return self.bytes(out, member.slot, unscaled);
-        };
-        self.record(out, member.slot, |out| {
-            self.bytes(out, Slot::required(1), unscaled);
-            self.integer(out, Slot::required(2), precision.into());
-            self.integer(out, Slot::required(3), scale.into());
-        });
-    }
-
-    /// A date or a time, in its member's unit.
-    #[inline]
-    pub fn count(self, out: &mut Vec<u8>, member: &Member, count: i64) {
-        let slot = member.slot;
-        match (self, &member.kind) {
-            (Self::Protobuf, Kind::Date) => {
-                let date = DateTime::from_epoch_micros(count * 86_400 * MICROS).date;
-                self.integers(out, slot, [date.year.into(), date.month.into(), date.day.into()]);
-            }
-            (Self::Protobuf, Kind::Duration) => {
-                self.integers(out, slot, [count / MICROS, count % MICROS * 1000])
-            }
-            (Self::Protobuf, &Kind::Instant { micros, .. }) => {
-                let time = if micros { count } else { count * 1000 };
-                self.integers(out, slot, [time.div_euclid(MICROS), time.rem_euclid(MICROS) * 1000]);
-            }
-            _ => self.integer(out, slot, count),
-        }
     }
 }

@@ -29,7 +29,7 @@ fn escaped(name: &str, forced: usize) -> String {
     text
 }
 
-pub(super) fn legal(name: &str) -> String {
+pub(crate) fn legal(name: &str) -> String {
     if name.is_empty() { "_u0000".to_owned() } else { escaped(name, 0) }
 }
 

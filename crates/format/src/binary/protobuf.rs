@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tailrace_model::Table;
 
-use super::subject::Declared;
-use super::types::{Kind, Member};
-use super::{Parts, names};
+use super::names;
+use super::parts::Parts;
+use super::types::{Declared, Kind, Member};
 
 /// Protobuf keeps these numbers for itself.
 const KEPT: std::ops::Range<u32> = 19_000..20_000;
@@ -50,8 +50,10 @@ impl<'a> Printer<'a> {
     fn body(&mut self, name: &str, members: &'a [Member], indent: &str) -> String {
         let (numbers, names) = (self.retired.numbers.iter(), self.retired.names.iter());
         let retired = numbers.map(u32::to_string).chain(names.map(|name| format!("\"{name}\"")));
-        let retired = retired.filter(|_| matches!(name, "Key" | "Value"));
-        let mut text: String = retired.map(|what| format!("{indent}reserved {what};\n")).collect();
+        let mut text = String::new();
+        if matches!(name, "Key" | "Value") {
+            text.extend(retired.map(|what| format!("{indent}reserved {what};\n")));
+        }
         for member in members {
             let ty = match &member.kind {
                 Kind::Int | Kind::TimeOfDay => "int32",
@@ -137,7 +139,7 @@ pub(super) fn number(
 ) -> Retired {
     let key = |name: &str| names::original(name).to_lowercase();
     let is_reborn =
-        |name: &str| table.past.columns.iter().any(|(former, _)| former.to_lowercase() == key(name));
+        |name: &str| table.former.columns.iter().any(|(former, _)| former.to_lowercase() == key(name));
     let first =
         |name: &str| versions.iter().flatten().find(|field| field.name == name).map(|field| field.number);
     // A replay, or a shard that is behind, meets an older version again, and must find it as it was.
@@ -153,7 +155,7 @@ pub(super) fn number(
     let latest = |name: &str| versions.last()?.iter().find(|field| key(&field.name) == name.to_lowercase());
     let renamed = |field: &Declared| {
         let name = key(&field.name);
-        let mut former = table.past.names_of(&table.columns[table.column_index(&name)?]).skip(1);
+        let mut former = table.former.names_of(&table.columns[table.column_index(&name)?]).skip(1);
         former.find_map(|former| {
             latest(former).filter(|_| latest(&name).is_none() || table.column_index(former).is_none())
         })
@@ -190,7 +192,7 @@ pub(super) fn number(
 
 #[cfg(test)]
 mod tests {
-    use tailrace_model::{Column, ColumnType, Past, TableName};
+    use tailrace_model::{Column, ColumnType, FormerNames, TableName};
 
     use super::*;
     use crate::binary::codec::Slot;
@@ -204,7 +206,7 @@ mod tests {
             versions.iter().map(|text| text.split(' ').filter_map(field).collect()).collect();
         let entry =
             |(former, name): (&str, &str)| (former.to_owned(), (!name.is_empty()).then(|| name.to_owned()));
-        let past = Past {
+        let past = FormerNames {
             originals: Vec::new(),
             names: Vec::new(),
             columns: past.split(' ').filter_map(|text| text.split_once('>')).map(entry).collect(),
@@ -222,7 +224,7 @@ mod tests {
         };
         let (mut members, own): (Vec<_>, Vec<_>) =
             columns.split(' ').map(|name| (member(name), declared(name, 0))).unzip();
-        number(&mut members, &own, &Table { past, ..table }, &versions);
+        number(&mut members, &own, &Table { former: past, ..table }, &versions);
         members.iter().map(|member| member.slot.number).collect()
     }
 

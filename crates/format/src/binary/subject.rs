@@ -1,27 +1,12 @@
 //! Registers a table's schemas.
 
-use serde_json::Value;
 use tailrace_model::{Code, Error, Framing, Refusal, Registry, Result, Table};
 
 use super::codec::Codec;
-use super::{Parts, avro, names, protobuf};
-use crate::plan::Layout;
-use crate::{Subjects, TablePlan};
-
-/// What names a table's subjects.
-#[derive(Clone, Copy, Debug)]
-pub struct Subject<'a> {
-    pub strategy: Subjects,
-    pub topic: &'a str,
-}
-
-/// A column in a registered schema.
-#[derive(Debug)]
-pub(super) struct Declared {
-    pub name: String,
-    pub ty: Value,
-    pub number: u32,
-}
+use super::parts::Parts;
+use super::types::Declared;
+use super::{avro, names, protobuf};
+use crate::{Subject, Subjects};
 
 impl Codec {
     fn columns(self, schema: &str) -> Vec<Declared> {
@@ -41,7 +26,7 @@ fn suspects(old: &[Declared], new: &[Declared]) -> Vec<String> {
     found.iter().map(|field| format!("`{}`", names::original(&field.name))).collect()
 }
 
-fn refused(table: &Table, subject: &str, refusal: &Refusal, suspects: &[String]) -> Error {
+pub(crate) fn refused(table: &Table, subject: &str, refusal: &Refusal, suspects: &[String]) -> Error {
     let Refusal { rule, reason } = refusal;
     let change = if suspects.is_empty() {
         "it".to_owned()
@@ -80,10 +65,11 @@ fn check_meaning(table: &Table, subject: &str, schema: &str, registry: &mut dyn 
 }
 
 /// What comes before a message. `index` is that of a Protobuf message in its file.
-fn frame(framing: Framing, id: u32, index: Option<u8>) -> Vec<u8> {
+pub(crate) fn frame(framing: Framing, id: u32, index: Option<u8>) -> Vec<u8> {
     match framing {
         Framing::Confluent => [0].into_iter().chain(id.to_be_bytes()).chain(index).collect(),
-        Framing::Pravega { header } => [1].into_iter().chain(id.to_be_bytes()).filter(|_| header).collect(),
+        Framing::Pravega { header: true } => [1].into_iter().chain(id.to_be_bytes()).collect(),
+        Framing::Pravega { header: false } => Vec::new(),
     }
 }
 
@@ -140,24 +126,15 @@ impl Parts {
     }
 }
 
-impl TablePlan {
-    pub fn register(&mut self, subject: Subject<'_>, registry: &mut dyn Registry) -> Result<()> {
-        let Layout::Binary(parts) = &mut self.layout else {
-            let (table, name) = (&self.projection.table, self.name());
-            let subject =
-                format!("{}/{}.{}", subject.topic, names::legal(&name.db), names::legal(&name.table));
-            let id = registry.register(&subject, "JSON", &crate::json_schema::of(self))?;
-            self.frame = frame(
-                registry.framing(),
-                id.map_err(|refusal| refused(table, &subject, &refusal, &[]))?,
-                None,
-            );
-            return Ok(());
-        };
-        if !parts.key.is_empty() && registry.framing() == Framing::Confluent {
-            parts.frames[0] = parts.register(true, &self.projection.table, subject, registry)?;
-        }
-        parts.frames[1] = parts.register(false, &self.projection.table, subject, registry)?;
-        Ok(())
+pub(super) fn register(
+    parts: &mut Parts,
+    table: &Table,
+    subject: Subject<'_>,
+    registry: &mut dyn Registry,
+) -> Result<()> {
+    if !parts.key.is_empty() && registry.framing() == Framing::Confluent {
+        parts.frames[0] = parts.register(true, table, subject, registry)?;
     }
+    parts.frames[1] = parts.register(false, table, subject, registry)?;
+    Ok(())
 }

@@ -1,5 +1,8 @@
 //! The types that Avro and Protobuf share, derived from Kafka Connect's.
 
+use serde_json::Value;
+use tailrace_model::{DateTime, MICROS};
+
 use super::codec::{Codec, Slot};
 use super::names;
 use crate::connect_schema::Schema;
@@ -47,6 +50,39 @@ pub(super) struct Member {
     pub kind: Kind,
     /// Connect's name for the type, and its parameters, for its Avro converter.
     pub connect: Option<(String, Vec<(&'static str, String)>)>,
+}
+
+impl Member {
+    pub fn write_decimal(&self, codec: Codec, out: &mut Vec<u8>, unscaled: &[u8]) {
+        let (Codec::Protobuf, &Kind::Decimal { precision, scale }) = (codec, &self.kind) else {
+            return codec.bytes(out, self.slot, unscaled);
+        };
+        codec.record(out, self.slot, |out| {
+            codec.bytes(out, Slot::required(1), unscaled);
+            codec.integer(out, Slot::required(2), precision.into());
+            codec.integer(out, Slot::required(3), scale.into());
+        });
+    }
+
+    /// A date or a time, in its own unit.
+    #[inline]
+    pub fn write_count(&self, codec: Codec, out: &mut Vec<u8>, count: i64) {
+        let slot = self.slot;
+        match (codec, &self.kind) {
+            (Codec::Protobuf, Kind::Date) => {
+                let date = DateTime::from_epoch_micros(count * 86_400 * MICROS).date;
+                codec.integers(out, slot, [date.year.into(), date.month.into(), date.day.into()]);
+            }
+            (Codec::Protobuf, Kind::Duration) => {
+                codec.integers(out, slot, [count / MICROS, count % MICROS * 1000])
+            }
+            (Codec::Protobuf, &Kind::Instant { micros, .. }) => {
+                let time = if micros { count } else { count * 1000 };
+                codec.integers(out, slot, [time.div_euclid(MICROS), time.rem_euclid(MICROS) * 1000]);
+            }
+            _ => codec.integer(out, slot, count),
+        }
+    }
 }
 
 fn kind(schema: &Schema) -> Kind {
@@ -97,7 +133,7 @@ pub(super) fn columns(
     for ((member, field), name) in members.iter_mut().zip(fields).zip(legal) {
         member.name = name;
         let time = member.connect.as_ref().and_then(|(name, _)| name.strip_prefix("io.debezium.time."));
-        member.kind = match time.filter(|_| !options.like_debezium()) {
+        member.kind = match if options.like_debezium() { None } else { time } {
             Some("Date") => Kind::Date,
             Some("Timestamp") => Kind::Instant { micros: false, is_local },
             Some("MicroTimestamp") => Kind::Instant { micros: true, is_local },
@@ -114,4 +150,12 @@ pub(super) fn columns(
         member.connect = None;
     }
     members
+}
+
+/// A column in a registered schema.
+#[derive(Debug)]
+pub(super) struct Declared {
+    pub name: String,
+    pub ty: Value,
+    pub number: u32,
 }

@@ -1,16 +1,13 @@
 //! DDL as Debezium's schema-change messages.
 
 use serde_json::{Value, json};
-use tailrace_model::{Column, ColumnDefault, ColumnType, Message, Origin};
+use tailrace_model::{Column, ColumnDefault, ColumnType};
 
-use super::{SchemaChange, TableChange};
-use crate::Encoder;
+use super::change::TableChange;
 use crate::connect_schema::Schema;
-use crate::envelope::Members;
-use crate::plan::json_string;
 
 impl TableChange {
-    fn json(&self) -> Value {
+    pub(crate) fn debezium_json(&self) -> Value {
         let (kind, table) = match self {
             Self::Create(table) => ("CREATE", Some(table)),
             Self::Alter { new: table, .. } => ("ALTER", Some(table)),
@@ -75,7 +72,7 @@ fn column_json((column, position): (&Column, u32)) -> Value {
     })
 }
 
-fn schemas() -> [Schema; 2] {
+pub(crate) fn schemas() -> [Schema; 2] {
     const PREFIX: &str = "io.debezium.connector";
     let record = |name: &str, fields: &[Vec<Schema>]| {
         Schema::record(format!("{PREFIX}.{name}"), Some(1), fields.concat())
@@ -104,27 +101,4 @@ fn schemas() -> [Schema; 2] {
         record("mysql.SchemaChangeKey", &[Schema::fields("databaseName:string")]),
         record("mysql.SchemaChangeValue", &value),
     ]
-}
-
-impl Encoder {
-    pub(super) fn debezium_ddl(
-        &mut self,
-        change: &SchemaChange<'_>,
-        origin: &Origin<'_>,
-        now: i64,
-    ) -> Message<'_> {
-        let names: Vec<_> = change.tables.iter().map(|table| table.name().table.as_str()).collect();
-        let table = if names.is_empty() { b"null".to_vec() } else { json_string(&names.join(",")) };
-        self.stamp.clear();
-        self.stamp.set(&[json_string(change.db), table], origin, now, false);
-        let mut value = br#"{"source":"#.to_vec();
-        self.stamp.write_source(&mut value, if change.from_snapshot { "true" } else { "false" }, 0);
-        value.number(r#","ts_ms":"#, now / 1_000_000);
-        value.text(r#","databaseName":"#, Some(change.db));
-        value.text(r#","schemaName":null,"ddl":"#, Some(change.sql));
-        let tables = Value::from_iter(change.tables.iter().map(TableChange::json));
-        value.raw(r#","tableChanges":"#, tables.to_string().as_bytes());
-        value.push(b'}');
-        self.notice(&json!({"databaseName": change.db}), value, schemas)
-    }
 }

@@ -1,14 +1,9 @@
 //! DDL as Maxwell's messages.
 
 use serde_json::{Value, json};
-use tailrace_model::{
-    Collation, Column, ColumnType, Content, Message, Origin, Result, Route, Table, TableName,
-};
+use tailrace_model::{Collation, Column, ColumnType, Table, TableName};
 
-use super::{DdlKind, EmitDdl, SchemaChange, TableChange};
-use crate::Encoder;
-use crate::envelope::maxwell::write_source;
-use crate::partition::java_hash;
+use super::change::{DdlKind, SchemaChange, TableChange};
 
 fn column(column: &Column) -> Value {
     let mut json = json!({"type": column.type_name(), "name": column.name});
@@ -48,46 +43,26 @@ fn of_table(change: &TableChange) -> Value {
         TableChange::Drop(name) => (about("table-drop", name), None, None),
     };
     for (member, table) in [("old", old), ("def", new)] {
-        table.into_iter().for_each(|table| json[member] = definition(table));
+        if let Some(table) = table {
+            json[member] = definition(table);
+        }
     }
     json
 }
 
-impl Encoder {
-    pub(super) fn maxwell_ddl(
-        &self,
-        change: &SchemaChange<'_>,
-        origin: &Origin<'_>,
-        emit: &mut EmitDdl<'_>,
-    ) -> Result<()> {
-        let (db, charset) = (change.db, change.collation.map(Collation::charset));
-        let messages = match change.kind {
-            DdlKind::CreateDatabase => {
-                vec![(None, json!({"type": "database-create", "database": db, "charset": charset}))]
-            }
-            DdlKind::AlterDatabase => {
-                vec![(None, json!({"type": "database-alter", "database": db, "charset": charset}))]
-            }
-            DdlKind::DropDatabase => vec![(None, json!({"type": "database-drop", "database": db}))],
-            _ => change.tables.iter().map(|table| (Some(table.name()), of_table(table))).collect(),
-        };
-        messages.into_iter().try_for_each(|(table, mut json)| {
-            (json["ts"], json["sql"]) = (json!(origin.time / 1000), json!(change.sql));
-            let (key, mut value) = (uuid::Uuid::new_v4().to_string(), json.to_string().into_bytes());
-            value.pop();
-            write_source(&mut value, &self.options, origin);
-            value.push(b'}');
-            let route = Route::Hash(java_hash(table.map_or(db, |name| &name.db).as_bytes()));
-            emit(
-                table,
-                Message {
-                    key: Some(key.as_bytes()),
-                    value: Some(&value),
-                    header: None,
-                    route,
-                    content: Content::TextKey,
-                },
-            )
-        })
+/// Each message's table, and its members before `ts`.
+pub(crate) fn messages<'a>(change: &'a SchemaChange<'_>) -> Vec<(Option<&'a TableName>, Value)> {
+    let db = change.db;
+    let charset = change.collation.map(Collation::charset);
+    match change.kind {
+        _ if change.from_snapshot => Vec::new(),
+        DdlKind::CreateDatabase => {
+            vec![(None, json!({"type": "database-create", "database": db, "charset": charset}))]
+        }
+        DdlKind::AlterDatabase => {
+            vec![(None, json!({"type": "database-alter", "database": db, "charset": charset}))]
+        }
+        DdlKind::DropDatabase => vec![(None, json!({"type": "database-drop", "database": db}))],
+        _ => change.tables.iter().map(|table| (Some(table.name()), of_table(table))).collect(),
     }
 }

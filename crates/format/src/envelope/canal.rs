@@ -2,14 +2,25 @@
 
 use std::io::Write;
 
-use serde_json::Value as Json;
-use tailrace_model::{Change, Column, ColumnType, Message, Origin, Result, Row, Value};
+use serde_json::{Value as Json, json};
+use tailrace_model::{Change, Column, ColumnType, Content, Draft, Origin, Registry, Result, Row, Value};
 
-use super::Members;
-use crate::{Emit, Encoder, TablePlan};
+use super::append::AppendJson;
+use super::writer::{Buffers, EmitDdl, EnvelopeWriter, reset};
+use crate::plan::json_string;
+use crate::{DdlKind, Emit, FormatOptions, Place, SchemaChange, Subject, TablePlan, json_schema};
 
-#[derive(Debug)]
-pub(crate) struct Parts {
+#[derive(Debug, Default)]
+pub(crate) struct Canal {
+    has_whole_old: bool,
+    /// The `id` of the last event.
+    id: u64,
+    /// What one event's rows have from `database` to `id`, and from `table` to the label of `type`.
+    after_data: Vec<u8>,
+    before_type: Vec<u8>,
+}
+
+struct Parts {
     /// From `isDdl` to the label of `old`.
     before_old: Vec<u8>,
     /// From `pkNames` to the label of `sqlType`.
@@ -60,7 +71,7 @@ fn by_name<T: Into<Json>>(plan: &TablePlan, of: impl Fn(usize, &Column) -> T) ->
 }
 
 impl Parts {
-    pub fn new(plan: &TablePlan) -> Self {
+    fn new(plan: &TablePlan) -> Self {
         let mut key = plan.projection.key.clone();
         key.sort_unstable();
         let names = if key.is_empty() { b"null".to_vec() } else { plan.key_names(&key) };
@@ -105,10 +116,30 @@ impl Parts {
     }
 }
 
-impl Encoder {
-    pub(crate) fn begin_canal(&mut self, [db, table]: &[Vec<u8>; 2], origin: &Origin<'_>, now: i64) {
-        self.batch += 1;
-        let out = &mut self.stamp.first;
+fn ddl_type(change: &SchemaChange<'_>) -> &'static str {
+    let begins = |word: &str| {
+        change.sql.trim_start().get(..word.len()).is_some_and(|own| own.eq_ignore_ascii_case(word))
+    };
+    match change.kind {
+        DdlKind::CreateTable => "CREATE",
+        DdlKind::AlterTable if begins("CREATE") => "CINDEX",
+        DdlKind::AlterTable if begins("DROP") => "DINDEX",
+        DdlKind::AlterTable => "ALTER",
+        DdlKind::RenameTable => "RENAME",
+        DdlKind::DropTable => "ERASE",
+        DdlKind::Truncate => "TRUNCATE",
+        _ => "QUERY",
+    }
+}
+
+impl Canal {
+    pub fn new(options: &FormatOptions) -> Self {
+        Self { has_whole_old: options.whole_old, ..Self::default() }
+    }
+
+    fn begin_event(&mut self, [db, table]: &[Vec<u8>; 2], origin: &Origin<'_>, now: i64) {
+        self.id += 1;
+        let out = reset(&mut self.after_data);
         out.raw(r#","database":"#, db);
         out.number(r#","es":"#, origin.time / 1_000_000 * 1000);
         out.extend_from_slice(br#","gtid":""#);
@@ -117,54 +148,102 @@ impl Encoder {
             executed.insert(gtid);
             drop(write!(out, "{executed}"));
         }
-        out.number(r#"","id":"#, self.batch);
-        self.stamp.second.raw(r#","table":"#, table);
-        self.stamp.second.number(r#","ts":"#, now / 1_000_000);
-        self.stamp.second.extend_from_slice(br#","type":""#);
+        out.number(r#"","id":"#, self.id);
+        let out = reset(&mut self.before_type);
+        out.raw(r#","table":"#, table);
+        out.number(r#","ts":"#, now / 1_000_000);
+        out.extend_from_slice(br#","type":""#);
     }
 
-    pub(crate) fn canal(
+    fn write_statement(&self, kind: &str, sql: &str, out: &mut Vec<u8>) {
+        out.clear();
+        out.raw(r#"{"data":null"#, &self.after_data);
+        out.text(r#","isDdl":true,"mysqlType":null,"old":null,"pkNames":null,"sql":"#, Some(sql));
+        out.raw(r#","sqlType":null"#, &self.before_type);
+        out.raw(kind, b"\"}");
+    }
+}
+
+impl EnvelopeWriter for Canal {
+    fn prepare(&self, plan: &mut TablePlan, _: &[&str]) -> Result<()> {
+        plan.parts = Box::new(Parts::new(plan));
+        Ok(())
+    }
+
+    fn register(
+        &self,
+        plan: &mut TablePlan,
+        subject: Subject<'_>,
+        registry: &mut dyn Registry,
+    ) -> Result<()> {
+        json_schema::register(plan, subject, registry, |row| {
+            let rows = json!({"type": ["array", "null"], "items": row});
+            json_schema::object(json!({"data": rows, "old": rows}))
+        })
+    }
+
+    fn begin(&mut self, plan: &TablePlan, origin: &Origin<'_>, now: i64) {
+        self.begin_event(&plan.names, origin, now);
+    }
+
+    fn change(
         &mut self,
         plan: &TablePlan,
-        parts: &Parts,
         change: Change<'_>,
+        _: Place,
+        buffers: &mut Buffers,
         emit: &mut Emit<'_>,
-    ) -> Result<()> {
-        let (row, out) = (super::subject(change), &mut self.value);
+    ) -> Result<u64> {
+        let parts: &Parts = plan.parts();
+        let row = change.row();
+        let out = &mut buffers.value;
         out.clear();
         out.extend_from_slice(br#"{"data":["#);
-        plan.write(&plan.row, row, out, &mut self.warnings)?;
-        out.raw("]", &self.stamp.first);
+        plan.write(&plan.row, row, out, &mut buffers.warnings)?;
+        out.raw("]", &self.after_data);
         out.extend_from_slice(&parts.before_old);
         if let Change::Update { before, after } = change {
             out.push(b'[');
-            plan.write_old([before, after], self.options.whole_old, out, &mut self.warnings)?;
+            plan.write_old([before, after], self.has_whole_old, out, &mut buffers.warnings)?;
             out.push(b']');
         } else {
             out.extend_from_slice(b"null");
         }
         out.extend_from_slice(&parts.after_old);
         parts.write_sql_types(plan, row, out);
-        out.extend_from_slice(&self.stamp.second);
+        out.extend_from_slice(&self.before_type);
         out.extend_from_slice(match change {
             Change::Read(..) | Change::Insert(_) => b"INSERT\"}",
             Change::Update { .. } => b"UPDATE\"}",
             Change::Delete(_) => b"DELETE\"}",
         });
-        emit(Message {
-            value: Some(out),
-            route: plan.partitioner.route(row, &mut self.scratch),
-            ..Message::default()
-        })
+        let route = plan.partitioner.route(row, &mut buffers.scratch);
+        emit(Draft { value: Some(out), route, ..Draft::default() }).map(|()| 1)
     }
 
-    /// Makes the value of a DDL message.
-    pub(crate) fn canal_statement(&mut self, kind: &str, sql: &str) {
-        let out = &mut self.value;
-        out.clear();
-        out.raw(r#"{"data":null"#, &self.stamp.first);
-        out.text(r#","isDdl":true,"mysqlType":null,"old":null,"pkNames":null,"sql":"#, Some(sql));
-        out.raw(r#","sqlType":null"#, &self.stamp.second);
-        out.raw(kind, b"\"}");
+    fn truncate(&mut self, plan: &TablePlan, out: &mut Buffers) -> Result<Option<Content>> {
+        self.write_statement("TRUNCATE", &format!("TRUNCATE TABLE {}", plan.name().quoted()), &mut out.value);
+        Ok(Some(Content::Json))
+    }
+
+    fn schema_change(
+        &mut self,
+        change: &SchemaChange<'_>,
+        origin: &Origin<'_>,
+        now: i64,
+        emit: &mut EmitDdl<'_>,
+    ) -> Option<Result<()>> {
+        let tables = match change.kind {
+            _ if change.from_snapshot => Vec::new(),
+            DdlKind::CreateDatabase | DdlKind::AlterDatabase | DdlKind::DropDatabase => vec![None],
+            _ => change.named.iter().copied().map(Some).collect(),
+        };
+        Some(tables.into_iter().try_for_each(|table| {
+            let names = table.map_or([change.db, ""], |name| [&name.db, &name.table]);
+            let mut value = Vec::new();
+            self.begin_event(&names.map(json_string), origin, now);
+            self.write_statement(ddl_type(change), change.sql, &mut value);
+            emit(table, Draft { value: Some(&mut value), ..Draft::default() })
+        }))
     }
 }

@@ -1,5 +1,6 @@
-//! One file for each JSON envelope.
+//! One file for each envelope, and the trait that they share.
 
+pub(crate) mod append;
 pub(crate) mod canal;
 pub(crate) mod changelog;
 pub(crate) mod debezium;
@@ -7,81 +8,6 @@ pub(crate) mod flat;
 pub(crate) mod maxwell;
 pub(crate) mod notices;
 pub(crate) mod ogg;
-
-use std::io::Write;
-
-use tailrace_model::{Change, Gtid, Origin, Row, write_json_string};
-
-use crate::value::write_integer;
-
-/// Appends a label and the JSON that follows it.
-pub(crate) trait Members {
-    fn raw(&mut self, label: &str, json: &[u8]);
-    fn number(&mut self, label: &str, number: impl itoa::Integer);
-    fn optional(&mut self, label: &str, number: Option<impl itoa::Integer>);
-    fn text(&mut self, label: &str, text: Option<&str>);
-    fn gtid(&mut self, label: &str, origin: &Origin<'_>);
-    /// `file:offset`.
-    fn position(&mut self, label: &str, origin: &Origin<'_>);
-}
-
-impl Members for Vec<u8> {
-    #[inline]
-    fn raw(&mut self, label: &str, json: &[u8]) {
-        self.extend_from_slice(label.as_bytes());
-        self.extend_from_slice(json);
-    }
-
-    #[inline]
-    fn number(&mut self, label: &str, number: impl itoa::Integer) {
-        self.extend_from_slice(label.as_bytes());
-        write_integer(self, number);
-    }
-
-    #[inline]
-    fn optional(&mut self, label: &str, number: Option<impl itoa::Integer>) {
-        match number {
-            Some(number) => self.number(label, number),
-            None => self.raw(label, b"null"),
-        }
-    }
-
-    #[inline]
-    fn text(&mut self, label: &str, text: Option<&str>) {
-        self.extend_from_slice(label.as_bytes());
-        match text {
-            Some(text) => write_json_string(self, text.as_bytes()),
-            None => self.extend_from_slice(b"null"),
-        }
-    }
-
-    fn gtid(&mut self, label: &str, origin: &Origin<'_>) {
-        match origin.gtid {
-            Some(Gtid::MySql { source, tag, number }) if tag.is_empty() => {
-                self.raw(label, b"\"");
-                self.extend_from_slice(source.hyphenated().encode_lower(&mut [0; 36]).as_bytes());
-                self.number(":", *number);
-                self.push(b'"');
-            }
-            Some(gtid) => drop(write!(self, "{label}\"{gtid}\"")),
-            None => self.raw(label, b"null"),
-        }
-    }
-
-    fn position(&mut self, label: &str, origin: &Origin<'_>) {
-        self.text(label, Some(origin.file));
-        self.pop();
-        self.number(":", origin.offset);
-        self.push(b'"');
-    }
-}
-
-/// The row that a change leaves, or for a delete the one that it removes.
-fn subject(change: Change<'_>) -> Row<'_> {
-    match change {
-        Change::Read(row, _)
-        | Change::Insert(row)
-        | Change::Delete(row)
-        | Change::Update { after: row, .. } => row,
-    }
-}
+pub(crate) mod records;
+pub(crate) mod source_block;
+pub(crate) mod writer;

@@ -2,34 +2,49 @@
 
 use std::io::Write;
 
-use tailrace_model::{Change, Content, DateTime, Message, Origin, Result, Row};
+use tailrace_model::{Change, Content, DateTime, Draft, Origin, Registry, Result, Row};
 
-use super::Members;
+use super::append::AppendJson;
+use super::writer::{Buffers, EnvelopeWriter, reset};
 use crate::plan::json_string;
 use crate::value::Textual;
-use crate::{Emit, Encoder, TablePlan};
+use crate::{Emit, Place, Subject, TablePlan, json_schema};
 
-#[derive(Debug)]
-pub(crate) struct Parts {
+#[derive(Debug, Default)]
+pub(crate) struct Ogg {
+    /// What one event's rows have between `op_type` and their images.
+    after_op: Vec<u8>,
+}
+
+struct Parts {
     opening: Vec<u8>,
     primary_keys: Vec<u8>,
     key: Vec<Textual>,
 }
 
-impl Parts {
-    pub fn new(plan: &TablePlan) -> Self {
-        Self {
+impl EnvelopeWriter for Ogg {
+    fn prepare(&self, plan: &mut TablePlan, _: &[&str]) -> Result<()> {
+        plan.parts = Box::new(Parts {
             opening: [br#"{"table":"#, &json_string(&plan.name().to_string())[..], br#","op_type":""#]
                 .concat(),
             primary_keys: plan.key_names(&plan.projection.key),
             key: plan.projection.key.iter().map(|&at| Textual::new(plan.columns(), at)).collect(),
-        }
+        });
+        Ok(())
     }
-}
 
-impl Encoder {
-    pub(crate) fn begin_ogg(&mut self, parts: &Parts, origin: &Origin<'_>, now: i64) {
-        let out = &mut self.stamp.first;
+    fn register(
+        &self,
+        plan: &mut TablePlan,
+        subject: Subject<'_>,
+        registry: &mut dyn Registry,
+    ) -> Result<()> {
+        json_schema::register(plan, subject, registry, json_schema::images)
+    }
+
+    fn begin(&mut self, plan: &TablePlan, origin: &Origin<'_>, now: i64) {
+        let parts: &Parts = plan.parts();
+        let out = reset(&mut self.after_op);
         out.extend_from_slice(br#"","op_ts":""#);
         DateTime::from_epoch_micros(origin.time).write(out, b' ', 6);
         out.extend_from_slice(br#"","current_ts":""#);
@@ -39,48 +54,52 @@ impl Encoder {
         out.raw(r#","primary_keys":"#, &parts.primary_keys);
     }
 
-    pub(crate) fn ogg(
+    fn change(
         &mut self,
         plan: &TablePlan,
-        parts: &Parts,
         change: Change<'_>,
+        _: Place,
+        out: &mut Buffers,
         emit: &mut Emit<'_>,
-    ) -> Result<()> {
-        match change {
-            Change::Read(row, _) | Change::Insert(row) => {
-                self.ogg_value(plan, parts, b'I', [None, Some(row)])
-            }
-            Change::Update { before, after } => {
-                self.ogg_value(plan, parts, b'U', [Some(before), Some(after)])
-            }
-            Change::Delete(row) => self.ogg_value(plan, parts, b'D', [Some(row), None]),
-        }?;
-        let row = super::subject(change);
-        self.key.clear();
-        for column in &parts.key {
-            column.write(row, &mut self.key);
-            self.key.push(b'_');
+    ) -> Result<u64> {
+        let op = match change {
+            Change::Read(..) | Change::Insert(_) => b'I',
+            Change::Update { .. } => b'U',
+            Change::Delete(_) => b'D',
+        };
+        self.write_value(plan, op, change.images(), out)?;
+        out.key.clear();
+        for column in &plan.parts::<Parts>().key {
+            column.write(change.row(), &mut out.key);
+            out.key.push(b'_');
         }
-        let (key, route) =
-            (self.key.split_last().map(|(_, key)| key), plan.partitioner.route(row, &mut self.scratch));
-        emit(Message { key, value: Some(&self.value), header: None, route, content: Content::TextKey })
+        let key = out.key.split_last().map(|(_, key)| key);
+        let route = plan.partitioner.route(change.row(), &mut out.scratch);
+        emit(Draft { key, value: Some(&mut out.value), header: None, route, content: Content::TextKey })
+            .map(|()| 1)
     }
 
-    pub(crate) fn ogg_value(
-        &mut self,
+    fn truncate(&mut self, plan: &TablePlan, out: &mut Buffers) -> Result<Option<Content>> {
+        self.write_value(plan, b'T', [None, None], out).map(|()| Some(Content::Json))
+    }
+}
+
+impl Ogg {
+    fn write_value(
+        &self,
         plan: &TablePlan,
-        parts: &Parts,
         op: u8,
         images: [Option<Row<'_>>; 2],
+        buffers: &mut Buffers,
     ) -> Result<()> {
-        let out = &mut self.value;
-        out.clone_from(&parts.opening);
+        let out = &mut buffers.value;
+        out.clone_from(&plan.parts::<Parts>().opening);
         out.push(op);
-        out.extend_from_slice(&self.stamp.first);
+        out.extend_from_slice(&self.after_op);
         for (label, image) in [r#","before":"#, r#","after":"#].into_iter().zip(images) {
             if let Some(row) = image {
                 out.extend_from_slice(label.as_bytes());
-                plan.write(&plan.row, row, out, &mut self.warnings)?;
+                plan.write(&plan.row, row, out, &mut buffers.warnings)?;
             }
         }
         out.push(b'}');

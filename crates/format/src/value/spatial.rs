@@ -2,8 +2,9 @@
 
 use std::fmt::Write;
 
+use super::json::write_base64;
 use super::number::write_double;
-use super::{write_base64, write_integer};
+use super::write_integer;
 
 const NAMES: [&str; 7] =
     ["POINT", "LINESTRING", "POLYGON", "MULTIPOINT", "MULTILINESTRING", "MULTIPOLYGON", "GEOMETRYCOLLECTION"];

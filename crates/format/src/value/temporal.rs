@@ -2,20 +2,21 @@
 
 use tailrace_model::{ColumnType, DateTime, MICROS, Value, Zone, write_time};
 
-use super::{Unfit, quoted, write_integer};
+use super::json::{Unfit, quoted};
+use super::write_integer;
 use crate::{DateTimeForm, FormatOptions, TimePrecision};
 
 const DAY: i64 = 86_400 * MICROS;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Unit {
+pub enum Unit {
     Millis,
     Micros,
     Nanos,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Temporal {
+pub enum Temporal {
     /// A DATE in days, and a DATETIME or a TIME in `unit`.
     Count { zone: Zone, unit: Unit },
     /// Kafka Connect's TIME: milliseconds within one day.
@@ -55,7 +56,7 @@ impl Temporal {
 
     /// The number for a form that is one. A TIMESTAMP's is in microseconds.
     #[inline]
-    pub fn count(self, value: Value<'_>) -> Option<i64> {
+    pub(crate) fn count(self, value: Value<'_>) -> Option<i64> {
         let (micros, unit) = match (value, self) {
             (Value::Date(date), _) => return date.epoch_days(),
             (Value::DateTime(wall), Self::Count { zone, unit }) => (zone.instant(wall)?, unit),
@@ -122,7 +123,7 @@ impl Temporal {
     }
 
     /// What Debezium writes for a date that is not on the calendar, in a NOT NULL column.
-    pub fn write_epoch(self, ty: &ColumnType, out: &mut Vec<u8>) {
+    pub(crate) fn write_epoch(self, ty: &ColumnType, out: &mut Vec<u8>) {
         let epoch = DateTime::from_epoch_micros(0);
         match ty {
             _ if matches!(self, Self::Count { .. } | Self::TimeOfDay) => out.push(b'0'),

@@ -2,12 +2,14 @@
 
 use tailrace_model::{Column, ColumnType, Row, Value, Zone};
 
-use super::{Form, Unfit, latin1, write_stored};
+use super::form::Form;
+use super::json::{Unfit, latin1};
+use super::write_stored;
 use crate::Envelope;
 
 impl Form {
     /// The text inside the value's JSON, with no escapes. NULL has none.
-    pub fn write_text(&self, value: Value<'_>, out: &mut Vec<u8>) -> Result<(), Unfit> {
+    pub(crate) fn write_text(&self, value: Value<'_>, out: &mut Vec<u8>) -> Result<(), Unfit> {
         match (value, self) {
             (Value::Null, _) => {}
             (Value::Label { number, .. }, Self::Digits(_)) => super::write_integer(out, number),

@@ -12,29 +12,16 @@ use openssl::error::ErrorStack;
 use openssl::rsa::{Padding, Rsa};
 use openssl::ssl::{HandshakeError, Ssl, SslContext, SslMethod, SslVerifyMode, SslVersion};
 use openssl::x509::X509;
-use tailrace_model::{Code, Error, Result};
+use tailrace_model::Result;
 
 use super::wire::{Records, Wire};
-use crate::connection::CONNECT_TIMEOUT;
+use crate::endpoint::{CONNECT_TIMEOUT, read_ca};
 use crate::{Endpoint, Host, TlsMode, failure};
 
 /// The server sends a heartbeat every second.
 const SILENCE: Duration = Duration::from_secs(15);
 const MAX_EVENT: u32 = 1 << 30;
 const UTF8MB4: u8 = 45;
-
-/// The PEM text of `source.tls.ca`.
-pub(crate) fn read_authorities(endpoint: &Endpoint) -> Result<Option<Vec<u8>>> {
-    let Some(path) = &endpoint.tls.ca else { return Ok(None) };
-    let unusable = |cause: String| {
-        Error::new(Code::MysqlTls, format!("cannot read certificates from {}", path.display()))
-            .cause(cause)
-            .fix("set `source.tls.ca` to a PEM file")
-    };
-    let pem = std::fs::read(path).map_err(|error| unusable(error.to_string()))?;
-    X509::from_pem(&pem).map_err(|error| unusable(error.to_string()))?;
-    Ok(Some(pem))
-}
 
 fn connect(host: &Host) -> std::io::Result<TcpStream> {
     let mut outcome = Err(std::io::Error::other("the name has no address"));
@@ -50,13 +37,13 @@ fn connect(host: &Host) -> std::io::Result<TcpStream> {
 
 /// OpenSSL's ready-made connector would parse all the system's certificates for each connection.
 fn secure(endpoint: &Endpoint, wire: &mut Wire, socket: TcpStream) -> Result<()> {
-    let (mode, host, authorities) = (endpoint.tls.mode(), &wire.host, read_authorities(endpoint)?);
+    let (mode, host, ca) = (endpoint.tls.mode(), &wire.host, read_ca(endpoint)?);
     let configure = || {
         let mut context = SslContext::builder(SslMethod::tls_client())?;
         context.set_min_proto_version(Some(SslVersion::TLS1_2))?;
         if mode >= TlsMode::VerifyCa {
             context.set_verify(SslVerifyMode::PEER);
-            match &authorities {
+            match &ca {
                 Some(pem) => X509::stack_from_pem(pem)?
                     .into_iter()
                     .try_for_each(|one| context.cert_store_mut().add_cert(one))?,

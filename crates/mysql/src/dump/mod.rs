@@ -12,7 +12,6 @@ use std::net::{Shutdown, TcpStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub(crate) use login::read_authorities;
 use tailrace_binlog::event::{self, HEADER_SIZE, Header, code};
 use tailrace_binlog::{DumpFrom, EventBatch, Frame, Malformed};
 use tailrace_model::{Error, Position, Result};

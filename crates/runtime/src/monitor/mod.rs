@@ -7,4 +7,4 @@ mod status;
 
 pub use counts::{Counts, Delays, TableCounts};
 pub use shared::{Monitor, Sample};
-pub use status::{Backlog, Phase, Status, TableFault, TableProgress, WarningCount};
+pub use status::{Backlog, Phase, Status, TableError, TableProgress, WarningCount};

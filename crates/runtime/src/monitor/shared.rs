@@ -216,7 +216,7 @@ impl Observer for Monitor {
 
     fn fail(&self, error: &Error) {
         let Shared { status, counts, .. } = &mut *self.lock();
-        status.last_error = Some(error.fault(unix_seconds()));
+        status.last_error = Some(error.report(unix_seconds()));
         *counts.errors.entry(error.code().as_str()).or_default() += 1;
         if let Some(table) = error.table() {
             counts.table(table).errors += 1;

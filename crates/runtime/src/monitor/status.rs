@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use tailrace_core::repair::RepairOutcome;
-use tailrace_model::{Fault, Position, Side};
+use tailrace_model::{ErrorReport, Position, Side};
 use tailrace_state::{Checkpoint, Head, Resume};
 
 pub(super) const FILE: &str = "status.json";
@@ -63,9 +63,9 @@ pub struct WarningCount {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct TableFault {
+pub struct TableError {
     pub table: String,
-    pub error: Fault,
+    pub error: ErrorReport,
 }
 
 /// How far a position is from the end of the server's binlog.
@@ -105,9 +105,9 @@ pub struct Status {
     pub tables_to_read: usize,
     /// The tables whose snapshot has begun and not ended.
     pub reading: Vec<TableProgress>,
-    pub set_aside: Vec<TableFault>,
+    pub set_aside: Vec<TableError>,
     pub warnings: Vec<WarningCount>,
-    pub last_error: Option<Fault>,
+    pub last_error: Option<ErrorReport>,
     pub last_repair: Option<RepairOutcome>,
 }
 
@@ -125,7 +125,7 @@ impl Status {
         self.tables_to_read = checkpoint.snapshots.len();
         let aside = checkpoint.aside.iter();
         self.set_aside = aside
-            .map(|(name, aside)| TableFault { table: name.to_string(), error: aside.fault.clone() })
+            .map(|(name, aside)| TableError { table: name.to_string(), error: aside.fault.clone() })
             .collect();
         self.show_head(&checkpoint.head);
     }

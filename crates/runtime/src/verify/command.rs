@@ -81,7 +81,7 @@ pub fn verify(
     let (mut verification, tables) = examine(settings, &mut source, &checkpoint, &names, found)?;
     verification.has_gap = has_gap;
     let is_stuck =
-        |(name, report): (_, &TableReport)| checkpoint.aside.contains_key(name) && report.unmended > 0;
+        |(name, report): (_, &TableReport)| checkpoint.aside.contains_key(name) && report.unrepairable > 0;
     if repairs && !has_gap && names.iter().zip(&verification.tables).any(is_stuck) {
         return Err(Error::new(Code::SchemaUnknown, "a table that is set aside cannot be repaired as it is")
             .cause("it has no key, and rows that its topic shows unmasked")
@@ -94,7 +94,7 @@ pub fn verify(
         let id = Uuid::new_v4();
         let path = requests::submit(&settings.folder, id, REPAIR, &RepairRequest { id, tables })?;
         let differences: u64 = verification.tables.iter().map(TableReport::differences).sum();
-        verification.repair = Some(Repair { id, path, changes: differences - verification.unmended() });
+        verification.repair = Some(Repair { id, path, changes: differences - verification.unrepairable() });
     }
     if patterns.is_empty() || patterns.iter().any(|pattern| pattern::is_wide(pattern)) {
         let asked = TableFilter { tables: patterns.to_vec(), ..source.context.filter.clone() };
@@ -142,7 +142,7 @@ fn examine(
         if shown == key {
             suspects[at].insert(key.as_bytes());
         } else {
-            report.unmended += verdict.rows;
+            report.unrepairable += verdict.rows;
         }
         found(Difference {
             table: report.table.clone(),

@@ -104,7 +104,7 @@ impl<'a> Comparison<'a> {
         self.read_binlog(source, &mut stored, &mut facts)?;
         for (at, error) in std::mem::take(&mut facts.failures) {
             if error.code() == Code::InvalidDate {
-                facts.refused.insert(at, error.fault(0).what);
+                facts.refused.insert(at, error.report(0).what);
                 facts.altered.insert(at);
             } else if !facts.altered.contains(&at) {
                 return Err(error.at(format_args!("reading `{}`", self.targets[at].compared.table.name)));

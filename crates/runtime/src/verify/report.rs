@@ -30,7 +30,7 @@ pub struct TableReport {
     pub skipped: Option<String>,
     /// Differences that a repair must leave: it could not take those rows back without showing a hidden value.
     #[serde(skip)]
-    pub unmended: u64,
+    pub unrepairable: u64,
 }
 
 impl TableReport {
@@ -65,7 +65,7 @@ impl Verification {
             && self.tables.iter().all(|report| report.skipped.is_none() && report.unchecked == 0)
     }
 
-    pub fn unmended(&self) -> u64 {
-        self.tables.iter().map(|report| report.unmended).sum()
+    pub fn unrepairable(&self) -> u64 {
+        self.tables.iter().map(|report| report.unrepairable).sum()
     }
 }

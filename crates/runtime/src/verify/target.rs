@@ -29,8 +29,9 @@ fn definition(
         return Ok(tracked.cloned());
     }
     let Some(present) = source.catalog(Scope::Table(name))?.table(name).cloned() else { return Ok(None) };
-    let past = tracked.map(|old| old.past.after_unlogged(&old.columns, &present.columns)).unwrap_or_default();
-    Ok(Some(Arc::new(Table { past, ..Table::clone(&present) })))
+    let past =
+        tracked.map(|old| old.former.after_unlogged(&old.columns, &present.columns)).unwrap_or_default();
+    Ok(Some(Arc::new(Table { former: past, ..Table::clone(&present) })))
 }
 
 /// Why the pipeline can't have published all of a table yet.
@@ -61,7 +62,7 @@ pub(super) fn targets(
     for name in names {
         let is_aside = checkpoint.aside.contains_key(name);
         let skipped = if let Some(denial) = source.denial(name)? {
-            Some(denial.fault(0).what)
+            Some(denial.report(0).what)
         } else if let Some(reason) = unready(checkpoint, name) {
             Some(reason.to_owned())
         } else if let Some(table) = definition(source, checkpoint, name)? {

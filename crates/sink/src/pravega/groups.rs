@@ -6,10 +6,10 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use protox::file::{File, FileResolver};
 use protox::prost_reflect::{DescriptorPool, Kind};
 use serde_json::{Value, json};
-use tailrace_model::{Code, Error, Refusal, Result};
+use tailrace_model::{Code, Error, Framing, Refusal, Registry, Result};
 
 use super::{GroupOptions, stream_name};
-use crate::RegistryClient;
+use crate::registry::http::Http;
 
 struct Source(String);
 
@@ -45,20 +45,30 @@ fn outline(descriptors: &[u8], name: &str) -> Option<String> {
     Some(format!("message Value {{ {} }}", String::from_iter(reserved.chain(fields))))
 }
 
-pub(crate) struct Groups<'a>(pub &'a RegistryClient, pub &'a GroupOptions);
+pub(crate) struct Groups(pub Http, pub GroupOptions);
 
-impl Groups<'_> {
+impl Groups {
     fn call(&self, method: &str, path: &str, body: Option<&Value>) -> Result<(u16, Value)> {
         let joint = if path.contains('?') { '&' } else { '?' };
         self.0.send(method, &format!("/v1/groups{path}{joint}namespace={}", self.1.namespace), body)
     }
+}
 
-    pub fn check(&self) -> Result<()> {
+impl Registry for Groups {
+    fn framing(&self) -> Framing {
+        Framing::Pravega { header: self.1.header }
+    }
+
+    fn rule(&self, _: &str) -> Option<String> {
+        None
+    }
+
+    fn check(&self) -> Result<()> {
         let (status, answer) = self.call("GET", "?limit=1", None)?;
         if answer["groups"].is_object() { Ok(()) } else { Err(self.0.unexpected(status, &answer)) }
     }
 
-    pub fn versions(&self, subject: &str) -> Result<Vec<String>> {
+    fn versions(&mut self, subject: &str) -> Result<Vec<String>> {
         let (topic, name) = subject.split_once('/').unwrap_or_default();
         let path = format!(
             "/{}/schemas/versions?type={}",
@@ -78,7 +88,7 @@ impl Groups<'_> {
     }
 
     /// Returns the encoding id. The group is created if it is missing, and otherwise keeps its policy.
-    pub fn register(&self, subject: &str, kind: &str, schema: &str) -> Result<Result<u32, Refusal>> {
+    fn register(&mut self, subject: &str, kind: &str, schema: &str) -> Result<Result<u32, Refusal>> {
         let (topic, name) = subject.split_once('/').unwrap_or_default();
         let (group, unexpected) =
             (stream_name(topic), |(status, answer): (u16, Value)| self.0.unexpected(status, &answer));

@@ -4,11 +4,12 @@ use serde_json::json;
 use tailrace_model::Result;
 use tailrace_runtime::{Finding, Settings};
 
-use crate::cli::Report;
+use super::output::print;
+use super::target::{Report, each};
 use crate::logging::{Log, printable};
 
 pub(crate) fn check(report: &Report, log: &Log) -> Result<ExitCode> {
-    super::each(report, log, |settings| check_one(settings, report))
+    each(report, log, |settings| check_one(settings, report))
 }
 
 fn check_one(settings: &Settings, report: &Report) -> Result<ExitCode> {
@@ -20,7 +21,7 @@ fn check_one(settings: &Settings, report: &Report) -> Result<ExitCode> {
         Finding::Warning(warning) => ("warning", Some(warning.kind.as_str()), warning.to_string()),
         Finding::Problem(error) => ("problem", Some(error.code().as_str()), error.to_string()),
     });
-    super::print(&if report.json {
+    print(&if report.json {
         let findings: Vec<_> =
             parts.map(|(level, code, text)| json!({"level": level, "code": code, "text": text})).collect();
         format!("{:#}", json!({"name": settings.name, "ok": is_fine, "findings": findings}))

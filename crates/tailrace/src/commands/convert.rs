@@ -1,11 +1,13 @@
 use std::io::{BufRead, BufReader, BufWriter, Read, Write};
 use std::process::ExitCode;
 
-use tailrace_format::Converter;
-use tailrace_format::decode::{Event, decode};
+use clap::Args;
+use tailrace_consumer::Converter;
+use tailrace_consumer::decode::{Event, decode};
+use tailrace_format::Envelope;
 use tailrace_model::{Code, Error, Result, TableFilter};
 
-use crate::cli::Convert;
+use super::output::printed;
 use crate::text::{self, limit};
 
 /// Appends all that one message becomes to `lines`. Returns whether it had any change.
@@ -75,7 +77,7 @@ pub(crate) fn convert(options: &Convert) -> Result<ExitCode> {
             .write_all(&lines)
             .and_then(|()| if input.buffer().contains(&b'\n') { Ok(()) } else { output.flush() });
         if written.is_err() {
-            return super::printed(written);
+            return printed(written);
         }
     }
     if rowless > 0 {
@@ -84,5 +86,28 @@ pub(crate) fn convert(options: &Convert) -> Result<ExitCode> {
     if skipped > 0 {
         tracing::warn!("bad messages skipped: {skipped}");
     }
-    super::printed(output.flush())
+    printed(output.flush())
+}
+
+#[derive(Args)]
+pub(crate) struct Convert {
+    /// debezium-json, changelog-json, maxwell-json, canal-json, ogg-json or flat-json.
+    #[arg(long, value_name = "ENVELOPE", value_parser = json_envelope)]
+    pub from: Envelope,
+    /// One of the same.
+    #[arg(long, value_name = "ENVELOPE", value_parser = json_envelope)]
+    pub to: Envelope,
+    /// Keep only these tables: globs on db.table, between commas.
+    #[arg(long, value_delimiter = ',')]
+    pub tables: Vec<String>,
+    /// Skip and count each message that can't be converted.
+    #[arg(long)]
+    pub ignore_parse_errors: bool,
+}
+
+fn json_envelope(name: &str) -> Result<Envelope, String> {
+    let envelope = name.parse().ok().filter(|envelope: &Envelope| !envelope.is_binary());
+    envelope.ok_or_else(|| {
+        "write debezium-json, changelog-json, maxwell-json, canal-json, ogg-json or flat-json".to_owned()
+    })
 }

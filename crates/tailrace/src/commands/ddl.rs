@@ -1,14 +1,16 @@
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
-use tailrace_format::sql::flink::Wishes;
-use tailrace_format::sql::{Pravega, PublishedSchema, Script, clickhouse, flink};
+use clap::Subcommand;
+use tailrace_consumer::sql::flink::{FlinkOptions, Start};
+use tailrace_consumer::sql::{Pravega, PublishedSchema, Script, clickhouse, flink};
 use tailrace_model::{Code, Error, Result, TableName};
 use tailrace_runtime::{Settings, SourceInspector};
 use tailrace_sink::{PravegaOptions, stream_name};
 
+use super::output::print;
 use super::published;
-use crate::cli::{Ddl, Tables};
+use super::target::{Tables, millis};
 use crate::logging::printable;
 
 /// Fails for a pipeline that no SQL can be written for.
@@ -25,12 +27,14 @@ pub(super) fn require_json(settings: &Settings, command: &str) -> Result<()> {
     Ok(())
 }
 
-/// One feed for all the pipelines of a config, and the tables that the patterns mean.
+/// One published for all the pipelines of a config, and the tables that the patterns mean.
 pub(super) fn look(all: &[Settings], patterns: &[String]) -> Result<(PublishedSchema, Vec<TableName>)> {
     let mut inspector = SourceInspector::connect(&all[0])?;
-    let mut feed = published::schema(&all[0], &mut inspector)?;
+    let mut published = published::schema(&all[0], &mut inspector)?;
     for settings in &all[1..] {
-        for difference in feed.merge(published::schema(settings, &mut SourceInspector::connect(settings)?)?) {
+        for difference in
+            published.merge(published::schema(settings, &mut SourceInspector::connect(settings)?)?)
+        {
             tracing::warn!(
                 "{} differs from an earlier shard in {}, which that one decides",
                 settings.name,
@@ -38,15 +42,15 @@ pub(super) fn look(all: &[Settings], patterns: &[String]) -> Result<(PublishedSc
             );
         }
     }
-    let names = feed.tables.iter().map(|table| &table.table.name);
+    let names = published.tables.iter().map(|table| &table.table.name);
     let chosen = inspector.filter().choose(patterns, names).map_err(Error::no_table)?;
-    Ok((feed, chosen))
+    Ok((published, chosen))
 }
 
 /// The warnings go to the log. A file gets names exactly, and a terminal safely.
 pub(super) fn print_script(script: &Script) -> Result<ExitCode> {
     script.warnings.iter().for_each(|warning| tracing::warn!("{}", printable(warning)));
-    super::print(&if std::io::stdout().is_terminal() { printable(&script.text()) } else { script.text() })
+    print(&if std::io::stdout().is_terminal() { printable(&script.text()) } else { script.text() })
 }
 
 pub(crate) fn ddl(command: &Ddl) -> Result<ExitCode> {
@@ -59,19 +63,19 @@ pub(crate) fn ddl(command: &Ddl) -> Result<ExitCode> {
     } else {
         require_json_topics(&all[0], "this command")
     }?;
-    let (mut feed, chosen) = look(&all, patterns)?;
+    let (mut published, chosen) = look(&all, patterns)?;
     if let Some(PravegaOptions { controller, scope, .. }) = pravega.cloned() {
         let header = all[0]
             .registry
             .as_ref()
             .and_then(|registry| registry.groups.as_ref())
             .is_some_and(|groups| groups.header);
-        feed.pravega = Some(Pravega { controller, scope, header });
-        let topics = feed
+        published.pravega = Some(Pravega { controller, scope, header });
+        let topics = published
             .tables
             .iter_mut()
             .map(|table| &mut table.topic)
-            .chain(feed.notices.iter_mut().map(|(topic, _)| topic));
+            .chain(published.notices.iter_mut().map(|(topic, _)| topic));
         topics.for_each(|topic| *topic = stream_name(topic));
     }
     if let Some([name, _]) = chosen.windows(2).find(|pair| pair[0] == pair[1]) {
@@ -83,7 +87,7 @@ pub(crate) fn ddl(command: &Ddl) -> Result<ExitCode> {
     }
     let is_chosen = |name: &TableName| chosen.binary_search(name).is_ok();
     let Ddl::Flink { from, bounded, watermark, event_time, clickhouse_url, .. } = command else {
-        return print_script(&clickhouse::script(&feed, &is_chosen));
+        return print_script(&clickhouse::script(&published, &is_chosen));
     };
     if clickhouse_url.as_ref().is_some_and(|url| url.contains('@') || url.to_lowercase().contains("password"))
     {
@@ -92,8 +96,47 @@ pub(crate) fn ddl(command: &Ddl) -> Result<ExitCode> {
     }
     let (start, event_time, clickhouse_url) = (from.clone(), event_time.clone(), clickhouse_url.clone());
     print_script(&flink::script(
-        &feed,
+        &published,
         &is_chosen,
-        &Wishes { start, bounded: *bounded, watermark: *watermark, event_time, clickhouse_url },
+        &FlinkOptions { start, bounded: *bounded, watermark: *watermark, event_time, clickhouse_url },
     ))
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Ddl {
+    /// A table for each topic, and on it a view for each MySQL table.
+    Flink {
+        #[command(flatten)]
+        tables: Tables,
+        /// Where to start: earliest, latest, offsets as 0:42,1:7, or a time in RFC 3339.
+        #[arg(long, default_value = "earliest", value_parser = start)]
+        from: Start,
+        /// End at the offsets that the topics have when a job starts.
+        #[arg(long)]
+        bounded: bool,
+        /// Add a watermark, for rows that are at most this late.
+        #[arg(long, value_name = "SECONDS")]
+        watermark: Option<u32>,
+        /// The column for the watermark, in place of the commit's time.
+        #[arg(long, value_name = "COLUMN", requires = "watermark")]
+        event_time: Option<String>,
+        /// Add a sink table and an INSERT for each view, for Flink's ClickHouse connector.
+        #[arg(long, value_name = "URL")]
+        clickhouse_url: Option<String>,
+    },
+    /// A ReplacingMergeTree for each MySQL table, and what feeds it from Kafka.
+    Clickhouse(Tables),
+}
+
+pub(super) fn start(text: &str) -> Result<Start, &'static str> {
+    let offset = |pair: &str| {
+        pair.split_once(':')
+            .and_then(|(at, offset)| Some((at.parse::<u16>().ok()?.into(), offset.parse().ok()?)))
+    };
+    match text {
+        "earliest" | "start" => Some(Start::Earliest),
+        "latest" | "end" => Some(Start::Latest),
+        _ => millis(text).map(Start::Time).or_else(|| text.split(',').map(offset).collect::<Option<_>>().map(Start::Offsets)),
+    }
+    .ok_or("write earliest, latest, partition:offset between commas, or a time such as 2024-03-01T08:00:00+08:00")
 }

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use tailrace_model::Result;
 
+use super::output::print;
+
 /// For an image that has no curl.
 pub(crate) fn health(mut address: SocketAddr) -> Result<ExitCode> {
     if address.ip().is_unspecified() {
@@ -17,6 +19,6 @@ pub(crate) fn health(mut address: SocketAddr) -> Result<ExitCode> {
     let (is_well, text) = answer.unwrap_or_else(|error| {
         (false, format!("no answer at {address}: {error}; run Tailrace with `--listen`"))
     });
-    super::print(&crate::logging::printable(&text))?;
+    print(&crate::logging::printable(&text))?;
     Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -2,11 +2,12 @@ use std::process::ExitCode;
 
 use tailrace_model::Result;
 
-use crate::cli::Import;
+use super::output::print;
+use crate::import::Import;
 use crate::logging::one_line;
 
 pub(crate) fn import(options: &Import) -> Result<ExitCode> {
     let (config, notes) = crate::import::import(options)?;
     notes.iter().for_each(|note| tracing::warn!("{}", one_line(note)));
-    super::print(&config)
+    print(&config)
 }

@@ -1,16 +1,18 @@
 use std::cell::Cell;
 use std::io::{self, BufReader, Read};
 use std::ops::ControlFlow;
+use std::path::PathBuf;
 use std::process::ExitCode;
+use tailrace_model::{Code, Error, ReadBack, ReadFrom, Result, Stop, TableFilter, quote_name};
 
+use clap::Args;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use tailrace_format::sql::infer::Samples;
-use tailrace_model::{Code, Error, ReadBack, ReadFrom, Result, Stop, TableFilter, quote_name};
+use tailrace_consumer::sql::infer::Samples;
 use tailrace_runtime::Output;
 use tailrace_sink::{Kafka, KafkaOptions};
 
-use crate::cli::Infer;
+use super::output::{print, table};
 use crate::logging::{one_line, printable};
 use crate::text::{self, limit};
 
@@ -108,14 +110,14 @@ pub(crate) fn infer(options: &Infer) -> Result<ExitCode> {
         );
     }
     let fields = found.fields.iter().map(|(name, ty)| (name, ty.to_string()));
-    super::print(&if options.json {
+    print(&if options.json {
         let fields = Value::from_iter(fields.map(|(name, ty)| json!({"name": name, "type": ty})));
         format!("{:#}", json!({"format": found.format, "rows": found.rows, "fields": fields}))
     } else if let Some(name) = &options.create {
         printable(&found.statement(name, options.topic.as_ref().unwrap_or(name), &brokers))
     } else if options.table {
         let header = vec!["field".to_owned(), "type".to_owned()];
-        super::table(
+        table(
             &[header].into_iter().chain(fields.map(|(name, ty)| vec![name.clone(), ty])).collect::<Vec<_>>(),
         )
     } else {
@@ -125,4 +127,37 @@ pub(crate) fn infer(options: &Infer) -> Result<ExitCode> {
         };
         fields.map(line).collect()
     })
+}
+
+#[derive(Args)]
+pub(crate) struct Infer {
+    /// By default, standard input.
+    #[arg(conflicts_with = "topic")]
+    pub file: Option<PathBuf>,
+    /// Read this topic. It needs --brokers or --config.
+    #[arg(long, requires = "cluster")]
+    pub topic: Option<String>,
+    #[arg(long, group = "cluster", requires = "topic")]
+    pub brokers: Option<String>,
+    /// Take the brokers and their credentials from this config.
+    #[arg(long, group = "cluster", requires = "topic")]
+    pub config: Option<PathBuf>,
+    /// Start where this consumer group stands, and leave it there. By default, a throw-away group at the start.
+    #[arg(long, requires = "topic")]
+    pub group: Option<String>,
+    /// How many messages of the topic to read.
+    #[arg(long, default_value_t = 1000)]
+    pub samples: u64,
+    /// Keep only these tables: globs on db.table, between commas.
+    #[arg(long, value_delimiter = ',')]
+    pub tables: Vec<String>,
+    /// Print a table with a header.
+    #[arg(long, group = "form")]
+    pub table: bool,
+    /// Print JSON.
+    #[arg(long, group = "form")]
+    pub json: bool,
+    /// Print a CREATE TABLE with this name.
+    #[arg(long, group = "form", value_name = "NAME")]
+    pub create: Option<String>,
 }

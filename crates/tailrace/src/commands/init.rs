@@ -1,10 +1,11 @@
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::Args;
 use tailrace_model::{Code, Error, Result};
 
-use super::print;
-use crate::cli::Init;
+use super::output::print;
 use crate::config;
 
 pub(crate) const TEMPLATE: &str = include_str!("template.toml");
@@ -27,4 +28,17 @@ pub(crate) fn init(init: &Init) -> Result<ExitCode> {
     )?;
     tracing::info!("wrote {path}; edit it, then run `tailrace check {path}`");
     Ok(ExitCode::SUCCESS)
+}
+
+#[derive(Args)]
+pub(crate) struct Init {
+    /// Where to write it; `-` is standard output.
+    #[arg(default_value = "tailrace.toml")]
+    pub path: PathBuf,
+    /// Print the config's JSON Schema instead.
+    #[arg(long, conflicts_with = "reference")]
+    pub schema: bool,
+    /// Print a page on every key instead.
+    #[arg(long)]
+    pub reference: bool,
 }

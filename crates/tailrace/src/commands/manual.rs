@@ -6,10 +6,12 @@ use std::process::ExitCode;
 use clap::Command;
 use tailrace_model::{Error, Result};
 
+use super::output::print;
+
 pub(crate) fn completions(mut command: Command, shell: clap_complete::Shell) -> Result<ExitCode> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command, "tailrace", &mut script);
-    super::print(&String::from_utf8_lossy(&script))
+    print(&String::from_utf8_lossy(&script))
 }
 
 pub(crate) fn manual(command: Command, folder: &Path) -> Result<ExitCode> {

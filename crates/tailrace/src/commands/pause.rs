@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use tailrace_model::Result;
 use tailrace_runtime::SledStore;
 
-use crate::cli::Target;
+use super::target::Target;
 
 pub(crate) fn pause(config: &Target, pauses: bool) -> Result<ExitCode> {
     for settings in config.all()? {

@@ -1,7 +1,7 @@
 //! What a pipeline publishes, for the commands that write or check consumers' SQL.
 
+use tailrace_consumer::sql::PublishedSchema;
 use tailrace_format::PublishedTable;
-use tailrace_format::sql::PublishedSchema;
 use tailrace_model::{Result, TableName};
 use tailrace_runtime::{Output, Settings, SourceInspector};
 

@@ -1,24 +1,21 @@
-use std::path::Path;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
+use clap::{Args, Parser};
 use tailrace_model::{Code, Error, Result, Stop};
 use tailrace_runtime::{Budget, Monitor, RunOptions, Settings};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use toml::{Table, Value};
 
-use crate::cli::{Flags, Run};
+use super::output::exit_code;
+use crate::handle::{PipelineHandle, internal};
 use crate::logging::Log;
 use crate::progress::Progress;
-use crate::{PipelineHandle, config, group, http};
-
-pub(crate) fn internal(error: impl std::fmt::Display) -> Error {
-    Error::new(Code::Internal, "the process cannot go on")
-        .cause(error)
-        .fix("start again, and report this with the log; the checkpoint is intact")
-}
+use crate::{config, group, http};
 
 pub(crate) fn run(run: &Run, log: &Log) -> Result<ExitCode> {
     let mut scratch = None;
@@ -126,7 +123,7 @@ async fn supervise(run: &Run, all: Vec<Settings>, budget: Budget, log: &Log) -> 
                 Some(Ok(())) => {}
                 Some(Err(error)) => {
                     log.report(&error);
-                    code = crate::cli::exit_code(&error);
+                    code = exit_code(&error);
                 }
             },
             _ = terminate.recv() => stop.request(),
@@ -134,4 +131,81 @@ async fn supervise(run: &Run, all: Vec<Settings>, budget: Budget, log: &Log) -> 
             _ = ticks.tick() => progress.update(&monitors),
         }
     }
+}
+
+#[derive(Args)]
+pub(crate) struct Run {
+    #[arg(value_name = "CONFIG", required_unless_present = "source", conflicts_with = "Flags")]
+    pub configs: Vec<PathBuf>,
+    /// Finish the snapshot, reach the end of the binlog as it stands then, commit, and exit.
+    #[arg(long)]
+    pub until_caught_up: bool,
+    /// Share the pipelines with the other workers of this Kafka consumer group.
+    #[arg(long, value_name = "NAME", conflicts_with = "until_caught_up", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub group: Option<String>,
+    /// Only this one of the configs' shards.
+    #[arg(long, value_name = "NAME")]
+    pub shard: Option<String>,
+    /// The memory that all pipelines share [default: 512, or 32 for each pipeline].
+    #[arg(long, value_name = "MIB")]
+    pub memory: Option<usize>,
+    /// Serve HTTP here: a port on loopback, or address:port.
+    #[arg(long, value_name = "ADDR", value_parser = listen_address)]
+    pub listen: Option<SocketAddr>,
+    /// A file with the token that HTTP calls need to change anything. By default, TAILRACE_TOKEN has it.
+    #[arg(long, value_name = "FILE", requires = "listen")]
+    pub token_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub flags: Flags,
+}
+
+/// Each stands for the config key of the same name.
+#[derive(Args)]
+#[command(next_help_heading = "Without a config")]
+pub(crate) struct Flags {
+    /// mysql://user:password@host:port; `${NAME}` in it reads the environment.
+    #[arg(long, value_name = "URL")]
+    pub source: Option<String>,
+    /// Globs, between commas.
+    #[arg(long, value_delimiter = ',')]
+    pub databases: Vec<String>,
+    /// Globs on db.table, between commas.
+    #[arg(long, value_delimiter = ',')]
+    pub tables: Vec<String>,
+    /// Globs on db.table to leave out.
+    #[arg(long, value_delimiter = ',')]
+    pub exclude_tables: Vec<String>,
+    /// initial, latest, earliest, or a table as in the config.
+    #[arg(long)]
+    pub startup: Option<String>,
+    /// The zone that DATETIME values are written in.
+    #[arg(long, allow_hyphen_values = true)]
+    pub time_zone: Option<String>,
+    /// The shape of each message.
+    #[arg(long)]
+    pub envelope: Option<String>,
+    /// plain, debezium or text.
+    #[arg(long)]
+    pub values: Option<String>,
+    /// Print each message's topic and key too, and tombstones.
+    #[arg(long)]
+    pub with_key: bool,
+    /// Write to Kafka instead of standard output.
+    #[arg(long)]
+    pub brokers: Option<String>,
+    /// A name, which may have {name}, {db} and {table} in it.
+    #[arg(long)]
+    pub topic: Option<String>,
+    /// The pipeline's name [default: tailrace].
+    #[arg(long)]
+    pub name: Option<String>,
+    /// Keep a checkpoint here. Without it, each run on standard output starts afresh.
+    #[arg(long)]
+    pub state_dir: Option<PathBuf>,
+}
+
+pub(crate) fn listen_address(text: &str) -> Result<SocketAddr, String> {
+    let port = text.strip_prefix("localhost").unwrap_or(text).trim_start_matches(':').parse::<u16>();
+    port.map(|port| ([127, 0, 0, 1], port).into())
+        .or_else(|_| text.parse().map_err(|_| "write a port, or address:port".to_owned()))
 }

@@ -1,30 +1,22 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use clap::Subcommand;
 use serde_json::{Value, json};
-use tailrace_format::sql::{self, Drift, PublishedSchema};
+use tailrace_consumer::sql::{self, Drift, PublishedSchema};
 use tailrace_model::{Code, Error, Result, TableName};
 use tailrace_runtime::{Settings, SourceInspector};
 use tailrace_state::Checkpoint;
 
+use super::output::{print, succeed_on_signals, table};
 use super::published;
-use crate::cli::{Schema, Tables};
+use super::target::{Tables, Target};
+use crate::json::describe_table;
 use crate::logging::one_line;
 use crate::text::{self, limit};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
-
-/// A table's columns and their changes, with nothing that could be a value.
-pub(crate) fn describe_table(checkpoint: &Checkpoint, name: &TableName) -> Value {
-    let columns = checkpoint.catalog.table(name).map(|table| {
-        let (key, columns) = (table.key(), table.columns.iter().enumerate());
-        Value::from_iter(columns.map(|(at, column)| {
-            json!({"name": column.name, "type": column.sized_type(), "nullable": column.nullable, "key": key.contains(&at)})
-        }))
-    });
-    json!({"table": name.to_string(), "columns": columns, "history": checkpoint.history(name)})
-}
 
 fn columns(checkpoint: &Checkpoint, name: &TableName) -> String {
     let rows = checkpoint.catalog.table(name).map(|table| {
@@ -40,7 +32,7 @@ fn columns(checkpoint: &Checkpoint, name: &TableName) -> String {
             let collation = column.collation.as_ref().map_or("", |collation| collation.name());
             ["", &column.name, &column.sized_type(), collation, note].map(str::to_owned).to_vec()
         });
-        super::table(&rows.collect::<Vec<_>>())
+        super::output::table(&rows.collect::<Vec<_>>())
     });
     format!(
         "{}\n{}",
@@ -59,7 +51,7 @@ fn history(checkpoint: &Checkpoint, names: &[TableName]) -> String {
         let time = chrono::DateTime::from_timestamp(revision.time / 1_000_000, 0).unwrap_or_default();
         vec![time.to_string(), revision.position.to_string(), name.to_string(), revision.changes.join("; ")]
     });
-    Some(super::table(&rows.collect::<Vec<_>>()))
+    Some(table(&rows.collect::<Vec<_>>()))
         .filter(|text| !text.is_empty())
         .unwrap_or_else(|| "no schema change since the first start".to_owned())
 }
@@ -72,10 +64,10 @@ fn read(file: &Path) -> Result<String> {
     })
 }
 
-fn compare(feed: &PublishedSchema, file: &Path, text: &str) -> Result<Drift> {
+fn compare(published: &PublishedSchema, file: &Path, text: &str) -> Result<Drift> {
     let unusable =
         |cause: String| Error::new(Code::Config, format!("cannot compare {}", file.display())).cause(cause);
-    let drift = sql::diff(feed, text).map_err(|cause| unusable(cause).fix("correct the SQL"))?;
+    let drift = sql::diff(published, text).map_err(|cause| unusable(cause).fix("correct the SQL"))?;
     if drift.compared == 0 {
         let fix =
             "a Flink table needs one of this pipeline's topics as its 'topic'; `tailrace topics` lists them";
@@ -90,17 +82,17 @@ fn report(drift: &Drift, is_json: bool) -> Result<ExitCode> {
     skipped.iter().for_each(|sentence| tracing::warn!("{}", one_line(sentence)));
     if is_json {
         let (ok, sql) = (findings.is_empty(), correction.text());
-        return super::print(&json!({"ok": ok, "tables": compared, "drift": findings, "skipped": skipped, "sql": sql, "warnings": correction.warnings}).to_string());
+        return print(&json!({"ok": ok, "tables": compared, "drift": findings, "skipped": skipped, "sql": sql, "warnings": correction.warnings}).to_string());
     } else if findings.is_empty() {
         let rest = if skipped.is_empty() { String::new() } else { format!("; skipped: {}", skipped.len()) };
-        return super::print(&format!("-- no drift; tables compared: {compared}{rest}"));
+        return print(&format!("-- no drift; tables compared: {compared}{rest}"));
     }
-    super::print(&findings.iter().map(|finding| format!("-- {}\n", one_line(finding))).collect::<String>())?;
+    print(&findings.iter().map(|finding| format!("-- {}\n", one_line(finding))).collect::<String>())?;
     super::ddl::print_script(correction)
 }
 
 fn watch(settings: &Settings, file: &Path, is_json: bool) -> Result<ExitCode> {
-    super::succeed_on_signals();
+    succeed_on_signals();
     let (mut connected, mut last) = (Some(SourceInspector::connect(settings)?), None);
     let (mut text, mut complaint) = (String::new(), String::new());
     loop {
@@ -152,11 +144,44 @@ pub(crate) fn schema(command: &Schema) -> Result<ExitCode> {
     };
     let checkpoint = tailrace_runtime::require_checkpoint(&config.one()?)?;
     let names = checkpoint.head.filter.choose(patterns, checkpoint.captured()).map_err(Error::no_table)?;
-    super::print(&match command {
+    print(&match command {
         _ if is_json => {
             format!("{:#}", Value::from_iter(names.iter().map(|name| describe_table(&checkpoint, name))))
         }
         Schema::History { .. } => history(&checkpoint, &names),
         _ => names.iter().map(|name| columns(&checkpoint, name)).collect::<Vec<_>>().join("\n"),
     })
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Schema {
+    /// Print the definitions that the checkpoint has.
+    Show {
+        #[command(flatten)]
+        tables: Tables,
+        /// Print JSON.
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print the schema changes that the pipeline has followed.
+    History {
+        #[command(flatten)]
+        tables: Tables,
+        /// Print JSON.
+        #[arg(long)]
+        json: bool,
+    },
+    /// Hold Flink's CREATE TABLE statements, or what `ddl clickhouse` printed, against the source.
+    Diff {
+        #[command(flatten)]
+        config: Target,
+        #[arg(value_name = "FILE.sql")]
+        file: PathBuf,
+        /// Keep reporting as the source or the file changes.
+        #[arg(long)]
+        watch: bool,
+        /// Print JSON, one report to a line.
+        #[arg(long)]
+        json: bool,
+    },
 }

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use tailrace_model::{Error, Result};
 use tailrace_runtime::SledStore;
 
-use crate::cli::Target;
+use super::target::Target;
 
 pub(crate) fn snapshot(config: &Target, patterns: &[String]) -> Result<ExitCode> {
     let all = config.all()?;

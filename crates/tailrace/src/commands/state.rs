@@ -1,19 +1,19 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use clap::Subcommand;
 use tailrace_model::{Code, Error, Result, Stop};
 use tailrace_runtime::{CheckpointStore, Settings, Startup};
 use tailrace_state::{Checkpoint, Intent};
 
-use crate::cli::State;
+use super::output::print;
+use super::target::{Report, Target, each};
 use crate::logging::Log;
 use crate::text::{self, limit};
 
 pub(crate) fn state(command: &State, log: &Log) -> Result<ExitCode> {
     match command {
-        State::Show(report) => {
-            super::each(report, log, |settings| super::status::show(settings, report, true))
-        }
+        State::Show(report) => each(report, log, |settings| super::status::show(settings, report, true)),
         State::Export { config, local } => {
             let mut store = CheckpointStore::lock(&config.one()?, &Stop::default())?;
             let checkpoint = if *local { store.read_local()? } else { store.read_latest()? };
@@ -21,7 +21,7 @@ pub(crate) fn state(command: &State, log: &Log) -> Result<ExitCode> {
                 Error::new(Code::StateConflict, "this pipeline has no checkpoint")
                     .fix("check `name` and `state_dir`")
             })?;
-            super::print(&tailrace_state::export(&checkpoint.to_records())?)
+            print(&tailrace_state::export(&checkpoint.to_records())?)
         }
         State::Import { config, file } => {
             let checkpoint = read(file.as_deref())?;
@@ -90,4 +90,51 @@ fn replace(settings: &Settings, new: impl FnOnce(Option<&Checkpoint>) -> Checkpo
         "the next start goes on from {next}; consumers get again whatever they have had after that"
     );
     Ok(ExitCode::SUCCESS)
+}
+
+#[derive(Subcommand)]
+pub(crate) enum State {
+    /// Print the checkpoint's position and unfinished snapshots.
+    Show(Report),
+    /// Print the whole checkpoint of a stopped pipeline as JSON.
+    Export {
+        #[command(flatten)]
+        config: Target,
+        /// Take the local copy, without asking Kafka.
+        #[arg(long)]
+        local: bool,
+    },
+    /// Replace the checkpoint of a stopped pipeline with an exported one.
+    Import {
+        #[command(flatten)]
+        config: Target,
+        /// By default, standard input.
+        file: Option<PathBuf>,
+    },
+    /// Forget the checkpoint of a stopped pipeline, so that its next start follows `source.startup`.
+    ///
+    /// A position there that the pipeline has begun at once, as after an import, is spent: it takes a snapshot instead.
+    Reset {
+        #[command(flatten)]
+        config: Target,
+        /// Take a snapshot, whatever `source.startup` says.
+        #[arg(long)]
+        snapshot: bool,
+        /// Go back to the position in `source.startup`, even if it is spent.
+        #[arg(long, conflicts_with = "snapshot")]
+        replay: bool,
+    },
+    /// Let the next start of a stopped pipeline make its topics fit its config, where it would refuse.
+    ///
+    /// It takes over a topic that already holds a table's rows, or that holds them in another form, and fills a new one.
+    Adopt {
+        #[command(flatten)]
+        config: Target,
+        /// Also spread keys over the partitions that their topics have gained.
+        #[arg(long)]
+        partitions: bool,
+        /// Send the rows again, and take back none that a topic holds.
+        #[arg(long)]
+        keep_rows: bool,
+    },
 }

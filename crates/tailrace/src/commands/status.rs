@@ -3,17 +3,18 @@ use std::time::Duration;
 
 use indicatif::HumanBytes;
 use serde_json::json;
-use tailrace_model::{Code, Fault, Result, Stop, span};
+use tailrace_model::{Code, ErrorReport, Result, Stop, span};
 use tailrace_runtime::{Backlog, CheckpointStore, Phase, Settings, Side, SledStore, Status};
 use tailrace_state::Checkpoint;
 
-use crate::cli::Report;
+use super::output::print;
+use super::target::{Report, each};
 use crate::logging::{Log, printable};
 
 const SERVER_TIME: Duration = Duration::from_secs(3);
 
 pub(crate) fn status(report: &Report, log: &Log) -> Result<ExitCode> {
-    super::each(report, log, |settings| show(settings, report, false))
+    each(report, log, |settings| show(settings, report, false))
 }
 
 fn stored(settings: &Settings, asks_kafka: bool) -> Result<Option<Checkpoint>> {
@@ -71,7 +72,7 @@ fn measure(settings: &Settings, status: &mut Status) {
     }
 }
 
-fn dated(fault: &Fault) -> String {
+fn dated(fault: &ErrorReport) -> String {
     format!("{}\n{fault}", chrono::DateTime::from_timestamp(fault.time, 0).unwrap_or_default())
 }
 
@@ -112,9 +113,9 @@ pub(super) fn show(settings: &Settings, report: &Report, is_state: bool) -> Resu
     if !is_state {
         measure(settings, &mut status);
     }
-    let value = crate::http::merged(json!({"name": settings.name, "running": is_running}), json!(status));
+    let value = crate::json::merged(json!({"name": settings.name, "running": is_running}), json!(status));
     if report.json {
-        return super::print(&format!("{value:#}"));
+        return print(&format!("{value:#}"));
     }
     let phase = format!(
         "{}{}",
@@ -152,12 +153,13 @@ pub(super) fn show(settings: &Settings, report: &Report, is_state: bool) -> Resu
         let table = warning.table.as_ref().map(|table| format!(" `{table}`")).unwrap_or_default();
         ("warning", format!("[{}]{table} ({}): {}", warning.kind, warning.count, warning.text))
     }));
-    let is_listed = |fault: &&Fault| status.set_aside.iter().any(|aside| aside.error.what == fault.what);
+    let is_listed =
+        |fault: &&ErrorReport| status.set_aside.iter().any(|aside| aside.error.what == fault.what);
     lines.extend(
         status.last_error.iter().filter(|fault| !is_listed(fault)).map(|fault| ("last error", dated(fault))),
     );
     let line = |(label, text): &(&str, String)| {
         format!("{label:11} {}\n", printable(text).replace('\n', "\n            "))
     };
-    super::print(&lines.iter().map(line).collect::<String>())
+    print(&lines.iter().map(line).collect::<String>())
 }

@@ -3,14 +3,17 @@ use std::io::Write;
 use std::ops::ControlFlow;
 use std::process::ExitCode;
 
+use clap::Args;
 use console::Style;
 use serde_json::json;
-use tailrace_format::canonical::{self, DecodedChange, Members};
-use tailrace_format::{Envelope, SERVER_FIELD, sql::PublishedTable};
-use tailrace_model::{Received, Result};
+use tailrace_consumer::read_message;
+use tailrace_format::canonical::DecodedChange;
+use tailrace_format::{Envelope, Members, PublishedTable, SERVER_FIELD};
+use tailrace_model::{ReadFrom, Received, Result};
 use tailrace_runtime::Settings;
 
-use crate::cli::Tail;
+use super::output::{printed, succeed_on_signals};
+use super::target::{Tables, millis, reader};
 use crate::logging::{has_colour, is_unsafe, one_line};
 
 struct Screen<'a> {
@@ -105,8 +108,8 @@ impl Screen<'_> {
     fn show(&mut self, message: &Received<'_>) -> Result<ControlFlow<()>> {
         let (mut lines, mut changes, patterns) = (Vec::new(), 0, &self.options.tables.patterns);
         let is_flat = self.settings.format.envelope == Envelope::FlatJson;
-        let read =
-            canonical::read(&self.settings.format, message.key, message.value, &mut |owner, change| {
+        let is_read =
+            read_message(&self.settings.format, message.key, message.value, &mut |owner, change| {
                 let table = self.table(owner, message.topic);
                 if !patterns.is_empty()
                     && !patterns.iter().any(|pattern| self.settings.filter.matches(pattern, &table))
@@ -122,7 +125,8 @@ impl Screen<'_> {
                     |kind, row: &Members<'_>, other| lines.push(self.line(message, &table, kind, row, other));
                 match &change {
                     DecodedChange::Change { before: Some(before), after: Some(after) } => {
-                        (add("-U", before, Some(after)), add("+U", after, Some(before))).0
+                        add("-U", before, Some(after));
+                        add("+U", after, Some(before));
                     }
                     DecodedChange::Change { before: Some(row), .. } => add("-D", row, None),
                     DecodedChange::Change { after: Some(row), .. } => {
@@ -132,14 +136,13 @@ impl Screen<'_> {
                 }
                 changes += 1;
             });
-        if read.is_err() {
+        if !is_read {
             tracing::warn!("{message}, is not in this envelope");
         }
         self.shown += changes;
         let written = lines.iter().try_for_each(|line| writeln!(std::io::stdout(), "{line}"));
         let is_over = written.is_err() || self.options.limit.is_some_and(|limit| self.shown >= limit);
-        super::printed(written)
-            .map(|_| if is_over { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        printed(written).map(|_| if is_over { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     }
 }
 
@@ -147,25 +150,25 @@ pub(crate) fn tail(options: &Tail) -> Result<ExitCode> {
     let all = options.tables.config.all()?;
     let settings = &all[0];
     super::ddl::require_json(settings, "`tail`")?;
-    let reader = super::reader(settings, "`tail`")?;
+    let reader = reader(settings, "`tail`")?;
     // A named topic can be read while MySQL is down.
     let (tables, topics) = match &options.topic {
         Some(topic) => (Vec::new(), vec![topic.clone()]),
         None => {
-            let (feed, chosen) = super::ddl::look(&all, &options.tables.patterns)?;
-            let topics = feed
+            let (published, chosen) = super::ddl::look(&all, &options.tables.patterns)?;
+            let topics = published
                 .tables
                 .iter()
                 .filter(|table| chosen.contains(&table.table.name))
                 .map(|table| table.topic.clone());
             let topics = Vec::from_iter(topics.collect::<BTreeSet<_>>());
-            (feed.tables, topics)
+            (published.tables, topics)
         }
     };
     let mut screen =
         Screen { options, settings, tables, has_colour: has_colour(&std::io::stdout()), shown: 0 };
     if !options.no_follow {
-        super::succeed_on_signals();
+        succeed_on_signals();
         tracing::info!("following topics: {}", topics.len());
         reader.follow(&topics, options.from, &mut |message| screen.show(&message))?;
         return Ok(ExitCode::SUCCESS);
@@ -177,4 +180,34 @@ pub(crate) fn tail(options: &Tail) -> Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+#[derive(Args)]
+pub(crate) struct Tail {
+    #[command(flatten)]
+    pub tables: Tables,
+    /// Read this topic, in place of those of the tables.
+    #[arg(long)]
+    pub topic: Option<String>,
+    /// start, end, an offset, or a time in RFC 3339.
+    #[arg(long, default_value = "end", value_parser = read_from)]
+    pub from: ReadFrom,
+    /// Exit at the topics' present end.
+    #[arg(long)]
+    pub no_follow: bool,
+    /// Exit after this many changes.
+    #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
+    pub limit: Option<u64>,
+    /// Print one JSON object for each row.
+    #[arg(long)]
+    pub json: bool,
+}
+
+fn read_from(text: &str) -> Result<ReadFrom, &'static str> {
+    match text {
+        "start" | "earliest" => Some(ReadFrom::Start),
+        "end" | "latest" => Some(ReadFrom::End),
+        _ => millis(text).map(ReadFrom::Time).or_else(|| text.parse().ok().map(ReadFrom::Offset)),
+    }
+    .ok_or("write start, end, an offset, or a time such as 2024-03-01T08:00:00+08:00")
 }

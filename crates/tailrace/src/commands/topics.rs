@@ -6,7 +6,8 @@ use serde::Serialize;
 use tailrace_model::{ReadBack, ReadFrom, Result, Stop};
 use tailrace_sink::stream_name;
 
-use crate::cli::Report;
+use super::output::{print, table};
+use super::target::{Report, reader};
 
 /// A topic with more offsets is read only on request.
 const COUNTED: i64 = 100_000;
@@ -60,16 +61,17 @@ impl Topic {
 
 pub(crate) fn topics(report: &Report, counts: bool) -> Result<ExitCode> {
     let pipelines = report.config.all()?;
-    let reader = super::reader(&pipelines[0], "`topics`")?;
-    let ((feed, _), mut all) = (super::ddl::look(&pipelines, &[])?, BTreeMap::<_, Topic>::new());
-    for table in &feed.tables {
+    let reader = reader(&pipelines[0], "`topics`")?;
+    let ((published, _), mut all) = (super::ddl::look(&pipelines, &[])?, BTreeMap::<_, Topic>::new());
+    for table in &published.tables {
         all.entry(table.topic.clone()).or_default().tables.push(table.table.name.to_string());
     }
     let stored = pipelines.iter().filter(|settings| settings.output.traits().stores_checkpoint);
     let state = stored
         .filter_map(|settings| settings.output.kafka(&settings.name, &Stop::default()))
         .map(|own| (own.state_topic(), "checkpoint"));
-    feed.notices
+    published
+        .notices
         .into_iter()
         .chain(state)
         .for_each(|(topic, key)| all.entry(topic).or_default().other.push(key));
@@ -79,8 +81,8 @@ pub(crate) fn topics(report: &Report, counts: bool) -> Result<ExitCode> {
         all.iter_mut().for_each(|topic| topic.topic = stream_name(&topic.topic));
     }
     if report.json {
-        return super::print(&format!("{:#}", serde_json::json!(all)));
+        return print(&format!("{:#}", serde_json::json!(all)));
     }
     let header = ["topic", "partitions", "messages", "tables"].map(str::to_owned).to_vec();
-    super::print(&super::table(&[header].into_iter().chain(all.iter().map(Topic::cells)).collect::<Vec<_>>()))
+    print(&table(&[header].into_iter().chain(all.iter().map(Topic::cells)).collect::<Vec<_>>()))
 }

@@ -2,12 +2,14 @@ use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
+use clap::Args;
 use serde_json::json;
 use tailrace_model::Result;
 use tailrace_runtime::verify::{Difference, Repair, TableReport, Verification};
 use tailrace_runtime::{Phase, RepairOutcome, Settings, SledStore, Status};
 
-use crate::cli::Verify;
+use super::output::{print, printed, table};
+use super::target::{Report, each};
 use crate::logging::{Log, printable};
 
 /// Differences come in no order, and are sorted this many at a time.
@@ -78,7 +80,7 @@ fn tables(reports: &[TableReport]) -> String {
         [vec![report.table.clone()], cells].concat()
     };
     let header = ["table", "rows", "missing", "extra", "different", "unchecked"].map(str::to_owned).to_vec();
-    super::table(&[header].into_iter().chain(reports.iter().map(row)).collect::<Vec<_>>())
+    table(&[header].into_iter().chain(reports.iter().map(row)).collect::<Vec<_>>())
 }
 
 fn conclusion(
@@ -115,7 +117,7 @@ fn conclusion(
         }
         (None, None) => None,
     });
-    let left = found.unmended() + sent.map_or(0, |outcome| outcome.passed_over);
+    let left = found.unrepairable() + sent.map_or(0, |outcome| outcome.passed_over);
     lines.extend(
         (left > 0).then(|| format!("rows left alone, since they were changing: {left}; verify again")),
     );
@@ -127,7 +129,7 @@ fn conclusion(
 }
 
 pub(crate) fn verify(options: &Verify, log: &Log) -> Result<ExitCode> {
-    super::each(&options.report, log, |settings| verify_one(settings, options))
+    each(&options.report, log, |settings| verify_one(settings, options))
 }
 
 fn verify_one(settings: &Settings, options: &Verify) -> Result<ExitCode> {
@@ -135,20 +137,20 @@ fn verify_one(settings: &Settings, options: &Verify) -> Result<ExitCode> {
     let found =
         tailrace_runtime::verify::verify(settings, &options.tables, options.repair, &mut |difference| {
             listing.waiting.push(difference);
-            if listing.waiting.len() < SORTED { Ok(()) } else { super::printed(listing.flush()).map(drop) }
+            if listing.waiting.len() < SORTED { Ok(()) } else { printed(listing.flush()).map(drop) }
         })?;
-    super::printed(listing.flush())?;
+    printed(listing.flush())?;
     let differences: u64 = found.tables.iter().map(TableReport::differences).sum();
     let sent = found.repair.as_ref().and_then(|repair| await_repair(settings, repair));
-    let is_mended = found.unmended() == 0
+    let is_mended = found.unrepairable() == 0
         && sent.as_ref().is_none_or(|sent| sent.refusal.is_none() && sent.passed_over == 0);
     let is_fine =
         found.is_complete() && if options.repair { is_mended } else { differences == 0 && !found.has_gap };
-    super::print(&if listing.is_json {
+    print(&if listing.is_json {
         let repair = found
             .repair
             .as_ref()
-            .map(|repair| json!({"changes": repair.changes, "unmended": found.unmended(), "outcome": sent}));
+            .map(|repair| json!({"changes": repair.changes, "unrepairable": found.unrepairable(), "outcome": sent}));
         let rest = json!({
             "name": settings.name, "ok": is_fine, "tables": found.tables, "messages": found.messages, "unreadable": found.unreadable,
             "gap": found.has_gap, "repair": repair,
@@ -168,4 +170,16 @@ fn verify_one(settings: &Settings, options: &Verify) -> Result<ExitCode> {
         )
     })?;
     Ok(if is_fine { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+#[derive(Args)]
+pub(crate) struct Verify {
+    #[command(flatten)]
+    pub report: Report,
+    /// Names or globs, as db.table. By default, every table.
+    #[arg(value_name = "TABLE")]
+    pub tables: Vec<String>,
+    /// Have the pipeline send an insert, update or delete for each key that differs.
+    #[arg(long)]
+    pub repair: bool,
 }

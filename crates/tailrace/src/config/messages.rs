@@ -7,9 +7,9 @@ use tailrace_model::Result;
 use tailrace_runtime::Rename;
 use tailrace_sink::RegistryOptions;
 
+use super::checks::{check_expressions, check_globs, expression, is_legal, refuse};
 use super::document::Document;
 use super::file::{Config, SinkKind};
-use super::{check_expressions, check_globs, expression, is_legal};
 
 const PLACEHOLDERS: [&str; 4] = ["{shard}", "{name}", "{db}", "{table}"];
 
@@ -46,13 +46,6 @@ fn check_topic(
         Err(document
             .error(key, format_args!("has `{pattern}`, which cannot name a topic"))
             .fix(format!("use letters, digits, `.`, `_`, `-` and {}", placeholders.join(", "))))
-    })
-}
-
-/// Refuses the first setting whose conflict holds.
-pub(super) fn refuse(document: &Document<'_>, prefix: &str, conflicts: &[(bool, &str, &str)]) -> Result<()> {
-    conflicts.iter().find(|(holds, ..)| *holds).map_or(Ok(()), |(_, key, what)| {
-        Err(document.error(&format!("{prefix}{key}"), what).fix("remove it, or change the other setting"))
     })
 }
 

@@ -1,5 +1,6 @@
 //! From a config file to a pipeline's [`Settings`].
 
+pub(crate) mod checks;
 mod document;
 mod file;
 mod messages;
@@ -10,23 +11,26 @@ mod startup;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use checks::is_legal;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
+use checks::{check_expressions, check_globs};
 use document::{Document, Environment, nearest};
 use file::{Config, SinkKind};
-pub(crate) use reference::{json_schema, reference_page};
 use shards::Server;
-pub(crate) use shards::{choose, one};
 use tailrace_format::Subjects;
-use tailrace_model::{Code, Error, Result, Secret, TableFilter, Zone, pattern};
+use tailrace_model::{Code, Error, Result, Secret, TableFilter, Zone};
 use tailrace_mysql::Endpoint;
 use tailrace_runtime::{Output, PipelineSettings, Settings, SnapshotSettings, Startup};
 use tailrace_sink::{KafkaOptions, TopicOptions};
 use toml::Value;
 
 use crate::text::{self, limit};
+
+pub(crate) use reference::{json_schema, reference_page};
+pub(crate) use shards::{choose, one};
 
 /// One pipeline, or one for each shard.
 pub(crate) fn load(path: &Path) -> Result<Vec<Settings>> {
@@ -129,10 +133,6 @@ fn settings(document: &Document<'_>, config: &Config, server: &Server<'_>, base:
     })
 }
 
-pub(crate) fn is_legal(name: &str) -> bool {
-    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
-}
-
 fn endpoint(
     document: &Document<'_>,
     source: &file::Source,
@@ -158,36 +158,6 @@ fn endpoint(
     endpoint.tls.mode = source.tls.mode.or(endpoint.tls.mode);
     endpoint.tls.ca = source.tls.ca.as_ref().or(endpoint.tls.ca.as_ref()).map(|path| base.join(path));
     Ok(endpoint)
-}
-
-fn expression(document: &Document<'_>, key: &str, text: &str) -> Result<regex::Regex> {
-    pattern::whole(text).map_err(|reason| {
-        let error = document.error(key, format_args!("has `{text}`, which is not a regular expression"));
-        error.cause(reason).fix("correct it; it can't look around, or refer back to a group")
-    })
-}
-
-fn check_expressions<'a>(
-    document: &Document<'_>,
-    key: &str,
-    patterns: impl IntoIterator<Item = &'a String>,
-) -> Result<()> {
-    patterns
-        .into_iter()
-        .filter_map(|text| pattern::expression(text))
-        .try_for_each(|text| expression(document, key, text).map(drop))
-}
-
-fn check_globs(document: &Document<'_>, key: &str, patterns: &[String]) -> Result<()> {
-    check_expressions(document, key, patterns)?;
-    patterns.iter().find(|text| !text.contains(['.', '*']) && pattern::expression(text).is_none()).map_or(
-        Ok(()),
-        |pattern| {
-            Err(document
-                .error(key, format_args!("has `{pattern}`, which names no database"))
-                .fix(format!("write `db.{pattern}` or `*.{pattern}`")))
-        },
-    )
 }
 
 fn filter(document: &Document<'_>, source: &file::Source, endpoint: &Endpoint) -> Result<TableFilter> {

@@ -7,9 +7,9 @@ use tailrace_model::Result;
 use tailrace_runtime::Output;
 use tailrace_sink::{GroupOptions, Policy, PravegaOptions};
 
+use super::checks::refuse;
 use super::document::Document;
 use super::file::{Config, Sink, SinkKind};
-use super::messages::refuse;
 
 fn is_plain(name: &str) -> bool {
     (1..=250).contains(&name.len())

@@ -6,9 +6,9 @@ use tailrace_model::{Code, Error, Result, Secret};
 use tailrace_runtime::Settings;
 use toml::Value;
 
+use super::checks::is_legal;
 use super::document::{Document, nearest};
 use super::file::{Config, Shard};
-use super::is_legal;
 
 /// A value, after the key that it came from.
 type Keyed<'a, T> = (String, &'a T);

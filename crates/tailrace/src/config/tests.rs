@@ -19,7 +19,7 @@ fn defaults_are_those_of_the_interface() {
     assert_eq!(settings.folder, Path::new("/etc/tailrace-state/shop"));
     assert_eq!((settings.snapshot.chunk_rows, settings.snapshot.parallelism), (50_000, 4));
     assert_eq!(
-        (settings.pipeline.startup, settings.topic.as_str()),
+        (settings.startup.clone(), settings.topic.as_str()),
         (Startup::Initial, "{name}.{db}.{table}")
     );
 }
@@ -96,7 +96,7 @@ fn every_example_loads() {
         .collect();
     assert!(texts.len() >= 3);
     texts.push(include_str!("../../../../docker/tailrace.toml").to_owned());
-    texts.push(crate::commands::TEMPLATE.to_owned());
+    texts.push(crate::commands::init::TEMPLATE.to_owned());
     for text in texts {
         match read(&text) {
             Err(error) if !cfg!(feature = "pravega") && text.contains("pravega") => {

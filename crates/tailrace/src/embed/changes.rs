@@ -10,12 +10,13 @@ use tailrace_model::{
     self as model, Code, Messages, OpenTopic, Partitioned, RowChange, RowGroup, Sink, SinkTraits, Stop,
     TopicId, Writes,
 };
-use tailrace_runtime::Output;
+use tailrace_runtime::{Output, RunOptions, Settings};
 use tailrace_sink::{Connector, OpenSink};
 
+use super::error::Error;
 use super::values::Setting;
-use super::{Change, Error, Pipeline, Value};
-use crate::commands::internal;
+use super::{Change, Value};
+use crate::handle::{self, internal};
 
 /// A batch ends once its values take about this much memory.
 const BATCH_BYTES: usize = 4 << 20;
@@ -43,7 +44,9 @@ pub struct Batch<'a>(&'a mut Option<Delivery>);
 impl Batch<'_> {
     /// Says that these changes need not come again.
     pub fn ack(self) {
-        self.0.take().into_iter().for_each(|(_, ack)| _ = ack.send(()));
+        if let Some((_, ack)) = self.0.take() {
+            _ = ack.send(());
+        }
     }
 }
 
@@ -56,9 +59,8 @@ impl Deref for Batch<'_> {
 }
 
 impl Changes {
-    pub(super) fn start(mut pipeline: Pipeline) -> Result<Self, Error> {
+    pub(super) fn start(mut settings: Settings, options: RunOptions) -> Result<Self, Error> {
         let (sender, deliveries) = mpsc::channel();
-        let settings = &mut pipeline.settings;
         settings.output = Output::Custom(Arc::new(ChangeConnector(sender)));
         settings.format = FormatOptions::default();
         settings.format.truncates = true;
@@ -68,8 +70,10 @@ impl Changes {
         settings.transaction_topic = None;
         // Nothing has a topic, so no two tables can clash in one.
         "changes".clone_into(&mut settings.topic);
-        let stop = pipeline.options.stop.clone();
-        let thread = std::thread::Builder::new().name("tailrace".to_owned()).spawn(|| pipeline.run());
+        let stop = options.stop.clone();
+        let thread = std::thread::Builder::new()
+            .name("tailrace".to_owned())
+            .spawn(move || handle::run(&settings, &options).map_err(Error));
         let thread = Some(thread.map_err(|error| Error(internal(error)))?);
         Ok(Self { current: None, deliveries: Some(deliveries), stop, thread })
     }

@@ -1,45 +1,22 @@
 //! The library's pipeline. Its types are the crate's own, so that the inner crates are free to change.
 
 mod changes;
+mod error;
 mod sink;
 mod values;
 
-use std::fmt;
+pub use error::Error;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use changes::{Batch, Changes};
-pub use sink::{Message, Sink, SinkError};
 use tailrace_model::Stop;
 use tailrace_runtime::{Output, RunOptions, Settings};
+
+use crate::{config, handle};
+
+pub use changes::{Batch, Changes};
+pub use sink::{Message, Sink, SinkError};
 pub use values::{Change, Operation, Row, Table, Value};
-
-use crate::config;
-
-/// A failure. It prints as what failed, why, and what to do.
-pub struct Error(tailrace_model::Error);
-
-impl Error {
-    /// The stable name under which `docs/errors.md` has it, such as `binlog-purged`.
-    pub fn code(&self) -> &'static str {
-        self.0.code().as_str()
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-/// The same text, since this is what `main` and `unwrap` print.
-impl fmt::Debug for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
-impl std::error::Error for Error {}
 
 /// Ends a pipeline from another thread.
 #[derive(Clone, Debug)]
@@ -99,8 +76,7 @@ impl Pipeline {
 
     /// Runs it into the config's own sink, as `tailrace run` does.
     pub fn run(self) -> Result<(), Error> {
-        let _span = tracing::error_span!("run", pipeline = %self.settings.name).entered();
-        tailrace_runtime::run(&self.settings, &self.options).map_err(Error)
+        handle::run(&self.settings, &self.options).map_err(Error)
     }
 
     /// Runs it into `sink`, at least once. The config chooses the envelope and the topics.
@@ -111,6 +87,6 @@ impl Pipeline {
 
     /// Starts it on a thread, and returns its changes as values. Rules apply, and `[format]` and `[sink]` do not.
     pub fn changes(self) -> Result<Changes, Error> {
-        Changes::start(self)
+        Changes::start(self.settings, self.options)
     }
 }

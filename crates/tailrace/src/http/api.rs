@@ -3,38 +3,16 @@
 use axum::body::Bytes;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tailrace_model::{Error, TableName, pattern};
+use tailrace_model::{TableName, pattern};
 use tailrace_state::Checkpoint;
 
-use super::Pipelines;
-use crate::PipelineHandle;
-
-pub(super) struct Refusal {
-    pub status: StatusCode,
-    pub what: String,
-    pub fix: &'static str,
-}
-
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        (self.status, Json(json!({"error": self.what, "fix": self.fix}))).into_response()
-    }
-}
-
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        Self {
-            status: StatusCode::INTERNAL_SERVER_ERROR,
-            what: error.summary(),
-            fix: "free disk space, or correct the permissions",
-        }
-    }
-}
+use super::refusal::Refusal;
+use crate::handle::{PipelineHandle, Pipelines};
+use crate::json::{describe_table, merged};
 
 type Answer = Result<Json<Value>, Refusal>;
 type Accepted = Result<(StatusCode, Json<Value>), Refusal>;
@@ -51,14 +29,6 @@ pub(super) fn routes() -> Router<Pipelines> {
         .route("/pipelines/{name}/pause", post(|all, name| pause(all, name, true)))
         .route("/pipelines/{name}/resume", post(|all, name| pause(all, name, false)))
         .route("/pipelines/{name}/snapshot", post(snapshot))
-}
-
-/// The members of two objects.
-pub(crate) fn merged(mut first: Value, second: Value) -> Value {
-    if let (Some(members), Value::Object(more)) = (first.as_object_mut(), second) {
-        members.extend(more);
-    }
-    first
 }
 
 fn missing(what: String, fix: &'static str) -> Refusal {
@@ -111,10 +81,7 @@ async fn table(State(all): State<Pipelines>, Path((name, table)): Path<(String, 
     let checkpoint = find(&all, &name)?.monitor.checkpoint().unwrap_or_default();
     let name =
         checkpoint.captured().find(|name| name.to_string() == table).ok_or_else(|| no_table(&table))?;
-    Ok(Json(merged(
-        crate::commands::describe_table(&checkpoint, name),
-        json!({"state": state(&checkpoint, name)}),
-    )))
+    Ok(Json(merged(describe_table(&checkpoint, name), json!({"state": state(&checkpoint, name)}))))
 }
 
 async fn pause(State(all): State<Pipelines>, Path(name): Path<String>, pauses: bool) -> Accepted {

@@ -10,7 +10,7 @@ use axum::response::Response;
 use sha2::{Digest, Sha256};
 use tailrace_model::{Code, Error, Result};
 
-use super::api::Refusal;
+use super::refusal::Refusal;
 use crate::text::{self, limit};
 
 const SHORTEST: usize = 16;

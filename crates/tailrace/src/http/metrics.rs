@@ -6,7 +6,7 @@ use std::fmt::Write;
 use tailrace_model::{Code, TableName};
 use tailrace_runtime::{Counts, Delays, Phase, Side, Status, TableCounts, TableProgress};
 
-use crate::PipelineHandle;
+use crate::handle::PipelineHandle;
 
 const OTHER: &str = "(other)";
 const DELAY: &str = "tailrace_commit_to_ack_seconds";

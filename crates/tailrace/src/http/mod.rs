@@ -4,22 +4,20 @@ mod api;
 mod connections;
 mod guard;
 mod metrics;
+mod refusal;
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 
-pub(crate) use api::merged;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
 use axum::{Router, middleware};
-pub(crate) use guard::Token;
 use tailrace_model::{Code, Error, Result};
 use tailrace_runtime::{Phase, Status};
 
-use crate::PipelineHandle;
+use crate::handle::{PipelineHandle, Pipelines};
 
-type Pipelines = Arc<[PipelineHandle]>;
+pub(crate) use guard::Token;
 
 const PAGE: [(&str, &str, &str); 5] = [
     ("/", "text/html; charset=utf-8", include_str!("page/index.html")),

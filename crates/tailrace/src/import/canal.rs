@@ -8,6 +8,7 @@ use tailrace_model::{Code, Error, Result};
 use super::draft::{Draft, Stored, entry};
 use super::keys::{Keys, unreadable};
 use super::{expressions, kafka};
+use crate::config::checks::is_legal;
 use crate::text::{self, limit};
 
 const NEEDLESS: [&str; 37] = [
@@ -53,7 +54,7 @@ const NEEDLESS: [&str; 37] = [
 /// `instance` is the name of the file's folder.
 pub(super) fn translate(mut keys: Keys, instance: Option<&str>, brokers: Option<&str>) -> Result<Draft> {
     let (mut draft, advice) = (Draft::default(), "give an instance.properties");
-    let is_legal = |name: &&str| crate::config::is_legal(name) && !name.starts_with('.');
+    let is_legal = |name: &&str| is_legal(name) && !name.starts_with('.');
     draft.set("name", instance.filter(is_legal).unwrap_or("canal"));
     let addresses = [
         Some(keys.require(&["canal.instance.master.address"], advice)?),

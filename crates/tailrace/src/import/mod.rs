@@ -1,5 +1,6 @@
 //! From another program's settings and position to a config.
 
+mod arguments;
 mod canal;
 mod columns;
 mod debezium;
@@ -19,8 +20,8 @@ use draft::{Draft, Stored};
 use keys::Keys;
 use tailrace_model::{Code, Error, Result};
 
-use crate::cli::Import;
 use crate::config;
+pub(crate) use arguments::Import;
 
 /// Returns the config's text, and what its reader must know.
 pub(crate) fn import(options: &Import) -> Result<(String, Vec<String>)> {

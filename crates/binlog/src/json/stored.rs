@@ -1,0 +1,62 @@
+//! A JSON value in MySQL's binary form.
+
+use crate::reader::{Malformed, Parsed, Reader};
+
+/// MySQL nests at most 100 deep; the rest is slack.
+pub(super) const MAX_DEPTH: usize = 150;
+
+pub(super) const BAD: Malformed = Malformed("it has a damaged JSON value");
+
+/// A value as stored: its type, and bytes that begin with its data.
+#[derive(Clone, Copy)]
+pub(super) struct Stored<'a> {
+    pub kind: u8,
+    pub data: &'a [u8],
+}
+
+impl<'a> Stored<'a> {
+    /// MySQL stores no bytes for the JSON null that it puts in a NOT NULL column with no value.
+    pub fn document(bytes: &'a [u8]) -> Self {
+        bytes.split_first().map_or(Self { kind: 4, data: &[0] }, |(&kind, data)| Self { kind, data })
+    }
+
+    pub fn container(self) -> Parsed<Option<Container<'a>>> {
+        if self.kind > 3 {
+            return Ok(None);
+        }
+        let width = if self.kind & 1 == 0 { 2 } else { 4 };
+        let mut header = Reader(self.data);
+        let (count, size) = (header.le(width)? as usize, header.le(width)? as usize);
+        let data = self.data.get(..size).filter(|_| count <= size).ok_or(BAD)?;
+        Ok(Some(Container { is_object: self.kind < 2, count, width, data }))
+    }
+}
+
+/// An object or array: a header, an entry for each key, an entry for each value, then what they point to.
+pub(super) struct Container<'a> {
+    pub is_object: bool,
+    pub count: usize,
+    /// Of an offset, in bytes.
+    width: usize,
+    pub data: &'a [u8],
+}
+
+impl<'a> Container<'a> {
+    fn at(&self, offset: usize) -> Parsed<Reader<'a>> {
+        self.data.get(offset..).map(Reader).ok_or(BAD)
+    }
+
+    pub fn key(&self, index: usize) -> Parsed<&'a [u8]> {
+        let mut entry = self.at(2 * self.width + index * (self.width + 2))?;
+        self.at(entry.le(self.width)? as usize)?.take(entry.le(2)? as usize)
+    }
+
+    pub fn value(&self, index: usize) -> Parsed<Stored<'a>> {
+        let keys = if self.is_object { self.count * (self.width + 2) } else { 0 };
+        let mut entry = self.at(2 * self.width + keys + index * (self.width + 1))?;
+        let kind = entry.u8()?;
+        let inline = matches!(kind, 4..=6) || self.width == 4 && matches!(kind, 7 | 8);
+        let data = if inline { entry.0 } else { self.at(entry.le(self.width)? as usize)?.0 };
+        Ok(Stored { kind, data })
+    }
+}

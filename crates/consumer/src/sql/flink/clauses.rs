@@ -1,0 +1,26 @@
+//! Pieces of Flink's statements.
+
+use tailrace_model::quote_name;
+
+use crate::sql::script::list;
+
+pub(super) const UTC: &str = "SET 'table.local-time-zone' = 'UTC'";
+
+pub(super) fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+pub(super) fn key_clause(key: &[String]) -> Option<String> {
+    let names: Vec<_> = key.iter().map(|name| quote_name(name)).collect();
+    (!names.is_empty()).then(|| format!("PRIMARY KEY ({}) NOT ENFORCED", names.join(", ")))
+}
+
+pub(super) fn with_clause(options: &[(String, String)]) -> String {
+    let options: Vec<_> =
+        options.iter().map(|(key, value)| format!("{} = {}", literal(key), literal(value))).collect();
+    format!("WITH (\n{}\n)", list(&options))
+}
+
+pub(crate) fn create_table(name: &str, lines: &[String], options: &[(String, String)]) -> String {
+    format!("CREATE TABLE {name} (\n{}\n) {}", list(lines), with_clause(options))
+}

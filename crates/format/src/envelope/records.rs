@@ -1,0 +1,91 @@
+//! Debezium's records, which are the same in JSON, Avro and Protobuf.
+
+use tailrace_model::{Change, Content, Draft, ReadMark, Result, Row};
+
+use super::writer::Buffers;
+use crate::plan::Object;
+use crate::{Emit, FormatOptions, Place, TablePlan};
+
+/// What one message's value says.
+#[derive(Clone, Copy)]
+pub(crate) struct Record<'a> {
+    pub op: u8,
+    pub before: Option<Row<'a>>,
+    pub after: Option<Row<'a>>,
+    pub snapshot: &'static str,
+    pub place: Place,
+}
+
+pub(crate) const TRUNCATE: Record<'_> =
+    Record { op: b't', before: None, after: None, snapshot: "false", place: Place { row: 0, order: None } };
+
+pub(crate) trait RecordWriter {
+    const CONTENT: Content;
+
+    fn options(&self) -> &FormatOptions;
+
+    fn write_key(&self, plan: &TablePlan, row: Row<'_>, out: &mut Buffers) -> Result<()>;
+
+    fn write_value(&self, plan: &TablePlan, record: Record<'_>, out: &mut Buffers) -> Result<()>;
+
+    /// Returns the number of records: a change of key is a delete and an insert.
+    #[inline]
+    fn write_records(
+        &self,
+        plan: &TablePlan,
+        change: Change<'_>,
+        place: Place,
+        out: &mut Buffers,
+        emit: &mut Emit<'_>,
+    ) -> Result<u64> {
+        let mut send = |record: Record<'_>, keyed_by: Row<'_>, header: Option<(&'static str, &[u8])>| {
+            self.write_key(plan, keyed_by, out)?;
+            self.write_value(plan, record, out)?;
+            let key = plan.has_key().then_some(&out.key[..]);
+            let route = plan.partitioner.route(keyed_by, &mut out.scratch);
+            emit(Draft { key, value: Some(&mut out.value), header, route, content: Self::CONTENT })?;
+            // A tombstone with no key deletes nothing, but Debezium sends one.
+            if record.op == b'd'
+                && self.options().tombstones
+                && (key.is_some() || self.options().like_debezium())
+            {
+                return emit(Draft { key, value: None, header, route, content: Self::CONTENT });
+            }
+            Ok(())
+        };
+        let insert = |row| Record { op: b'c', after: Some(row), place, ..TRUNCATE };
+        let delete = |row| Record { op: b'd', before: Some(row), place, ..TRUNCATE };
+        let record = match change {
+            Change::Read(row, mark) => Record { op: b'r', snapshot: mark_text(mark), ..insert(row) },
+            Change::Insert(row) => insert(row),
+            Change::Delete(row) => delete(row),
+            Change::Update { before, after } if plan.changes_key(before, after) => {
+                send(delete(before), before, Some(("__debezium.newkey", &bare_key(plan, after)?)))?;
+                let record = Record { place: place.after(1), ..insert(after) };
+                return send(record, after, Some(("__debezium.oldkey", &bare_key(plan, before)?)))
+                    .map(|()| 2);
+            }
+            Change::Update { before, after } => Record { op: b'u', before: Some(before), ..insert(after) },
+        };
+        send(record, change.row(), None).map(|()| 1)
+    }
+}
+
+/// A header has the key's columns as JSON, with no schema around them.
+fn bare_key(plan: &TablePlan, row: Row<'_>) -> Result<Vec<u8>> {
+    let bare = Object { open: b"{".to_vec(), close: b"}".to_vec(), ..plan.key.clone() };
+    let mut key = Vec::new();
+    plan.write(&bare, row, &mut key, &mut Vec::new())?;
+    Ok(key)
+}
+
+fn mark_text(mark: ReadMark) -> &'static str {
+    match mark {
+        ReadMark::First => "first",
+        ReadMark::FirstInTable => "first_in_data_collection",
+        ReadMark::Middle => "true",
+        ReadMark::LastInTable => "last_in_data_collection",
+        ReadMark::Last => "last",
+        ReadMark::Repeat => "incremental",
+    }
+}

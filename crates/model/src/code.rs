@@ -1,0 +1,66 @@
+//! The stable names of failures.
+
+/// An enum whose variants have stable names.
+macro_rules! names {
+    ($(#[$doc:meta])* $name:ident: $($variant:ident = $text:literal,)*) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[non_exhaustive]
+        pub enum $name { $($variant,)* }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => $text,)* }
+            }
+        }
+    };
+}
+pub(crate) use names;
+
+names! {
+    /// A stable name for a kind of failure. `docs/errors.md` has a remedy for each.
+    Code:
+    Config = "config",
+    MysqlConnection = "mysql-connection",
+    MysqlAuth = "mysql-auth",
+    MysqlTls = "mysql-tls",
+    MysqlGrant = "mysql-grant",
+    MysqlQuery = "mysql-query",
+    MysqlLock = "mysql-lock",
+    BinlogSettings = "binlog-settings",
+    BinlogPurged = "binlog-purged",
+    BinlogCorrupt = "binlog-corrupt",
+    BinlogIncomplete = "binlog-incomplete",
+    ServerMismatch = "server-mismatch",
+    StartPoint = "start-point",
+    TimeZone = "time-zone",
+    SchemaUnknown = "schema-unknown",
+    InvalidDate = "invalid-date",
+    NameClash = "name-clash",
+    KafkaConnection = "kafka-connection",
+    KafkaAuth = "kafka-auth",
+    KafkaRefused = "kafka-refused",
+    KafkaTransaction = "kafka-transaction",
+    TopicDeleted = "topic-deleted",
+    TopicConflict = "topic-conflict",
+    PravegaConnection = "pravega-connection",
+    PravegaRefused = "pravega-refused",
+    RegistryConnection = "registry-connection",
+    RegistryAuth = "registry-auth",
+    RegistryRefused = "registry-refused",
+    ImportUnsafe = "import-unsafe",
+    BadMessage = "bad-message",
+    MessageTooLarge = "message-too-large",
+    Fenced = "fenced",
+    Output = "output",
+    StateLocked = "state-locked",
+    StateDamaged = "state-damaged",
+    StateNewer = "state-newer",
+    StateConflict = "state-conflict",
+    NoCheckpoint = "no-checkpoint",
+    Disk = "disk",
+    Interrupted = "interrupted",
+    Internal = "internal",
+}

@@ -1,0 +1,19 @@
+//! Runs the real core, decoder and recovery on one thread, in virtual time, against models of MySQL, Kafka and sled.
+//!
+//! A seed decides everything: the config, every limit, the workload, the faults, and whose turn it is. The world also
+//! moves inside each question that the core asks. `check` has what must hold at each commit, and `run` what must hold
+//! once the faults stop.
+
+mod check;
+mod data;
+mod events;
+mod kafka;
+mod mysql;
+mod ports;
+mod run;
+mod sled;
+mod source;
+mod workload;
+mod world;
+
+pub use run::{Failure, Summary, run};

@@ -1,0 +1,32 @@
+//! A quick round of the simulator. `make sim` runs a long one.
+
+use tailrace_core::Sabotage;
+use tailrace_sim::run;
+
+fn passes(seeds: impl IntoIterator<Item = u64>) {
+    for seed in seeds {
+        run(seed, None).unwrap_or_else(|failure| panic!("{failure}"));
+    }
+}
+
+#[test]
+fn the_first_seeds_pass() {
+    passes(1..=200);
+}
+
+#[test]
+fn one_seed_gives_one_trace() {
+    let summaries = || Vec::from_iter((1..=20).map(|seed| run(seed, None).unwrap()));
+    let first = summaries();
+    assert_eq!(first, summaries());
+    assert!(first.windows(2).all(|pair| pair[0].trace != pair[1].trace));
+}
+
+#[test]
+fn each_step_that_is_left_out_is_missed_within_100_seeds() {
+    for (sabotage, name) in Sabotage::ALL {
+        // Only a wrong message or a wrong row counts.
+        let is_caught = |seed| run(seed, Some(sabotage)).is_err_and(|failure| failure.what.contains(" hold"));
+        assert!((1..=100).any(is_caught), "{name}");
+    }
+}
