@@ -3,12 +3,13 @@ TARGET = $(abspath $(or $(CARGO_TARGET_DIR),target))
 XTASK = cargo build --workspace --bins --locked && $(TARGET)/debug/xtask
 SEED ?= 1
 FAULTS ?= 40
+SIM_FAULTS ?= 1000000
 WORKER_FAULTS ?= 6
 STATEMENTS ?= 10000
 FUZZ_SECONDS ?= 600
 SERVERS ?= 5.7 8.0 9 mariadb
 
-.PHONY: demo test up down lint audit dist test-install chaos interop test-servers test-large random fuzz bench micro tools
+.PHONY: demo test up down lint audit dist test-install sim chaos interop test-servers test-large random fuzz bench micro tools
 
 demo: tools
 	$(XTASK) demo
@@ -37,6 +38,9 @@ dist:
 
 test-install: tools dist
 	cargo test --workspace --locked --test install
+
+sim:
+	cargo run --locked --profile sim -p tailrace-sim -- --faults $(SIM_FAULTS) --first-seed $(SEED)
 
 chaos: tools
 	$(XTASK) chaos --seed $(SEED) --faults $(FAULTS)

@@ -41,7 +41,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "{{ $labels.pipeline }} does not publish {{ $labels.table }}"
-          description: "`tailrace status` has the cause. Mend it, then run `tailrace verify --repair`."
+          description: "`tailrace status` has the cause. Fix it, then run `tailrace verify --repair`."
       - alert: TailraceLeftPaused
         expr: tailrace_phase{phase="paused"} == 1
         for: 1h
@@ -60,4 +60,4 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "A topic of {{ $labels.pipeline }} may differ from {{ $labels.table }} ({{ $labels.kind }})"
-          description: "`tailrace verify` finds the keys, and `--repair` mends them."
+          description: "`tailrace verify` finds the keys, and `--repair` corrects them."

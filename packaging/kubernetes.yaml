@@ -58,7 +58,7 @@ spec:
             - {name: http, containerPort: 8080}
           readinessProbe:
             httpGet: {path: /readyz, port: http}
-          # /healthz also fails while MySQL or Kafka is down, which no restart mends.
+          # /healthz also fails while MySQL or Kafka is down, which no restart cures.
           livenessProbe:
             httpGet: {path: /metrics, port: http}
             timeoutSeconds: 5

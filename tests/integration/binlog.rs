@@ -162,7 +162,7 @@ fn a_new_zone_of_the_server_shifts_no_key() -> Result<()> {
 }
 
 #[test]
-fn columns_that_unlogged_ddl_swaps_are_found_and_kafka_is_mended() -> Result<()> {
+fn columns_that_unlogged_ddl_swaps_are_found_and_kafka_is_repaired() -> Result<()> {
     let mysql = with_table(&[], 3)?;
     mysql.execute("ALTER TABLE d.t ADD w VARCHAR(200) DEFAULT 'second'")?;
     let pipeline = Pipeline::new(&mysql)?.to_kafka(Kafka::shared());

@@ -151,7 +151,7 @@ fn large_writes_do_not_starve_a_snapshot() -> Result<()> {
 }
 
 #[test]
-fn a_busy_table_with_no_key_is_mended_in_kafka_after_a_gap() -> Result<()> {
+fn a_busy_table_with_no_key_is_repaired_in_kafka_after_a_gap() -> Result<()> {
     let mysql = with_keyless(10, 1)?;
     let pipeline = Pipeline::new(&mysql)?.to_kafka(Kafka::shared());
     pipeline.catch_up()?;

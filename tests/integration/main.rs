@@ -24,6 +24,7 @@ mod rules;
 mod schemas;
 mod snapshots;
 mod start_points;
+mod structure;
 mod transactions;
 mod values;
 mod verify;

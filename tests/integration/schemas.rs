@@ -10,7 +10,7 @@ use crate::{is_whole, outline, with_table};
 const UNLOGGED: &str = "SET sql_log_bin = 0; ALTER TABLE d.t ADD w INT FIRST; SET sql_log_bin = 1; INSERT INTO d.t VALUES (5, 1, 'x');";
 
 #[test]
-fn a_mismatch_is_mended_from_the_server_if_no_later_ddl_stands_between() -> Result<()> {
+fn a_mismatch_is_repaired_from_the_server_if_no_later_ddl_stands_between() -> Result<()> {
     let mysql = with_table(&[], 1)?;
     let pipeline = Pipeline::new(&mysql)?;
     pipeline.catch_up()?;
@@ -21,7 +21,7 @@ fn a_mismatch_is_mended_from_the_server_if_no_later_ddl_stands_between() -> Resu
 }
 
 #[test]
-fn a_mismatch_that_cannot_be_mended_stops_before_the_row_and_has_a_way_out() -> Result<()> {
+fn a_mismatch_that_cannot_be_repaired_stops_before_the_row_and_has_a_way_out() -> Result<()> {
     let mysql = with_table(&[], 0)?;
     let pipeline = Pipeline::new(&mysql)?;
     pipeline.catch_up()?;

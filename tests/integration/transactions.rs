@@ -76,12 +76,12 @@ fn a_bad_checksum_an_incident_and_an_unknown_event_each_stop() -> Result<()> {
     let path = mysql.folder.path.join("data/binlog.000001");
     let (original, file) =
         (std::fs::read(&path)?[start..end].to_vec(), std::fs::File::options().write(true).open(&path)?);
-    for (at, byte, mends_checksum, words) in
+    for (at, byte, corrects_checksum, words) in
         [(original.len() - 6, b'!', false, "checksum"), (4, 26, true, "incident"), (4, 0, true, "type 0")]
     {
         let mut bytes = original.clone();
         bytes[at] = byte;
-        if let (true, Some((data, sum))) = (mends_checksum, bytes.split_last_chunk_mut()) {
+        if let (true, Some((data, sum))) = (corrects_checksum, bytes.split_last_chunk_mut()) {
             *sum = crc32fast::hash(data).to_le_bytes();
         }
         file.write_all_at(&bytes, start as u64)?;

@@ -26,7 +26,7 @@ fn despite_ddl(pipeline: &Pipeline, flags: &[&str]) -> Result<Value> {
 }
 
 #[test]
-fn unlogged_changes_and_cascades_are_found_and_mended_in_order() -> Result<()> {
+fn unlogged_changes_and_cascades_are_found_and_repaired_in_order() -> Result<()> {
     let mysql = with_table(&GTIDS, 12)?;
     mysql.execute(
         "CREATE TABLE d.c (id INT PRIMARY KEY, t INT, FOREIGN KEY (t) REFERENCES d.t (id) ON DELETE CASCADE);
@@ -166,7 +166,7 @@ fn a_repair_that_has_waited_sends_only_what_still_differs() -> Result<()> {
 }
 
 #[test]
-fn a_purged_stretch_is_mended_once_through_crashes() -> Result<()> {
+fn a_purged_stretch_is_repaired_once_through_crashes() -> Result<()> {
     let mysql = with_table(&GTIDS, 300)?;
     let pipeline = Pipeline::new(&mysql)?.to_kafka(Kafka::shared()).with("snapshot.chunk_rows = 20");
     pipeline.catch_up()?;

@@ -110,7 +110,9 @@ impl Charset {
             Self::Utf8 => {
                 for chunk in stored.utf8_chunks() {
                     chunk.valid().chars().for_each(|c| put(Some(c)));
-                    chunk.invalid().iter().for_each(|_| put(None));
+                    for _ in chunk.invalid().iter() {
+                        put(None);
+                    }
                 }
             }
             Self::Ucs2 => stored.chunks(2).for_each(|unit| put(char::from_u32(number(unit)))),

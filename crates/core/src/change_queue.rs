@@ -46,8 +46,12 @@ fn write_row(out: &mut Vec<u8>, row: Row<'_>) {
     for value in row.values() {
         let mut put = |tag: u8, numbers: &[u64], parts: &[&[u8]]| {
             out.push(tag);
-            numbers.iter().for_each(|number| out.extend_from_slice(&number.to_le_bytes()));
-            parts.iter().for_each(|part| write_bytes(out, part));
+            for number in numbers.iter() {
+                out.extend_from_slice(&number.to_le_bytes());
+            }
+            for part in parts.iter() {
+                write_bytes(out, part);
+            }
         };
         match value {
             Value::Null => put(1, &[], &[]),
@@ -281,7 +285,9 @@ mod tests {
             has_used_file |= queue.file.is_some();
             if pushed < 200 && rng.u8(..3) > 0 {
                 let mut row = RowBuf::default();
-                values(pushed).into_iter().for_each(|value| row.push(value));
+                for value in values(pushed) {
+                    row.push(value);
+                }
                 let origin =
                     Origin { file: "b.1", offset: pushed / 2, start: pushed / 2, ..Origin::default() };
                 queue.push(7, Change::Update { before: row.row(), after: row.row() }, &origin).unwrap();

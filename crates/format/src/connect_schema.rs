@@ -238,8 +238,8 @@ fn default_json(column: &Column, default: &ColumnDefault, form: Form) -> Option<
         ColumnType::Float { .. } => Value::Float(text.parse().ok()?),
         ColumnType::Double { .. } => Value::Double(text.parse().ok()?),
         ColumnType::Decimal { scale, .. } => {
-            let ((whole, fraction), scale) =
-                (text.split_once('.').unwrap_or((text, "")), usize::from(*scale));
+            let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+            let scale = usize::from(*scale);
             (fraction.len() <= scale && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'.' | b'-')))
                 .then_some(())?;
             padded = format!("{whole}{}{fraction:0<scale$}", if scale > 0 { "." } else { "" });

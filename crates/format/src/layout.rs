@@ -42,7 +42,8 @@ impl Projection {
     pub fn settings(&self, options: &FormatOptions, zone: Zone) -> BTreeMap<String, String> {
         use ColumnType as T;
         let has = |is: fn(&Column) -> bool| self.table.columns.iter().any(is);
-        let (envelope, has_key) = (options.envelope, !self.key.is_empty());
+        let envelope = options.envelope;
+        let has_key = !self.key.is_empty();
         let by_type = |is| !envelope.has_own_values() && has(is);
         let key_columns = if self.has_ruled_key { self.key_names().join(", ") } else { "unset".to_owned() };
         let partition_columns = Vec::from_iter(self.partition_columns.iter().map(|&at| self.first_name(at)));

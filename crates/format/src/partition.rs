@@ -93,7 +93,9 @@ impl Partitioner {
             }));
         }
         scratch.clear();
-        columns.iter().for_each(|column| column.write(row, scratch));
+        for column in columns.iter() {
+            column.write(row, scratch);
+        }
         let is_null = columns.iter().all(|column| row.get(column.column) == Value::Null);
         Route::Hash(hash.of(if is_null { b"None" } else { scratch }))
     }

@@ -75,7 +75,8 @@ impl TablePlan {
         let table = projection.table.clone();
         let object = |columns: &[usize], is_key: bool| {
             let field = |&index: &usize| {
-                let (column, form) = (&table.columns[index], Form::of(&table.columns[index], options, zone));
+                let column = &table.columns[index];
+                let form = Form::of(&table.columns[index], options, zone);
                 let has_epoch = !column.nullable && form != Form::Temporal(Temporal::TimeOfDay);
                 let fallback = match options.invalid_dates() {
                     InvalidDates::Stop => Fallback::Stop,
@@ -155,7 +156,8 @@ impl TablePlan {
 
     /// The names of the key's columns, without the shard, as a JSON array.
     pub(crate) fn key_names(&self, key: &[usize]) -> Vec<u8> {
-        let (mut out, own) = (Vec::new(), key.iter().filter(|&&at| at < self.projection.width));
+        let mut out = Vec::new();
+        let own = key.iter().filter(|&&at| at < self.projection.width);
         write_array(&mut out, own, |out, &at| write_json_string(out, self.columns()[at].name.as_bytes()));
         out
     }
@@ -233,7 +235,8 @@ impl TablePlan {
     /// Writes, as JSON, what stands in for a value that its form can't carry.
     #[cold]
     pub(crate) fn write_unfit(&self, field: &Field, value: Value<'_>, out: &mut Vec<u8>) -> Result<Warning> {
-        let (table, column) = (self.name(), &self.columns()[field.column]);
+        let table = self.name();
+        let column = &self.columns()[field.column];
         let is_real = Form::Temporal(Temporal::Text { fraction: 0 }).write(value, &mut Vec::new()).is_ok();
         let kind = if is_real {
             "a time that `format.time_precision` cannot carry"

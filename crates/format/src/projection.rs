@@ -161,7 +161,8 @@ impl Rules<'_> {
         if hiding.is_empty() {
             return Ok(None);
         }
-        let (shown, own) = (hiding.shown(), Vec::from_iter(self.of(&table.name)));
+        let shown = hiding.shown();
+        let own = Vec::from_iter(self.of(&table.name));
         let spared = match ruled_key(table, &own)? {
             _ if !hiding.spares_key() => Vec::new(),
             Some((key, _)) => key,
@@ -193,14 +194,17 @@ impl Rules<'_> {
         labels: ShardLabels<'_>,
         later: Option<&Table>,
     ) -> Result<Projection> {
-        let (own, hiding) = (Vec::from_iter(self.of(&table.name)), self.hiding(table));
+        let own = Vec::from_iter(self.of(&table.name));
+        let hiding = self.hiding(table);
         // A table whose definition is not known has no columns, and only a TRUNCATE to publish.
         let is_marked = labels.is_merged || labels.server.is_some();
         if own.is_empty() && hiding.is_empty() && !is_marked || table.columns.is_empty() {
             return Ok(Projection::whole(table.clone()));
         }
         hiding.check_names(later)?;
-        let (mut columns, mut cells, mut places) = (Vec::new(), Vec::new(), Vec::new());
+        let mut columns = Vec::new();
+        let mut cells = Vec::new();
+        let mut places = Vec::new();
         for (at, fate) in hiding.fates().into_iter().enumerate() {
             let published = publish(table, at, fate)?;
             // Rows that differ only in a column that has lost its value would be taken for one.
@@ -249,7 +253,8 @@ impl Rules<'_> {
             columns.push(text_column(SERVER_FIELD, 255, false));
             cells.push(Cell::Shard(server.to_owned()));
         }
-        let (width, mut key) = (columns.len(), Vec::new());
+        let width = columns.len();
+        let mut key = Vec::new();
         for at in key_columns {
             key.push(places[at].unwrap_or(columns.len()));
             if places[at].is_none() {
@@ -257,7 +262,9 @@ impl Rules<'_> {
                 cells.push(Cell::Copy(at));
             }
         }
-        key.extend(server_place.filter(|_| !key.is_empty()));
+        if !key.is_empty() {
+            key.extend(server_place);
+        }
         // The keys of the others name the table anyway, or there are none.
         let needs_shard =
             !matches!(envelope, Envelope::ChangelogJson | Envelope::MaxwellJson | Envelope::CanalJson);

@@ -21,7 +21,9 @@ fn key_change(options: FormatOptions) -> Vec<String> {
     let plan = encoder.plan(crate::Projection::whole(table("time")), &["p"]).unwrap();
     let mut rows = RowBuf::default();
     let time = Value::DateTime(DateTime::parse(b"2024-03-01 08:00:00").unwrap());
-    [Value::Int(7), time, Value::Int(8), Value::Null].into_iter().for_each(|value| rows.push(value));
+    for value in [Value::Int(7), time, Value::Int(8), Value::Null] {
+        rows.push(value);
+    }
     let [before, after] = rows.rows(2).collect::<Vec<_>>()[..] else { panic!("two rows were pushed") };
     encoder.begin(&plan, &Origin { file: "b.1", offset: 4, xid: Some(88), ..Origin::default() }, 0);
     let text = |bytes: Option<&[u8]>| String::from_utf8(bytes.unwrap_or(b"-").to_vec()).unwrap();

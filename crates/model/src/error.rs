@@ -47,7 +47,8 @@ pub struct ErrorReport {
 impl Error {
     #[cold]
     pub fn new(code: Code, what: impl Into<String>) -> Self {
-        let (what, blame) = (what.into(), Blame::Open);
+        let what = what.into();
+        let blame = Blame::Open;
         Self(Box::new(Details {
             code,
             what,

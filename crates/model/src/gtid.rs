@@ -175,7 +175,8 @@ impl GtidSet {
             ends_in_range = part.starts_with(|c: char| c.is_ascii_digit());
             if ends_in_range {
                 let (first, last) = part.split_once('-').unwrap_or((part, part));
-                let (first, last) = (first.parse().ok()?, last.parse().ok()?);
+                let first = first.parse().ok()?;
+                let last = last.parse().ok()?;
                 (0 < first && first <= last && last < u64::MAX).then_some(())?;
                 self.insert_range(source, &tag, first, last);
             } else {

@@ -32,7 +32,8 @@ impl Digits {
             digits.length -= 1;
         }
         if digits.length == 0 {
-            (digits.length, digits.point) = (1, 1);
+            digits.length = 1;
+            digits.point = 1;
         }
         digits
     }

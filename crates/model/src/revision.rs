@@ -55,12 +55,15 @@ impl Table {
         };
         let (formers, mut changes): (Vec<_>, _) = (self.columns.iter().map(former).collect(), Vec::new());
         for (column, was) in self.columns.iter().zip(&formers) {
-            let (name, now) = (&column.name, column.declaration());
+            let name = &column.name;
+            let now = column.declaration();
             let Some(was) = was.map(|at| &old.columns[at]) else {
                 changes.push(format!("added `{name}` {now}"));
                 continue;
             };
-            changes.extend((was.name != *name).then(|| format!("renamed `{}` to `{name}`", was.name)));
+            if was.name != *name {
+                changes.push(format!("renamed `{}` to `{name}`", was.name));
+            }
             changes.extend(match &column.collation {
                 _ if was.declaration() != now => {
                     Some(format!("changed `{name}` from {} to {now}", was.declaration()))
@@ -74,7 +77,9 @@ impl Table {
         }
         let dropped = old.columns.iter().enumerate().filter(|(at, _)| !formers.contains(&Some(*at)));
         changes.extend(dropped.map(|(_, column)| format!("dropped `{}`", column.name)));
-        changes.extend((!formers.iter().flatten().is_sorted()).then(|| "reordered the columns".to_owned()));
+        if !formers.iter().flatten().is_sorted() {
+            changes.push("reordered the columns".to_owned());
+        }
         if !self.key().into_iter().map(|at| formers[at]).eq(old.key().into_iter().map(Some)) {
             let names: Vec<_> =
                 self.key().into_iter().map(|at| format!("`{}`", self.columns[at].name)).collect();

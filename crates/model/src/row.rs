@@ -123,7 +123,8 @@ impl RowBuf {
         self.text.clear();
         self.bytes.clear();
         if !self.shared.is_empty() {
-            (self.shared, self.shared_size) = (Vec::new(), 0);
+            self.shared = Vec::new();
+            self.shared_size = 0;
         }
     }
 
@@ -256,7 +257,9 @@ impl<'a> Row<'a> {
     /// See [`SharedValue::release`]. Call it once the row is encoded.
     #[inline]
     pub fn release(self) {
-        self.buffer.shared.iter().for_each(|value| value.release());
+        for value in &self.buffer.shared {
+            value.release();
+        }
     }
 
     /// A copy that outlives the buffer.

@@ -120,7 +120,8 @@ pub fn write_time(out: &mut Vec<u8>, micros: i64, fraction: u8) {
     if micros < 0 {
         out.push(b'-');
     }
-    let (seconds, rest) = (micros.unsigned_abs() / 1_000_000, micros.unsigned_abs() % 1_000_000);
+    let seconds = micros.unsigned_abs() / 1_000_000;
+    let rest = micros.unsigned_abs() % 1_000_000;
     write_padded(out, seconds / 3600, 2);
     out.push(b':');
     write_padded(out, seconds / 60 % 60, 2);

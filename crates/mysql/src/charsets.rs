@@ -48,7 +48,8 @@ impl Charsets for ServerCharsets<'_> {
 
 /// A query for each code of this shape that is one whole character, with its Unicode form.
 fn conversions(charset: &str, shape: &[RangeInclusive<u8>]) -> String {
-    let (mut bytes, mut tables) = (Vec::new(), Vec::new());
+    let mut bytes = Vec::new();
+    let mut tables = Vec::new();
     for (at, range) in shape.iter().enumerate() {
         let values: Vec<_> = range.clone().map(|byte| format!("SELECT {byte} AS n")).collect();
         tables.push(format!("({}) AS b{at}", values.join(" UNION ALL ")));

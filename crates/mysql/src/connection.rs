@@ -77,7 +77,8 @@ impl Watch {
     fn run<T>(&self, work: impl Future<Output = mysql_async::Result<T>>) -> Result<T> {
         self.runtime.block_on(async {
             let mut work = pin!(work);
-            let (mut silent, mut lookups) = (0, 0);
+            let mut silent = 0;
+            let mut lookups = 0;
             loop {
                 if let Ok(result) = timeout(TICK, &mut work).await {
                     return result.map_err(|error| failure::from_driver(&self.host, error));

@@ -39,7 +39,8 @@ pub fn read_columns(source: &mut ServerCharsets<'_>, scope: Scope<'_>) -> Result
 }
 
 fn read(source: &mut ServerCharsets<'_>, scope: Scope<'_>, with_indexes: bool) -> Result<Catalog> {
-    let (dialect, connection) = (&source.server.dialect, &mut *source.connection);
+    let dialect = &source.server.dialect;
+    let connection = &mut *source.connection;
     let mut catalog = Catalog::default();
     if !matches!(scope, Scope::Table(_)) {
         let condition = condition(scope, "SCHEMA_NAME");
@@ -76,7 +77,8 @@ fn read(source: &mut ServerCharsets<'_>, scope: Scope<'_>, with_indexes: bool) -
             "BASE TABLE" => {
                 let collation = rows[0].bytes(3).map(|_| Collation::new(&rows[0].text(3)));
                 let table = Table::new(name.clone(), Vec::new(), collation);
-                let (columns, indexes) = (columns.remove(&name), indexes.remove(&name));
+                let columns = columns.remove(&name);
+                let indexes = indexes.remove(&name);
                 complete(table, columns.unwrap_or_default(), indexes.unwrap_or_default(), source)?
             }
             "SEQUENCE" => Definition::Sequence,
@@ -193,7 +195,8 @@ fn default(column: &Column, text: String, extra: &str, dialect: &Dialect) -> Opt
             None => Some(ColumnDefault::Expression),
         };
     }
-    Some(match text.strip_prefix("0x").filter(|_| column.is_binary()).map(hex::decode) {
+    let digits = if column.is_binary() { text.strip_prefix("0x") } else { None };
+    Some(match digits.map(hex::decode) {
         _ if extra.contains("DEFAULT_GENERATED") => ColumnDefault::Expression,
         Some(Ok(bytes)) => ColumnDefault::Bytes(bytes),
         _ => ColumnDefault::Text(text),

@@ -28,7 +28,7 @@ impl KeyOrder {
         let key = table.key();
         let index =
             table.indexes.iter().find(|index| table.identifying_columns(index).as_ref() == Some(&key));
-        let Some(index) = index.filter(|_| key.len() > 1) else { return Ok(Vec::new()) };
+        let (Some(index), 2..) = (index, key.len()) else { return Ok(Vec::new()) };
         let rows = connection.query(&format!(
             "SELECT COLLATION FROM information_schema.STATISTICS \
              WHERE TABLE_SCHEMA = {} AND TABLE_NAME = {} AND INDEX_NAME = {} ORDER BY SEQ_IN_INDEX",
@@ -55,7 +55,8 @@ impl KeyOrder {
                 let parts = self.pairs(keys[at], bound).map(|(a, b, column)| match a.compare(b, column) {
                     Some(order) => format!("NULLIF({}, 0)", order as i8),
                     None => {
-                        let (a, b) = (a.literal(column), b.literal(column));
+                        let a = a.literal(column);
+                        let b = b.literal(column);
                         format!("CASE WHEN {a} < {b} THEN -1 WHEN {a} > {b} THEN 1 END")
                     }
                 });
@@ -119,7 +120,8 @@ fn comparison(column: &Column, operator: &str, part: &KeyPart, in_utc: bool) -> 
         }
         // A wall clock can name two instants. So the instant decides, and a range of two days serves the index.
         (ColumnType::Timestamp { .. }, KeyPart::Number(micros)) if !in_utc => {
-            let (seconds, fraction) = (micros / i128::from(MICROS), micros % i128::from(MICROS));
+            let seconds = micros / i128::from(MICROS);
+            let fraction = micros % i128::from(MICROS);
             let mut condition = format!("UNIX_TIMESTAMP({name}) {operator} {seconds}.{fraction:06}");
             if !operator.starts_with('<') && seconds > 2 * DAY {
                 condition += &format!(" AND {name} > FROM_UNIXTIME({})", seconds - DAY);

@@ -15,7 +15,8 @@ pub fn stored_label(
     column: &Column,
     label: usize,
 ) -> Result<Option<String>> {
-    let (name, table) = (quote_name(&column.name), table.quoted());
+    let name = quote_name(&column.name);
+    let table = table.quoted();
     let is_set = matches!(column.ty, ColumnType::Set(_));
     let number = if is_set { 1_u64 << label.min(63) } else { label as u64 + 1 };
     let sql = if source.server.dialect.mariadb {

@@ -61,7 +61,7 @@ pub fn unmet_requirements(
             other => denied(other.map(drop))?,
         }
     }
-    // An account that lacks everything is refused several times, and one GRANT mends them all.
+    // An account that lacks everything is refused several times, and one GRANT cures them all.
     let account = access::account(connection)?;
     let denial = problems.extract_if(.., |problem| problem.code() == Code::MysqlGrant).last();
     problems.extend(denial.map(|denial| {

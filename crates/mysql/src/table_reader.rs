@@ -134,7 +134,8 @@ impl TableReader {
         lossy: &mut Vec<usize>,
         (max_rows, max_bytes): (u64, usize),
     ) -> Result<bool> {
-        let (mut outcome, mut rows) = (Ok(()), 0);
+        let mut outcome = Ok(());
+        let mut rows = 0;
         let ended = cursor.pull(|values| {
             outcome = self.push_row(&self.all, &values, out, lossy);
             rows += 1;
@@ -184,7 +185,9 @@ impl TableReader {
                 }
                 (Some(stored), Some(charset)) => lossy.extend((!charset.push(stored, out)).then_some(at)),
                 (Some(stored), None) if column.ty == ColumnType::Json => {
-                    lossy.extend((!Charset::Utf8.push(stored, out)).then_some(at));
+                    if !Charset::Utf8.push(stored, out) {
+                        lossy.push(at);
+                    }
                 }
                 (Some(stored), None)
                     if self.zone.is_some() && matches!(column.ty, ColumnType::Timestamp { .. }) =>

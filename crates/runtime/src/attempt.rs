@@ -1,6 +1,7 @@
 //! The loop of the core's thread, for as long as one set of connections lasts.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -106,9 +107,9 @@ impl Attempt<'_> {
             requests::remove(&path)?;
         }
         for path in requests::pending(folder, REPAIR) {
-            if !self.repairs.contains_key(&path) {
-                let request: RepairRequest = requests::read(&path)?;
-                self.repairs.insert(path, request.id);
+            if let Entry::Vacant(entry) = self.repairs.entry(path) {
+                let request: RepairRequest = requests::read(entry.key())?;
+                entry.insert(request.id);
                 pipeline.repair(request);
             }
         }

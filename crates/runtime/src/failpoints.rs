@@ -47,5 +47,5 @@ fn armed(name: &str) -> Option<u64> {
     }
     let (armed, count) =
         FAULT.get_or_init(|| std::env::var("TAILRACE_FAULT").ok()).as_ref()?.split_once(':')?;
-    count.parse().ok().filter(|_| armed == name)
+    if armed == name { count.parse().ok() } else { None }
 }

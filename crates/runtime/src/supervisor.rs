@@ -192,7 +192,8 @@ impl Supervisor<'_> {
             Pipeline::new(Box::new(source), Box::new(queue), workers, checkpoint, resume, &mut self.retries)?;
         let outcome = std::thread::scope(|scope| {
             let span = tracing::Span::current();
-            let (writer, store) = (&mut writer, &mut self.store);
+            let writer = &mut writer;
+            let store = &mut self.store;
             let write = move || span.in_scope(|| writer_loop.run(writer, store));
             let thread = std::thread::Builder::new()
                 .name("writer".to_owned())

@@ -36,7 +36,7 @@ fn is_worker_dir(folder: &Path) -> bool {
 
 /// The pipeline's own folder.
 pub(crate) fn home(folder: &Path) -> &Path {
-    folder.parent().filter(|_| is_worker_dir(folder)).unwrap_or(folder)
+    if is_worker_dir(folder) { folder.parent().unwrap_or(folder) } else { folder }
 }
 
 /// The folder of the worker that runs the pipeline, or else of the last that did.

@@ -61,9 +61,12 @@ pub(crate) struct Worker {
 impl Worker {
     pub fn run(&self) -> Result<()> {
         let Some(mut group) = self.join()? else { return Ok(()) };
-        self.pipelines.iter().for_each(|watched| watched.monitor.stand_by(true));
+        for handle in self.pipelines.iter() {
+            handle.monitor.stand_by(true);
+        }
         let mut duties = Vec::from_iter(self.pipelines.iter().map(|_| Assignment::Idle(Instant::now())));
-        let (mut failure, none) = (None, BTreeSet::new());
+        let mut failure = None;
+        let none = BTreeSet::new();
         // The group is left only once every pipeline has committed, so that its successor finds nothing to abort.
         loop {
             let is_leaving = self.stop.is_requested() || failure.is_some();
@@ -110,10 +113,10 @@ impl Worker {
         Ok(None)
     }
 
-    fn follow(&self, watched: &PipelineHandle, duty: Assignment, is_owned: bool) -> Assignment {
-        let name = &watched.settings.name;
+    fn follow(&self, handle: &PipelineHandle, duty: Assignment, is_owned: bool) -> Assignment {
+        let name = &handle.settings.name;
         let idle = |pause| {
-            watched.monitor.stand_by(true);
+            handle.monitor.stand_by(true);
             Assignment::Idle(Instant::now() + pause)
         };
         let failed = |error: Error| {
@@ -123,7 +126,7 @@ impl Worker {
         match duty {
             Assignment::Idle(time) if is_owned && time <= Instant::now() => {
                 tracing::info!(pipeline = %name, "this worker has the pipeline");
-                self.start(watched).unwrap_or_else(failed)
+                self.start(handle).unwrap_or_else(failed)
             }
             Assignment::Running(_, thread) if thread.is_finished() => {
                 match thread.join().unwrap_or_else(|_| Err(internal("a pipeline's thread has panicked"))) {
@@ -145,15 +148,16 @@ impl Worker {
         }
     }
 
-    fn start(&self, watched: &PipelineHandle) -> Result<Assignment> {
-        watched.monitor.stand_by(false);
+    fn start(&self, handle: &PipelineHandle) -> Result<Assignment> {
+        handle.monitor.stand_by(false);
         let options = RunOptions {
-            monitor: watched.monitor.clone(),
+            monitor: handle.monitor.clone(),
             budget: self.budget.clone(),
             ..RunOptions::default()
         };
-        let (stop, watched) = (options.stop.clone(), watched.clone());
-        let thread = std::thread::Builder::new().spawn(move || watched.run(&options, false));
+        let stop = options.stop.clone();
+        let handle = handle.clone();
+        let thread = std::thread::Builder::new().spawn(move || handle.run(&options, false));
         Ok(Assignment::Running(stop, thread.map_err(internal)?))
     }
 }

@@ -37,7 +37,8 @@ impl Progress {
         let logs = self.logged_at.elapsed() >= LOG_EVERY;
         let mut old = std::mem::take(&mut self.shown);
         for PipelineHandle { settings, monitor } in pipelines {
-            let (name, status) = (&settings.name, monitor.status());
+            let name = &settings.name;
+            let status = monitor.status();
             for table in &status.reading {
                 let key = (name.clone(), table.table.clone());
                 let bar = old.remove(&key).unwrap_or_else(|| {

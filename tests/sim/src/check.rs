@@ -32,6 +32,8 @@ struct MessageKey {
 pub struct Consumer {
     /// Each table's rows, sorted.
     held: BTreeMap<TableName, Vec<Row>>,
+    /// The rows of a table with no key that were taken away more often than they were put.
+    owed: Vec<Row>,
     /// Tables that may rightly differ until they are repaired, each with the number of such events so far.
     pub excused: BTreeMap<TableName, u64>,
     excuses: u64,
@@ -66,9 +68,15 @@ impl Consumer {
         };
         let Envelope { op, before, after, source } =
             serde_json::from_slice(value).map_err(|error| error.to_string())?;
-        tracing::debug!("  {table}: {op} {before:?} > {after:?} ({})", source.snapshot);
+        tracing::debug!(
+            "  {table}: {op} {:?} > {:?} ({})",
+            before.as_slice(),
+            after.as_slice(),
+            source.snapshot
+        );
         let Some(subject) = before.as_ref().or(after.as_ref()) else {
             rows.clear();
+            self.owed.retain(|_| has_key(&table));
             return Ok(());
         };
         let at = match has_key(&table) {
@@ -81,7 +89,12 @@ impl Consumer {
         if is_strict && held != *expected {
             return Err(format!("`{table}` holds {held:?}, and gets `{op}` from {before:?} to {after:?}"));
         }
-        if let Some(after) = after {
+        if held.is_none() && !has_key(&table) {
+            self.owed.extend(before);
+        }
+        if let Some(at) = self.owed.iter().position(|row| !has_key(&table) && Some(row) == after.as_ref()) {
+            self.owed.remove(at);
+        } else if let Some(after) = after {
             rows.insert(rows.partition_point(|row| *row < after), after);
         }
         Ok(())
@@ -91,7 +104,7 @@ impl Consumer {
         let mut rows: Vec<_> = rows.collect();
         rows.sort();
         let held = self.held.get(table).map_or(&[][..], Vec::as_slice);
-        if held == rows {
+        if held == rows && (has_key(table) || self.owed.is_empty()) {
             Ok(())
         } else {
             Err(format!("consumers of `{table}` hold {held:?}, and should hold {rows:?}"))

@@ -1,6 +1,7 @@
 //! The tables and their rows.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::rc::Rc;
 
 use serde::Deserialize;
@@ -40,7 +41,7 @@ impl Id {
 }
 
 /// A table may also have the column `w`, which is always NULL.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 pub struct Row {
     pub id: Id,
     pub v: i32,
@@ -48,11 +49,27 @@ pub struct Row {
     pub note: String,
 }
 
-#[derive(Clone, Debug)]
+impl fmt::Debug for Row {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let long = if self.note.is_empty() { "" } else { "+" };
+        match &self.id {
+            Id::Number(id) => write!(f, "{id}={}{long}", self.v),
+            Id::Text(id) => write!(f, "{id}={}{long}", self.v),
+        }
+    }
+}
+
+#[derive(Clone)]
 pub struct Change {
     pub table: TableName,
     pub before: Option<Row>,
     pub after: Option<Row>,
+}
+
+impl fmt::Debug for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {:?} > {:?}", self.table, self.before.as_slice(), self.after.as_slice())
+    }
 }
 
 pub fn has_key(table: &TableName) -> bool {

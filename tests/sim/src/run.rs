@@ -89,6 +89,11 @@ pub fn run(seed: u64, sabotage: Option<Sabotage>) -> Result<Summary, Failure> {
 impl Run {
     fn new(seed: u64, sabotage: Option<Sabotage>) -> Self {
         let mut world = World::new(seed);
+        // Only GTIDs can show that two servers have one history.
+        while world.mysql.history.is_empty() {
+            world.workload.step(&mut world.mysql, 1, &mut world.rng);
+        }
+        world.mysql.settle();
         let rng = &mut world.rng;
         let is_exact = rng.u8(..8) > 0;
         let sets_aside = rng.u8(..3) == 0;
@@ -113,8 +118,7 @@ impl Run {
             after_ddl: false,
         };
         let commit_time = Duration::from_millis(30 * size(10));
-        let mut format = FormatOptions::default();
-        format.truncates = true;
+        let format = FormatOptions { truncates: true, ..FormatOptions::default() };
         let settings = PipelineSettings {
             name: "sim".to_owned(),
             prefix: "sim".to_owned(),
@@ -196,6 +200,10 @@ impl Run {
         Ok(Summary { faults: world.faults, commits: world.commits, trace: world.trace.finish() })
     }
 
+    fn has_had_enough(&self) -> bool {
+        self.world.borrow().faults >= FAULTS || self.steps > PATIENCE / 2
+    }
+
     fn count_step(&mut self) {
         self.steps += 1;
         if self.steps > PATIENCE {
@@ -258,6 +266,9 @@ impl Run {
 
     /// Returns true once the run is over, and false if the next attempt is to begin at once.
     fn attempt(&mut self, retries: &mut Retries) -> Result<bool> {
+        if self.stage == Stage::Faults && self.has_had_enough() {
+            self.stop_faults();
+        }
         self.between_attempts();
         let recovered = self.recover()?;
         let mut checkpoint = recovered.checkpoint.unwrap_or_default();
@@ -358,10 +369,7 @@ impl Run {
             }
         }
         match self.stage {
-            Stage::Faults if self.world.borrow().faults >= FAULTS => {
-                self.stop_faults();
-                return Ok(Some(false));
-            }
+            Stage::Faults if self.has_had_enough() => return Ok(Some(false)),
             Stage::Faults => self.meddle(pipeline)?,
             Stage::Busy if pipeline.has_caught_up()? => {
                 self.stage = Stage::Quiet;

@@ -37,6 +37,7 @@ impl Sled {
     /// Keeps some of the commits that are not synced. With `loses_synced`, it may open at an even older state.
     pub fn crash(&mut self, loses_synced: bool, rng: &mut fastrand::Rng) {
         self.commits.truncate(rng.usize(if loses_synced { 0 } else { self.synced }..=self.commits.len()));
+        self.synced = self.commits.len();
     }
 
     pub fn load(&mut self) -> Result<Records> {

@@ -186,10 +186,17 @@ impl World {
         }
         sled::apply(&mut self.kafka.records, &transaction.writes);
         let applied = self.committed.apply(&transaction.writes).map_err(|error| error.summary());
+        let Checkpoint { head, snapshots, aside, .. } = &self.committed;
         tracing::debug!(
-            "commit: {:?} {:?}",
-            self.committed.head.resume.as_ref().map(|resume| self.mysql.passed(resume)),
-            *self.committed.snapshots
+            "commit after transaction {:?}{}; reading {:?}; set aside {:?}",
+            head.resume.as_ref().map_or(0, |resume| self.mysql.passed(resume)),
+            if head.resume.as_ref().is_some_and(|resume| resume.partial.is_some()) {
+                " and a part"
+            } else {
+                ""
+            },
+            Vec::from_iter(snapshots.keys().map(|name| &name.table)),
+            Vec::from_iter(aside.keys().map(|name| &name.table)),
         );
         self.require(applied.and_then(|()| self.consumer.check_commit(&self.committed, &self.mysql)));
     }

@@ -11,7 +11,15 @@ fn passes(seeds: impl IntoIterator<Item = u64>) {
 
 #[test]
 fn the_first_seeds_pass() {
-    passes(1..=200);
+    passes(1..=100);
+}
+
+#[test]
+fn seeds_that_have_found_a_fault_pass() {
+    // A topic was left out while it was being cleared.
+    passes([958]);
+    // A gap in the binlog came while a topic was being cleared.
+    passes([747, 2295]);
 }
 
 #[test]

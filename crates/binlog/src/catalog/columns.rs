@@ -48,11 +48,14 @@ pub(super) fn apply(
             Clause::ChangeColumn { old: name, spec, .. } => {
                 if let Some(at) = was(&columns, name) {
                     let column = context.column(spec, collation.as_ref(), converted.as_ref())?;
-                    columns[at].0 =
-                        match columns[at].1.filter(|_| converted.is_some() && spec.text_length.is_none()) {
-                            Some(origin) => context.sized_like(column, &old.columns[origin]),
-                            None => column,
-                        };
+                    columns[at].0 = match if converted.is_some() && spec.text_length.is_none() {
+                        columns[at].1
+                    } else {
+                        None
+                    } {
+                        Some(origin) => context.sized_like(column, &old.columns[origin]),
+                        None => column,
+                    };
                 }
             }
             Clause::RenameColumn { old: name, new } => {
@@ -168,8 +171,11 @@ fn collations(
     database: Option<&Collation>,
     context: &Context<'_>,
 ) -> Result<(Option<Collation>, Option<Collation>), String> {
-    let (mut default, mut converted, mut stated) = (CharsetSpec::default(), None, None);
-    let (is_mariadb, version) = (context.dialect.mariadb, context.dialect.version);
+    let mut default = CharsetSpec::default();
+    let mut converted = None;
+    let mut stated = None;
+    let is_mariadb = context.dialect.mariadb;
+    let version = context.dialect.version;
     for clause in clauses {
         match clause {
             // Only in 5.7 does a character set undo an earlier collation.
@@ -179,7 +185,7 @@ fn collations(
                 default.collation = spec.collation.clone().or(default.collation);
             }
             Clause::ConvertCharset(spec) => {
-                stated = spec.collation.clone().or(stated.filter(|_| is_mariadb));
+                stated = spec.collation.clone().or(if is_mariadb { stated } else { None });
                 converted = Some(
                     context
                         .collation(&CharsetSpec { collation: stated.clone(), ..spec.clone() }, database)?,

@@ -31,7 +31,7 @@ impl<'a> Context<'a> {
 
     fn default_collation(&self, charset: &str) -> Result<Collation, String> {
         let charset = if charset == "utf8" { "utf8mb3" } else { charset };
-        let logged = self.logged.session.utf8mb4_collation.filter(|_| charset == "utf8mb4");
+        let logged = if charset == "utf8mb4" { self.logged.session.utf8mb4_collation } else { None };
         logged
             .and_then(|id| self.dialect.collations.get(&id))
             .or_else(|| Some(&self.dialect.charsets.get(charset)?.default_collation))
@@ -78,7 +78,7 @@ impl<'a> Context<'a> {
             _ if column.ty.has_collation() => {
                 let own = self.collation(&spec.charset, table)?;
                 let only_binary = CharsetSpec { binary: spec.charset.binary, ..CharsetSpec::default() };
-                let converted = converted.filter(|_| !own.is_binary());
+                let converted = if own.is_binary() { None } else { converted };
                 let collation = converted.map_or(Ok(own), |to| self.collation(&only_binary, Some(to)))?;
                 if let ColumnType::Enum(labels) | ColumnType::Set(labels) = &mut column.ty {
                     *labels = self.labels(&spec.labels, &collation)?;
@@ -103,7 +103,8 @@ impl<'a> Context<'a> {
     pub fn convert_labels(&mut self, old: &Column, new: &mut Column, is_restated: bool) -> Result<(), Stuck> {
         let (ColumnType::Enum(labels) | ColumnType::Set(labels)) = &mut new.ty else { return Ok(()) };
         let Some((from, to)) = old.collation.as_ref().zip(new.collation.as_ref()) else { return Ok(()) };
-        let (from, to) = (from.charset(), to.charset());
+        let from = from.charset();
+        let to = to.charset();
         if from == to || (from, to) == ("utf8mb3", "utf8mb4") {
             return Ok(());
         }
@@ -115,7 +116,7 @@ impl<'a> Context<'a> {
                 continue;
             }
             let stored = self.charsets.charset(from).map_err(Stuck::Failed)?.encode(name);
-            match stored.filter(|_| !is_doubtful) {
+            match if is_doubtful { None } else { stored } {
                 Some(stored) => {
                     *name = self.charsets.charset(to).map_err(Stuck::Failed)?.decode(&stored).into_owned()
                 }

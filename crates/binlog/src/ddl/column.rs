@@ -28,7 +28,8 @@ impl Parser<'_> {
             self.column_attribute(&mut spec, &mut declared, keys)?;
         }
         if declared.serial {
-            (spec.column.auto_increment, declared.unique) = (true, true);
+            spec.column.auto_increment = true;
+            declared.unique = true;
         }
         // MariaDB makes one key of a column that is declared both.
         declared.unique &= !(declared.primary && self.dialect.mariadb);
@@ -75,7 +76,8 @@ impl Parser<'_> {
             "int" | "integer" | "int4" => int(4),
             "bigint" | "int8" => int(8),
             "serial" => {
-                (declared.serial, spec.column.nullable) = (true, false);
+                declared.serial = true;
+                spec.column.nullable = false;
                 T::Int { bytes: 8, unsigned: true }
             }
             "float" | "float4" if sizes.len() == 1 && size(0, 0) > 24 => T::Double { digits },
@@ -136,10 +138,12 @@ impl Parser<'_> {
         let column = &mut spec.column;
         if self.charset_option(&mut spec.charset)? {
         } else if self.eat("NOT NULL") {
-            (column.nullable, spec.says_null) = (false, false);
+            column.nullable = false;
+            spec.says_null = false;
             self.eat("ENABLE");
         } else if self.eat("NULL") {
-            (column.nullable, spec.says_null) = (true, true);
+            column.nullable = true;
+            spec.says_null = true;
         } else if self.eat("DEFAULT") {
             column.default = self.default_value()?;
         } else if self.eat_any(&["UNSIGNED", "ZEROFILL"]) {
@@ -147,11 +151,14 @@ impl Parser<'_> {
                 *unsigned = true;
             }
         } else if self.eat("AUTO_INCREMENT") {
-            (column.auto_increment, column.nullable) = (true, false);
+            column.auto_increment = true;
+            column.nullable = false;
         } else if self.eat("SERIAL DEFAULT VALUE") {
-            (declared.serial, column.nullable) = (true, false);
+            declared.serial = true;
+            column.nullable = false;
         } else if self.eat_any(&["PRIMARY KEY", "KEY"]) {
-            (declared.primary, column.nullable) = (true, false);
+            declared.primary = true;
+            column.nullable = false;
         } else if self.eat_any(&["UNIQUE KEY", "UNIQUE"]) {
             declared.unique = true;
         } else if self.eat("BINARY") {
@@ -194,7 +201,8 @@ impl Parser<'_> {
 
     /// Takes an expression in parentheses, and returns each word in it that may name a column.
     fn names_in_group(&mut self) -> Parsed<Vec<String>> {
-        let (mut names, mut depth) = (Vec::new(), 0_usize);
+        let mut names = Vec::new();
+        let mut depth = 0_usize;
         loop {
             match self.bump() {
                 Token::End => return self.unexpected(),

@@ -236,7 +236,8 @@ impl Parser<'_> {
                 self.skip()?;
             }
         }
-        let (is_view, is_trigger) = (self.at(&["VIEW"]), self.at(&["TRIGGER"]));
+        let is_view = self.at(&["VIEW"]);
+        let is_trigger = self.at(&["TRIGGER"]);
         if !self.eat_any(&["VIEW", "TRIGGER", "FUNCTION"]) {
             return Ok(None);
         }
@@ -302,7 +303,8 @@ impl Parser<'_> {
         if !self.at(&["DATABASE", "SCHEMA", "TABLE", "TABLES", "SEQUENCE", "INDEX"]) {
             return Ok(None);
         }
-        let (database, index) = (self.at(&["DATABASE", "SCHEMA"]), self.at(&["INDEX"]));
+        let database = self.at(&["DATABASE", "SCHEMA"]);
+        let index = self.at(&["INDEX"]);
         self.bump();
         let if_exists = self.eat("IF EXISTS");
         Ok(Some(if database {

@@ -149,7 +149,7 @@ impl Parser<'_> {
         let name = self.table_name()?;
         let clauses = self.clauses(|parser, clauses| {
             spec.parts = parser.index_parts()?;
-            let replaced = spec.name.clone().filter(|_| or_replace);
+            let replaced = if or_replace { spec.name.clone() } else { None };
             clauses.extend(replaced.map(|name| Clause::DropIndex { name, certain: false }));
             clauses.push(Clause::AddIndex(spec));
             Ok(())

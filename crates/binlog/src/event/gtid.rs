@@ -20,7 +20,8 @@ impl TransactionStart {
     pub(super) fn mysql(mut body: Reader<'_>, anonymous: bool) -> Parsed<Self> {
         const HAS_ORIGINAL: u64 = 1 << 55;
         body.take(1)?;
-        let (source, number) = (Uuid::from_bytes(body.array()?), body.le(8)?);
+        let source = Uuid::from_bytes(body.array()?);
+        let number = body.le(8)?;
         let mut time = body.take(17).and_then(|_| body.le(7)).unwrap_or(0);
         let mut is_local_time = false;
         if time & HAS_ORIGINAL != 0 {
@@ -42,7 +43,10 @@ impl TransactionStart {
         for _version_size_and_last_field in 0..3 {
             body.varint()?;
         }
-        let (mut source, mut tag, mut number, mut time) = ([0; 16], String::new(), 0, 0);
+        let mut source = [0; 16];
+        let mut tag = String::new();
+        let mut number = 0;
+        let mut time = 0;
         while !body.is_empty() {
             match body.varint()? {
                 0 | 4 | 5 => drop(body.varint()?),
@@ -62,7 +66,8 @@ impl TransactionStart {
     }
 
     pub(super) fn mariadb(mut body: Reader<'_>, server: u32) -> Parsed<Self> {
-        let (sequence, domain) = (body.le(8)?, body.u32()?);
+        let sequence = body.le(8)?;
+        let domain = body.u32()?;
         let standalone = body.u8()? & 1 != 0;
         Ok(Self {
             gtid: Some(Gtid::MariaDb { domain, server, sequence }),
@@ -88,7 +93,8 @@ pub(super) fn decode_gtid_set(mut body: Reader<'_>) -> Parsed<GtidSet> {
         let source = Uuid::from_bytes(body.array()?);
         let tag = if tagged { read_tag(&mut body)? } else { "" };
         for _ in 0..body.le(8)? {
-            let (first, end) = (body.le(8)?, body.le(8)?);
+            let first = body.le(8)?;
+            let end = body.le(8)?;
             if first >= end {
                 return Err(Malformed("it has an empty GTID range"));
             }

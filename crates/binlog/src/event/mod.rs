@@ -82,7 +82,9 @@ impl<'a> Event<'a> {
 
 fn xa_prepare<'a>(mut body: Reader<'_>) -> Parsed<Event<'a>> {
     let one_phase = body.u8()? != 0;
-    let (format, global, branch) = (body.u32()?, body.u32()?, body.u32()?);
+    let format = body.u32()?;
+    let global = body.u32()?;
+    let branch = body.u32()?;
     let xid = Xid::new(body.take(global as usize)?, body.take(branch as usize)?, format);
     Ok(Event::XaPrepare { xid, one_phase })
 }

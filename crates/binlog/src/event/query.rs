@@ -44,7 +44,9 @@ impl<'a> Query<'a> {
     ) -> Parsed<Self> {
         let thread = body.u32()?;
         body.take(4)?;
-        let (db_length, error_code, status_length) = (body.u8()?, body.le(2)? as u16, body.le(2)?);
+        let db_length = body.u8()?;
+        let error_code = body.le(2)? as u16;
+        let status_length = body.le(2)?;
         body.take(extra_header)?;
         let status = body.take(status_length as usize)?;
         let db = utf8(body.take(db_length.into())?)?;

@@ -199,7 +199,8 @@ fn wire(code: u8, details: &mut Reader<'_>) -> Parsed<Wire> {
         245 => Wire::Json(within(details.u8()?, 1, 4)?),
         255 => Wire::Spatial(within(details.u8()?, 1, 4)?),
         16 => {
-            let (bits, bytes) = (within(details.u8()?, 0, 7)?, within(details.u8()?, 0, 8)?);
+            let bits = within(details.u8()?, 0, 7)?;
+            let bytes = within(details.u8()?, 0, 8)?;
             Wire::Bit { bits: within(bytes * 8 + bits, 1, 64)? }
         }
         246 => {

@@ -103,7 +103,8 @@ impl<'o> Printer<'o> {
     /// The server uses an exponent outside 1e-15 to 1e15, unless there are digits after the point.
     fn double(&mut self, number: f64) {
         let parts = Digits::of(number);
-        let (digits, point) = (parts.digits(), parts.point);
+        let digits = parts.digits();
+        let point = parts.point;
         if point >= -14 && (point <= 15 || digits.len() as i32 > point) {
             parts.write_fixed(self.out);
             if self.style.bare_whole_doubles && self.out.ends_with(b".0") {
@@ -123,14 +124,16 @@ impl<'o> Printer<'o> {
     fn opaque(&mut self, column_type: u8, bytes: &[u8]) -> Parsed<()> {
         let mut data = Reader(bytes);
         if column_type == 246 {
-            let (precision, scale) = (data.u8()?, data.u8()?);
+            let precision = data.u8()?;
+            let scale = data.u8()?;
             self.put(decimal::read(&mut data, precision, scale, &mut [0; 84])?);
             return Ok(());
         }
         self.put("\"");
         if matches!(column_type, 7 | 10..=12) {
             let packed = data.le(8)? as i64;
-            let (bits, micros) = (packed.unsigned_abs() >> 24, packed.unsigned_abs() & 0xff_ffff);
+            let bits = packed.unsigned_abs() >> 24;
+            let micros = packed.unsigned_abs() & 0xff_ffff;
             match column_type {
                 10 => temporal::unpack_datetime(bits, micros).date.write(self.out),
                 11 => write_time(self.out, packed.signum() * temporal::unpack_time(bits, micros), 6),

@@ -26,8 +26,9 @@ impl<'a> Stored<'a> {
         }
         let width = if self.kind & 1 == 0 { 2 } else { 4 };
         let mut header = Reader(self.data);
-        let (count, size) = (header.le(width)? as usize, header.le(width)? as usize);
-        let data = self.data.get(..size).filter(|_| count <= size).ok_or(BAD)?;
+        let count = header.le(width)? as usize;
+        let size = header.le(width)? as usize;
+        let data = self.data.get(..size).filter(|data| count <= data.len()).ok_or(BAD)?;
         Ok(Some(Container { is_object: self.kind < 2, count, width, data }))
     }
 }

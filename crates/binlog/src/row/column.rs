@@ -82,7 +82,8 @@ impl ColumnDecoder {
         let digits = if let Meaning::Digits(digits) = self.meaning { digits } else { 0 };
         let value = match self.wire {
             Wire::Int(bytes) => {
-                let (number, unused) = (reader.le(bytes.into())?, 64 - 8 * u32::from(bytes));
+                let number = reader.le(bytes.into())?;
+                let unused = 64 - 8 * u32::from(bytes);
                 match self.meaning {
                     Meaning::Signed => Value::Int((number << unused) as i64 >> unused),
                     _ => Value::UInt(number),
@@ -176,7 +177,8 @@ impl ColumnDecoder {
         };
         match self.wire {
             // Index 0 is what MySQL stores for a value that is not in the list.
-            Wire::Enum(_) => number.checked_sub(1).into_iter().for_each(|at| add(at as usize)),
+            Wire::Enum(_) if number == 0 => {}
+            Wire::Enum(_) => add(number as usize - 1),
             _ => (0..64).filter(|bit| number >> bit & 1 != 0).for_each(add),
         }
         out.push(Value::Label { text: crate::reader::utf8(text)?, number });

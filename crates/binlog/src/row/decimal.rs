@@ -6,7 +6,8 @@ const GROUP_BYTES: [usize; 10] = [0, 1, 1, 2, 2, 3, 3, 4, 4, 4];
 
 /// `00` to `99`.
 const PAIRS: [[u8; 2]; 100] = {
-    let (mut pairs, mut at) = ([[0; 2]; 100], 0);
+    let mut pairs = [[0; 2]; 100];
+    let mut at = 0;
     while at < 100 {
         pairs[at as usize] = [b'0' + at / 10, b'0' + at % 10];
         at += 1;
@@ -27,7 +28,8 @@ pub(crate) fn read<'t>(
     if precision == 0 || precision > 81 || scale > precision {
         return Err(BAD);
     }
-    let (whole, scale) = (usize::from(precision - scale), usize::from(scale));
+    let whole = usize::from(precision - scale);
+    let scale = usize::from(scale);
     let negative = reader.0.first().is_some_and(|byte| byte & 0x80 == 0);
     let mut sign_bit = 0x80_u32;
     // The first two places are kept for a sign and a zero.

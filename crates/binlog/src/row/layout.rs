@@ -10,7 +10,8 @@ use crate::{Charsets, Dialect};
 
 /// The first way in which the map contradicts the definition.
 pub fn mismatch(table: &Table, layout: &Layout<'_>, dialect: &Dialect) -> Option<String> {
-    let (tracked, logged) = (table.columns.len(), layout.columns.len());
+    let tracked = table.columns.len();
+    let logged = layout.columns.len();
     if logged < tracked || logged > tracked + dialect.hidden_columns(table) {
         return Some(format!("the binlog has {logged} columns where the definition has {tracked}"));
     }
@@ -153,7 +154,7 @@ pub fn table_from_metadata(
         let labels = logged_labels(logged, dialect, charsets)?;
         let Some(ty) = logged_type(logged, labels, dialect) else { return Ok(None) };
         let is_string = !matches!(ty, ColumnType::Spatial(_) | ColumnType::Vector { .. });
-        let collation = collation(logged, dialect).filter(|_| is_string).cloned();
+        let collation = if is_string { collation(logged, dialect).cloned() } else { None };
         table.columns.push(Column { nullable: logged.nullable, collation, ..Column::new(name, ty) });
     }
     let part = |&at: &usize| table.columns.get(at).map(|column| IndexPart::Column(column.name.clone()));

@@ -134,7 +134,8 @@ impl RowCursor<'_> {
     /// Reads a BLOB, TEXT or JSON value, if it is a large one. Otherwise it returns false.
     #[cold]
     fn large_value(&mut self, at: usize, out: &mut RowBuf, scratch: &mut Scratch) -> Parsed<bool> {
-        let (column, mut after) = (&self.decoder.columns[at], self.reader);
+        let column = &self.decoder.columns[at];
+        let mut after = self.reader;
         let (Wire::Blob { width, .. } | Wire::Json(width)) = column.wire else { return Ok(false) };
         let stored = after.prefixed(width.into())?;
         if stored.len() < LARGE_VALUE {

@@ -45,7 +45,9 @@ const BYTES: [&str; 14] = [
 
 /// The labels in `enum('a','it''s')`.
 fn labels(ty: &str) -> Vec<String> {
-    let (mut labels, mut in_label, mut chars) = (Vec::<String>::new(), false, ty.chars().peekable());
+    let mut labels = Vec::<String>::new();
+    let mut in_label = false;
+    let mut chars = ty.chars().peekable();
     while let Some(c) = chars.next() {
         match if in_label { labels.last_mut() } else { None } {
             Some(label) if c != '\'' || chars.next_if_eq(&'\'').is_some() => label.push(c),

@@ -136,8 +136,8 @@ impl Type {
 
     /// From one of Kafka Connect's schemas. `sample` tells a decimal that is a number from one in base64.
     fn of_schema(schema: &Value, sample: Option<&str>) -> Self {
-        let (name, parameter) =
-            (schema["name"].as_str().unwrap_or_default(), |key: &str| schema["parameters"][key].as_str());
+        let name = schema["name"].as_str().unwrap_or_default();
+        let parameter = |key: &str| schema["parameters"][key].as_str();
         Self::Declared(match schema["type"].as_str().unwrap_or_default() {
             "struct" => {
                 return Self::Row(
@@ -171,10 +171,8 @@ impl Type {
     fn of_mysql(ty: &str) -> Self {
         let ty = ty.to_lowercase();
         let mut parts = ty.split(['(', ',', ')', ' ']).filter(|part| !part.is_empty());
-        let (name, sizes) = (
-            parts.next().unwrap_or_default(),
-            [(); 2].map(|()| parts.next().and_then(|size| size.parse::<u8>().ok())),
-        );
+        let name = parts.next().unwrap_or_default();
+        let sizes = [(); 2].map(|()| parts.next().and_then(|size| size.parse::<u8>().ok()));
         let whole = |bytes| integer(bytes, ty.contains("unsigned") || ty.contains("zerofill")).to_owned();
         Self::Declared(match (name, sizes) {
             ("tinyint" | "bool" | "boolean", _) => whole(1),
@@ -275,7 +273,8 @@ impl Samples {
         let text = |row: &Row, name| row.get(name).and_then(|json| serde_json::from_str::<String>(json).ok());
         let image =
             || object(message.get("after")).or_else(|| object(message.get("before"))).into_iter().collect();
-        let (data, has_images) = (message.get("data").unwrap_or_default(), has(&["before", "after"]));
+        let data = message.get("data").unwrap_or_default();
+        let has_images = has(&["before", "after"]);
         let is_change = has(&["type"]) && has(&["database", "table", "isDdl"])
             || data.starts_with(['[', '{'])
                 && text(&message, "type").is_some_and(|kind| CHANGES.contains(&&*kind.to_lowercase()));
@@ -294,7 +293,11 @@ impl Samples {
         };
         let holder = object(message.get("source")).unwrap_or_else(|| message.clone());
         let names = [text(&holder, "db").or_else(|| text(&holder, "database")), text(&holder, "table")];
-        let table = names.into_iter().flatten().filter(|_| format != "json").collect::<Vec<_>>().join(".");
+        let table = if format == "json" {
+            String::new()
+        } else {
+            names.into_iter().flatten().collect::<Vec<_>>().join(".")
+        };
         if rows.is_empty() || !table.is_empty() && !is_wanted(&table) {
             return;
         }

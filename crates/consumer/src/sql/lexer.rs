@@ -34,10 +34,13 @@ pub(super) fn complaint(text: &str, at: usize, what: &str) -> String {
 
 /// With `has_escapes`, a backslash escapes the next character, as in ClickHouse.
 pub(super) fn tokens(text: &str, has_escapes: bool) -> Result<Vec<Token>, String> {
-    let (mut tokens, mut start) = (Vec::new(), 0);
+    let mut tokens = Vec::new();
+    let mut start = 0;
     while let Some(first) = text[start..].chars().next() {
-        let (rest, is_word) = (&text[start..], |c: char| c.is_alphanumeric() || c == '_' || c == '$');
-        let (kind, mut value) = (if first == '`' { Kind::Name } else { Kind::Text }, String::new());
+        let rest = &text[start..];
+        let is_word = |c: char| c.is_alphanumeric() || c == '_' || c == '$';
+        let kind = if first == '`' { Kind::Name } else { Kind::Text };
+        let mut value = String::new();
         let (kind, length) = match first {
             _ if first.is_whitespace() => (None, first.len_utf8()),
             _ if rest.starts_with("--") => (None, rest.find('\n').unwrap_or(rest.len())),
@@ -123,7 +126,9 @@ impl<'a> Cursor<'a> {
     /// Moves up to the first of these words outside any bracket, and returns what it has passed.
     pub fn until(&mut self, words: &[&str]) -> &'a [Token] {
         // In an expression `<` compares, so it opens a bracket only after the name of a type.
-        let (mut depth, mut angles, all) = (0_usize, 0_usize, self.0);
+        let mut depth = 0_usize;
+        let mut angles = 0_usize;
+        let all = self.0;
         let end = all.iter().enumerate().position(|(at, token)| {
             let is_found = depth + angles == 0 && words.iter().any(|word| token.is(word));
             let opens_type =

@@ -83,7 +83,8 @@ impl HeldRows {
         };
         let digest = FixedState::default().hash_one(&row.row);
         let version = Version { digest, exists, partition: message.partition, time: message.time };
-        let published = exists.then(|| PublishedRow::new(row, message.key, Route::Hash(message.partition)));
+        let published =
+            (exists || !has_key).then(|| PublishedRow::new(row, message.key, Route::Hash(message.partition)));
         self.update(&row.key, |held| {
             if has_key {
                 return held.folded.add(version, published);

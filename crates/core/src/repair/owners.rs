@@ -81,7 +81,9 @@ impl Owners {
             let mut found = None;
             let held = if at == 0 { Form::InTodaysEnvelope } else { Form::InAnother };
             let mut take = |owner: &str, change: DecodedChange<'_>| {
-                let DecodedChange::Change { before, after } = change else { return };
+                let DecodedChange::Change { before, after } = change else {
+                    return found = Some(Owner::Other);
+                };
                 let Some(row) = after.or(before) else { return };
                 let shard = row.iter().find(|(name, _)| *name == SERVER_FIELD).map(|(_, json)| json);
                 let is_foreign = shard.is_some() && shard != self.shard.as_deref();

@@ -42,6 +42,8 @@ pub(super) struct Pass {
     pub phase: Phase,
     /// Retention has taken the topic's beginning, so consumers may hold rows that it lacks.
     pub is_trimmed: bool,
+    /// It began after the request that is being served, and so can stand for it.
+    pub is_requested: bool,
     pub sent: u64,
     /// Rows that could not be taken back without showing a hidden value.
     pub passed_over: u64,
@@ -63,6 +65,7 @@ impl Pass {
             suspects: Arc::new(suspects),
             phase: Phase::Folding,
             is_trimmed: false,
+            is_requested: false,
             sent: 0,
             passed_over: 0,
             canonicalizer,

@@ -67,7 +67,9 @@ impl Repairs {
     pub fn request(&mut self, request: RepairRequest, refusal: Option<String>) {
         let mut tables: BTreeMap<_, _> =
             request.tables.into_iter().map(|table| (table.name, table.suspects)).collect();
-        tables.retain(|name, _| self.context.captures(name) && refusal.is_none());
+        tables.retain(|_, _| refusal.is_none());
+        let left_out = tables.extract_if(.., |name, _| !self.context.captures(name)).last();
+        let refusal = refusal.or(left_out.map(|(name, _)| format!("the config no longer captures `{name}`")));
         self.requests.push_back(Request {
             outcome: RepairOutcome { id: request.id, refusal, ..RepairOutcome::default() },
             tables,
@@ -231,10 +233,9 @@ impl Repairs {
                 }
                 _ => Suspects::All,
             };
-            self.passes.insert(
-                name.clone(),
-                Pass::new(compared, HeldRows::new(&store, at), suspects, canonicalizer),
-            );
+            let mut pass = Pass::new(compared, HeldRows::new(&store, at), suspects, canonicalizer);
+            pass.is_requested = self.request_for(name).is_some();
+            self.passes.insert(name.clone(), pass);
         }
         self.start_fold(reader, parts)
     }
@@ -328,12 +329,14 @@ impl Repairs {
         if !has_ended.map_err(|error| error.of_table(&name))? {
             return Ok(());
         }
-        let Pass { sent, passed_over, .. } = *pass;
+        let Pass { sent, passed_over, is_requested, .. } = *pass;
         self.passes.remove(&name);
-        self.end_requested(&name, |outcome| {
-            outcome.sent += sent;
-            outcome.passed_over += passed_over;
-        });
+        if is_requested {
+            self.end_requested(&name, |outcome| {
+                outcome.sent += sent;
+                outcome.passed_over += passed_over;
+            });
+        }
         if passed_over > 0 && is_compared(parts.tables, &name) {
             return strike_way(
                 &self.context,

@@ -64,7 +64,9 @@ fn leave_out(checkpoint: &mut Checkpoint, name: &TableName, resume: &Resume) {
         (None, Some(_)) => [compare].into_iter().chain(replay(true)).collect(),
         (None, None) => replay(false).into_iter().chain([compare]).collect(),
     };
-    checkpoint.layouts.set(name, (!is_unread).then_some(Layout { ways_back: Some(ways), ..layout }));
+    // A topic that has been cleared still has its old messages, and only the layout says where they end.
+    let ways = if is_unread { (!layout.starts.is_empty()).then(|| vec![WayBack::Clear]) } else { Some(ways) };
+    checkpoint.layouts.set(name, ways.map(|ways| Layout { ways_back: Some(ways), ..layout }));
 }
 
 /// Returns the tables that get a first snapshot.

@@ -54,6 +54,7 @@ pub fn choose_host<S: Source>(
     let mut rewound = None;
     for (host, connected) in hosts {
         let error = match connected.and_then(|mut source| Ok((examine(&mut source, resume)?, source))) {
+            Err(error) if error.code() == Code::Interrupted => return Err(NoHost { error, may_pass: false }),
             Ok((None, source)) => return Ok((source, Footing::First)),
             Ok((Some(Verdict::Fits { resume, is_proven: true }), source)) => {
                 return Ok((source, Footing::Resumes(resume)));

@@ -2,7 +2,7 @@
 
 use tailrace_binlog::catalog::Scope;
 use tailrace_model::{Partitioned, Result, TableName, Warning, WarningKind};
-use tailrace_state::{Checkpoint, Head, Resume, Snapshot, WayBack};
+use tailrace_state::{Checkpoint, Head, Resume, SetAside, Snapshot, WayBack};
 
 use super::host::Footing;
 use super::review::review;
@@ -108,13 +108,25 @@ pub fn preview(
 
 /// Moves a checkpoint to the present, past a gap in the binlog. Each table is set aside until it has been repaired.
 pub fn pass_gap(source: &mut dyn Source, checkpoint: &mut Checkpoint) -> Result<()> {
+    let clearing = being_cleared(checkpoint);
     checkpoint.head.resume = Some(begin(&Startup::Latest, source, checkpoint)?);
     checkpoint.head.filter = source.context().filter.clone();
     let ways = [WayBack::Compare { then_read: false }, WayBack::Compare { then_read: true }, WayBack::Read];
     let aside = until_caught_up(source.context(), "its changes have a gap in the binlog", ways.into());
     let names = Vec::from_iter(checkpoint.captured().cloned());
     checkpoint.aside.extend(names.into_iter().map(|name| (name, aside.clone())));
+    checkpoint.aside.extend(clearing);
     Ok(())
+}
+
+/// A topic that is partly cleared has tombstones with no deletes, so it can't be compared. Clearing needs no binlog.
+fn being_cleared(checkpoint: &Checkpoint) -> Vec<(TableName, SetAside)> {
+    checkpoint
+        .aside
+        .clone()
+        .into_iter()
+        .filter(|(_, aside)| aside.ways_back.first() == Some(&WayBack::Clear))
+        .collect()
 }
 
 /// Stores the zone in which DATETIME values are read, so that no later server shifts them.

@@ -28,8 +28,8 @@ impl Printer<'_> {
     }
 
     fn of(&mut self, member: &Member) -> Value {
-        let (plain, logical) =
-            (|ty| json!({"type": ty}), |ty, name: &str| json!({"type": ty, "logicalType": name}));
+        let plain = |ty| json!({"type": ty});
+        let logical = |ty, name: &str| json!({"type": ty, "logicalType": name});
         let mut ty = match &member.kind {
             Kind::Row => return self.record(&format!("{}.Value", self.parts.namespace), &self.parts.row),
             Kind::Record { name, members } => return self.record(name, members),
@@ -46,15 +46,18 @@ impl Printer<'_> {
             Kind::Date => logical("int", "date"),
             Kind::TimeOfDay => logical("int", "time-millis"),
             Kind::Instant { micros, is_local } => {
-                let (local, unit) =
-                    (if *is_local { "local-" } else { "" }, if *micros { "micros" } else { "millis" });
+                let local = if *is_local { "local-" } else { "" };
+                let unit = if *micros { "micros" } else { "millis" };
                 logical("long", &format!("{local}timestamp-{unit}"))
             }
             Kind::Vector => json!({"type": "array", "items": "float"}),
         };
         if let Some((name, parameters)) = &member.connect {
-            (ty["connect.name"], ty["connect.version"]) = (json!(name), json!(1));
-            parameters.iter().for_each(|(key, value)| ty["connect.parameters"][key] = json!(value));
+            ty["connect.name"] = json!(name);
+            ty["connect.version"] = json!(1);
+            for (key, value) in parameters.iter() {
+                ty["connect.parameters"][key] = json!(value);
+            }
         }
         if ty.as_object().is_some_and(|members| members.len() == 1) { ty["type"].take() } else { ty }
     }

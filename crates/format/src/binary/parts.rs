@@ -74,7 +74,8 @@ impl Parts {
         out: &mut Vec<u8>,
         scratch: &mut Vec<u8>,
     ) -> Option<()> {
-        let (codec, slot) = (self.codec, member.slot);
+        let codec = self.codec;
+        let slot = member.slot;
         match (value, &member.kind, form) {
             (Value::Null, ..) => codec.null(out),
             (Value::Text { text, .. } | Value::Label { text, .. }, ..) => {

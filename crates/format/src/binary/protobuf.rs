@@ -48,7 +48,8 @@ impl<'a> Printer<'a> {
     }
 
     fn body(&mut self, name: &str, members: &'a [Member], indent: &str) -> String {
-        let (numbers, names) = (self.retired.numbers.iter(), self.retired.names.iter());
+        let numbers = self.retired.numbers.iter();
+        let names = self.retired.names.iter();
         let retired = numbers.map(u32::to_string).chain(names.map(|name| format!("\"{name}\"")));
         let mut text = String::new();
         if matches!(name, "Key" | "Value") {
@@ -100,7 +101,8 @@ pub(super) fn print(parts: &Parts, name: &str, members: &[Member], retired: &Ret
 /// The fields of the message `Key` or `Value`, however a registry has laid the text out. A reserved number
 /// has no name.
 pub(super) fn columns(text: &str) -> Vec<Declared> {
-    let (mut scopes, mut found) = (Vec::new(), Vec::new());
+    let mut scopes = Vec::new();
+    let mut found = Vec::new();
     let text: String = text.lines().flat_map(|line| [line.split("//").next().unwrap_or(line), " "]).collect();
     for statement in text.split_inclusive(['{', '}', ';']) {
         let words: Vec<_> = statement
@@ -157,7 +159,11 @@ pub(super) fn number(
         let name = key(&field.name);
         let mut former = table.former.names_of(&table.columns[table.column_index(&name)?]).skip(1);
         former.find_map(|former| {
-            latest(former).filter(|_| latest(&name).is_none() || table.column_index(former).is_none())
+            if latest(&name).is_none() || table.column_index(former).is_none() {
+                latest(former)
+            } else {
+                None
+            }
         })
     };
     let kept = |field: &Declared| {

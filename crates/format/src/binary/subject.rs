@@ -41,10 +41,8 @@ pub(crate) fn refused(table: &Table, subject: &str, refusal: &Refusal, suspects:
 /// A registry compares only the types that values are stored in. A new scale or unit passes, and a reader with a fixed
 /// schema is then off by a power of ten.
 fn check_meaning(table: &Table, subject: &str, schema: &str, registry: &mut dyn Registry) -> Result<()> {
-    let (versions, new) = (
-        Vec::from_iter(registry.versions(subject)?.iter().map(|text| avro::columns(text))),
-        avro::columns(schema),
-    );
+    let versions = Vec::from_iter(registry.versions(subject)?.iter().map(|text| avro::columns(text)));
+    let new = avro::columns(schema);
     let shifted = |old: &[Declared]| {
         let is_shifted = |field: &&Declared| {
             old.iter().any(|was| was.name == field.name && avro::is_reinterpreted(&was.ty, &field.ty))
@@ -81,7 +79,8 @@ impl Parts {
         subject: Subject<'_>,
         registry: &mut dyn Registry,
     ) -> Result<Vec<u8>> {
-        let (name, codec) = (if is_key { "Key" } else { "Envelope" }, self.codec);
+        let name = if is_key { "Key" } else { "Envelope" };
+        let codec = self.codec;
         let framing = registry.framing();
         self.is_self_contained = framing != Framing::Confluent;
         let subject = match subject.strategy {

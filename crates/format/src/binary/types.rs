@@ -128,7 +128,8 @@ pub(super) fn columns(
     codec: Codec,
     options: &FormatOptions,
 ) -> Vec<Member> {
-    let (mut members, is_local) = (members(schemas), options.datetime() == DateTimeForm::WallClock);
+    let mut members = members(schemas);
+    let is_local = options.datetime() == DateTimeForm::WallClock;
     let legal = names::of_columns(members.iter().map(|member| member.name.as_str()), codec);
     for ((member, field), name) in members.iter_mut().zip(fields).zip(legal) {
         member.name = name;

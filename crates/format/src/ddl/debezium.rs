@@ -65,7 +65,7 @@ fn column_json((column, position): (&Column, u32)) -> Value {
     };
     json!({
         "name": column.name, "jdbcType": jdbc, "nativeType": null, "typeName": type_name, "typeExpression": type_name,
-        "charsetName": column.collation.as_ref().filter(|_| !column.is_binary()).map(|collation| collation.charset()),
+        "charsetName": if column.is_binary() { None } else { column.collation.as_ref().map(|collation| collation.charset()) },
         "length": length, "scale": scale, "position": position, "optional": column.nullable,
         "autoIncremented": column.auto_increment, "generated": column.auto_increment || column.generated,
         "comment": null, "defaultValueExpression": default, "enumValues": labels,
@@ -85,8 +85,8 @@ pub(crate) fn schemas() -> [Schema; 2] {
     );
     let columns =
         vec![Schema::array(record("schema.Column", &[column, strings("enumValues")])).field("columns")];
-    let (charset, comment) =
-        (Schema::fields("defaultCharsetName:string?"), Schema::fields("comment:string?"));
+    let charset = Schema::fields("defaultCharsetName:string?");
+    let comment = Schema::fields("comment:string?");
     let table = record("schema.Table", &[charset, strings("primaryKeyColumnNames"), columns, comment]);
     let change = record(
         "schema.Change",

@@ -23,7 +23,8 @@ impl EnvelopeWriter for Changelog {
     fn prepare(&self, plan: &mut TablePlan, _: &[&str]) -> Result<()> {
         plan.reserve(&self.db_field, "db_field")?;
         plan.reserve(&self.table_field, "table_field")?;
-        let (db, table) = (json_string(&self.db_field), json_string(&self.table_field));
+        let db = json_string(&self.db_field);
+        let table = json_string(&self.table_field);
         let names = [&db[..], b":", &plan.names[0], b",", &table, b":", &plan.names[1]].concat();
         plan.row.close = [b",", &names[..], b"}"].concat();
         plan.key.open = [&b"{"[..], &names[..], if plan.has_key() { &b","[..] } else { &[] }].concat();

@@ -56,7 +56,8 @@ impl Notices {
 
     /// `now` is in nanoseconds since 1970.
     pub fn heartbeat(&mut self, now: i64) -> Draft<'_> {
-        let (key, value) = (json!({"serverName": self.name}), json!({"ts_ms": now / 1_000_000}));
+        let key = json!({"serverName": self.name});
+        let value = json!({"ts_ms": now / 1_000_000});
         self.notice(&key, value.to_string().into(), || {
             [
                 record("ServerNameKey", Schema::fields("serverName:string")),

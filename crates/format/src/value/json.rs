@@ -56,7 +56,8 @@ pub(super) fn write_list(out: &mut Vec<u8>, text: &str, mask: u64) {
 
 /// MySQL's text without its spaces. 5.7 leaves line breaks in base64 unescaped.
 pub(super) fn write_compact(out: &mut Vec<u8>, document: &str) {
-    let (mut in_string, mut is_escaped) = (false, false);
+    let mut in_string = false;
+    let mut is_escaped = false;
     for byte in document.bytes() {
         match byte {
             b' ' if !in_string => {}

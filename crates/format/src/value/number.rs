@@ -53,6 +53,8 @@ fn write_digits(out: &mut Vec<u8>, number: &Digits) {
         if rest.is_empty() { b"0" } else { rest },
         b"E",
     ];
-    parts.iter().for_each(|part| out.extend_from_slice(part));
+    for part in parts.iter() {
+        out.extend_from_slice(part);
+    }
     write_integer(out, number.point - 1);
 }

@@ -67,7 +67,8 @@ impl Wkt<'_> {
     }
 
     fn point(&mut self) -> Option<()> {
-        let (x, y) = (f64::from_le_bytes(self.take()?), f64::from_le_bytes(self.take()?));
+        let x = f64::from_le_bytes(self.take()?);
+        let y = f64::from_le_bytes(self.take()?);
         write!(self.text, "{x} {y}").ok()
     }
 
@@ -86,7 +87,7 @@ impl Wkt<'_> {
     }
 
     fn shape(&mut self, is_named: bool, depth: usize) -> Option<()> {
-        let [1, code @ 1..=7, 0, 0, 0] = self.take().filter(|_| depth < MAX_DEPTH)? else { return None };
+        let ([1, code @ 1..=7, 0, 0, 0], ..MAX_DEPTH) = (self.take()?, depth) else { return None };
         if is_named {
             self.text.extend([NAMES[usize::from(code) - 1], " "]);
         }

@@ -37,7 +37,9 @@ fn connect(host: &Host) -> std::io::Result<TcpStream> {
 
 /// OpenSSL's ready-made connector would parse all the system's certificates for each connection.
 fn secure(endpoint: &Endpoint, wire: &mut Wire, socket: TcpStream) -> Result<()> {
-    let (mode, host, ca) = (endpoint.tls.mode(), &wire.host, read_ca(endpoint)?);
+    let mode = endpoint.tls.mode();
+    let host = &wire.host;
+    let ca = read_ca(endpoint)?;
     let configure = || {
         let mut context = SslContext::builder(SslMethod::tls_client())?;
         context.set_min_proto_version(Some(SslVersion::TLS1_2))?;
@@ -108,7 +110,8 @@ pub(super) fn log_in(endpoint: &Endpoint, host: &Host) -> Result<(Wire, TcpStrea
     let mut nonce = greeting.nonce();
     let plugin = greeting.auth_plugin().filter(|plugin| *plugin == AuthPlugin::CachingSha2Password);
     let plugin = plugin.unwrap_or(AuthPlugin::MysqlNativePassword);
-    let (answer, user) = (scramble(&plugin, &nonce)?, endpoint.user.as_bytes());
+    let answer = scramble(&plugin, &nonce)?;
+    let user = endpoint.user.as_bytes();
     let response = HandshakeResponse::new(
         Some(answer),
         (8, 0, 0),

@@ -80,8 +80,8 @@ impl Dump {
             }
             DumpFrom::After(gtids) => {
                 let set = event::encode_gtid_set(gtids);
-                let (offset, length) =
-                    (Position::FIRST_OFFSET.to_le_bytes(), (set.len() as u32).to_le_bytes());
+                let offset = Position::FIRST_OFFSET.to_le_bytes();
+                let length = (set.len() as u32).to_le_bytes();
                 wire.command(0x1e, &[&[4, 0][..], &replica_id, &[0; 4], &offset, &length, &set].concat())?;
             }
         }
@@ -98,7 +98,8 @@ impl Dump {
 
     /// Waits for one event, and returns it with all that have arrived behind it.
     pub fn next_batch(&mut self) -> Result<EventBatch> {
-        let (mut bytes, mut frames) = (Vec::new(), Vec::new());
+        let mut bytes = Vec::new();
+        let mut frames = Vec::new();
         loop {
             if let Some(next) = self.reading.next_file.take() {
                 if next.file != self.reading.position.file {
@@ -112,7 +113,8 @@ impl Dump {
             let is_over = self.reading.next_file.is_some() && !frames.is_empty();
             let is_ready = self.reading.next_file.is_none() && self.reading.skip_through.is_none();
             if is_over || is_ready && !self.wire.has_packet() {
-                let (end, file_created) = (self.reading.position.clone(), self.reading.file_created);
+                let end = self.reading.position.clone();
+                let file_created = self.reading.file_created;
                 return Ok(EventBatch { end, file_created, frames, bytes });
             }
         }
@@ -173,7 +175,8 @@ impl Dump {
             |error| Error::disk(format!("cannot spool a transaction in {}", self.folder.display()), error);
         let mut file = tempfile::tempfile_in(&self.folder).map_err(failed)?;
         let mut sum = crc32fast::Hasher::new();
-        let (mut part, mut continues) = (first, true);
+        let mut part = first;
+        let mut continues = true;
         loop {
             sum.update(part);
             file.write_all(part).map_err(failed)?;
@@ -203,7 +206,7 @@ impl Reading {
             return Err(Malformed("its size is not the one in its header"));
         }
         if header.code == code::FORMAT {
-            // Servers edit this event as they send it, and don't always mend its checksum.
+            // Servers edit this event as they send it, and don't always correct its checksum.
             self.checksums = event::format_has_checksums(event)?;
             return Ok(event.len());
         }

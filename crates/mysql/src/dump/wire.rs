@@ -120,7 +120,8 @@ impl Wire {
         while !self.has_packet() {
             self.read_more()?;
         }
-        let (from, to) = (self.start + 4, self.start + self.needed());
+        let from = self.start + 4;
+        let to = self.start + self.needed();
         self.sequence = self.buffer[from - 1].wrapping_add(1);
         self.start = to;
         Ok(&self.buffer[from..to])
@@ -170,7 +171,8 @@ impl Wire {
             return Ok(String::new());
         }
         // The column's definition and the row each end in an EOF packet.
-        let (mut value, mut ends) = (Vec::new(), 0);
+        let mut value = Vec::new();
+        let mut ends = 0;
         while ends < 2 {
             match self.reply()? {
                 packet if packet.first() == Some(&0xfe) && packet.len() < 9 => ends += 1,

@@ -91,8 +91,8 @@ impl KeyHistory {
 
     /// For a table with no key, where the whole row is the key and only its number can differ.
     pub fn compare_counts(&self) -> Option<Verdict> {
-        let held = self.topic.count().max(0) as u64;
-        let stored = self.stored_rows.saturating_sub(self.later_rows);
+        let held = self.topic.count();
+        let stored = self.stored_rows.saturating_sub(self.later_rows) as i64;
         let rows = held.abs_diff(stored);
         let kind = if held > stored { Kind::Extra } else { Kind::Missing };
         // Each change has two entries.
@@ -156,6 +156,7 @@ mod tests {
             ("1 1 -1", "1", "", ""),
             ("1 1 1", "1", "", "Extra 2"),
             ("1", "1 1", "", "Missing 1"),
+            ("-1", "", "", "Missing 1"),
             ("1", "1 1", "-1 1", ""),
             ("1", "1 1 1 -1", "", "Missing 1"),
             ("1", "1 1 1", "-1 1", "Missing 2"),

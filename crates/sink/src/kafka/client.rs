@@ -283,7 +283,8 @@ impl Callbacks {
 
     /// Calls `attempt`, which may block for a [`SLICE`], until it gives a result or patience runs out.
     pub fn wait<T>(&self, what: &str, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-        let (mut start, mut delivered) = (Instant::now(), self.delivered.load(Relaxed));
+        let mut start = Instant::now();
+        let mut delivered = self.delivered.load(Relaxed);
         loop {
             let outcome = attempt();
             self.check()?;

@@ -28,7 +28,8 @@ pub struct Group {
 impl Group {
     /// Connects as the first of the pipelines does.
     pub fn join(name: &str, first: &Kafka, others: &[Kafka]) -> Result<Self> {
-        let (kafka, all) = (&first.kafka, || [first].into_iter().chain(others));
+        let kafka = &first.kafka;
+        let all = || [first].into_iter().chain(others);
         for Kafka { kafka, .. } in all() {
             let admin = Admin::around(kafka, &kafka.config(&[]))?;
             state_topic::prepare(&admin, false)?;
@@ -41,7 +42,8 @@ impl Group {
             ("enable.partition.eof", "false"),
         ];
         own.extend(TIMES.into_iter().filter(|(key, _)| !kafka.options.properties.contains_key(*key)));
-        let (consumer, topics) = (kafka.consumer(&own)?, Vec::from_iter(all().map(Kafka::state_topic)));
+        let consumer = kafka.consumer(&own)?;
+        let topics = Vec::from_iter(all().map(Kafka::state_topic));
         consumer
             .subscribe(&Vec::from_iter(topics.iter().map(String::as_str)))
             .map_err(|error| kafka.failed("join the group", &error))?;

@@ -105,7 +105,9 @@ fn ask(
 /// # Safety
 /// `topic` belongs to an event that is alive.
 unsafe fn description(topic: *const rd_kafka_TopicDescription_t) -> Description {
-    let (mut rights, mut partitions, mut replicas) = (0, 0, 0);
+    let mut rights = 0;
+    let mut partitions = 0;
+    let mut replicas = 0;
     // SAFETY: by the caller's promise; each list has the length that comes with it.
     unsafe {
         let allowed = rd_kafka_TopicDescription_authorized_operations(topic, &mut rights);
@@ -209,7 +211,8 @@ pub(super) fn create(
                     queue,
                 );
             })?;
-        let (mut count, mut refused) = (0, HashMap::new());
+        let mut count = 0;
+        let mut refused = HashMap::new();
         let results =
             rd_kafka_CreateTopics_result_topics(rd_kafka_event_CreateTopics_result(event.0), &mut count);
         for &result in slice(results, count) {

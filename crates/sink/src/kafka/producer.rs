@@ -216,7 +216,9 @@ impl KafkaSink {
     fn produce(&self, topic: &str, partition: i32, message: Message<'_>) -> Result<()> {
         self.enqueue(topic, Message { header: None, ..message }.size(), || {
             let mut record: BaseRecord<'_, [u8], [u8]> = BaseRecord::to(topic);
-            (record.partition, record.key, record.payload) = (Some(partition), message.key, message.value);
+            record.partition = Some(partition);
+            record.key = message.key;
+            record.payload = message.value;
             record.headers = message
                 .header
                 .map(|(key, value)| OwnedHeaders::new().insert(Header { key, value: Some(value) }));

@@ -153,7 +153,8 @@ impl ReadBack for TopicReader {
 
     fn read(&self, extent: &Extent, from: ReadFrom, take: &mut Take<'_>) -> Result<ControlFlow<()>> {
         self.settle(extent)?;
-        let (topic, ranges) = (extent.topic.as_str(), &extent.partitions);
+        let topic = extent.topic.as_str();
+        let ranges = &extent.partitions;
         let starts = self.starts(extent, from)?.into_iter().zip(0..).map(|(start, at)| (topic, at, start));
         let mut open: Vec<_> = starts.filter(|&(_, at, start)| start < ranges[at as usize].end).collect();
         self.assign(&open)?;
@@ -183,7 +184,8 @@ impl ReadBack for TopicReader {
         loop {
             if !missing.is_empty() && looked_at.is_none_or(|time| time.elapsed() > 4 * SLICE) {
                 for topic in std::mem::take(&mut missing) {
-                    let (extent, mut list) = (self.extent(topic)?, TopicPartitionList::new());
+                    let extent = self.extent(topic)?;
+                    let mut list = TopicPartitionList::new();
                     missing.extend(extent.partitions.is_empty().then_some(topic));
                     drop(self.committed.fetch_metadata(Some(topic), SLICE));
                     for (start, at) in self.starts(&extent, from)?.into_iter().zip(0..) {
@@ -192,7 +194,8 @@ impl ReadBack for TopicReader {
                     }
                     self.committed.incremental_assign(&list).map_err(|error| self.failed(topic, &error))?;
                 }
-                (from, looked_at) = (ReadFrom::Start, Some(Instant::now()));
+                from = ReadFrom::Start;
+                looked_at = Some(Instant::now());
             }
             self.committed.context().check()?;
             if let Some(Ok(message)) = self.poll(topics.first().map_or("", String::as_str))?

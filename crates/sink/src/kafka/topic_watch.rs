@@ -63,7 +63,8 @@ impl TopicWatch {
     /// `fatal` is the producer's error, which ends whatever it is waiting for.
     pub fn start(admin: Arc<AdminClient<Callbacks>>, fatal: Arc<OnceLock<Error>>) -> Result<Self> {
         let watch = Self { watched: Arc::default(), stop: Stop::default() };
-        let (watched, stop) = (watch.watched.clone(), watch.stop.clone());
+        let watched = watch.watched.clone();
+        let stop = watch.stop.clone();
         let look = move || {
             let mut pause = INTERVAL;
             while stop.sleep(pause).is_ok() {

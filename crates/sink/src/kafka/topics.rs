@@ -191,7 +191,8 @@ impl Admin {
 
     /// See [`tailrace_model::Partitioned::topic_limits`].
     pub fn topic_limits(&self, names: &[String]) -> Result<Vec<Result<usize>>> {
-        let (mut found, mut default) = (Vec::new(), None);
+        let mut found = Vec::new();
+        let mut default = None;
         for names in names.chunks(200) {
             let described = self.describe(names)?;
             let access = |name: &str| described.get(name).map(|found| found.access);

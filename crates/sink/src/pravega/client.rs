@@ -77,7 +77,8 @@ impl Client {
     }
 
     fn wait<T>(&self, what: &str, work: impl Future<Output = T>) -> Result<T> {
-        let (began, mut work) = (Instant::now(), std::pin::pin!(work));
+        let began = Instant::now();
+        let mut work = std::pin::pin!(work);
         self.runtime.block_on(async {
             while began.elapsed() < PATIENCE {
                 match tokio::time::timeout(Duration::from_millis(200), &mut work).await {

@@ -90,8 +90,8 @@ impl Registry for Groups {
     /// Returns the encoding id. The group is created if it is missing, and otherwise keeps its policy.
     fn register(&mut self, subject: &str, kind: &str, schema: &str) -> Result<Result<u32, Refusal>> {
         let (topic, name) = subject.split_once('/').unwrap_or_default();
-        let (group, unexpected) =
-            (stream_name(topic), |(status, answer): (u16, Value)| self.0.unexpected(status, &answer));
+        let group = stream_name(topic);
+        let unexpected = |(status, answer): (u16, Value)| self.0.unexpected(status, &answer);
         let (format, data) = match kind {
             "AVRO" => ("Avro", schema.into()),
             "PROTOBUF" => ("Protobuf", compile(schema)?),

@@ -85,8 +85,8 @@ impl Journal {
     /// Hands over one stream's events.
     pub fn replay(&self, stream: &str, take: &mut Take<'_>) -> Result<()> {
         let failed = |error| self.failed(error);
-        let (mut input, mut parts) =
-            (BufReader::new(File::open(&self.path).map_err(failed)?), <[Vec<u8>; 3]>::default());
+        let mut input = BufReader::new(File::open(&self.path).map_err(failed)?);
+        let mut parts = <[Vec<u8>; 3]>::default();
         while let Some(&has_key) = input.fill_buf().map_err(failed)?.first() {
             input.consume(1);
             parts.iter_mut().try_for_each(|part| read_part(&mut input, part)).map_err(failed)?;
@@ -108,7 +108,8 @@ impl Journal {
     }
 
     pub fn substitute(&self, stream: &str, id: Uuid) -> Result<()> {
-        let (mut all, draft) = (self.substitutes()?, self.path.with_extension("new"));
+        let mut all = self.substitutes()?;
+        let draft = self.path.with_extension("new");
         all.insert(stream.to_owned(), id);
         let write = || {
             fs::write(&draft, serde_json::to_vec(&all)?)?;

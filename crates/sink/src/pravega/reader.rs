@@ -37,7 +37,8 @@ fn segment_of(stream: &ScopedStream, number: i64) -> ScopedSegment {
 impl Reader {
     fn info(&self, segment: &ScopedSegment) -> Result<StreamSegmentInfoCommand> {
         let ask = |request_id| {
-            let (segment_name, delegation_token) = (segment.to_string(), String::new());
+            let segment_name = segment.to_string();
+            let delegation_token = String::new();
             Requests::GetStreamSegmentInfo(GetStreamSegmentInfoCommand {
                 request_id,
                 segment_name,
@@ -52,7 +53,8 @@ impl Reader {
 
     /// `None` if there is no such stream.
     fn cursor(&self, topic: &str, from: ReadFrom) -> Result<Option<Cursor>> {
-        let (client, stream) = (&self.0, self.0.stream(topic)?);
+        let client = &self.0;
+        let stream = self.0.stream(topic)?;
         if !matches!(from, ReadFrom::Start | ReadFrom::End) {
             return Err(Error::new(
                 Code::Config,
@@ -99,7 +101,9 @@ impl Reader {
                     .iter()
                     .any(|other| cursor.open.contains_key(&other.number) || left.contains_key(&other.number));
                 let number = successor.get_segment().number;
-                left.extend((!waits && cursor.seen.insert(number)).then_some((number, 0)));
+                if !waits && cursor.seen.insert(number) {
+                    left.insert(number, 0);
+                }
             }
         }
         Ok(ControlFlow::Continue(()))
@@ -111,8 +115,8 @@ impl Reader {
             while let offset = start + bytes.len() as i64
                 && offset < end
             {
-                let (suggested_length, delegation_token) =
-                    ((end - offset).min(1 << 20) as i32, String::new());
+                let suggested_length = (end - offset).min(1 << 20) as i32;
+                let delegation_token = String::new();
                 let ask = |request_id| {
                     Requests::ReadSegment(ReadSegmentCommand {
                         segment: segment.to_string(),
@@ -139,7 +143,8 @@ impl Reader {
                     {
                         return Ok(ControlFlow::Break(()));
                     }
-                    (start, rest) = (start + 8 + event.len() as i64, after);
+                    start = start + 8 + event.len() as i64;
+                    rest = after;
                 }
                 bytes.drain(..bytes.len() - rest.len());
             }

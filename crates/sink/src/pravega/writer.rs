@@ -25,7 +25,7 @@ use super::PravegaOptions;
 use super::client::{Client, refused};
 use super::journal::{Journal, Transactions};
 
-/// Longer than the engine leaves a commit open, and within what older controllers allow.
+/// Longer than the writer leaves a commit open, and within what older controllers allow.
 const LEASE: Duration = Duration::from_secs(100);
 const LARGEST_EVENT: usize = (8 << 20) - 8;
 /// The bytes that may wait, over all segments.
@@ -53,7 +53,8 @@ struct Outlet {
 
 impl Outlet {
     fn open(client: &Client, stream: &ScopedStream) -> Result<Self> {
-        let (controller, what) = (&client.controller, format!("write to the stream `{stream}`"));
+        let controller = &client.controller;
+        let what = format!("write to the stream `{stream}`");
         let (segments, transaction) = if client.options.is_exact() {
             let begun = client.ask(&what, controller.create_transaction(stream, LEASE))?;
             (begun.stream_segments, Some(Uuid::from_u128(begun.tx_id.0)))
@@ -102,9 +103,11 @@ impl Outlet {
                 })?;
                 writers += 1;
             }
-            let (data, num_event) = (std::mem::take(&mut lane.data), std::mem::take(&mut lane.events));
+            let data = std::mem::take(&mut lane.data);
+            let num_event = std::mem::take(&mut lane.events);
             lane.written += i64::from(num_event);
-            let (size_of_whole_events, last_event_number) = (data.len() as i32, lane.written);
+            let size_of_whole_events = data.len() as i32;
+            let last_event_number = lane.written;
             let append = |request_id| {
                 Requests::AppendBlockEnd(AppendBlockEndCommand {
                     writer_id,
@@ -160,7 +163,8 @@ fn commit(client: &Client, stream: &ScopedStream, id: Uuid) -> Result<()> {
 
 /// Writes a stream's events from the journal. Returns their transaction, which is still to be committed.
 fn resend(client: &Client, journal: &Journal, stream: &ScopedStream) -> Result<Option<Uuid>> {
-    let (mut outlet, mut waiting) = (Outlet::open(client, stream)?, 0);
+    let mut outlet = Outlet::open(client, stream)?;
+    let mut waiting = 0;
     journal.replay(&stream.stream.name, &mut |key, event| {
         outlet.push(key, event);
         waiting += event.len() + 8;
@@ -175,7 +179,8 @@ fn resend(client: &Client, journal: &Journal, stream: &ScopedStream) -> Result<O
 
 /// Sees to it that one transaction of the checkpoint has taken effect, once.
 fn settle(client: &Client, journal: &Journal, name: &str, mut id: Uuid) -> Result<()> {
-    let (stream, began) = (client.named(name), Instant::now());
+    let stream = client.named(name);
+    let began = Instant::now();
     let in_doubt = |cause: &str, fix: String| {
         Err(Error::new(
             Code::StateConflict,
@@ -280,9 +285,12 @@ impl Writer {
     fn outlet(&mut self, at: usize) -> Result<&mut Outlet> {
         let kept = self.outlets.remove(&at);
         let outlet = kept.map_or_else(|| Outlet::open(&self.client, &self.streams[at]), Ok)?;
-        if let Some(id) = outlet.transaction.filter(|_| outlet.lanes.is_empty()) {
+        if let Some(id) = outlet.transaction
+            && outlet.lanes.is_empty()
+        {
             if self.outlets.is_empty() {
-                (self.latest, self.is_prepared) = ((Transactions::new(), self.latest.1 + 1), false);
+                self.latest = (Transactions::new(), self.latest.1 + 1);
+                self.is_prepared = false;
                 self.journal = Journal::new(&self.client.options.folder, self.latest.1);
             }
             self.latest.0.insert(self.streams[at].stream.name.clone(), id);
@@ -326,7 +334,8 @@ impl Sink for Writer {
         if let Some(&id) = self.by_name.get(name) {
             return Ok(OpenTopic { id, max_size: LARGEST_EVENT });
         }
-        let (client, stream) = (&self.client, self.client.stream(name)?);
+        let client = &self.client;
+        let stream = self.client.stream(name)?;
         let by_time = |retention_param| Retention { retention_type: RetentionType::Time, retention_param };
         let config = StreamConfiguration {
             scoped_stream: stream.clone(),
@@ -372,7 +381,8 @@ impl Drop for Writer {
     /// Aborts what no checkpoint has, which would otherwise stay until its lease ran out. After a commit it waits a
     /// little, so that readers have the events once the process has ended.
     fn drop(&mut self) {
-        let (client, began) = (&self.client, Instant::now());
+        let client = &self.client;
+        let began = Instant::now();
         for (name, id) in &self.latest.0 {
             let stream = client.named(name);
             if self.outlets.is_empty() {

@@ -41,7 +41,8 @@ fn read_pem(path: &Path, key: &str) -> Result<(Vec<Certificate<'static>>, Option
             .cause(cause)
             .fix(format!("set `registry.{key}` to a PEM file"))
     };
-    let (mut certificates, mut private) = (Vec::new(), None);
+    let mut certificates = Vec::new();
+    let mut private = None;
     for item in ureq::tls::parse_pem(&std::fs::read(path).map_err(|error| unusable(error.to_string()))?) {
         match item.map_err(|_| unusable("it is not PEM".to_owned()))? {
             PemItem::Certificate(certificate) => certificates.push(certificate),

@@ -35,10 +35,13 @@ fn convert_message(
 }
 
 pub(crate) fn convert(options: &Convert) -> Result<ExitCode> {
-    let (mut input, mut output) =
-        (BufReader::new(text::decoded(std::io::stdin())), BufWriter::new(std::io::stdout().lock()));
-    let (mut converter, mut line, mut lines) = (Converter::new(options.to), Vec::new(), Vec::new());
-    let (mut skipped, mut rowless) = (0_u64, 0_u64);
+    let mut input = BufReader::new(text::decoded(std::io::stdin()));
+    let mut output = BufWriter::new(std::io::stdout().lock());
+    let mut converter = Converter::new(options.to);
+    let mut line = Vec::new();
+    let mut lines = Vec::new();
+    let mut skipped = 0_u64;
+    let mut rowless = 0_u64;
     for number in 1_u64.. {
         line.clear();
         lines.clear();

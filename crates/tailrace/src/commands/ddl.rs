@@ -49,7 +49,9 @@ pub(super) fn look(all: &[Settings], patterns: &[String]) -> Result<(PublishedSc
 
 /// The warnings go to the log. A file gets names exactly, and a terminal safely.
 pub(super) fn print_script(script: &Script) -> Result<ExitCode> {
-    script.warnings.iter().for_each(|warning| tracing::warn!("{}", printable(warning)));
+    for warning in &script.warnings {
+        tracing::warn!("{}", printable(warning));
+    }
     print(&if std::io::stdout().is_terminal() { printable(&script.text()) } else { script.text() })
 }
 
@@ -57,7 +59,7 @@ pub(crate) fn ddl(command: &Ddl) -> Result<ExitCode> {
     let (Ddl::Flink { tables: Tables { config, patterns }, .. }
     | Ddl::Clickhouse(Tables { config, patterns })) = command;
     let all = config.all()?;
-    let pravega = all[0].output.pravega_options().filter(|_| matches!(command, Ddl::Flink { .. }));
+    let pravega = if let Ddl::Flink { .. } = command { all[0].output.pravega_options() } else { None };
     if pravega.is_some() {
         require_json(&all[0], "`ddl`")
     } else {
@@ -94,7 +96,9 @@ pub(crate) fn ddl(command: &Ddl) -> Result<ExitCode> {
         return Err(Error::new(Code::Config, "`--clickhouse-url` has credentials in it")
             .fix("leave them out, and add 'username' and 'password' to the sink table"));
     }
-    let (start, event_time, clickhouse_url) = (from.clone(), event_time.clone(), clickhouse_url.clone());
+    let start = from.clone();
+    let event_time = event_time.clone();
+    let clickhouse_url = clickhouse_url.clone();
     print_script(&flink::script(
         &published,
         &is_chosen,

@@ -8,6 +8,8 @@ use crate::logging::one_line;
 
 pub(crate) fn import(options: &Import) -> Result<ExitCode> {
     let (config, notes) = crate::import::import(options)?;
-    notes.iter().for_each(|note| tracing::warn!("{}", one_line(note)));
+    for note in notes.iter() {
+        tracing::warn!("{}", one_line(note));
+    }
     print(&config)
 }

@@ -25,7 +25,8 @@ struct Metered<'a, R>(R, &'a Cell<u64>);
 
 impl<R: Read> Read for Metered<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let (count, Self(_, left)) = (self.0.read(buffer)?, &*self);
+        let count = self.0.read(buffer)?;
+        let Self(_, left) = &*self;
         left.set(left.get().checked_sub(count as u64).ok_or_else(|| text::too_large(limit::MESSAGE))?);
         Ok(count)
     }
@@ -65,7 +66,8 @@ fn read_topic(options: &Infer, topic: &str, take: &mut dyn FnMut(&str)) -> Resul
         }
     };
     let reader = Kafka::new("infer", &cluster, &Stop::default()).group_reader(options.group.as_deref())?;
-    let (extent, mut left) = (reader.extent(topic)?, options.samples);
+    let extent = reader.extent(topic)?;
+    let mut left = options.samples;
     if extent.partitions.is_empty() {
         return Err(Error::new(Code::Config, format!("there is no topic `{topic}`")).fix("correct `--topic`"));
     }

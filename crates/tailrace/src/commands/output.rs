@@ -50,8 +50,8 @@ pub(super) fn succeed_on_signals() {
             .enable_io()
             .build()?
             .block_on(async {
-                let (mut terminate, mut interrupt) =
-                    (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+                let mut terminate = signal(SignalKind::terminate())?;
+                let mut interrupt = signal(SignalKind::interrupt())?;
                 tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
                 Ok::<_, std::io::Error>(())
             })

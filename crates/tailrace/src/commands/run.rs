@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use clap::{Args, Parser};
+use clap::Args;
 use tailrace_model::{Code, Error, Result, Stop};
 use tailrace_runtime::{Budget, Monitor, RunOptions, Settings};
 use tokio::signal::unix::{SignalKind, signal};
@@ -97,24 +97,26 @@ async fn supervise(run: &Run, all: Vec<Settings>, budget: Budget, log: &Log) -> 
     if let Some(address) = run.listen {
         http::serve(address, http::Token::read(run.token_file.as_deref())?, monitors.clone()).await?;
     }
-    let (stop, mut pipelines) = (Stop::default(), JoinSet::new());
+    let stop = Stop::default();
+    let mut pipelines = JoinSet::new();
     if let Some(name) = run.group.clone() {
         let worker =
             group::Worker { name, pipelines: monitors.clone(), budget, stop: stop.clone(), log: log.clone() };
         pipelines.spawn_blocking(move || worker.run());
     } else {
-        for watched in monitors.iter().cloned() {
+        for handle in monitors.iter().cloned() {
             let options = RunOptions {
                 until_caught_up: run.until_caught_up,
                 stop: stop.clone(),
-                monitor: watched.monitor.clone(),
+                monitor: handle.monitor.clone(),
                 budget: budget.clone(),
             };
             let is_alone = monitors.len() == 1;
-            pipelines.spawn_blocking(move || watched.run(&options, is_alone));
+            pipelines.spawn_blocking(move || handle.run(&options, is_alone));
         }
     }
-    let (mut code, mut progress) = (ExitCode::SUCCESS, Progress::new(&log.bars));
+    let mut code = ExitCode::SUCCESS;
+    let mut progress = Progress::new(&log.bars);
     let mut ticks = tokio::time::interval(Duration::from_millis(500));
     loop {
         tokio::select! {

@@ -20,7 +20,8 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 fn columns(checkpoint: &Checkpoint, name: &TableName) -> String {
     let rows = checkpoint.catalog.table(name).map(|table| {
-        let (key, columns) = (table.key(), table.columns.iter().enumerate());
+        let key = table.key();
+        let columns = table.columns.iter().enumerate();
         let rows = columns.map(|(at, column)| {
             let note = if key.contains(&at) {
                 "key"
@@ -79,9 +80,12 @@ fn compare(published: &PublishedSchema, file: &Path, text: &str) -> Result<Drift
 
 fn report(drift: &Drift, is_json: bool) -> Result<ExitCode> {
     let Drift { compared, findings, skipped, correction } = drift;
-    skipped.iter().for_each(|sentence| tracing::warn!("{}", one_line(sentence)));
+    for sentence in skipped.iter() {
+        tracing::warn!("{}", one_line(sentence));
+    }
     if is_json {
-        let (ok, sql) = (findings.is_empty(), correction.text());
+        let ok = findings.is_empty();
+        let sql = correction.text();
         return print(&json!({"ok": ok, "tables": compared, "drift": findings, "skipped": skipped, "sql": sql, "warnings": correction.warnings}).to_string());
     } else if findings.is_empty() {
         let rest = if skipped.is_empty() { String::new() } else { format!("; skipped: {}", skipped.len()) };
@@ -93,11 +97,14 @@ fn report(drift: &Drift, is_json: bool) -> Result<ExitCode> {
 
 fn watch(settings: &Settings, file: &Path, is_json: bool) -> Result<ExitCode> {
     succeed_on_signals();
-    let (mut connected, mut last) = (Some(SourceInspector::connect(settings)?), None);
-    let (mut text, mut complaint) = (String::new(), String::new());
+    let mut connected = Some(SourceInspector::connect(settings)?);
+    let mut last = None;
+    let mut text = String::new();
+    let mut complaint = String::new();
     loop {
         let mut look = || {
-            let (kept, old) = (connected.take(), std::mem::replace(&mut text, read(file)?));
+            let kept = connected.take();
+            let old = std::mem::replace(&mut text, read(file)?);
             let is_new = kept.is_none() || last.is_none() || old != text;
             let mut inspector = kept.map_or_else(|| SourceInspector::connect(settings), Ok)?;
             let drift = (inspector.has_new_ddl()? || is_new)

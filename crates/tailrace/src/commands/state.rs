@@ -58,14 +58,15 @@ fn read(file: Option<&Path>) -> Result<Checkpoint> {
 
 /// What a reset leaves.
 fn blank(settings: &Settings, old: Option<&Checkpoint>, snapshot: bool, replay: bool) -> Checkpoint {
-    let (mut checkpoint, place) = (Checkpoint::default(), settings.startup.place());
+    let mut checkpoint = Checkpoint::default();
+    let place = settings.startup.place();
     // Format 1 does not say where it began, and only an import writes a handover.
     let is_handover = matches!(settings.startup, Startup::Handover(_));
     let is_spent = old.is_some_and(|old| {
         place.is_some() && old.head.began_at == place || old.head.lacks_layouts && is_handover
     });
     let takes_snapshot = snapshot || is_spent && !replay;
-    checkpoint.head.began_at = place.filter(|_| is_spent && !replay);
+    checkpoint.head.began_at = if is_spent && !replay { place } else { None };
     checkpoint.head.intent = Some(Intent { reads_again: true, takes_snapshot, ..Intent::default() });
     checkpoint
 }

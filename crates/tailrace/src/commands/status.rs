@@ -46,7 +46,8 @@ fn look(settings: &Settings, asks_kafka: bool) -> Result<(bool, Status)> {
         }
         checkpoint => status.show(&checkpoint?.unwrap_or_default()),
     }
-    (status.backlog, status.stalled) = (Backlog::default(), false);
+    status.backlog = Backlog::default();
+    status.stalled = false;
     if status.phase != Phase::Failed {
         status.bottleneck = None;
         status.phase = match tailrace_runtime::is_paused(&settings.folder) {
@@ -61,7 +62,8 @@ fn look(settings: &Settings, asks_kafka: bool) -> Result<(bool, Status)> {
 /// Asks the server, since what a frozen process last wrote still looks well.
 fn measure(settings: &Settings, status: &mut Status) {
     let (Some(resume), Some(position)) = (status.checkpoint.clone(), status.position.clone()) else { return };
-    let (settings, (sender, answer)) = (settings.clone(), std::sync::mpsc::channel());
+    let settings = settings.clone();
+    let (sender, answer) = std::sync::mpsc::channel();
     std::thread::spawn(move || {
         sender.send(tailrace_runtime::measure_backlog(&settings, &resume.server, &position))
     });
@@ -132,9 +134,12 @@ pub(super) fn show(settings: &Settings, report: &Report, is_state: bool) -> Resu
                 status.position.as_ref()
             };
             lines.extend(position.map(|position| ("position", position.to_string())));
-            lines.extend((!resume.gtids.is_empty()).then(|| ("gtids", resume.gtids.to_string())));
+            if !resume.gtids.is_empty() {
+                lines.push(("gtids", resume.gtids.to_string()));
+            }
             lines.extend(resume.partial.as_ref().map(|partial| ("inside", partial.transaction.clone())));
-            let time = chrono::DateTime::from_timestamp_micros(resume.time).filter(|_| resume.time != 0);
+            let time =
+                if resume.time == 0 { None } else { chrono::DateTime::from_timestamp_micros(resume.time) };
             lines.extend(time.map(|time| ("as of", time.to_string())));
         }
     }

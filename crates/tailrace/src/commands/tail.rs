@@ -99,14 +99,17 @@ impl Screen<'_> {
     }
 
     fn is_another_shards(&self, row: &Members<'_>) -> bool {
-        let chosen = self.settings.shard.as_deref().filter(|_| self.options.tables.config.names_shard());
+        let chosen =
+            if self.options.tables.config.names_shard() { self.settings.shard.as_deref() } else { None };
         chosen.is_some_and(|chosen| {
             row.iter().any(|(name, json)| name == SERVER_FIELD && json.trim_matches('"') != chosen)
         })
     }
 
     fn show(&mut self, message: &Received<'_>) -> Result<ControlFlow<()>> {
-        let (mut lines, mut changes, patterns) = (Vec::new(), 0, &self.options.tables.patterns);
+        let mut lines = Vec::new();
+        let mut changes = 0;
+        let patterns = &self.options.tables.patterns;
         let is_flat = self.settings.format.envelope == Envelope::FlatJson;
         let is_read =
             read_message(&self.settings.format, message.key, message.value, &mut |owner, change| {

@@ -58,7 +58,8 @@ pub(super) fn each(
     if let [only @ Settings { pipeline: PipelineSettings { shard: None, .. }, .. }] = &all[..] {
         return command(only);
     }
-    let (is_list, mut code) = (report.json && !report.config.names_shard(), ExitCode::SUCCESS);
+    let is_list = report.json && !report.config.names_shard();
+    let mut code = ExitCode::SUCCESS;
     for (at, settings) in all.iter().enumerate() {
         if is_list {
             print(if at == 0 { "[" } else { "," })?;

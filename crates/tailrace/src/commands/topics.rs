@@ -29,7 +29,8 @@ struct Topic {
 impl Topic {
     fn measure(&mut self, reader: &dyn ReadBack, counts: bool) -> Result<()> {
         let extent = reader.extent(&self.topic)?;
-        (self.partitions, self.messages) = (extent.partitions.len(), extent.at_most);
+        self.partitions = extent.partitions.len();
+        self.messages = extent.at_most;
         self.exact = counts || self.messages <= COUNTED;
         if self.exact {
             self.messages = 0;

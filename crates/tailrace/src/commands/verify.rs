@@ -57,7 +57,8 @@ impl Listing {
 
 /// What the pipeline made of a repair, unless it is left waiting.
 fn await_repair(settings: &Settings, repair: &Repair) -> Option<RepairOutcome> {
-    let (status, mut seen_at) = (|| Status::read(&settings.folder).unwrap_or_default(), Instant::now());
+    let status = || Status::read(&settings.folder).unwrap_or_default();
+    let mut seen_at = Instant::now();
     while repair.path.exists() && SledStore::is_locked(&settings.folder) && seen_at.elapsed() < PATIENCE {
         match status() {
             Status { phase: Phase::Paused, .. } => break,
@@ -98,7 +99,9 @@ fn conclusion(
         _ if repairs => format!("rows that differ: {differences}"),
         _ => format!("rows that differ: {differences}; `--repair` mends them"),
     }];
-    lines.extend((skipped > 0).then(|| format!("tables not compared: {skipped}")));
+    if skipped > 0 {
+        lines.push(format!("tables not compared: {skipped}"));
+    }
     lines.extend(
         (unchecked > 0)
             .then(|| format!("rows unchecked, since retention has trimmed their topic: {unchecked}")),
@@ -142,10 +145,10 @@ fn verify_one(settings: &Settings, options: &Verify) -> Result<ExitCode> {
     printed(listing.flush())?;
     let differences: u64 = found.tables.iter().map(TableReport::differences).sum();
     let sent = found.repair.as_ref().and_then(|repair| await_repair(settings, repair));
-    let is_mended = found.unrepairable() == 0
+    let is_repaired = found.unrepairable() == 0
         && sent.as_ref().is_none_or(|sent| sent.refusal.is_none() && sent.passed_over == 0);
     let is_fine =
-        found.is_complete() && if options.repair { is_mended } else { differences == 0 && !found.has_gap };
+        found.is_complete() && if options.repair { is_repaired } else { differences == 0 && !found.has_gap };
     print(&if listing.is_json {
         let repair = found
             .repair

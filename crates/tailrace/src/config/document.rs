@@ -65,11 +65,13 @@ impl<'a> Document<'a> {
     }
 
     fn explain(&self, error: &toml::de::Error) -> Error {
-        let (message, offset) = (error.message(), error.span().map(|span| span.start));
+        let message = error.message();
+        let offset = error.span().map(|span| span.start);
         let before = self.offsets.iter().filter(|(_, at)| Some(**at) <= offset);
         let key = before.max_by_key(|(key, at)| (**at, key.len())).map_or("", |(key, _)| key);
         let mut quoted = message.split('`').skip(1).step_by(2);
-        let (found, known) = (quoted.next().unwrap_or_default(), quoted.collect::<Vec<_>>());
+        let found = quoted.next().unwrap_or_default();
+        let known = quoted.collect::<Vec<_>>();
         let choices =
             || format!("{} It takes {}", nearest(found, &known).unwrap_or_default(), known.join(", "));
         if message.starts_with("unknown field") {

@@ -14,11 +14,12 @@ use super::file::{Config, SinkKind};
 const PLACEHOLDERS: [&str; 4] = ["{shard}", "{name}", "{db}", "{table}"];
 
 pub(super) fn check(document: &Document<'_>, config: &Config) -> Result<()> {
-    let (sink, known) = (&config.sink, &PLACEHOLDERS[usize::from(config.shards.is_empty())..]);
+    let sink = &config.sink;
+    let known = &PLACEHOLDERS[usize::from(config.shards.is_empty())..];
     let is_own_topic = sink.schema_topic.as_deref() == Some("{topic}");
     for (key, pattern, placeholders) in [
         ("sink.topic", Some(&sink.topic), 3),
-        ("sink.schema_topic", sink.schema_topic.as_ref().filter(|_| !is_own_topic), 2),
+        ("sink.schema_topic", if is_own_topic { None } else { sink.schema_topic.as_ref() }, 2),
         ("sink.dead_letter_topic", sink.dead_letter_topic.as_ref(), 3),
         ("sink.transaction_topic", sink.transaction_topic.as_ref(), 1),
         ("sink.heartbeat_topic", Some(&sink.heartbeat_topic), 1),
@@ -51,7 +52,9 @@ fn check_topic(
 
 fn check_format(document: &Document<'_>, config: &Config) -> Result<()> {
     use Envelope::*;
-    let (format, sink, envelope) = (&config.format, &config.sink, config.format.envelope);
+    let format = &config.format;
+    let sink = &config.sink;
+    let envelope = config.format.envelope;
     let is_shared = !sink.topic.contains("{table}") || !sink.topic.contains("{db}");
     let keys_name_table = matches!(envelope, ChangelogJson | MaxwellJson)
         || config.rules.iter().any(|rule| {

@@ -81,7 +81,8 @@ pub(crate) fn parse(
 }
 
 fn settings(document: &Document<'_>, config: &Config, server: &Server<'_>, base: &Path) -> Result<Settings> {
-    let (endpoint, sink) = (endpoint(document, &config.source, server, base)?, &config.sink);
+    let endpoint = endpoint(document, &config.source, server, base)?;
+    let sink = &config.sink;
     let startup = server
         .startup
         .as_ref()

@@ -50,8 +50,11 @@ pub(super) fn output(document: &Document<'_>, sink: &Sink, folder: &Path) -> Res
 
 /// Refuses what Pravega can't carry, and returns its registry's options if the config has that.
 pub(super) fn groups(document: &Document<'_>, config: &Config) -> Result<Option<GroupOptions>> {
-    let (sink, format, registry) = (&config.sink, &config.format, config.registry.as_ref());
-    let (policy, header) = (registry.and_then(|own| own.compatibility), registry.and_then(|own| own.header));
+    let sink = &config.sink;
+    let format = &config.format;
+    let registry = config.registry.as_ref();
+    let policy = registry.and_then(|own| own.compatibility);
+    let header = registry.and_then(|own| own.header);
     if sink.kind != SinkKind::Pravega {
         let only = "is only for Pravega's registry";
         return refuse(
@@ -62,8 +65,8 @@ pub(super) fn groups(document: &Document<'_>, config: &Config) -> Result<Option<
         .map(|()| None);
     }
     let is_avro = format.envelope == Envelope::Avro;
-    let (policy, header) =
-        (policy.unwrap_or(if is_avro { Policy::Backward } else { Policy::AllowAny }), header.unwrap_or(true));
+    let policy = policy.unwrap_or(if is_avro { Policy::Backward } else { Policy::AllowAny });
+    let header = header.unwrap_or(true);
     refuse(
         document,
         "",

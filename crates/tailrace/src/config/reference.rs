@@ -49,8 +49,8 @@ fn section(page: &mut String, path: &str, schema: &Value) {
             Value::Null => String::new(),
             value => format!("`{value}`"),
         };
-        let (mut meaning, choices) =
-            (key["description"].as_str().unwrap_or_default().replace('\n', " "), choices(key));
+        let mut meaning = key["description"].as_str().unwrap_or_default().replace('\n', " ");
+        let choices = choices(key);
         if !choices.is_empty() {
             let some = if key.get("items").is_some() { "Any" } else { "One" };
             meaning.push_str(&format!(" {some} of {}.", choices.join(", ")));

@@ -30,7 +30,8 @@ fn either<'a, T>(at: usize, key: &str, own: Option<&'a T>, shared: &'a Option<T>
 }
 
 pub(super) fn servers<'a>(document: &Document<'_>, config: &'a Config) -> Result<Vec<Server<'a>>> {
-    let (source, shards) = (&config.source, &config.shards);
+    let source = &config.source;
+    let shards = &config.shards;
     let server = |at, shard: Option<&'a Shard>| {
         let url = either(at, "url", shard.map(|shard| &shard.url), &source.url).ok_or_else(|| {
             document

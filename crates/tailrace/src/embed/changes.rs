@@ -94,7 +94,8 @@ impl Changes {
 impl Drop for Changes {
     fn drop(&mut self) {
         self.stop.request();
-        (self.current, self.deliveries) = (None, None);
+        self.current = None;
+        self.deliveries = None;
         self.join().unwrap_or_else(|error| tracing::warn!("{}", error.0.summary()));
     }
 }
@@ -141,7 +142,8 @@ impl Gatherer {
         self.await_ack()?;
         if !self.changes.is_empty() {
             let (ack, awaited) = mpsc::channel();
-            (self.awaited, self.bytes) = (Some(awaited), 0);
+            self.awaited = Some(awaited);
+            self.bytes = 0;
             self.out.send((std::mem::take(&mut self.changes), ack)).map_err(|_| abandoned())?;
         }
         Ok(())

@@ -36,7 +36,7 @@ fn missing(what: String, fix: &'static str) -> Refusal {
 }
 
 fn find<'a>(all: &'a [PipelineHandle], name: &str) -> Result<&'a PipelineHandle, Refusal> {
-    let found = all.iter().find(|watched| watched.settings.name == name);
+    let found = all.iter().find(|handle| handle.settings.name == name);
     found.ok_or_else(|| missing(format!("there is no pipeline `{name}`"), "`/api/v1/pipelines` lists them"))
 }
 
@@ -45,7 +45,8 @@ fn no_table(name: &str) -> Refusal {
 }
 
 fn summary(PipelineHandle { settings, monitor }: &PipelineHandle) -> Value {
-    let (status, sample) = (monitor.status(), monitor.samples().pop());
+    let status = monitor.status();
+    let sample = monitor.samples().pop();
     let rate = sample.map(|sample| sample.rows_per_second);
     merged(
         json!({"name": settings.name, "healthy": status.is_healthy(), "rows_per_second": rate}),
@@ -54,8 +55,8 @@ fn summary(PipelineHandle { settings, monitor }: &PipelineHandle) -> Value {
 }
 
 async fn pipeline(State(all): State<Pipelines>, Path(name): Path<String>) -> Answer {
-    let watched = find(&all, &name)?;
-    Ok(Json(merged(summary(watched), json!({"samples": watched.monitor.samples()}))))
+    let handle = find(&all, &name)?;
+    Ok(Json(merged(summary(handle), json!({"samples": handle.monitor.samples()}))))
 }
 
 fn state(checkpoint: &Checkpoint, name: &TableName) -> &'static str {
@@ -69,7 +70,8 @@ fn state(checkpoint: &Checkpoint, name: &TableName) -> &'static str {
 
 async fn tables(State(all): State<Pipelines>, Path(name): Path<String>) -> Answer {
     let monitor = &find(&all, &name)?.monitor;
-    let (checkpoint, counts) = (monitor.checkpoint().unwrap_or_default(), monitor.counts());
+    let checkpoint = monitor.checkpoint().unwrap_or_default();
+    let counts = monitor.counts();
     let row = |name: &TableName| {
         let own = json!({"table": name.to_string(), "state": state(&checkpoint, name), "changes": checkpoint.history(name).len()});
         merged(own, json!(counts.of(name)))
@@ -117,8 +119,8 @@ async fn snapshot(State(all): State<Pipelines>, Path(name): Path<String>, body: 
             fix: "use globs, or several requests",
         });
     }
-    let (checkpoint, (chosen, answer)) =
-        (monitor.checkpoint().unwrap_or_default(), tokio::sync::oneshot::channel());
+    let checkpoint = monitor.checkpoint().unwrap_or_default();
+    let (chosen, answer) = tokio::sync::oneshot::channel();
     // A thread keeps the expressions that it has compiled for as long as it lives.
     std::thread::spawn(move || {
         drop(

@@ -57,7 +57,8 @@ pub(super) async fn admit(
     request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
-    let (headers, method) = (request.headers(), request.method());
+    let headers = request.headers();
+    let method = request.method();
     let said = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or("?").to_owned());
     let refuse = |status, what: &str, fix| Err(Refusal { status, what: what.to_owned(), fix });
     let host = said("host");

@@ -173,7 +173,8 @@ pub(super) fn render(pipelines: &[PipelineHandle]) -> String {
         "# HELP {DELAY} From a transaction's commit to the sink's acknowledgement.\n# TYPE {DELAY} histogram"
     );
     for Figures { name, counts: Counts { delays, .. }, .. } in &pipelines {
-        let (bounds, mut total) = (Delays::BOUNDS.iter().map(f64::to_string).chain(["+Inf".to_owned()]), 0);
+        let bounds = Delays::BOUNDS.iter().map(f64::to_string).chain(["+Inf".to_owned()]);
+        let mut total = 0;
         for (bound, count) in bounds.zip(delays.counts) {
             total += count;
             let _ = writeln!(text, "{DELAY}_bucket{{pipeline=\"{name}\",le=\"{bound}\"}} {total}");

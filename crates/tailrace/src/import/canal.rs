@@ -53,7 +53,8 @@ const NEEDLESS: [&str; 37] = [
 
 /// `instance` is the name of the file's folder.
 pub(super) fn translate(mut keys: Keys, instance: Option<&str>, brokers: Option<&str>) -> Result<Draft> {
-    let (mut draft, advice) = (Draft::default(), "give an instance.properties");
+    let mut draft = Draft::default();
+    let advice = "give an instance.properties";
     let is_legal = |name: &&str| is_legal(name) && !name.starts_with('.');
     draft.set("name", instance.filter(is_legal).unwrap_or("canal"));
     let addresses = [
@@ -74,11 +75,13 @@ pub(super) fn translate(mut keys: Keys, instance: Option<&str>, brokers: Option<
     if keys.take("canal.serverMode").is_some_and(|mode| mode != "kafka") {
         draft.lose("canal.serverMode", "the config writes to Kafka");
     }
-    let (mut producer, older) = (keys.section("kafka."), keys.take("canal.mq.servers"));
+    let mut producer = keys.section("kafka.");
+    let older = keys.take("canal.mq.servers");
     if producer.word("kerberos.enable", &[("false", ())]).is_some() {
         producer.section("kerberos.");
     }
-    let brokers = brokers.or(older.as_deref().filter(|_| producer.get("bootstrap.servers").is_none()));
+    let brokers =
+        brokers.or(if producer.get("bootstrap.servers").is_none() { older.as_deref() } else { None });
     kafka::producer(&mut draft, "kafka.", producer, brokers)?;
     topics(&mut draft, &mut keys);
     partitions(&mut draft, &mut keys);
@@ -196,7 +199,9 @@ fn partitions(draft: &mut Draft, keys: &mut Keys) {
             keys.take("canal.mq.partition");
             draft.set("sink.partitions", count);
             draft.note(format!("rows keep their partitions only in topics that have exactly {count}"));
-            rules.into_iter().for_each(|rule| draft.push_optional_rule(rule));
+            for rule in rules {
+                draft.push_optional_rule(rule);
+            }
         }
         _ => keys.agree(&[("canal.mq.partition", "0")]),
     }
@@ -211,7 +216,8 @@ pub(super) fn parse_cursor(text: &str) -> Option<Stored> {
         None => &root,
     };
     let place = &cursor["postion"];
-    let (file, offset) = (place["journalName"].as_str()?.to_owned(), place["position"].as_u64()?);
+    let file = place["journalName"].as_str()?.to_owned();
+    let offset = place["position"].as_u64()?;
     Some(Stored { file, offset, events: 1, ..Stored::default() })
 }
 

@@ -37,7 +37,8 @@ fn for_all_tables(draft: &mut Draft, mut rule: Table) {
 pub(super) fn translate(draft: &mut Draft, keys: &mut Keys) {
     let included = patterns(draft, keys, &["column.include.list", "column.whitelist"], expressions::name);
     let mut excluded = patterns(draft, keys, &["column.exclude.list", "column.blacklist"], expressions::name);
-    let (mut truncations, mut constants) = (Vec::new(), Vec::new());
+    let mut truncations = Vec::new();
+    let mut constants = Vec::new();
     for key in keys.names() {
         let length = |start| key.strip_prefix(start)?.strip_suffix(".chars")?.parse::<u16>().ok();
         match (length("column.truncate.to."), length("column.mask.with.")) {

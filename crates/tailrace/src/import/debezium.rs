@@ -48,8 +48,8 @@ pub(super) fn translate(
         return Err(Error::new(Code::Config, "the connector is not one for MySQL or MariaDB").fix(advice));
     }
     let prefix = keys.require(&["topic.prefix", "database.server.name"], advice)?;
-    let (mut draft, connector) =
-        (Draft::default(), Connector { name: keys.take("name"), server: prefix.clone() });
+    let mut draft = Draft::default();
+    let connector = Connector { name: keys.take("name"), server: prefix.clone() };
     draft.set("name", prefix);
     let host = (
         keys.require(&["database.hostname"], advice)?,
@@ -130,8 +130,8 @@ fn topics(draft: &mut Draft, keys: &mut Keys) {
         "sink.schema_topic",
         keys.flag("include.schema.changes").unwrap_or(true).then_some("{name}"),
     );
-    let (transactions, heartbeats) =
-        (keys.take("topic.transaction"), keys.any(&["topic.heartbeat.prefix", "heartbeat.topics.prefix"]));
+    let transactions = keys.take("topic.transaction");
+    let heartbeats = keys.any(&["topic.heartbeat.prefix", "heartbeat.topics.prefix"]);
     if keys.flag("provide.transaction.metadata") == Some(true) {
         draft.set(
             "sink.transaction_topic",
@@ -192,7 +192,8 @@ fn values(draft: &mut Draft, keys: &mut Keys) {
 }
 
 fn operations(draft: &mut Draft, keys: &mut Keys, is_flat: bool) {
-    let (tombstones, query) = (keys.flag("tombstones.on.delete"), keys.flag("include.query"));
+    let tombstones = keys.flag("tombstones.on.delete");
+    let query = keys.flag("include.query");
     let letters = |list: &str| {
         let letters: Vec<_> = list.split(',').map(|letter| letter.trim().to_lowercase()).collect();
         letters.iter().all(|letter| ["c", "u", "d", "t", "none"].contains(&&**letter)).then_some(letters)

@@ -97,7 +97,9 @@ impl Draft {
     }
 
     pub fn set_some(&mut self, key: &str, value: Option<impl Into<Value>>) {
-        value.into_iter().for_each(|value| self.set(key, value));
+        if let Some(value) = value {
+            self.set(key, value);
+        }
     }
 
     pub fn set_list(&mut self, key: &str, items: Vec<impl Into<Value>>) {

@@ -4,7 +4,8 @@ use tailrace_model::pattern;
 
 /// The expressions between commas. A comma inside brackets, or after a backslash, is part of one.
 pub(super) fn split(list: &str) -> Vec<&str> {
-    let (mut depth, mut is_escaped) = (0_u32, false);
+    let mut depth = 0_u32;
+    let mut is_escaped = false;
     let pieces = list.split(|c| {
         match (std::mem::take(&mut is_escaped), c) {
             (true, _) => return false,

@@ -100,7 +100,9 @@ impl Keys {
 
     /// Takes out each of these whose value asks for what Tailrace does anyway.
     pub fn agree(&mut self, pairs: &[(&str, &str)]) {
-        pairs.iter().for_each(|(key, value)| _ = self.word(key, &[(value, ())]));
+        for (key, value) in pairs.iter() {
+            self.word(key, &[(value, ())]);
+        }
     }
 
     /// Takes out all that begin with `prefix`, and returns them without it.

@@ -38,10 +38,8 @@ const FIELDS: [(&str, &str); 6] = [
 
 fn account(keys: &mut Keys, prefix: &str) -> Result<(String, Option<String>, (String, String))> {
     let mut take = |key: &str| keys.take(&format!("{prefix}{key}"));
-    let (password, host) = (
-        take("password"),
-        (take("host").unwrap_or("localhost".to_owned()), take("port").unwrap_or("3306".to_owned())),
-    );
+    let password = take("password");
+    let host = (take("host").unwrap_or("localhost".to_owned()), take("port").unwrap_or("3306".to_owned()));
     Ok((keys.require(&[&format!("{prefix}user")], "give Maxwell's config.properties")?, password, host))
 }
 
@@ -50,7 +48,8 @@ fn own_database(keys: &Keys) -> &str {
 }
 
 pub(super) fn stored_position(keys: &Keys) -> Result<Stored> {
-    let (client, database) = (keys.get("client_id").unwrap_or("maxwell"), own_database(keys));
+    let client = keys.get("client_id").unwrap_or("maxwell");
+    let database = own_database(keys);
     let (own, mut connection) = connect(keys, "")?;
     // One database can hold the positions of several servers.
     let followed =
@@ -100,7 +99,9 @@ pub(super) fn translate(mut keys: Keys, brokers: Option<&str>) -> Result<Draft> 
             ..Stored::default()
         })
     });
-    initial.iter().for_each(|position| draft.start_at(position));
+    if let Some(position) = &initial {
+        draft.start_at(position);
+    }
     filter(&mut draft, &mut keys, prefix.is_empty());
     format(&mut draft, &mut keys);
     match keys.take("producer").unwrap_or("stdout".to_owned()).as_str() {
@@ -146,7 +147,8 @@ fn filter_name(rest: &mut &str) -> Option<(Option<String>, String)> {
 
 /// Whether each entry includes, and its pattern. `None` for a filter on values, or one that can't be read.
 fn filter_entries(text: &str) -> Option<Vec<(bool, String)>> {
-    let (mut rest, mut entries) = (text.trim().trim_matches('\''), Vec::new());
+    let mut rest = text.trim().trim_matches('\'');
+    let mut entries = Vec::new();
     while !rest.is_empty() {
         let (kind, after) = rest.split_once(':')?;
         rest = after.trim_start();

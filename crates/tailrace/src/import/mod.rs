@@ -30,7 +30,8 @@ pub(crate) fn import(options: &Import) -> Result<(String, Vec<String>)> {
     let (Import::Debezium { file, place, .. }
     | Import::Maxwell { file, place, .. }
     | Import::Canal { file, place, .. }) = options;
-    let (keys, brokers) = (Keys::read(file)?, place.brokers.as_deref());
+    let keys = Keys::read(file)?;
+    let brokers = place.brokers.as_deref();
     let (draft, stored) = match options {
         Import::Debezium { worker, offsets: path, offsets_topic, .. } => {
             let has_position = path.is_some() || offsets_topic.is_some() || place.position.is_some();

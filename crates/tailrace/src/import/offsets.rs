@@ -57,7 +57,8 @@ fn java_map(bytes: &[u8]) -> Option<Vec<Entry>> {
     let count = u32::from_be_bytes(*rest.split_off(..56)?.last_chunk()?);
     let mut entries = Vec::new();
     for _ in 0..count {
-        let (key, offset) = (java_bytes(&mut rest)?, java_bytes(&mut rest)?);
+        let key = java_bytes(&mut rest)?;
+        let offset = java_bytes(&mut rest)?;
         entries.extend(key.and_then(|key| stored(key, offset)));
     }
     Some(entries)
@@ -86,8 +87,8 @@ pub(super) fn in_file(path: &Path) -> Result<Vec<Entry>> {
 }
 
 pub(super) fn in_topic(topic: &str, cluster: &KafkaOptions) -> Result<Vec<Entry>> {
-    let (reader, mut latest) =
-        (Kafka::new("import", cluster, &Stop::default()).group_reader(None)?, BTreeMap::new());
+    let reader = Kafka::new("import", cluster, &Stop::default()).group_reader(None)?;
+    let mut latest = BTreeMap::new();
     let _ = reader.read(&reader.extent(topic)?, ReadFrom::Start, &mut |message| {
         let key = message.key.unwrap_or_default();
         latest.insert(key.to_vec(), stored(key, message.value));

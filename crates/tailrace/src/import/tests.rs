@@ -16,7 +16,9 @@ fn done(draft: Draft, stored: Option<Stored>) -> (String, Settings) {
 }
 
 fn has(text: &str, parts: &[&str]) {
-    parts.iter().for_each(|part| assert!(text.contains(part), "`{part}` is not in:\n{text}"));
+    for part in parts.iter() {
+        assert!(text.contains(part), "`{part}` is not in:\n{text}");
+    }
 }
 
 fn captured(settings: &Settings, names: &str) -> String {

@@ -148,8 +148,10 @@ fn route(draft: &mut Draft, own: &mut Keys, [from, to]: [&str; 2], is_logical: b
 
 /// A connector that names a converter takes none of the worker's settings for it.
 fn converter(keys: &mut Keys, worker: &mut Keys, side: &str) -> (Option<String>, Keys) {
-    let (name, prefix) = (format!("{side}.converter"), format!("{side}.converter."));
-    let (own, class) = (keys.section(&prefix), keys.take(&name));
+    let name = format!("{side}.converter");
+    let prefix = format!("{side}.converter.");
+    let own = keys.section(&prefix);
+    let class = keys.take(&name);
     match class {
         Some(class) => (Some(class), own),
         None => (worker.take(&name), worker.section(&prefix)),
@@ -157,12 +159,13 @@ fn converter(keys: &mut Keys, worker: &mut Keys, side: &str) -> (Option<String>,
 }
 
 pub(super) fn converters(draft: &mut Draft, keys: &mut Keys, worker: &mut Keys, is_flat: bool) {
-    let ((key_class, mut key), (class, mut value)) =
-        (converter(keys, worker, "key"), converter(keys, worker, "value"));
+    let (key_class, mut key) = converter(keys, worker, "key");
+    let (class, mut value) = converter(keys, worker, "value");
     if class.is_none() || key_class.is_none() {
         draft.note("the converters are the worker's, so JSON with schemas is assumed; give `--worker` if they are others");
     }
-    let (key_class, class) = (key_class.unwrap_or(JSON.to_owned()), class.unwrap_or(JSON.to_owned()));
+    let key_class = key_class.unwrap_or(JSON.to_owned());
+    let class = class.unwrap_or(JSON.to_owned());
     if key_class != class {
         draft.lose(
             "key.converter",
@@ -211,7 +214,9 @@ fn json(draft: &mut Draft, key: &mut Keys, value: &mut Keys, is_flat: bool) {
         draft.set("format.decimal", "number");
     }
     key.agree(&[("decimal.format", if is_numeric { "NUMERIC" } else { "BASE64" })]);
-    [key, value].into_iter().for_each(|side| side.agree(&[("replace.null.with.default", "false")]));
+    for side in [key, value] {
+        side.agree(&[("replace.null.with.default", "false")]);
+    }
 }
 
 fn registry(draft: &mut Draft, side: &mut Keys) {
@@ -227,9 +232,11 @@ fn registry(draft: &mut Draft, side: &mut Keys) {
         );
     }
     let account = side.any(&["basic.auth.user.info", "schema.registry.basic.auth.user.info"]);
-    if let Some(account) = account.filter(|_| draft.get("registry", "user").is_none()) {
+    if let Some(account) = account
+        && draft.get("registry", "user").is_none()
+    {
         let (user, password) =
-            account.split_once(':').filter(|_| !account.starts_with("${")).unwrap_or(("${}", ""));
+            account.split_once(':').filter(|(user, _)| !user.starts_with("${")).unwrap_or(("${}", ""));
         draft.set_provided("registry.user", user, "REGISTRY_USER", "the registry's user");
         draft.set_secret("registry.password", password, "REGISTRY_PASSWORD", "the registry's password");
     }

@@ -37,10 +37,12 @@ fn parse(mut rest: Cursor<'_>) -> Option<Table<'_>> {
 
 /// Returns the findings, and the clauses of the ALTERs.
 fn compare(text: &str, old: &Table<'_>, target: &Target<'_>) -> Result<(Vec<String>, Vec<String>), String> {
-    let (mut findings, mut clauses, mut kept, mut place) =
-        (Vec::new(), Vec::new(), Vec::new(), "FIRST".to_owned());
-    let (table, is_current) =
-        (&target.table.table, |name: &str| target.columns.iter().any(|(other, _)| other == name));
+    let mut findings = Vec::new();
+    let mut clauses = Vec::new();
+    let mut kept = Vec::new();
+    let mut place = "FIRST".to_owned();
+    let table = &target.table.table;
+    let is_current = |name: &str| target.columns.iter().any(|(other, _)| other == name);
     for (name, ty) in &target.columns {
         let formers =
             table.column_index(name).into_iter().flat_map(|at| table.former.names_of(&table.columns[at]));
@@ -101,7 +103,8 @@ fn keeps_key(old: &Table<'_>, target: &Target<'_>) -> bool {
 }
 
 fn rebuild(target: &Target<'_>, script: &mut Script) {
-    let (name, [table, view]) = (target.table.name(), target.statements());
+    let name = target.table.name();
+    let [table, view] = target.statements();
     let old = tailrace_model::TableName::new(&name.db, format!("{}_old", name.table));
     script.statements.extend([
         format!("DROP VIEW {}", quoted(&target.view)),
@@ -113,8 +116,9 @@ fn rebuild(target: &Target<'_>, script: &mut Script) {
 }
 
 pub(crate) fn diff(schema: &PublishedSchema, text: &str) -> Result<Drift, String> {
-    let (tokens, topics, mut drift) =
-        (lexer::tokens(text, true)?, schema.topics(&|_| true), Drift::default());
+    let tokens = lexer::tokens(text, true)?;
+    let topics = schema.topics(&|_| true);
+    let mut drift = Drift::default();
     let (statements, mut queues): (Vec<_>, Vec<String>) =
         (tokens.split(|token| token.is(";")).collect(), Vec::new());
     for statement in statements
@@ -134,7 +138,8 @@ pub(crate) fn diff(schema: &PublishedSchema, text: &str) -> Result<Drift, String
             drift.findings.push(format!("`{}`: no captured table with a key has this name", path.join(".")));
             continue;
         };
-        let (target, name) = (Target::new(schema, topic, table), quoted(table.name()));
+        let target = Target::new(schema, topic, table);
+        let name = quoted(table.name());
         let (mut findings, clauses) = compare(text, &old, &target)?;
         let select = statements.iter().find_map(|statement| {
             let mut rest = Cursor(statement);
@@ -143,7 +148,8 @@ pub(crate) fn diff(schema: &PublishedSchema, text: &str) -> Result<Drift, String
             rest.until(&["SELECT"]);
             Some(rest.0)
         });
-        let (right, keeps_key) = (lexer::tokens(&target.select, true)?, keeps_key(&old, &target));
+        let right = lexer::tokens(&target.select, true)?;
+        let keeps_key = keeps_key(&old, &target);
         findings.extend(
             (!keeps_key).then(|| "its key or its version has changed, so it must be made anew".to_owned()),
         );

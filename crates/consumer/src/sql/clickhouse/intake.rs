@@ -20,7 +20,8 @@ pub(super) fn intake_names(schema: &PublishedSchema, topic: &str) -> [String; 3]
 /// The Kafka table's columns, and expressions for the table's name and the rows before and after.
 pub(super) fn envelope(schema: &PublishedSchema) -> (String, [String; 3]) {
     let options = &schema.options;
-    let (images, at) = (format!("before {ROW}, after {ROW}"), if options.schemas { "payload." } else { "" });
+    let images = format!("before {ROW}, after {ROW}");
+    let at = if options.schemas { "payload." } else { "" };
     let names = |db: &str, table: &str| format!("concat({db}, '.', {table})");
     let changes = |[insert, update, delete]: [&str; 3], data: &str, old: &str| {
         [
@@ -88,8 +89,8 @@ pub(super) fn envelope(schema: &PublishedSchema) -> (String, [String; 3]) {
 
 /// The tables, and then the view that starts the flow.
 pub(super) fn intake(schema: &PublishedSchema, topic: &str) -> ([String; 2], String) {
-    let ([queue, reader, changes], (columns, [origin, before, after])) =
-        (intake_names(schema, topic), envelope(schema));
+    let [queue, reader, changes] = intake_names(schema, topic);
+    let (columns, [origin, before, after]) = envelope(schema);
     let format = if schema.options.envelope == Envelope::FlatJson { "JSONAsString" } else { "JSONEachRow" };
     let mut settings = vec![
         format!("kafka_broker_list = {}", literal(&schema.brokers)),

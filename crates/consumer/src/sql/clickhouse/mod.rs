@@ -19,8 +19,10 @@ use super::schema::{PublishedSchema, Topic};
 use super::script::Script;
 
 fn warn(schema: &PublishedSchema, topic: &Topic<'_>, table: &PublishedTable, script: &mut Script) {
-    let (options, name) = (&schema.options, table.name());
-    let (is_flat, has) = (options.envelope == Envelope::FlatJson, |field| options.fields.contains(&field));
+    let options = &schema.options;
+    let name = table.name();
+    let is_flat = options.envelope == Envelope::FlatJson;
+    let has = |field| options.fields.contains(&field);
     if table.key().is_empty() {
         script.warn(format!("`{name}` has no key, so it is left out; give it `key_columns` in a rule"));
     } else if crosses_partitions(schema, table) {
@@ -47,9 +49,13 @@ fn warn(schema: &PublishedSchema, topic: &Topic<'_>, table: &PublishedTable, scr
 }
 
 pub fn script(schema: &PublishedSchema, is_chosen: &dyn Fn(&TableName) -> bool) -> Script {
-    let (mut script, mut objects, mut readers) = (Script::default(), Vec::new(), Vec::new());
+    let mut script = Script::default();
+    let mut objects = Vec::new();
+    let mut readers = Vec::new();
     for topic in schema.topics(is_chosen) {
-        topic.chosen.iter().for_each(|table| warn(schema, &topic, table, &mut script));
+        for table in &topic.chosen {
+            warn(schema, &topic, table, &mut script);
+        }
         let keyed: Vec<_> = topic.chosen.iter().filter(|table| !table.key().is_empty()).collect();
         if keyed.is_empty() {
             continue;

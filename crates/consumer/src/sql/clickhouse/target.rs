@@ -21,10 +21,12 @@ pub(super) struct Target<'a> {
 
 impl<'a> Target<'a> {
     pub fn new(schema: &PublishedSchema, topic: &Topic<'_>, table: &'a PublishedTable) -> Self {
-        let (name, is_wall) = (table.name(), schema.options.datetime() == DateTimeForm::WallClock);
+        let name = table.name();
+        let is_wall = schema.options.datetime() == DateTimeForm::WallClock;
         let free = |name| unused(name, |name| table.plan.fields().any(|(column, _)| column.name == name));
         let [version, deleted, image, order] = ["_version", "_deleted", "_image", "_order"].map(free);
-        let (mut columns, mut values) = (Vec::new(), Vec::new());
+        let mut columns = Vec::new();
+        let mut values = Vec::new();
         for (column, field) in table.plan.fields() {
             let (ty, value) = types::conversion(
                 &format!("{image}.1[{}]", literal(&column.name)),
@@ -37,7 +39,8 @@ impl<'a> Target<'a> {
             columns.push((column.name.clone(), ty));
         }
         // A row's version is odd and a delete's even, so an update that keeps its key's bytes wins over itself.
-        let (wide, place) = (crosses_partitions(schema, table), "place * 2 + 1");
+        let wide = crosses_partitions(schema, table);
+        let place = "place * 2 + 1";
         let place =
             if wide { format!("bitShiftLeft(toUInt128(sent), 64) + {place}") } else { place.to_owned() };
         let ty = if wide { "UInt128" } else { "UInt64" };
@@ -73,7 +76,8 @@ impl<'a> Target<'a> {
     }
 
     pub fn statements(&self) -> [String; 2] {
-        let (name, key) = (quoted(self.table.name()), self.table.key());
+        let name = quoted(self.table.name());
+        let key = self.table.key();
         let columns: Vec<_> = self.columns.iter().map(|(name, ty)| format!("{} {ty}", quote(name))).collect();
         let has_null =
             self.columns.iter().any(|(name, ty)| key.contains(&name.as_str()) && ty.starts_with("Nullable"));
@@ -97,7 +101,8 @@ impl<'a> Target<'a> {
 
 /// Whether a change of key can take a row's history from one partition to another.
 pub(super) fn crosses_partitions(schema: &PublishedSchema, table: &PublishedTable) -> bool {
-    let (projection, envelope) = (table.plan.projection(), schema.options.envelope);
+    let projection = table.plan.projection();
+    let envelope = schema.options.envelope;
     let by = projection.partition_by.unwrap_or(if envelope == Envelope::OggJson {
         PartitionBy::Key
     } else {

@@ -43,7 +43,8 @@ fn bare_type(column: &Column, form: Form, zone: Zone) -> String {
 }
 
 fn temporal(it: &str, ty: &ColumnType, form: Temporal, zone: Zone, is_wall: bool) -> String {
-    let (here, bare) = (zone_name(zone), format!("replaceAll({it}, 'Z', '')"));
+    let here = zone_name(zone);
+    let bare = format!("replaceAll({it}, 'Z', '')");
     let parsed = |text: &str, zone: &str| format!("toDateTime64OrNull({text}, 6, {zone})");
     let micros = |unit| match unit {
         Unit::Millis => format!("toInt64OrNull({it}) * 1000"),
@@ -87,7 +88,8 @@ pub(super) fn conversion(
     is_wall: bool,
 ) -> (String, String) {
     use ColumnType as T;
-    let (ty, bytes) = (bare_type(column, field.form, zone), format!("base64Decode({it})"));
+    let ty = bare_type(column, field.form, zone);
+    let bytes = format!("base64Decode({it})");
     let is_bytes = matches!(column.ty, T::Spatial(_) | T::Vector { .. }) || column.is_binary();
     let array = |names: &[String]| {
         format!("[{}]", names.iter().map(|name| literal(name)).collect::<Vec<_>>().join(", "))
@@ -140,8 +142,8 @@ pub(super) fn conversion(
         _ if is_bytes => bytes,
         _ => it.to_owned(),
     };
-    let (nullable, may_be_invalid) =
-        (format!("Nullable({ty})"), matches!(column.ty, T::Date | T::DateTime { .. } | T::Timestamp { .. }));
+    let nullable = format!("Nullable({ty})");
+    let may_be_invalid = matches!(column.ty, T::Date | T::DateTime { .. } | T::Timestamp { .. });
     let value = format!("CAST({value} AS {nullable})");
     if column.nullable || may_be_invalid {
         return (nullable, value);

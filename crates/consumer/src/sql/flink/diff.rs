@@ -25,7 +25,10 @@ impl Review<'_> {
     }
 
     fn elements(&mut self, schema: &PublishedSchema) -> Result<Vec<String>, String> {
-        let (mut lines, mut gone, mut changed, table) = (Vec::new(), Vec::new(), Vec::new(), self.table);
+        let mut lines = Vec::new();
+        let mut gone = Vec::new();
+        let mut changed = Vec::new();
+        let table = self.table;
         let is_added = |name: &str| {
             name == SHARD_FIELD || schema.options.envelope == Envelope::FlatJson && name.starts_with("__")
         };
@@ -199,8 +202,8 @@ fn topics_of<'t, 'a>(
     table: &Table<'_>,
     drift: &mut Drift,
 ) -> Vec<&'t Topic<'a>> {
-    let (option, own) =
-        (|wanted: &str| table.options.iter().find(|(key, _)| key == wanted), table.path.join("."));
+    let option = |wanted: &str| table.options.iter().find(|(key, _)| key == wanted);
+    let own = table.path.join(".");
     let (name, read): (_, Vec<_>) = match (option("topic"), option("topic-pattern")) {
         (Some((_, list)), _) => {
             (list, topics.iter().filter(|topic| list.split(';').any(|name| name == topic.name)).collect())
@@ -225,8 +228,9 @@ fn topics_of<'t, 'a>(
 }
 
 pub(crate) fn diff(schema: &PublishedSchema, text: &str) -> Result<Drift, String> {
-    let (tokens, topics, mut drift) =
-        (lexer::tokens(text, false)?, schema.topics(&|_| true), Drift::default());
+    let tokens = lexer::tokens(text, false)?;
+    let topics = schema.topics(&|_| true);
+    let mut drift = Drift::default();
     let statements: Vec<_> = tokens.split(|token| token.is(";")).collect();
     let views: Vec<_> =
         statements.iter().filter_map(|statement| Cursor(statement).creation("VIEW")).collect();
@@ -246,7 +250,8 @@ pub(crate) fn diff(schema: &PublishedSchema, text: &str) -> Result<Drift, String
         for topic in &read {
             let right = Definition::new(schema, topic, &FlinkOptions::default(), &mut Script::default());
             let mut review = Review { text, table: &table, right, findings: Vec::new() };
-            let (lines, options) = (review.elements(schema)?, review.options(schema));
+            let lines = review.elements(schema)?;
+            let options = review.options(schema);
             if !review.findings.is_empty() {
                 first_fault = Some((topic, review, lines, options));
                 break;

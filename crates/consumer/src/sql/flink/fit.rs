@@ -28,7 +28,8 @@ fn members(ty: &[Token]) -> Option<Vec<(&str, &[Token])>> {
         [inner @ .., name] if name.is("ARRAY") => (name, inner),
         _ => return None,
     };
-    let (mut rest, mut members) = (Cursor(inner), Vec::new());
+    let mut rest = Cursor(inner);
+    let mut members = Vec::new();
     while !rest.0.is_empty() {
         let mut member = Cursor(rest.until(&[","]));
         let name = if name.is("ROW") { member.name()? } else { "" };
@@ -44,14 +45,16 @@ fn members(ty: &[Token]) -> Option<Vec<(&str, &[Token])>> {
 
 /// Whether `declared` reads every value that `needed` does, unchanged.
 pub(super) fn holds(declared: &[Token], needed: &[Token]) -> bool {
-    let ((own, sizes), (name, wanted)) = (outline(declared), outline(needed));
+    let (own, sizes) = outline(declared);
+    let (name, wanted) = outline(needed);
     if let (Some(own), Some(needed)) = (members(declared), members(needed)) {
         return own
             .iter()
             .all(|(name, ty)| needed.iter().any(|(other, needed)| other == name && holds(ty, needed)));
     }
     let digits = |name: &str, sizes: &[u32]| {
-        let (precision, scale) = (sizes.first().copied().unwrap_or(10), sizes.get(1).copied().unwrap_or(0));
+        let precision = sizes.first().copied().unwrap_or(10);
+        let scale = sizes.get(1).copied().unwrap_or(0);
         let whole = [("TINYINT", 3), ("SMALLINT", 5), ("INT", 10), ("BIGINT", 19)]
             .into_iter()
             .find(|(other, _)| *other == name);

@@ -22,7 +22,8 @@ use super::script::Script;
 pub(super) use types::integer;
 
 fn warn_of_envelope(schema: &PublishedSchema, topic: &Topic<'_>, flink: &FlinkOptions, script: &mut Script) {
-    let (options, is_maxwell) = (&schema.options, schema.options.envelope == Envelope::MaxwellJson);
+    let options = &schema.options;
+    let is_maxwell = schema.options.envelope == Envelope::MaxwellJson;
     let has_json =
         |table: &&PublishedTable| table.plan.fields().any(|(column, _)| column.ty == ColumnType::Json);
     let is_flat = options.envelope == Envelope::FlatJson;
@@ -68,8 +69,8 @@ fn copy(
     table: &PublishedTable,
     url: &str,
 ) -> [String; 2] {
-    let (name, members) =
-        (table.name(), definition.members.iter().filter(|member| member.table == table.name()));
+    let name = table.name();
+    let members = definition.members.iter().filter(|member| member.table == table.name());
     let (columns, mut lines): (Vec<_>, Vec<_>) = members
         .map(|member| {
             (quote_name(member.name), format!("{} {}", quote_name(member.name), member.reading.final_type()))
@@ -95,7 +96,9 @@ pub fn script(
     is_chosen: &dyn Fn(&TableName) -> bool,
     flink: &FlinkOptions,
 ) -> Script {
-    let (mut script, mut objects, mut inserts) = (Script::default(), Vec::new(), Vec::new());
+    let mut script = Script::default();
+    let mut objects = Vec::new();
+    let mut inserts = Vec::new();
     for topic in schema.topics(is_chosen) {
         warn_of_envelope(schema, &topic, flink, &mut script);
         let definition = Definition::new(schema, &topic, flink, &mut script);

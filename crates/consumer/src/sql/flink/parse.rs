@@ -63,7 +63,8 @@ pub(super) fn parse<'a>(text: &str, statement: &'a [Token]) -> Result<Option<Tab
     else {
         return Ok(None);
     };
-    let (head, mut key) = (&statement[..statement.len() - rest.0.len()], Vec::new());
+    let head = &statement[..statement.len() - rest.0.len()];
+    let mut key = Vec::new();
     let wrong = |tokens: &[Token], what| complaint(text, tokens.first().map_or(0, |token| token.start), what);
     let items = rest.list().ok_or_else(|| wrong(statement, "its list of columns does not end"))?.into_iter();
     let elements = items.map(|item| {
@@ -73,7 +74,8 @@ pub(super) fn parse<'a>(text: &str, statement: &'a [Token]) -> Result<Option<Tab
             item,
         ))
     });
-    let (elements, middle) = (elements.collect::<Result<_, String>>()?, rest.until(&["WITH"]));
+    let elements = elements.collect::<Result<_, String>>()?;
+    let middle = rest.until(&["WITH"]);
     let items = if rest.eat("WITH") {
         rest.list().ok_or_else(|| wrong(statement, "its options do not end"))?
     } else {

@@ -80,7 +80,8 @@ impl<'a> Definition<'a> {
         topic: &Topic<'a>,
         script: &mut Script,
     ) -> Option<&'static str> {
-        let (is_wall, mut numbers) = (schema.options.datetime() == DateTimeForm::WallClock, HashSet::new());
+        let is_wall = schema.options.datetime() == DateTimeForm::WallClock;
+        let mut numbers = HashSet::new();
         for table in &topic.tables {
             for (column, field) in table.plan.fields() {
                 let member = Member {
@@ -153,13 +154,15 @@ impl<'a> Definition<'a> {
     }
 
     fn add_marks(&mut self, schema: &PublishedSchema, topic: &Topic<'_>, script: &mut Script) {
-        let (options, first) = (&schema.options, topic.tables[0]);
+        let options = &schema.options;
+        let first = topic.tables[0];
         let has = |field| options.fields.contains(&field);
         let is_alike = topic
             .tables
             .iter()
             .all(|table| table.key() == first.key() && table.plan.projection().has_shard());
-        let (mut keys, mut fields) = (Vec::new(), Vec::new());
+        let mut keys = Vec::new();
+        let mut fields = Vec::new();
         match options.envelope {
             Envelope::DebeziumJson => {
                 keys = vec![
@@ -181,7 +184,9 @@ impl<'a> Definition<'a> {
             _ => {}
         }
         let is_flat = options.envelope == Envelope::FlatJson;
-        fields.extend((is_flat && options.deletes.rewrites()).then_some(("__deleted", Mark::Kept)));
+        if is_flat && options.deletes.rewrites() {
+            fields.push(("__deleted", Mark::Kept));
+        }
         for (name, key, mark) in keys {
             let name = self.add_metadata(schema, name, "STRING", key);
             self.marks.push((name, mark));
@@ -194,7 +199,9 @@ impl<'a> Definition<'a> {
             return script.warn("Pravega's connector has no upsert, so Flink takes each change for an insert; choose another `format.envelope`");
         } else if !topic.is_shared() || is_flat {
             self.key = first.key().into_iter().map(str::to_owned).collect();
-            self.key.extend((is_flat && is_alike).then(|| SHARD_FIELD.to_owned()));
+            if is_flat && is_alike {
+                self.key.push(SHARD_FIELD.to_owned());
+            }
         }
         if is_flat && (self.key.is_empty() || topic.is_shared() && !is_alike) {
             script.warn(format!(
@@ -263,7 +270,8 @@ impl<'a> Definition<'a> {
         flink: &FlinkOptions,
         standard: Option<&str>,
     ) {
-        let (envelope, options) = (schema.options.envelope, &mut self.options);
+        let envelope = schema.options.envelope;
+        let options = &mut self.options;
         let mut set = |key: &str, value: &str| options.push((key.to_owned(), value.to_owned()));
         let format = match envelope {
             Envelope::MaxwellJson => "maxwell-json",
@@ -292,11 +300,15 @@ impl<'a> Definition<'a> {
         set("properties.bootstrap.servers", &schema.brokers);
         set("properties.group.id", &format!("flink-{}", topic.name));
         set("properties.isolation.level", "read_committed");
-        schema.security.iter().for_each(|(key, value)| set(&format!("properties.{key}"), value));
+        for (key, value) in &schema.security {
+            set(&format!("properties.{key}"), value);
+        }
         match &flink.start {
             _ if envelope == Envelope::FlatJson => {
                 set("key.format", format);
-                standard.into_iter().for_each(|standard| set("key.json.timestamp-format.standard", standard));
+                if let Some(standard) = standard {
+                    set("key.json.timestamp-format.standard", standard);
+                }
                 set("value.fields-include", "EXCEPT_KEY");
             }
             Start::Earliest => set("scan.startup.mode", "earliest-offset"),
