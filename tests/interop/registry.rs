@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 use tailrace_model::Registry as _;
-use tailrace_sink::{RegistryClient, RegistryOptions};
+use tailrace_sink::RegistryOptions;
 use tailrace_tests::pipeline::{Pipeline, mentions, parse_line};
 use tailrace_tests::process::{output, run};
 use tailrace_tests::proxy::Proxy;
@@ -32,8 +32,7 @@ fn decoded(topic: &str) -> Result<Vec<Record>> {
 }
 
 fn versions(subject: &str) -> Result<Vec<String>> {
-    Ok(RegistryClient::new(&RegistryOptions { url: Registry::shared().url(), ..Default::default() })?
-        .versions(subject)?)
+    Ok(RegistryOptions { url: Registry::shared().url(), ..Default::default() }.client()?.versions(subject)?)
 }
 
 fn set_rule(subject: &str, rule: &str) -> Result<()> {

@@ -20,7 +20,7 @@ pub(crate) fn tls(host: &Host, cause: impl Display) -> Error {
         return lost(host, cause);
     }
     Error::new(Code::MysqlTls, format!("cannot secure the connection to MySQL at {host}")).cause(cause).fix(
-        "set `source.tls.ca` to the authority that signed the server's certificate; if the certificate does \
+        "set `source.tls.ca` to the CA that signed the server's certificate; if the certificate does \
          not name this host, set `source.tls.mode = \"verify-ca\"`; a server with no TLS 1.2 needs \"disabled\"",
     )
 }

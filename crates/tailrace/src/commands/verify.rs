@@ -150,10 +150,9 @@ fn verify_one(settings: &Settings, options: &Verify) -> Result<ExitCode> {
     let is_fine =
         found.is_complete() && if options.repair { is_repaired } else { differences == 0 && !found.has_gap };
     print(&if listing.is_json {
-        let repair = found
-            .repair
-            .as_ref()
-            .map(|repair| json!({"changes": repair.changes, "unrepairable": found.unrepairable(), "outcome": sent}));
+        let repair = found.repair.as_ref().map(
+            |repair| json!({"changes": repair.changes, "unmended": found.unrepairable(), "outcome": sent}),
+        );
         let rest = json!({
             "name": settings.name, "ok": is_fine, "tables": found.tables, "messages": found.messages, "unreadable": found.unreadable,
             "gap": found.has_gap, "repair": repair,

@@ -237,7 +237,7 @@ pub(super) struct Registry {
     /// A bearer token, in place of a user.
     #[schemars(with = "Option<String>")]
     pub token: Option<Secret>,
-    /// A PEM file of the authorities to trust, in place of the system's.
+    /// A PEM file of the CA certificates to trust, in place of the system's.
     pub ca: Option<PathBuf>,
     /// A PEM file with a client certificate and its key.
     pub identity: Option<PathBuf>,
