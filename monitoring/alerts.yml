@@ -42,6 +42,20 @@ groups:
         annotations:
           summary: "{{ $labels.pipeline }} does not publish {{ $labels.table }}"
           description: "`tailrace status` has the cause. Fix it, then run `tailrace verify --repair`."
+      - alert: TailraceTopicDiffers
+        expr: tailrace_table_differs > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: "A topic of {{ $labels.pipeline }} differs from {{ $labels.table }}"
+          description: "`tailrace status` has the cause, and `tailrace verify --repair` corrects it."
+      - alert: TailraceRepairIsSlow
+        expr: tailrace_table_repairing > 0
+        for: 1h
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.pipeline }} has been repairing {{ $labels.table }} for an hour"
+          description: "Its topic differs until that ends. `snapshot.rows_per_second` limits the pace."
       - alert: TailraceLeftPaused
         expr: tailrace_phase{phase="paused"} == 1
         for: 1h

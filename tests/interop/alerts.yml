@@ -16,6 +16,9 @@ tests:
       - {series: 'tailrace_lag_seconds{pipeline="stuck"}', values: 0+60x90}
       - {series: 'tailrace_binlog_purge_seconds{pipeline="stuck"}', values: 9000-60x90}
       - {series: 'tailrace_table_set_aside{pipeline="odd",table="d.t"}', values: 1x90}
+      - {series: 'tailrace_table_differs{pipeline="odd",table="d.u"}', values: 1x90}
+      - {series: 'tailrace_table_repairing{pipeline="odd",table="d.v"}', values: 1x90}
+      - {series: 'tailrace_table_repairing{pipeline="well",table="d.t"}', values: _x80 1x10}
       - {series: 'tailrace_phase{pipeline="odd",phase="paused"}', values: 1x90}
       - {series: 'tailrace_warnings_total{pipeline="odd",kind="truncate",table="d.t"}', values: _x80 1x10}
     promql_expr_test:
@@ -27,5 +30,7 @@ tests:
           - {labels: '{alertname="TailraceLagging",pipeline="stuck"}', value: 1}
           - {labels: '{alertname="TailraceBinlogAboutToBePurged",pipeline="stuck"}', value: 1}
           - {labels: '{alertname="TailraceTableSetAside",pipeline="odd"}', value: 1}
+          - {labels: '{alertname="TailraceTopicDiffers",pipeline="odd"}', value: 1}
+          - {labels: '{alertname="TailraceRepairIsSlow",pipeline="odd"}', value: 1}
           - {labels: '{alertname="TailraceLeftPaused",pipeline="odd"}', value: 1}
           - {labels: '{alertname="TailraceTopicMayDrift",pipeline="odd"}', value: 1}

@@ -6,9 +6,9 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use tailrace_model::{
-    Change, Date, DateTime, Error, Origin, OwnedOrigin, Position, Result, Row, RowBuf, Value,
-};
+use tailrace_model::{Change, Error, Origin, OwnedOrigin, Position, Result, RowBuf};
+
+use crate::row_bytes::{Reader, write_bytes, write_row};
 
 const BLOCK: usize = 256 << 10;
 /// The first byte of a record.
@@ -34,96 +34,6 @@ pub(crate) struct ChangeQueue {
     /// The changes that it holds, and the bytes of all that it has held.
     pub length: u64,
     pub bytes: u64,
-}
-
-fn write_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
-    out.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
-    out.extend_from_slice(bytes);
-}
-
-fn write_row(out: &mut Vec<u8>, row: Row<'_>) {
-    let day = |date: Date| u64::from(date.year) << 16 | u64::from(date.month) << 8 | u64::from(date.day);
-    for value in row.values() {
-        let mut put = |tag: u8, numbers: &[u64], parts: &[&[u8]]| {
-            out.push(tag);
-            for number in numbers.iter() {
-                out.extend_from_slice(&number.to_le_bytes());
-            }
-            for part in parts.iter() {
-                write_bytes(out, part);
-            }
-        };
-        match value {
-            Value::Null => put(1, &[], &[]),
-            Value::Int(number) => put(2, &[number as u64], &[]),
-            Value::UInt(number) => put(3, &[number], &[]),
-            Value::Float(number) => put(4, &[number.to_bits().into()], &[]),
-            Value::Double(number) => put(5, &[number.to_bits()], &[]),
-            Value::Decimal(text) => put(6, &[], &[text.as_bytes()]),
-            Value::Text { text, stored } if text.as_bytes() == stored => put(7, &[], &[stored]),
-            Value::Text { text, stored } => put(8, &[], &[text.as_bytes(), stored]),
-            Value::Bytes(bytes) => put(9, &[], &[bytes]),
-            Value::Label { text, number } => put(10, &[number], &[text.as_bytes()]),
-            Value::Date(date) => put(11, &[day(date)], &[]),
-            Value::Time(micros) => put(12, &[micros as u64], &[]),
-            Value::DateTime(wall) => put(13, &[day(wall.date), wall.time as u64], &[]),
-            Value::Timestamp(micros) => put(14, &[micros as u64], &[]),
-        }
-    }
-    out.push(0);
-}
-
-struct Reader<'a>(&'a [u8]);
-
-impl<'a> Reader<'a> {
-    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
-        self.0.split_off(..N)?.try_into().ok()
-    }
-
-    fn tag(&mut self) -> Option<u8> {
-        self.0.split_off_first().copied()
-    }
-
-    fn number(&mut self) -> Option<u64> {
-        self.array().map(u64::from_le_bytes)
-    }
-
-    fn bytes(&mut self) -> Option<&'a [u8]> {
-        let length = u32::from_le_bytes(self.array()?);
-        self.0.split_off(..length as usize)
-    }
-
-    fn text(&mut self) -> Option<&'a str> {
-        std::str::from_utf8(self.bytes()?).ok()
-    }
-
-    fn date(&mut self) -> Option<Date> {
-        self.number().map(|day| Date { year: (day >> 16) as u16, month: (day >> 8) as u8, day: day as u8 })
-    }
-
-    fn row(&mut self, out: &mut RowBuf) -> Option<()> {
-        out.clear();
-        loop {
-            out.push(match self.tag()? {
-                0 => return Some(()),
-                1 => Value::Null,
-                2 => Value::Int(self.number()? as i64),
-                3 => Value::UInt(self.number()?),
-                4 => Value::Float(f32::from_bits(self.number()? as u32)),
-                5 => Value::Double(f64::from_bits(self.number()?)),
-                6 => Value::Decimal(self.text()?),
-                7 => Value::text(self.text()?),
-                8 => Value::Text { text: self.text()?, stored: self.bytes()? },
-                9 => Value::Bytes(self.bytes()?),
-                10 => Value::Label { number: self.number()?, text: self.text()? },
-                11 => Value::Date(self.date()?),
-                12 => Value::Time(self.number()? as i64),
-                13 => Value::DateTime(DateTime { date: self.date()?, time: self.number()? as i64 }),
-                14 => Value::Timestamp(self.number()? as i64),
-                _ => return None,
-            });
-        }
-    }
 }
 
 impl ChangeQueue {
@@ -254,6 +164,8 @@ impl ChangeQueue {
 
 #[cfg(test)]
 mod tests {
+    use tailrace_model::{DateTime, Value};
+
     use super::*;
 
     #[test]

@@ -1,13 +1,16 @@
 //! What stays the same for all parts of a pipeline while it is connected to one server.
 
+use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tailrace_binlog::Dialect;
-use tailrace_format::Rules;
 use tailrace_format::canonical::ReadMessage;
-use tailrace_model::{Error, MICROS, Result, SinkTraits, TableFilter, TableName, Warning, WarningKind};
+use tailrace_format::{Operation, Rules, Unlogged};
+use tailrace_model::{
+    Error, ForeignKey, MICROS, Result, SinkTraits, Table, TableFilter, TableName, Warning, WarningKind,
+};
 
 use crate::settings::PipelineSettings;
 
@@ -62,6 +65,10 @@ pub struct Limits {
     pub overlay_bytes: usize,
     /// How many rows or changes leave a queue between two looks at the stream.
     pub slice_rows: u64,
+    /// The rows that first snapshots must leave out. Beyond this, a repair takes the place of a snapshot.
+    pub early_rows: usize,
+    /// The rows that one logged change may take with it. Beyond this, their tables are repaired.
+    pub cascade_rows: usize,
     pub sabotage: Option<Sabotage>,
 }
 
@@ -73,6 +80,8 @@ impl Default for Limits {
             chunk_bytes: 64 << 20,
             overlay_bytes: 32 << 20,
             slice_rows: 2000,
+            early_rows: 200_000,
+            cascade_rows: 50_000,
             sabotage: None,
         }
     }
@@ -126,6 +135,8 @@ pub struct Context {
     pub folder: Arc<Path>,
     pub sink: SinkTraits,
     pub limits: Limits,
+    /// The tables whose changes can cascade to a captured one. Their rows are read from the binlog too.
+    pub parents: Mutex<BTreeSet<TableName>>,
     pub read_message: ReadMessage,
     pub clock: Arc<dyn Clock>,
     pub observer: Arc<dyn Observer>,
@@ -168,7 +179,7 @@ impl Context {
         self.warn(Warning::table(kind, table, text));
     }
 
-    pub fn warn_of_lossy_text(&self, table: &tailrace_model::Table, column: usize) {
+    pub fn warn_of_lossy_text(&self, table: &Table, column: usize) {
         let text = "a stored character has no Unicode form, and is sent as `?`, as SELECT shows it";
         self.warn(Warning::column(WarningKind::LossyText, &table.name, &table.columns[column].name, text));
     }
@@ -179,13 +190,27 @@ impl Context {
         );
     }
 
-    /// A warning if this server does not log the changes that `parent` causes in `child`.
-    pub fn cascade(&self, child: &TableName, parent: &TableName) -> Option<Warning> {
-        let text = format!(
-            "a foreign key cascades changes from `{parent}`, and the server logs no rows for them, so copies of this \
-             table drift; make those changes in the application, or cascade them in the consumer"
-        );
-        let drifts = !self.server.logs_cascades && self.captures(child);
-        drifts.then(|| Warning::table(WarningKind::Cascade, child, text))
+    /// Whether consumers get the changes to a table that MySQL logs no rows for.
+    pub fn publishes_unlogged(&self, name: &TableName) -> bool {
+        let rules = self.rules();
+        rules.unlogged(name).unwrap_or(self.settings.unlogged) == Unlogged::Publish
+            && !rules.skips(name, Operation::Insert)
+            && !rules.skips(name, Operation::Update)
+    }
+
+    /// Whether the config leaves a table's deletes out.
+    pub fn keeps_deleted(&self, name: &TableName) -> bool {
+        self.settings.format.drops_deletes() || self.rules().skips(name, Operation::Delete)
+    }
+
+    /// Whether the sink can show what consumers hold.
+    pub fn can_read_back(&self) -> bool {
+        self.settings.can_read_back(&self.sink)
+    }
+
+    /// A table's foreign keys by which this server changes its rows, and logs nothing.
+    pub fn cascading_keys<'a>(&self, table: &'a Table) -> impl Iterator<Item = &'a ForeignKey> + use<'a> {
+        let keys = if self.server.logs_cascades { &[] } else { &table.foreign_keys[..] };
+        keys.iter().filter(|key| key.cascades())
     }
 }

@@ -45,6 +45,8 @@ pub trait RowStore: Send {
 
     fn set(&mut self, key: &[u8], value: &[u8]) -> Result<()>;
 
+    fn remove(&mut self, key: &[u8]) -> Result<()>;
+
     /// The first key that is greater than `key`.
     fn next_key(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>>;
 }
@@ -57,6 +59,9 @@ pub trait Workers {
 
     /// Leaves the line, and the connections for chunks with it.
     fn end_turn(&mut self);
+
+    /// Waits a short while for a report, when the pipeline can do nothing else.
+    fn wait(&mut self) -> Result<()>;
 
     fn new_store(&mut self) -> Result<Box<dyn RowStore>>;
 }

@@ -7,6 +7,7 @@
 //! A row goes through these files, in this order: `pipeline`, `log/assembler`, `rows`, `router`, `emit/emitter`,
 //! `emit/outbox`, `writer`. `docs/architecture.md` has the whole picture.
 
+mod cascade;
 mod change_queue;
 mod context;
 pub mod emit;
@@ -19,6 +20,7 @@ pub mod reads;
 pub mod repair;
 mod retries;
 mod router;
+mod row_bytes;
 mod rows;
 mod schemas;
 mod settings;
@@ -27,6 +29,7 @@ pub mod start;
 mod tables;
 mod writer;
 
+pub use cascade::{CascadeReach, indexed_tables};
 pub use context::{Clock, Context, Limits, Observer, Sabotage, ServerInfo};
 pub use jobs::{Delivery, Job, Lane, RowStore, Turn, Workers};
 pub use output::{Batch, Mark, Output, Sent, Urgency};

@@ -48,10 +48,10 @@ pub trait Output {
     /// Waits until the writer has dealt with every batch. After a barrier, all is then durable.
     fn await_writer(&mut self) -> Result<()>;
 
-    /// Opens a topic, and creates it if it is missing. The state is that of a partitioned sink's topic.
-    fn open_topic(&mut self, name: &str) -> Result<(OpenTopic, Option<TopicState>)>;
+    /// See [`tailrace_model::Sink::open_topic`]. The state is that of a partitioned sink's topic.
+    fn open_topic(&mut self, name: &str, compacts: bool) -> Result<(OpenTopic, Option<TopicState>)>;
 
-    /// `None` unless the sink is partitioned.
+    /// `None` if the sink can't be read back. Avro and Protobuf come as JSON.
     fn reader(&mut self) -> Result<Option<Box<dyn ReadBack>>>;
 
     fn registry(&mut self) -> Option<&mut dyn Registry>;

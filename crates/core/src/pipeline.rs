@@ -2,31 +2,32 @@
 //!
 //! It only routes between its parts, and knows when a mark is due. After any error it must be dropped.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_binlog::EventBatch;
 use tailrace_binlog::ddl::{Ddl, Dml, Logged, Statement};
 use tailrace_format::{DdlKind, SchemaChange, TableChange};
-use tailrace_model::{Code, Error, Origin, Position, Result, Table, TableName, WarningKind};
+use tailrace_model::{Code, Error, Origin, Position, Result, Table, TableName};
 use tailrace_state::{Checkpoint, Delta, Head, Resume};
 use uuid::Uuid;
 
+use crate::cascade::Cascades;
 use crate::context::Context;
 use crate::emit::Emitter;
 use crate::jobs::Workers;
-use crate::log::{Log, Transaction, check_resume};
+use crate::log::{Log, Transaction, check_resume, table_name};
 use crate::output::{Output, Urgency};
 use crate::reads::{Estimate, Reads};
-use crate::repair::{RepairOutcome, RepairRequest, Repairs, Step, WaysBack};
+use crate::repair::{RepairOutcome, RepairRequest, Repairs, Step, VerifyResult, WaysBack};
 use crate::retries::{Failures, Retries};
 use crate::router::Router;
 use crate::rows::{RowDecoders, RowPath, TransactionCursor};
 use crate::schemas::{Followed, Inspection, Inspector, Schemas, follow};
 use crate::settings::{OnTableError, Startup};
 use crate::source::Source;
-use crate::tables::{TableEvent, Tables};
+use crate::tables::{Here, TableEvent, Tables};
 
 pub struct Pipeline<'a> {
     context: Arc<Context>,
@@ -55,17 +56,20 @@ impl<'a> Pipeline<'a> {
         retries: &'a mut Retries,
     ) -> Result<Self> {
         let context = source.context().clone();
-        let Checkpoint { head, catalog, history, snapshots, aside, gone, layouts, topics } = checkpoint;
+        let Checkpoint { head, catalog, history, snapshots, early, aside, gone, layouts, topics } =
+            checkpoint;
         let Retries { failures, ahead, failed_repairs, .. } = retries;
         let first_head = source.head()?;
-        let router = Router {
-            tables: Tables::new(&context, snapshots, aside, gone),
-            reads: Reads::new(&context, first_head.clone(), head.resume.is_none()),
+        let mut router = Router {
+            tables: Tables::new(&context, snapshots, early, aside, gone),
+            reads: Reads::new(&context, first_head.clone()),
             repairs: Repairs::new(&context),
             ways_back: WaysBack::default(),
+            cascades: Cascades::new(&context),
             emitter: Emitter::new(&context, output, source.zone(&head)?, &head, layouts, topics),
             workers,
         };
+        router.cascades.follow_catalog(&catalog);
         Ok(Self {
             schemas: Schemas::new(
                 &context,
@@ -102,6 +106,14 @@ impl<'a> Pipeline<'a> {
         self.follow_drift(&inspection)?;
         self.inspector = Inspector::Waiting(Box::new(inspection));
         self.check_tables(problems)?;
+        for name in self.router.tables.misnamed(&self.schemas.catalog) {
+            self.router.lose_place(
+                &name,
+                "its rules changed during its snapshot",
+                Here::at(&self.log.resume),
+                &mut *self.source,
+            );
+        }
         // After a handover, consumers have the definitions already.
         if is_first_start && !matches!(self.context.settings.startup, Startup::Handover(_)) {
             self.publish_definitions()?;
@@ -119,6 +131,9 @@ impl<'a> Pipeline<'a> {
             self.context.observer.note_progress();
         }
         for frame in &batch.frames {
+            if std::mem::take(&mut self.schemas.has_new_parents) {
+                self.log.forget_tables();
+            }
             let pushed = self.log.push(&batch, frame, &mut *self.source);
             if let Some(transaction) = self.or_mark(pushed)? {
                 self.take_transaction(transaction, &batch)?;
@@ -134,9 +149,8 @@ impl<'a> Pipeline<'a> {
         self.take_failures()?;
         self.router.emitter.heartbeat_if_due()?;
         self.watch_server()?;
-        if self.log.has_passed_first_head() && self.catch_up(false)? == Step::NeedsCommit {
-            self.commit()?;
-            self.catch_up(true)?;
+        if self.log.has_passed_first_head() {
+            self.catch_up()?;
         }
         self.router.reads.poll_chunks()?;
         self.serve_chunks()?;
@@ -191,7 +205,7 @@ impl<'a> Pipeline<'a> {
                 tracing::warn!("ignoring the request to read `{name}`, which this pipeline does not capture");
             }
         }
-        self.router.apply_events(&mut self.schemas, &self.log.resume);
+        self.apply_events()?;
         self.commit()
     }
 
@@ -199,6 +213,18 @@ impl<'a> Pipeline<'a> {
     pub fn repair(&mut self, request: RepairRequest) {
         let refusal = self.failed_repairs.remove(&request.id);
         self.router.repairs.request(request, refusal);
+    }
+
+    /// The checkpoint has the result once this returns.
+    pub fn note_verified(&mut self, result: &VerifyResult) -> Result<()> {
+        for (name, rows) in &result.tables {
+            self.router.emitter.note_difference(
+                name,
+                (*rows > 0).then(|| format!("`verify` has found rows that differ: {rows}")),
+            );
+        }
+        self.head.verified = result.scheduled.or(self.head.verified);
+        self.commit()
     }
 
     /// The repairs that have ended, and are durable.
@@ -279,7 +305,7 @@ impl<'a> Pipeline<'a> {
     fn set_aside(&mut self, error: &Error) -> bool {
         match error.table() {
             Some(name) if self.context.settings.on_table_error == OnTableError::SetAside => {
-                self.router.set_aside(name, error, &self.schemas.catalog);
+                self.router.set_aside(name, error, &self.schemas.catalog, &self.log.resume);
                 true
             }
             _ => false,
@@ -364,12 +390,23 @@ impl<'a> Pipeline<'a> {
             &self.log.resume.position,
             &mut *self.source,
         )?;
-        self.router.apply_events(&mut self.schemas, &self.log.resume);
-        Ok(())
+        self.apply_events()
     }
 
-    fn catch_up(&mut self, is_committed: bool) -> Result<Step> {
-        self.router.catch_up(&mut self.schemas, &self.log.resume, is_committed, &mut *self.source)
+    fn apply_events(&mut self) -> Result<()> {
+        self.router.apply_events(&mut self.schemas, Here::at(&self.log.resume), &mut *self.source)
+    }
+
+    fn catch_up(&mut self) -> Result<()> {
+        for is_committed in [false, true] {
+            let step =
+                self.router.catch_up(&mut self.schemas, &self.log.resume, is_committed, &mut *self.source)?;
+            if step == Step::Done || is_committed {
+                break;
+            }
+            self.commit()?;
+        }
+        Ok(())
     }
 
     fn serve_chunks(&mut self) -> Result<()> {
@@ -417,8 +454,10 @@ impl<'a> Pipeline<'a> {
 
     fn publish(&mut self, transaction: &mut Transaction) -> Result<()> {
         let context = self.context.clone();
+        let is_skipped = transaction.commits() && transaction.is_among(&context.settings.skip_transactions);
+        let skipped = if is_skipped { self.skipped_tables(transaction)? } else { BTreeSet::new() };
         self.log.resolve(transaction, &mut *self.source)?;
-        let is_published = |name: &TableName| context.captures(name) && !self.router.ignores_for_now(name);
+        let is_published = |name: &TableName| context.captures(name) && self.router.is_followed(name);
         let Schemas { catalog, ahead, .. } = &mut self.schemas;
         self.log.completeness.check(transaction, catalog, &is_published, &mut *self.source, ahead)?;
         let done = self
@@ -438,11 +477,32 @@ impl<'a> Pipeline<'a> {
             if let Dml::DeleteAll(name) = dml
                 && context.captures(name)
             {
-                self.hurry(&|other| other == name)?;
+                self.hurry(&|other| other == name, false)?;
                 self.schemas.events.push((name.clone(), TableEvent::Truncated));
                 self.apply_statement_events(transaction)?;
             }
         }
+        for dml in &transaction.body.dml {
+            // Only one to a table that is not published gets here.
+            let names = match dml {
+                Dml::Table(name) | Dml::DeleteAll(name) => std::slice::from_ref(name),
+                Dml::Join(names) => names,
+                Dml::Anything => &[],
+            };
+            for name in names {
+                self.router.cascades.drop_index(name);
+                self.router.cascades.miss_descendants(name, true);
+            }
+        }
+        for name in skipped {
+            self.router.cascades.miss_descendants(&name, true);
+            if context.publishes_unlogged(&name) {
+                self.schemas
+                    .events
+                    .push((name, TableEvent::ValuesChanged("a transaction was skipped".to_owned())));
+            }
+        }
+        self.apply_statement_events(transaction)?;
         let is_bracketed = context.settings.transaction_topic.is_some()
             && context.settings.format.brackets_empty_transactions()
             && transaction.xid.is_some()
@@ -467,6 +527,9 @@ impl<'a> Pipeline<'a> {
 
     /// Commits in the middle of a transaction, if the checkpoint can say that.
     fn split(&mut self, cursor: &TransactionCursor<'_>) -> Result<()> {
+        if cursor.is_last_cascaded() {
+            self.router.emitter.release_unsent()?;
+        }
         let partial = cursor.partial(self.router.emitter.unsent_table());
         // After a failover, the transaction that was cut can come later than this one.
         if self.log.resume.partial.as_ref().is_some_and(|cut| cut.transaction != partial.transaction) {
@@ -478,24 +541,59 @@ impl<'a> Pipeline<'a> {
         self.source.check_stop()
     }
 
-    /// Ends what waits in queues for the tables that a statement is about to change.
-    fn hurry(&mut self, is_named: &dyn Fn(&TableName) -> bool) -> Result<()> {
-        while self.router.hurry(is_named, &mut self.schemas, &self.log.resume, &mut *self.source)? {
+    /// Sends what waits in queues for the tables that a statement is about to change.
+    fn hurry(&mut self, is_named: &dyn Fn(&TableName) -> bool, is_truncate: bool) -> Result<()> {
+        while self.router.hurry_whole(is_named, &self.log.resume, &mut *self.source)? {
             if self.router.emitter.outbox.must_split() {
                 self.mark(Urgency::Barrier)?;
+            }
+        }
+        let is_truncate = is_truncate && !self.context.settings.format.truncates;
+        while self.router.has_waiting_changes(is_named, is_truncate, &self.schemas.catalog) {
+            self.catch_up()?;
+            self.mark(Urgency::Backlog)?;
+            self.source.check_stop()?;
+            if !self.router.repairs.has_leftovers() && !self.router.ways_back.is_ready() {
+                self.router.workers.wait()?;
             }
         }
         Ok(())
     }
 
+    /// The tables that a transaction in `skip_transactions` may have changed.
+    fn skipped_tables(&mut self, transaction: &Transaction) -> Result<BTreeSet<TableName>> {
+        let context = self.context.clone();
+        let is_known = |names: &BTreeSet<TableName>| {
+            transaction.body.dml.is_empty()
+                || names
+                    .iter()
+                    .all(|name| context.captures(name) && self.schemas.catalog.tables.contains_key(name))
+        };
+        let mut names = match transaction.changed_tables(|map| table_name(map, &context))?.filter(is_known) {
+            Some(names) => names,
+            None => self.schemas.catalog.captured(&context.filter).cloned().collect(),
+        };
+        for logged in &transaction.statements {
+            if let Statement::Ddl(Ddl::CreateTable { name, .. }) = &logged.statement {
+                names.insert(name.clone());
+            }
+        }
+        self.hurry(&|name| names.contains(name), false)?;
+        Ok(names)
+    }
+
     fn follow_ddl(&mut self, logged: &Logged, ddl: &Ddl, transaction: &Transaction) -> Result<()> {
         let named = if let Ddl::Truncate(name) = ddl { vec![name] } else { ddl.tables() };
-        self.hurry(&|name| named.contains(&name) || ddl.emptied_database() == Some(&name.db))?;
+        self.hurry(
+            &|name| named.contains(&name) || ddl.emptied_database() == Some(&name.db),
+            matches!(ddl, Ddl::Truncate(_)),
+        )?;
         self.log.completeness = Default::default();
         let Followed { affected, notice, changes } =
             follow(&mut self.schemas, logged, ddl, transaction, &mut *self.source)?;
         self.router.emitter.idle_rules.strike(ddl.tables());
         self.schemas.changed.extend(ddl.tables().into_iter().chain(&affected).cloned());
+        self.router.follow_foreign_keys(&mut self.schemas);
         self.decoders.forget_changed(&mut self.schemas);
         self.apply_statement_events(transaction)?;
         let Some((kind, db)) = notice else { return Ok(()) };
@@ -513,23 +611,8 @@ impl<'a> Pipeline<'a> {
     }
 
     fn apply_statement_events(&mut self, transaction: &Transaction) -> Result<()> {
-        let truncated =
-            self.schemas.events.iter().filter(|(_, event)| matches!(event, TableEvent::Truncated));
-        for (name, _) in truncated.filter(|(name, _)| !self.router.tables.is_aside(name)) {
-            if self.context.settings.format.truncates {
-                let table = self.schemas.catalog.table(name);
-                self.router.emitter.truncate(
-                    name,
-                    table,
-                    &transaction.statement_origin(),
-                    &mut *self.source,
-                )?;
-            } else {
-                let text = "TRUNCATE emptied it, and consumers keep the old rows; `format.truncates = true` tells them";
-                self.context.warn_of(WarningKind::Truncate, name, text);
-            }
-        }
-        self.router.apply_events(&mut self.schemas, &self.log.resume);
-        Ok(())
+        let origin = transaction.statement_origin();
+        let here = Here { is_after_ddl: true, origin: Some(&origin), ..Here::at(&self.log.resume) };
+        self.router.apply_events(&mut self.schemas, here, &mut *self.source)
     }
 }

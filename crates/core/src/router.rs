@@ -7,25 +7,39 @@ use std::sync::Arc;
 
 use tailrace_binlog::catalog::Catalog;
 use tailrace_format::Place;
-use tailrace_model::{Change, Code, Error, Key, Origin, Result, Table, TableName};
-use tailrace_state::Resume;
+use tailrace_model::{Change, Code, Error, Key, Origin, Result, Table, TableName, WarningKind};
+use tailrace_state::{Progress, Resume, Snapshot, WayBack};
 
+use crate::cascade::{Cascaded, Cascades, Standing};
 use crate::emit::{Emitter, TableOutput};
 use crate::jobs::Workers;
-use crate::reads::{Downstream, Reads, RowPolicy, Served};
-use crate::repair::{Parts, Repairs, Step, WaysBack};
+use crate::reads::{Downstream, Reads, Served};
+use crate::repair::{Parts, Repairs, Step, WaysBack, start_over};
 use crate::schemas::{Lookup, Schemas};
+use crate::settings::Startup;
 use crate::source::{Source, TableRead};
-use crate::tables::{ReadMode, TableEvent, TableState, Tables};
+use crate::tables::{
+    Here, ReadMode, RowNamer, TableEvent, TableState, Tables, in_place_of_snapshot, until_caught_up,
+};
 
 /// The way that all rows of one event take.
 pub(crate) enum Way {
     Publish,
-    /// They pass the chunks in flight. With the keys that consumers have, if that is a first snapshot.
-    PastChunks(Option<HashSet<Key>>),
+    /// They pass the chunks in flight.
+    PastChunks,
+    /// The same in a first snapshot, with those of their keys that it has reached.
+    Early(HashSet<Key>, Box<RowNamer>),
     BehindRows,
-    /// With the table's index in the replay.
-    BehindReplay(usize),
+    BehindReplay,
+}
+
+/// What is to be published of a change now.
+#[derive(PartialEq)]
+pub(crate) enum Routed {
+    Nothing,
+    Change,
+    /// Consumers lack the row that it changes.
+    ReadAndChange,
 }
 
 pub(crate) struct Router {
@@ -33,31 +47,24 @@ pub(crate) struct Router {
     pub reads: Reads,
     pub repairs: Repairs,
     pub ways_back: WaysBack,
+    pub cascades: Cascades,
     pub emitter: Emitter,
     pub workers: Box<dyn Workers>,
 }
 
 impl Router {
-    fn policy(&self, name: &TableName, catalog: &Catalog) -> RowPolicy {
-        match self.tables.state(name) {
-            TableState::Streaming => RowPolicy::Publish,
-            TableState::Reading(mode) => self.reads.policy(name, mode, &self.tables, catalog),
-            TableState::SetAside if self.repairs.has_folded(name) => RowPolicy::Publish,
-            TableState::SetAside if self.ways_back.replay_index(name).is_some() => RowPolicy::Defer,
-            TableState::SetAside => RowPolicy::Ignore,
-        }
-    }
-
-    /// Whether a table's changes need not even be decoded.
-    pub fn ignores(&self, name: &TableName, catalog: &Catalog) -> bool {
-        self.policy(name, catalog) == RowPolicy::Ignore
-    }
-
     /// Whether a table is set aside, and whatever brings it back will find what happens to it now.
-    pub fn ignores_for_now(&self, name: &TableName) -> bool {
-        self.tables.is_aside(name)
-            && !self.repairs.has_folded(name)
-            && self.ways_back.replay_index(name).is_none()
+    pub fn ignores(&self, name: &TableName) -> bool {
+        self.tables.is_aside(name) && !self.repairs.has_folded(name) && !self.ways_back.is_replaying(name)
+    }
+
+    /// Whether consumers will get each of a table's changes, now or later.
+    pub fn is_followed(&self, name: &TableName) -> bool {
+        !self.ignores(name) || self.awaits_changes(name)
+    }
+
+    fn awaits_changes(&self, name: &TableName) -> bool {
+        matches!(self.tables.way_back(name), Some(WayBack::Repair { .. } | WayBack::Snapshot { .. }))
     }
 
     /// The way for an event's rows, or `None` if they are ignored. `keys` gives the keys of all its row images: judging
@@ -65,19 +72,17 @@ impl Router {
     pub fn way(
         &self,
         table: &Arc<Table>,
-        catalog: &Catalog,
         keys: impl FnOnce() -> Result<Vec<Key>>,
         source: &mut dyn Source,
     ) -> Result<Option<Way>> {
         let name = &table.name;
-        Ok(Some(match self.policy(name, catalog) {
-            RowPolicy::Ignore => return Ok(None),
-            RowPolicy::Publish => Way::Publish,
-            RowPolicy::Defer => self.ways_back.replay_index(name).map_or(Way::BehindRows, Way::BehindReplay),
-            RowPolicy::Route if self.tables.state(name) != TableState::Reading(ReadMode::First) => {
-                Way::PastChunks(None)
-            }
-            RowPolicy::Route => {
+        Ok(Some(match self.tables.state(name) {
+            TableState::Streaming => Way::Publish,
+            TableState::SetAside if self.repairs.has_folded(name) => Way::Publish,
+            TableState::SetAside if self.ways_back.is_replaying(name) => Way::BehindReplay,
+            TableState::SetAside => return Ok(None),
+            TableState::Reading(_) if self.reads.whole_table() == Some(name) => Way::BehindRows,
+            TableState::Reading(ReadMode::First) => {
                 let mut done = HashSet::new();
                 if let Some((through, read)) = self.tables.read_through(name).zip(self.tables.read(name)) {
                     let keys = keys()?;
@@ -87,31 +92,55 @@ impl Router {
                         keys.into_iter().zip(orders).filter(|(_, order)| order.is_le()).map(|(key, _)| key),
                     );
                 }
-                Way::PastChunks(Some(done))
+                Way::Early(done, Box::new(RowNamer::new(source.context(), table)?))
             }
+            TableState::Reading(_) => Way::PastChunks,
         }))
     }
 
-    /// Sends a change on its way, and returns the part of it that is to be published now.
+    /// Sends a change on its way. One that `is_cascaded` is not in the binlog.
     #[inline]
-    pub fn route<'r>(
+    pub fn route(
         &mut self,
         way: &Way,
-        table: &Table,
-        change: Change<'r>,
+        output: &TableOutput,
+        change: Change<'_>,
         origin: &Origin<'_>,
+        is_cascaded: bool,
         source: &mut dyn Source,
-    ) -> Result<Option<Change<'r>>> {
+    ) -> Result<Routed> {
+        let table = &output.table;
         match way {
-            Way::Publish => Ok(Some(change)),
-            Way::PastChunks(done) => self.reads.route(table, change, done.as_ref(), source),
+            Way::Publish => {}
+            Way::PastChunks | Way::Early(..) => self.collect(table, change, source)?,
             Way::BehindRows => {
                 self.reads.defer(change, origin, &mut self.tables)?;
                 // A repair only counts what waits, so its consumers need not wait too.
-                Ok(self.repairs.is_repairing(&table.name).then_some(change))
+                if !self.repairs.is_repairing(&table.name) {
+                    return Ok(Routed::Nothing);
+                }
             }
-            Way::BehindReplay(at) => self.ways_back.defer(*at, change, origin).map(|()| None),
+            Way::BehindReplay => {
+                return self.ways_back.defer(table, change, origin, is_cascaded).map(|()| Routed::Nothing);
+            }
         }
+        if output.plan.skips(&change) {
+            return Ok(Routed::Nothing);
+        }
+        let Way::Early(done, namer) = way else { return Ok(Routed::Change) };
+        let unread = change
+            .images()
+            .map(|row| row.filter(|row| done.is_empty() || !done.contains(&Key::of(*row, &table.key()))));
+        Ok(if self.tables.note_early(&table.name, namer, unread) {
+            Routed::ReadAndChange
+        } else {
+            Routed::Change
+        })
+    }
+
+    /// Shows a change to the table's chunks in flight.
+    pub fn collect(&mut self, table: &Table, change: Change<'_>, source: &mut dyn Source) -> Result<()> {
+        if self.reads.is_collecting(&table.name) { self.reads.collect(table, change, source) } else { Ok(()) }
     }
 
     /// Returns how many records the change counts as in its transaction.
@@ -126,41 +155,353 @@ impl Router {
         self.repairs.change(output, change, origin, place, &mut self.emitter)
     }
 
-    /// Takes what has happened to tables. Whatever was under way for one of them begins again.
-    pub fn apply_events(&mut self, schemas: &mut Schemas<'_>, resume: &Resume) {
+    /// Takes a logged change of a parent or a child, and returns those that foreign keys add to it.
+    pub fn cascade(
+        &mut self,
+        table: &Table,
+        change: Change<'_>,
+        checks_keys: bool,
+        source: &mut dyn Source,
+    ) -> Result<Vec<Cascaded>> {
+        let Self { tables, reads, cascades, .. } = self;
+        let context = source.context().clone();
+        let standing = |name: &TableName| Standing {
+            is_first: tables.state(name) == TableState::Reading(ReadMode::First),
+            corrects: tables.is_aside(name) || !context.captures(name) || !context.publishes_unlogged(name),
+            in_flight: reads.is_collecting(name).then(|| reads.passed()),
+        };
+        cascades.follow(table, change, checks_keys, &standing, source)
+    }
+
+    /// Whether consumers may have rows under a name.
+    fn has_messages(&self, name: &TableName, source: &dyn Source) -> bool {
+        let is_taken_over = matches!(source.context().settings.startup, Startup::Handover(_));
+        let is_unread = self.tables.state(name) == TableState::Reading(ReadMode::First)
+            && self.tables.read(name).is_some_and(Snapshot::has_sent_nothing);
+        (is_taken_over || self.emitter.layouts.contains_key(name)) && !is_unread
+    }
+
+    /// Takes what has happened to tables, and what cascades have missed.
+    pub fn apply_events(
+        &mut self,
+        schemas: &mut Schemas<'_>,
+        here: Here<'_>,
+        source: &mut dyn Source,
+    ) -> Result<()> {
+        if !schemas.events.is_empty() {
+            self.follow_foreign_keys(schemas);
+        }
         for (name, event) in std::mem::take(&mut schemas.events) {
-            self.emitter.idle_rules.strike([&name]);
-            // A read of a whole table can't begin again without repeating its rows.
-            if let TableEvent::Requested = event
-                && self.reads.whole_table() == Some(&name)
-                && !self.repairs.is_repairing(&name)
-                && let Some(read) = self.tables.read_mut(&name)
-            {
-                read.then_repeat = true;
-                continue;
-            }
-            self.cancel(&name);
-            self.tables.apply(&name, &event, &schemas.catalog, resume);
+            self.apply_event(&name, &event, schemas, here, source).map_err(|error| error.of_table(&name))?;
             schemas.changed.push(name);
+        }
+        while let Some(name) = self.cascades.missed.pop_first() {
+            self.take_missed_cascade(&name, schemas, here, source).map_err(|error| error.of_table(&name))?;
+        }
+        while let Some(name) = self.tables.overflowing() {
+            self.lose_place(
+                &name,
+                "more of its rows have changed during its snapshot than can be remembered",
+                here,
+                source,
+            );
         }
         for name in self.tables.forgotten.drain(..) {
             self.emitter.layouts.remove(&name);
         }
+        Ok(())
     }
 
-    fn cancel(&mut self, name: &TableName) {
+    /// Call it after any change to the catalog.
+    pub fn follow_foreign_keys(&mut self, schemas: &mut Schemas<'_>) {
+        let is_involved = |name: &TableName| {
+            self.cascades.is_child(name)
+                || self.cascades.is_parent(name)
+                || schemas.catalog.table(name).is_some_and(|table| !table.foreign_keys.is_empty())
+        };
+        if schemas.events.iter().map(|(name, _)| name).chain(&schemas.changed).any(is_involved) {
+            schemas.has_new_parents |= self.cascades.follow_catalog(&schemas.catalog);
+        }
+    }
+
+    fn apply_event(
+        &mut self,
+        name: &TableName,
+        event: &TableEvent,
+        schemas: &mut Schemas<'_>,
+        here: Here<'_>,
+        source: &mut dyn Source,
+    ) -> Result<()> {
+        let context = source.context().clone();
+        let table = schemas.catalog.table(name).cloned();
+        match (event, &table) {
+            (TableEvent::Requested, _) => {}
+            (TableEvent::Redefined(_), _) => self.cascades.redefine(name, table.as_ref()),
+            (TableEvent::Truncated, Some(table)) if self.cascades.has_index(name) => {
+                self.cascades.start_empty(table, false, &mut *self.workers)?
+            }
+            (TableEvent::Created, Some(table))
+                if self.cascades.is_child(name) && schemas.has_foreign_keys_now(table, source)? =>
+            {
+                self.cascades.start_empty(table, false, &mut *self.workers)?
+            }
+            _ => self.cascades.drop_index(name),
+        }
+        if !context.captures(name) {
+            self.cancel(name, here);
+            return Ok(());
+        }
+        self.emitter.idle_rules.strike([name]);
+        if let TableEvent::Requested = event
+            && self.reads_after(name)
+        {
+            return Ok(());
+        }
+        let has_messages = self.has_messages(name, source);
+        let why = if has_messages && context.publishes_unlogged(name) {
+            event.difference(table.as_deref(), &context.settings.format)
+        } else {
+            None
+        };
+        let is_emptied = matches!(event, TableEvent::Truncated | TableEvent::Created);
+        if let TableEvent::Truncated = event
+            && context.settings.format.truncates
+            && self.is_followed(name)
+        {
+            self.cancel(name, here);
+            self.tables.take_back(name);
+            self.emitter.truncate(name, table.as_ref(), here.origin.unwrap_or(&Origin::default()), source)?;
+        }
+        if self.awaits_changes(name) && !matches!(event, TableEvent::Gone) {
+            return self.go_on_repairing(
+                name,
+                why.as_deref(),
+                matches!(event, TableEvent::Truncated),
+                schemas,
+                here,
+                source,
+            );
+        }
+        self.cancel(name, here);
+        if let Some(why) = why {
+            self.tables.unmark_gone(name);
+            return self.repair(name, &why, is_emptied, schemas, here, source);
+        }
+        self.tables.apply(name, event, has_messages, here.resume);
+        if let TableEvent::Redefined(old) = event
+            && !self.tables.can_go_on(name, old.as_deref(), table.as_deref())
+        {
+            self.lose_place(name, "its key changed during its snapshot", here, source);
+        }
+        Ok(())
+    }
+
+    /// Takes a request to read a table again, if that must wait for what is under way.
+    fn reads_after(&mut self, name: &TableName) -> bool {
+        if let Some(WayBack::Repair { then_read, .. }) = self.tables.way_back_mut(name) {
+            *then_read = true;
+        } else if self.reads.whole_table() == Some(name)
+            && !self.repairs.is_repairing(name)
+            && let Some(read) = self.tables.read_mut(name)
+        {
+            read.then_repeat = true;
+        } else {
+            return self.awaits_changes(name);
+        }
+        true
+    }
+
+    /// Sets a table aside until consumers have what has changed with no row events. `why` is a clause about it.
+    fn repair(
+        &mut self,
+        name: &TableName,
+        why: &str,
+        is_emptied: bool,
+        schemas: &mut Schemas<'_>,
+        here: Here<'_>,
+        source: &mut dyn Source,
+    ) -> Result<()> {
+        let context = source.context().clone();
+        if self.awaits_changes(name) {
+            return self.go_on_repairing(name, Some(why), false, schemas, here, source);
+        }
+        // Any other way back finds the difference too.
+        if self.tables.is_aside(name) {
+            return Ok(());
+        }
+        if !context.can_read_back() {
+            let is_first = self.start_over(name, why, schemas, here, source)?;
+            self.tables.set_snapshot(
+                name,
+                (!is_emptied).then(|| Snapshot { repeat: !is_first, ..Snapshot::default() }),
+            );
+            return Ok(());
+        }
+        tracing::info!("repairing `{name}`: {why}");
+        let snapshot = self.tables.read(name);
+        let is_first = snapshot.is_some_and(|snapshot| !snapshot.repeat);
+        let then_read = snapshot.is_some_and(|snapshot| snapshot.repeat || snapshot.then_repeat);
+        let missed = here.missed(name);
+        self.ways_back.defer_from(name, &missed, &context);
+        self.tables.put_aside(
+            name,
+            until_caught_up(
+                &context,
+                why,
+                vec![WayBack::Repair { missed: Some(missed), is_first, then_read }],
+            ),
+        );
+        Ok(())
+    }
+
+    fn start_over(
+        &mut self,
+        name: &TableName,
+        why: &str,
+        schemas: &mut Schemas<'_>,
+        here: Here<'_>,
+        source: &mut dyn Source,
+    ) -> Result<bool> {
+        let origin = Origin::read(&here.resume.position, source.context().unix_micros());
+        let Self { tables, emitter, workers, .. } = self;
+        let mut parts = Parts {
+            schemas,
+            tables,
+            emitter,
+            source,
+            workers: &mut **workers,
+            resume: here.resume,
+            is_committed: false,
+        };
+        start_over(
+            name,
+            [why, "its messages cannot be read back"],
+            here.origin.unwrap_or(&origin),
+            &mut parts,
+        )
+    }
+
+    /// Takes an event of a table whose changes wait, or flow through a repair. With `why`, rows have changed unseen.
+    fn go_on_repairing(
+        &mut self,
+        name: &TableName,
+        why: Option<&str>,
+        is_truncate: bool,
+        schemas: &mut Schemas<'_>,
+        here: Here<'_>,
+        source: &mut dyn Source,
+    ) -> Result<()> {
+        let context = source.context().clone();
+        self.reads.cancel(name);
+        if !self.repairs.fits(name, schemas.catalog.table(name)) {
+            self.repairs.cancel(name);
+            self.tables.cancel_repair(name);
+        }
+        if self.repairs.has_folded(name) {
+            if why.is_some() {
+                self.repairs.read(name, &mut self.tables);
+            }
+            return Ok(());
+        }
+        let mut is_caught_up = self.ways_back.is_idle(name)
+            || self.tables.way_back(name).is_some_and(|way| way.missed().is_none());
+        if let (Some(WayBack::Snapshot { .. }), Some(why)) = (self.tables.way_back(name), why) {
+            is_caught_up = self.start_over(name, why, schemas, here, source)?;
+        }
+        if is_caught_up {
+            let now = here.missed(name);
+            self.ways_back.defer_from(name, &now, &context);
+            match self.tables.way_back_mut(name) {
+                Some(WayBack::Repair { missed, .. }) => *missed = Some(now),
+                Some(WayBack::Snapshot { missed }) => *missed = now,
+                _ => {}
+            }
+        } else if !is_truncate {
+            self.ways_back.cancel(name);
+        }
+        // Only a repair finds such changes.
+        if why.is_some()
+            && let Some(ways) = self.tables.ways_back_mut(name)
+            && let [WayBack::Repair { .. }, ..] = ways[..]
+        {
+            ways.truncate(1);
+        }
+        Ok(())
+    }
+
+    fn take_missed_cascade(
+        &mut self,
+        name: &TableName,
+        schemas: &mut Schemas<'_>,
+        here: Here<'_>,
+        source: &mut dyn Source,
+    ) -> Result<()> {
+        let context = source.context().clone();
+        let is_read = self.tables.read(name).is_some();
+        if !context.captures(name) || !context.publishes_unlogged(name) {
+            // It is read for its index alone.
+            let can_be_read = schemas.catalog.table(name).is_some_and(|table| table.is_chunkable());
+            if !is_read && !self.tables.is_aside(name) && can_be_read && source.denial(name)?.is_none() {
+                self.tables.begin_repair(name);
+            }
+            return Ok(());
+        }
+        let is_in_flight = self.reads.is_collecting(name) || self.reads.whole_table() == Some(name);
+        match self.tables.way_back(name) {
+            Some(WayBack::Repair { .. } | WayBack::Compare { .. }) => self.repairs.mark_stale(name),
+            None if self.tables.is_aside(name) => {}
+            // A snapshot that has sent nothing will find the result.
+            None if is_read && !self.has_messages(name, source) && !is_in_flight => {
+                self.cascades.drop_index(name)
+            }
+            None if !is_read && !self.has_messages(name, source) && !context.settings.snapshot.new_tables => {
+            }
+            _ => {
+                if !self.awaits_changes(name) {
+                    self.cancel(name, here);
+                }
+                self.repair(name, "a foreign key may have changed its rows", false, schemas, here, source)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the news that a table's snapshot no longer knows which rows it has yet to send.
+    pub fn lose_place(&mut self, name: &TableName, why: &str, here: Here<'_>, source: &mut dyn Source) {
+        let context = source.context();
+        self.cancel(name, here);
+        let Some(snapshot) = self.tables.read(name) else { return };
+        if snapshot.repeat || !context.can_read_back() {
+            context.warn_of(
+                WarningKind::RepeatedRead,
+                name,
+                format!("{why}, which starts over; consumers get some rows twice"),
+            );
+            return self.tables.set_snapshot(name, Some(Snapshot::repeated()));
+        }
+        tracing::info!("`{name}` is compared with its topic from here on: {why}");
+        let missed = here.missed(name);
+        self.ways_back.defer_from(name, &missed, context);
+        self.tables.put_aside(
+            name,
+            until_caught_up(context, why, in_place_of_snapshot(missed, snapshot.then_repeat)),
+        );
+    }
+
+    fn cancel(&mut self, name: &TableName, here: Here<'_>) {
         self.repairs.cancel(name);
         self.tables.cancel_repair(name);
         self.ways_back.cancel(name);
         if self.reads.cancel(name) {
-            self.tables.cut_short(name);
+            self.tables.cut_short(name, here);
         }
     }
 
-    pub fn set_aside(&mut self, name: &TableName, error: &Error, catalog: &Catalog) {
+    pub fn set_aside(&mut self, name: &TableName, error: &Error, catalog: &Catalog, resume: &Resume) {
         let is_unseen = !catalog.tables.contains_key(name) && !self.emitter.layouts.contains_key(name);
         self.tables.fail(name, error, is_unseen);
-        self.cancel(name);
+        self.cascades.drop_index(name);
+        self.cancel(name, Here::at(resume));
     }
 
     /// Whether consumers still lack rows that the pipeline will send by itself.
@@ -179,43 +520,52 @@ impl Router {
         source: &mut dyn Source,
     ) -> Result<Step> {
         let Self { tables, emitter, workers, repairs, ways_back, .. } = self;
-        let messages = emitter.outbox.messages;
+        let messages = emitter.outbox.total;
         let mut parts =
             Parts { schemas, tables, emitter, source, workers: &mut **workers, resume, is_committed };
-        let first = ways_back.step(&mut parts)?;
-        parts.is_committed &= parts.emitter.outbox.messages == messages;
+        let first = ways_back.step(repairs, &mut parts)?;
+        parts.is_committed &= parts.emitter.outbox.total == messages;
         let second = repairs.step(&mut parts)?;
-        self.apply_events(schemas, resume);
+        self.apply_events(schemas, Here::at(resume), source)?;
         Ok(if first == Step::NeedsCommit { first } else { second })
     }
 
-    /// Sends a slice of the rows and changes that wait for tables which DDL is about to change. Returns false once
-    /// there are none.
-    pub fn hurry(
+    /// Sends a slice of the rows and changes of a table with no key, if DDL is about to change it. Returns false once there
+    /// are none.
+    pub fn hurry_whole(
         &mut self,
         is_named: &dyn Fn(&TableName) -> bool,
-        schemas: &mut Schemas<'_>,
         resume: &Resume,
         source: &mut dyn Source,
     ) -> Result<bool> {
-        let Self { tables, reads, emitter, workers, repairs, ways_back } = self;
-        if reads.whole_table().is_some_and(is_named) {
-            return reads
-                .hurry_whole(&mut Downstream { tables, repairs, emitter, source, resume })
-                .map(|_| true);
+        let Self { tables, reads, emitter, repairs, cascades, .. } = self;
+        if !reads.whole_table().is_some_and(is_named) {
+            return Ok(false);
         }
-        ways_back.hurry(
-            is_named,
-            &mut Parts {
-                schemas,
-                tables,
-                emitter,
-                source,
-                workers: &mut **workers,
-                resume,
-                is_committed: false,
-            },
-        )
+        reads
+            .hurry_whole(&mut Downstream { tables, repairs, cascades, emitter, source, resume })
+            .map(|_| true)
+    }
+
+    /// Whether changes to one of these tables have yet to be sent. DDL must not overtake them, since they have the
+    /// definition before it. With `is_truncate`, it need wait only for a message that says so.
+    pub fn has_waiting_changes(
+        &self,
+        is_named: &dyn Fn(&TableName) -> bool,
+        is_truncate: bool,
+        catalog: &Catalog,
+    ) -> bool {
+        self.tables.aside().iter().filter(|(name, _)| is_named(name)).any(|(name, aside)| {
+            match aside.ways_back.first() {
+                _ if catalog.table(name).is_none() => false,
+                Some(WayBack::Repair { missed, .. }) => {
+                    missed.is_some() && !is_truncate && !self.ways_back.is_idle(name)
+                }
+                Some(WayBack::Snapshot { .. }) => true,
+                Some(WayBack::Replay { .. }) => self.ways_back.is_replaying(name),
+                _ => false,
+            }
+        })
     }
 
     /// Publishes the next chunk, if its place has come. Returns whether there was one.
@@ -225,9 +575,11 @@ impl Router {
         resume: &Resume,
         source: &mut dyn Source,
     ) -> Result<bool> {
-        let Self { tables, reads, emitter, workers, repairs, .. } = self;
-        let served = reads
-            .serve_chunk(&mut Downstream { tables, repairs, emitter, source, resume }, &mut **workers)?;
+        let Self { tables, reads, emitter, workers, repairs, cascades, .. } = self;
+        let served = reads.serve_chunk(
+            &mut Downstream { tables, repairs, cascades, emitter, source, resume },
+            &mut **workers,
+        )?;
         self.take_served(served, schemas, resume, source)
     }
 
@@ -238,8 +590,9 @@ impl Router {
         resume: &Resume,
         source: &mut dyn Source,
     ) -> Result<bool> {
-        let Self { tables, reads, emitter, repairs, .. } = self;
-        let served = reads.serve_whole(&mut Downstream { tables, repairs, emitter, source, resume })?;
+        let Self { tables, reads, emitter, repairs, cascades, .. } = self;
+        let served =
+            reads.serve_whole(&mut Downstream { tables, repairs, cascades, emitter, source, resume })?;
         self.take_served(served, schemas, resume, source)
     }
 
@@ -256,9 +609,9 @@ impl Router {
             Served::Failure(table, error) => {
                 self.explain(&table, error, schemas, resume, source)
                     .map_err(|error| error.of_table(&table.name))?;
-                self.apply_events(schemas, resume);
             }
         }
+        self.apply_events(schemas, Here::at(resume), source)?;
         Ok(true)
     }
 
@@ -272,6 +625,12 @@ impl Router {
         source: &mut dyn Source,
     ) -> Result<()> {
         let name = &read.name;
+        // Without an index, what the table passes on gets repairs.
+        if !source.context().captures(name) {
+            self.cascades.drop_index(name);
+            self.tables.cancel_repair(name);
+            return Ok(());
+        }
         if error.code() == Code::MysqlGrant {
             return Err(error);
         }
@@ -307,19 +666,42 @@ impl Router {
             else {
                 return Ok(());
             };
-            let lookup =
+            let mut lookup =
                 schemas.for_read(&name, &resume.position, source).map_err(|error| error.of_table(&name))?;
-            self.apply_events(schemas, resume);
+            if let Lookup::Found(table) = &lookup
+                && self.cascades.is_child(&name)
+                && !self.cascades.has_index(&name)
+            {
+                lookup = schemas.confirm_foreign_keys(table, &resume.position, source)?;
+                self.follow_foreign_keys(schemas);
+            }
+            self.apply_events(schemas, Here::at(resume), source)?;
             match lookup {
-                Lookup::Found(table) => {
-                    let is_whole = self.repairs.counts_rows(&name) || !table.is_chunkable();
-                    if !self.reads.begin(table, is_whole, &self.tables, resume, source, &mut *self.workers)? {
-                        return Ok(());
-                    }
-                }
+                Lookup::Found(table) if !self.begin_read(&table, resume, source)? => return Ok(()),
                 Lookup::ChangedAt(later) => self.reads.not_before = later,
-                Lookup::Missing => {}
+                Lookup::Found(_) | Lookup::Missing => {}
             }
         }
+    }
+
+    /// Returns false if it must wait for the chunks in flight.
+    fn begin_read(&mut self, table: &Arc<Table>, resume: &Resume, source: &mut dyn Source) -> Result<bool> {
+        let name = &table.name;
+        let is_whole = self.repairs.counts_rows(name) || !table.is_chunkable();
+        if !self.reads.begin(table.clone(), is_whole, &self.tables, resume, source, &mut *self.workers)? {
+            return Ok(false);
+        }
+        let Some(read) = self.tables.read(name).filter(|read| read.progress == Progress::Unread) else {
+            return Ok(true);
+        };
+        self.repairs.begin_read(name);
+        if is_whole {
+            self.cascades.drop_index(name);
+            return Ok(true);
+        }
+        if read.is_new() {
+            self.cascades.start_empty(table, true, &mut *self.workers)?;
+        }
+        self.cascades.begin_read(table, self.repairs.is_repairing(name), &mut *self.workers).map(|()| true)
     }
 }

@@ -3,20 +3,25 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use tailrace_binlog::Malformed;
 use tailrace_binlog::event::{Event, Header, Rows, RowsKind};
 use tailrace_binlog::row::{Note, RowDecoder, Scratch};
 use tailrace_format::{Order, Place};
-use tailrace_model::{ColumnType, Error, GtidSet, Key, Origin, Result, RowBuf, Table, TableName};
+use tailrace_model::{
+    Change, Code, ColumnType, Error, GtidSet, Key, Origin, Result, RowBuf, Table, TableName,
+};
 use tailrace_state::{Partial, Resume};
 
+use crate::cascade::Cascaded;
 use crate::context::Context;
-use crate::emit::TableOutput;
+use crate::emit::{Emitter, TableOutput};
 use crate::log::{Transaction, incomplete};
-use crate::router::{Router, Way};
+use crate::router::{Routed, Router, Way};
 use crate::schemas::{Decoders, Schemas, TableMapEntry};
 use crate::source::Source;
+use crate::tables::Here;
 
 type Entry = TableMapEntry<Rc<TableOutput>>;
 type Decoder = Rc<(RowDecoder, Rc<TableOutput>)>;
@@ -24,19 +29,39 @@ type Decoder = Rc<(RowDecoder, Rc<TableOutput>)>;
 /// What lasts from one transaction to the next.
 pub(crate) struct RowDecoders {
     decoders: Decoders<Rc<TableOutput>>,
+    /// The outputs of the tables that cascades have reached.
+    children: BTreeMap<TableName, Rc<TableOutput>>,
     images: [RowBuf; 2],
     scratch: Scratch,
 }
 
 impl RowDecoders {
     pub fn new() -> Self {
-        Self { decoders: Decoders::new(), images: Default::default(), scratch: Scratch::default() }
+        Self {
+            decoders: Decoders::new(),
+            children: BTreeMap::new(),
+            images: Default::default(),
+            scratch: Scratch::default(),
+        }
     }
 
     pub fn forget_changed(&mut self, schemas: &mut Schemas<'_>) {
         for name in schemas.changed.drain(..) {
             self.decoders.forget(&name);
+            self.children.remove(&name);
         }
+    }
+
+    fn child_output(
+        &mut self,
+        table: &Arc<Table>,
+        emitter: &mut Emitter,
+        source: &mut dyn Source,
+    ) -> Result<Rc<TableOutput>> {
+        if self.children.get(&table.name).is_none_or(|output| !Arc::ptr_eq(&output.table, table)) {
+            self.children.insert(table.name.clone(), emitter.table_output(table, source)?);
+        }
+        Ok(self.children[&table.name].clone())
     }
 }
 
@@ -60,9 +85,7 @@ pub(crate) struct TransactionCursor<'t> {
     /// The text of the statement whose events these are, and whether any of them has had rows.
     query: Option<String>,
     has_rows: bool,
-    tables: BTreeMap<Rc<TableName>, TableCursor>,
-    /// The records of all tables.
-    records: u64,
+    counts: Counts,
 }
 
 /// The parts that a row passes.
@@ -80,37 +103,92 @@ struct Group<'a> {
     kind: RowsKind,
     origin: &'a Origin<'a>,
     way: Way,
+    /// Its table's place in the counts.
+    place: usize,
     /// How many of its rows have been decoded.
     rows: u32,
 }
 
-/// The counts that one table's rows move on.
-struct Counts<'a> {
-    table: &'a mut TableCursor,
-    records: &'a mut u64,
+#[derive(Default)]
+struct Counts {
+    /// The index of each table's cursor.
+    places: BTreeMap<Rc<TableName>, usize>,
+    tables: Vec<TableCursor>,
+    /// The records of all tables.
+    records: u64,
+    /// A foreign key has caused the last record.
+    is_last_cascaded: bool,
+}
+
+impl Counts {
+    fn place(&mut self, name: &Rc<TableName>) -> usize {
+        *self.places.entry(name.clone()).or_insert_with(|| {
+            self.tables.push(TableCursor::default());
+            self.tables.len() - 1
+        })
+    }
+
+    fn iter(&self) -> impl Iterator<Item = (&Rc<TableName>, &TableCursor)> {
+        self.places.iter().map(|(name, &at)| (name, &self.tables[at]))
+    }
+
+    /// Publishes what a route has left of a change to the table at this place, and returns whether that was anything.
+    #[inline]
+    fn publish(
+        &mut self,
+        at: usize,
+        routed: Routed,
+        message: Pending<'_>,
+        router: &mut Router,
+    ) -> Result<bool> {
+        let Pending { output, change, origin, row } = message;
+        if routed == Routed::Nothing {
+            return Ok(false);
+        }
+        if self.records == 0 {
+            router.emitter.transaction_notice(origin, None)?;
+        }
+        if let (Routed::ReadAndChange, [Some(before), _]) = (routed, change.images()) {
+            router.emitter.early_read(output, before)?;
+        }
+        let table = &mut self.tables[at];
+        let place =
+            Place { row, order: Some(Order { in_transaction: self.records, in_table: table.records }) };
+        let made = router.publish(output, change, origin, place)?;
+        table.records += made;
+        self.records += made;
+        Ok(made > 0)
+    }
+}
+
+struct Pending<'a> {
+    output: &'a Rc<TableOutput>,
+    change: Change<'a>,
+    origin: &'a Origin<'a>,
+    /// The row's index in its event.
+    row: u32,
 }
 
 impl<'t> TransactionCursor<'t> {
     /// `done` is what was committed of it before a restart.
     pub fn new(transaction: &'t Transaction, done: Partial, resume: &Resume, context: &Context) -> Self {
-        let mut tables = BTreeMap::<_, TableCursor>::new();
-        let total = done.records.iter().map(|(_, records)| records).sum();
+        let mut counts = Counts::default();
         for (name, rows) in done.rows {
-            tables.entry(Rc::new(name)).or_default().done = rows;
+            let at = counts.place(&Rc::new(name));
+            counts.tables[at].done = rows;
         }
         for (name, records) in done.records {
-            tables.entry(Rc::new(name)).or_default().records = records;
+            let at = counts.place(&Rc::new(name));
+            counts.tables[at].records = records;
+            counts.records += records;
         }
         let earlier = context.settings.format.lists_earlier_gtids().then(|| resume.gtids.clone());
-        Self {
-            transaction,
-            earlier,
-            maps: BTreeMap::new(),
-            query: None,
-            has_rows: false,
-            tables,
-            records: total,
-        }
+        Self { transaction, earlier, maps: BTreeMap::new(), query: None, has_rows: false, counts }
+    }
+
+    /// Whether a restart would not make the last message again.
+    pub fn is_last_cascaded(&self) -> bool {
+        self.counts.is_last_cascaded
     }
 
     /// Each table's records. `unsent` is the table whose last one is not in a batch yet.
@@ -118,7 +196,7 @@ impl<'t> TransactionCursor<'t> {
         let count = |(name, table): (&Rc<TableName>, &TableCursor)| {
             (TableName::clone(name), table.records - u64::from(unsent == Some(name)))
         };
-        self.tables.iter().map(count).filter(|(_, records)| *records > 0).collect()
+        self.counts.iter().map(count).filter(|(_, records)| *records > 0).collect()
     }
 
     /// What a restart can pass over.
@@ -131,7 +209,7 @@ impl<'t> TransactionCursor<'t> {
         };
         Partial {
             transaction: self.transaction.name(),
-            rows: self.tables.iter().map(rows).collect(),
+            rows: self.counts.iter().map(rows).collect(),
             records: self.records(unsent),
             statements: self.transaction.statements.len() as u32,
         }
@@ -165,21 +243,23 @@ impl<'t> TransactionCursor<'t> {
                     earlier: self.earlier.as_ref(),
                     ..self.transaction.origin(offset)
                 };
-                let mut counts = Counts {
-                    table: self.tables.entry(entry.name.clone()).or_default(),
-                    records: &mut self.records,
-                };
+                let counts = &mut self.counts;
                 let blame = |error: Error| error.of_table(&entry.name);
+                if path.router.cascades.is_parent(&entry.name) || path.router.cascades.has_index(&entry.name)
+                {
+                    path.follow_cascades(self.transaction, entry, &rows, &origin, counts)?;
+                }
                 let is_large = matches!(bytes, Cow::Owned(_));
                 if let Some(last) = path
-                    .publish_event(self.transaction, entry, &rows, &origin, is_large, &mut counts)
+                    .publish_event(self.transaction, entry, &rows, &origin, is_large, counts)
                     .map_err(blame)?
                 {
                     drop(bytes);
                     path.decoders.scratch = Scratch::default();
                     let images = std::mem::take(&mut path.decoders.images);
-                    publish_row(&last, &images, &mut counts, path.router, path.source).map_err(blame)?;
+                    publish_row(&last, &images, counts, path.router, path.source).map_err(blame)?;
                 }
+                path.apply_events(self.transaction, counts)?;
             }
             _ => {}
         }
@@ -192,10 +272,10 @@ impl<'t> TransactionCursor<'t> {
         let emitter = &mut path.router.emitter;
         emitter.end_transaction()?;
         if settings.transaction_topic.is_some()
-            && (self.records > 0 || settings.format.brackets_empty_transactions())
+            && (self.counts.records > 0 || settings.format.brackets_empty_transactions())
         {
             let origin = self.transaction.origin(self.transaction.start.offset);
-            if self.records == 0 {
+            if self.counts.records == 0 {
                 emitter.transaction_notice(&origin, None)?;
             }
             emitter.transaction_notice(&origin, Some(&self.records(None)))?;
@@ -210,26 +290,132 @@ impl<'t> TransactionCursor<'t> {
 }
 
 impl RowPath<'_, '_> {
-    /// `None` if the table's rows are not wanted.
-    fn decoder(&mut self, entry: &Entry, transaction: &Transaction) -> Result<Option<Decoder>> {
+    fn apply_events(&mut self, transaction: &Transaction, counts: &Counts) -> Result<()> {
+        let rows = &|name: &TableName| counts.places.get(name).map_or(0, |&at| counts.tables[at].seen);
+        let here = Here {
+            resume: self.resume,
+            is_after_ddl: !transaction.statements.is_empty(),
+            origin: None,
+            rows,
+        };
+        self.router.apply_events(self.schemas, here, self.source)
+    }
+
+    /// `None` if the table's rows are not published.
+    fn decoder(
+        &mut self,
+        entry: &Entry,
+        transaction: &Transaction,
+        counts: &Counts,
+    ) -> Result<Option<Decoder>> {
         if let Some(decoder) = &*entry.decoder.borrow() {
             return Ok(Some(decoder.clone()));
+        }
+        if !self.source.context().captures(&entry.name) {
+            return Ok(None);
         }
         let end = transaction.end_position();
         if !self.schemas.catalog.tables.contains_key(&entry.name) && !self.router.tables.is_aside(&entry.name)
         {
             self.schemas.discover_by_change(&entry.name, &end, self.source)?;
-            self.router.apply_events(self.schemas, self.resume);
+            self.apply_events(transaction, counts)?;
         }
-        if self.router.ignores(&entry.name, &self.schemas.catalog) {
+        if self.router.ignores(&entry.name) {
             return Ok(None);
         }
         let Some(rows) = entry.new_decoder(self.schemas, &end, self.source)? else { return Ok(None) };
-        self.router.apply_events(self.schemas, self.resume);
+        self.apply_events(transaction, counts)?;
         let output = self.router.emitter.table_output(rows.table(), self.source)?;
         let decoder = Rc::new((rows, output));
         entry.decoder.replace(Some(decoder.clone()));
         Ok(Some(decoder))
+    }
+
+    /// Shows an event to the indexes of foreign keys, and publishes the changes that it causes. Nothing here fails for the
+    /// table's own rows: what they would have caused is then repaired.
+    fn follow_cascades(
+        &mut self,
+        transaction: &Transaction,
+        entry: &Entry,
+        rows: &Rows<'_>,
+        origin: &Origin<'_>,
+        counts: &mut Counts,
+    ) -> Result<()> {
+        let name = &*entry.name;
+        let cascades = rows.checks_foreign_keys && rows.kind != RowsKind::Insert;
+        if !cascades && !self.router.cascades.has_index(name) {
+            return Ok(());
+        }
+        let mut is_whole = false;
+        if let Some(reader) = self.bare_decoder(entry, transaction, counts)?
+            && let Ok(data) = rows.data()
+            && let Ok(mut cursor) = reader.rows(rows, &data)
+        {
+            let mut images = Default::default();
+            let mut scratch = Scratch::default();
+            is_whole = loop {
+                match cursor.next(&mut images, &mut scratch) {
+                    Ok(true) if scratch.notes.iter().all(|(_, note)| *note == Note::LossyText) => {}
+                    outcome => break matches!(outcome, Ok(false)),
+                }
+                let change = rows.kind.change(&images);
+                if !self.source.context().captures(name) {
+                    self.router.collect(reader.table(), change, self.source)?;
+                }
+                for cascaded in self.router.cascade(reader.table(), change, cascades, self.source)? {
+                    self.publish_cascaded(&cascaded, origin, counts)
+                        .map_err(|error| error.of_table(&cascaded.table.name))?;
+                }
+                self.apply_events(transaction, counts)?;
+            };
+        }
+        if !is_whole {
+            self.router.cascades.drop_index(name);
+            if cascades {
+                self.router.cascades.miss_descendants(name, true);
+            }
+        }
+        self.apply_events(transaction, counts)
+    }
+
+    fn bare_decoder(
+        &mut self,
+        entry: &Entry,
+        transaction: &Transaction,
+        counts: &Counts,
+    ) -> Result<Option<Rc<RowDecoder>>> {
+        if entry.bare_decoder.borrow().is_none() && self.schemas.catalog.tables.contains_key(&entry.name) {
+            match entry.new_decoder(self.schemas, &transaction.end_position(), self.source) {
+                Err(error) if error.is_retryable() || error.code() == Code::Interrupted => return Err(error),
+                decoder => _ = entry.bare_decoder.replace(decoder.ok().flatten().map(Rc::new)),
+            }
+            self.apply_events(transaction, counts)?;
+        }
+        Ok(entry.bare_decoder.borrow().clone())
+    }
+
+    fn publish_cascaded(
+        &mut self,
+        cascaded: &Cascaded,
+        origin: &Origin<'_>,
+        counts: &mut Counts,
+    ) -> Result<()> {
+        let table = &cascaded.table;
+        let change = cascaded.change();
+        let context = self.source.context();
+        if !context.captures(&table.name) || !context.publishes_unlogged(&table.name) {
+            return self.router.collect(table, change, self.source);
+        }
+        let keys =
+            || Ok(change.images().into_iter().flatten().map(|row| Key::of(row, &table.key())).collect());
+        let Some(way) = self.router.way(table, keys, self.source)? else { return Ok(()) };
+        let output = &self.decoders.child_output(table, &mut self.router.emitter, self.source)?;
+        let routed = self.router.route(&way, output, change, origin, true, self.source)?;
+        self.router.emitter.begin(output, origin);
+        let at = counts.place(&Rc::new(table.name.clone()));
+        counts.is_last_cascaded |=
+            counts.publish(at, routed, Pending { output, change, origin, row: 0 }, self.router)?;
+        Ok(())
     }
 
     /// Leaves the last row of a large event in the buffers, so that the event's memory can go before the message's is
@@ -241,11 +427,12 @@ impl RowPath<'_, '_> {
         rows: &Rows<'_>,
         origin: &'o Origin<'o>,
         is_large: bool,
-        counts: &mut Counts<'_>,
+        counts: &mut Counts,
     ) -> Result<Option<Group<'o>>> {
+        let place = counts.place(&entry.name);
         let mut published = 0;
         // A label that turns out to be misprinted starts the event over with a new decoder.
-        'event: while let Some(decoder) = self.decoder(entry, transaction)? {
+        'event: while let Some(decoder) = self.decoder(entry, transaction, counts)? {
             let (reader, output) = &*decoder;
             let table = reader.table();
             let data = rows.data()?;
@@ -254,8 +441,8 @@ impl RowPath<'_, '_> {
                 scratch.folder = Some(self.source.context().folder.clone());
             }
             let keys = || keys_of(reader, rows, &data, images, scratch);
-            let Some(way) = self.router.way(table, &self.schemas.catalog, keys, self.source)? else { break };
-            let mut group = Group { decoder: decoder.clone(), kind: rows.kind, origin, way, rows: 0 };
+            let Some(way) = self.router.way(table, keys, self.source)? else { break };
+            let mut group = Group { decoder: decoder.clone(), kind: rows.kind, origin, way, place, rows: 0 };
             let mut cursor = reader.rows(rows, &data)?;
             self.router.emitter.begin(output, origin);
             while cursor
@@ -321,34 +508,27 @@ fn keys_of(
 fn publish_row(
     group: &Group<'_>,
     images: &[RowBuf; 2],
-    Counts { table, records }: &mut Counts<'_>,
+    counts: &mut Counts,
     router: &mut Router,
     source: &mut dyn Source,
 ) -> Result<()> {
+    let table = &mut counts.tables[group.place];
     table.seen += 1;
     if table.seen <= table.done {
         return Ok(());
     }
     let output = &group.decoder.1;
-    let logged = group.kind.change(images);
-    let Some(change) = router.route(&group.way, &output.table, logged, group.origin, source)? else {
-        return Ok(());
-    };
-    if output.plan.skips(&logged) {
-        return Ok(());
-    }
-    if **records == 0 {
-        router.emitter.transaction_notice(group.origin, None)?;
-    }
-    let place = Place {
-        row: group.rows - 1,
-        order: Some(Order { in_transaction: **records, in_table: table.records }),
-    };
-    let made = router.publish(output, change, group.origin, place)?;
-    if made > 0 {
-        table.records += made;
+    let change = group.kind.change(images);
+    let routed = router.route(&group.way, output, change, group.origin, false, source)?;
+    if counts.publish(
+        group.place,
+        routed,
+        Pending { output, change, origin: group.origin, row: group.rows - 1 },
+        router,
+    )? {
+        let table = &mut counts.tables[group.place];
         table.before_last = table.seen - 1;
-        **records += made;
+        counts.is_last_cascaded = false;
     }
     Ok(())
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use regex::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tailrace_format::{FormatOptions, Rule, Subjects};
-use tailrace_model::{GtidSet, Position, TableFilter, TableName, Zone};
+use tailrace_format::{FormatOptions, Rule, Subjects, Unlogged};
+use tailrace_model::{GtidSet, Position, SinkTraits, TableFilter, TableName, Zone};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Startup {
@@ -81,8 +81,6 @@ pub struct SnapshotSettings {
     pub rows_per_second: Option<u64>,
     /// Read the rows of a table that enters capture later.
     pub new_tables: bool,
-    /// Read a table again after DDL that changes its stored values.
-    pub after_ddl: bool,
 }
 
 impl SnapshotSettings {
@@ -105,6 +103,7 @@ pub struct PipelineSettings {
     pub filter: TableFilter,
     pub startup: Startup,
     pub zone: Option<Zone>,
+    pub unlogged: Unlogged,
     pub on_purged: OnPurged,
     pub on_table_error: OnTableError,
     /// GTIDs, or `file:position`.
@@ -130,6 +129,11 @@ impl PipelineSettings {
     /// A statement can name a hidden value even if it only reads that table, or reaches it through a view.
     pub fn sends_queries(&self) -> bool {
         self.format.query && !self.rules.iter().any(Rule::hides)
+    }
+
+    /// Whether such a sink can show what consumers hold.
+    pub fn can_read_back(&self, sink: &SinkTraits) -> bool {
+        sink.is_readable && (sink.keeps_keys || self.format.has_deletes_in_values())
     }
 
     /// The keys and patterns of the topics for what is not a row.

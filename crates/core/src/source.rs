@@ -8,8 +8,8 @@ use std::time::Duration;
 use tailrace_binlog::catalog::{Catalog, Scope};
 use tailrace_binlog::{Charsets, DumpFrom, EventBatch};
 use tailrace_model::{
-    Column, Error, GtidSet, Key, Position, Result, RowBuf, Table, TableLock, TableName, Triggers, Visibility,
-    Zone,
+    Collation, Column, Error, GtidSet, Key, Position, Result, RowBuf, Table, TableLock, TableName, Triggers,
+    Visibility, Zone,
 };
 use tailrace_state::Head;
 
@@ -117,6 +117,9 @@ pub trait Source: Charsets {
 
     /// How each of `keys` compares with `bound`, in the order in which the table is read.
     fn compare_keys(&mut self, read: &TableRead, keys: &[&Key], bound: &Key) -> Result<Vec<Ordering>>;
+
+    /// Each character's weight under a collation. Characters of equal weight are equal.
+    fn weights(&mut self, collation: &Collation, characters: &[char]) -> Result<Vec<Vec<u8>>>;
 
     fn estimate_rows(&mut self, name: &TableName) -> Result<u64>;
 

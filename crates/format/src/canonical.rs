@@ -2,11 +2,16 @@
 
 use tailrace_model::{Result, Row, TableName};
 
-use crate::{Encoder, FormatOptions, Members, Projection, SERVER_FIELD, TablePlan};
+use crate::{Encoder, Envelope, FormatOptions, Members, Projection, SERVER_FIELD, TablePlan, Text};
 
 /// What a message does to its table.
 pub enum DecodedChange<'a> {
-    Change { before: Option<Members<'a>>, after: Option<Members<'a>> },
+    /// `key` has the names of the columns that the message is keyed by.
+    Change {
+        before: Option<Members<'a>>,
+        after: Option<Members<'a>>,
+        key: &'a [Text<'a>],
+    },
     Truncate,
 }
 
@@ -25,11 +30,16 @@ pub type ReadMessage =
 pub struct CanonicalRow {
     pub key: Vec<u8>,
     pub row: Vec<u8>,
+    /// Set if its message is keyed by other columns than the table is today. The row then has the message's own columns.
+    pub old_key: Option<Vec<String>>,
     /// Where each column of a table's row ends.
     ends: Vec<usize>,
 }
 
 impl CanonicalRow {
+    /// What a key of an old shape begins with. All others begin with `{`, and so come later.
+    pub const OLD_KEY: u8 = b'!';
+
     /// For a key that has a NULL: its column has been renamed since, or holds a date that only the message's key spells
     /// out.
     pub fn add_message_key(&mut self, key: Option<&[u8]>) {
@@ -45,16 +55,19 @@ pub struct Canonicalizer {
     /// Each column's name, and `"name":`.
     columns: Vec<(String, String)>,
     key: Vec<usize>,
+    /// Canal lists a key's columns in the table's order.
+    ignores_key_order: bool,
     /// The JSON by which rows name their server, if they do.
     server: Option<String>,
 }
 
 impl Canonicalizer {
-    pub fn new(projection: &Projection) -> Self {
+    pub fn new(projection: &Projection, options: &FormatOptions) -> Self {
         let label = |name: &String| (name.clone(), format!("{}:", serde_json::Value::from(name.as_str())));
         Self {
             columns: projection.columns().iter().map(|column| label(&column.name)).collect(),
             key: projection.key(),
+            ignores_key_order: options.envelope == Envelope::CanalJson,
             server: projection.server().map(|name| serde_json::Value::from(name).to_string()),
         }
     }
@@ -89,6 +102,7 @@ impl Canonicalizer {
         row: Row<'_>,
         out: &mut CanonicalRow,
     ) -> Result<bool> {
+        out.old_key = None;
         let mut labels = self.columns.iter();
         let ends = &mut out.ends;
         out.row.clear();
@@ -117,7 +131,27 @@ impl Canonicalizer {
         Ok(!has_null)
     }
 
-    pub fn of_message(&self, row: &Members<'_>, message_key: Option<&[u8]>, out: &mut CanonicalRow) {
+    fn is_todays_key(&self, names: &[Text<'_>]) -> bool {
+        let is_same = |at: usize, name: &Text<'_>| is_named(&self.columns[at].0, &name.0);
+        names.len() == self.key.len()
+            && match self.ignores_key_order {
+                true => self.key.iter().all(|&at| names.iter().any(|name| is_same(at, name))),
+                false => self.key.iter().zip(names).all(|(&at, name)| is_same(at, name)),
+            }
+    }
+
+    /// `key_names` is `None` if the sink does not keep them.
+    pub fn of_message(
+        &self,
+        row: &Members<'_>,
+        key_names: Option<&[Text<'_>]>,
+        message_key: Option<&[u8]>,
+        out: &mut CanonicalRow,
+    ) {
+        out.old_key = None;
+        if let Some(names) = key_names.filter(|names| !self.is_todays_key(names)) {
+            return with_old_key(row, names, out);
+        }
         self.write(0..self.columns.len(), row, &mut out.row);
         if self.key.is_empty() {
             out.key.clone_from(&out.row);
@@ -125,4 +159,28 @@ impl Canonicalizer {
             out.add_message_key(message_key);
         }
     }
+}
+
+/// Maxwell's keys have the names in lower case.
+fn is_named(column: &str, name: &str) -> bool {
+    column == name || column.to_lowercase() == name
+}
+
+fn object<'a>(members: impl Iterator<Item = (&'a str, &'a str)>) -> String {
+    let members: Vec<_> =
+        members.map(|(name, json)| format!("{}:{json}", serde_json::Value::from(name))).collect();
+    format!("{{{}}}", members.join(","))
+}
+
+fn with_old_key(row: &Members<'_>, names: &[Text<'_>], out: &mut CanonicalRow) {
+    let key: Vec<_> =
+        names.iter().filter_map(|name| row.iter().find(|(column, _)| is_named(column, &name.0))).collect();
+    let identity = if key.is_empty() {
+        object(row.iter().filter(|(_, json)| *json != "null"))
+    } else {
+        object(key.iter().copied())
+    };
+    out.key = [&[CanonicalRow::OLD_KEY], identity.as_bytes()].concat();
+    out.row = object(row.iter()).into_bytes();
+    out.old_key = Some(key.into_iter().map(|(name, _)| name.to_owned()).collect());
 }

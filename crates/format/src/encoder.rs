@@ -128,14 +128,10 @@ impl Encoder {
         row: Row<'_>,
         mut take: impl FnMut(&[u8]),
     ) -> Result<()> {
-        let Buffers { value, scratch, warnings, .. } = &mut self.buffers;
-        let row = plan.projection.project(Change::Insert(row), &mut self.images, scratch).row();
-        for field in &plan.row.fields {
-            value.clear();
-            plan.write_field(field, row.get(field.column), value, warnings)?;
-            take(value);
-        }
-        warnings.clear();
+        let row =
+            plan.projection.project(Change::Insert(row), &mut self.images, &mut self.buffers.scratch).row();
+        self.envelope.values(plan, row, &mut self.buffers, &mut take)?;
+        self.buffers.warnings.clear();
         Ok(())
     }
 

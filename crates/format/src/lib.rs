@@ -21,6 +21,7 @@ mod projection;
 mod rules;
 mod value;
 
+pub use binary::BinarySchema;
 pub use ddl::{DdlKind, SchemaChange, TableChange};
 pub use encoder::Encoder;
 pub use envelope::writer::{Emit, Order, Place, Subject};
@@ -32,7 +33,7 @@ pub use options::{
 };
 pub use plan::{Fallback, Field, PublishedTable, TablePlan};
 pub use projection::{Projection, SERVER_FIELD, SHARD_FIELD, ShardLabels};
-pub use rules::{Mask, Operation, PartitionBy, PartitionHash, Rule, Rules};
+pub use rules::{Mask, Operation, PartitionBy, PartitionHash, Rule, Rules, Unlogged};
 pub use value::{Form, Temporal, Unit};
 
 #[cfg(test)]

@@ -281,6 +281,25 @@ impl FormatOptions {
         self.envelope == Envelope::MaxwellJson && self.bootstrap
     }
 
+    /// Whether every delete ends in a tombstone, and every message has a key.
+    pub fn suits_compaction(&self) -> bool {
+        let has_tombstones = match self.envelope {
+            Envelope::FlatJson => matches!(self.deletes, Deletes::Tombstone | Deletes::RewriteWithTombstone),
+            envelope => envelope.is_debezium() && self.tombstones,
+        };
+        has_tombstones && !self.truncates
+    }
+
+    /// Whether a change of key is a delete under the old key, and an insert under the new.
+    pub fn splits_key_changes(&self) -> bool {
+        !self.envelope.has_own_values()
+    }
+
+    /// Whether its values alone say what becomes of each row.
+    pub fn has_deletes_in_values(&self) -> bool {
+        self.envelope != Envelope::FlatJson || self.deletes != Deletes::Tombstone
+    }
+
     pub fn lists_earlier_gtids(&self) -> bool {
         self.envelope == Envelope::CanalJson
     }

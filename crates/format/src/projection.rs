@@ -11,7 +11,7 @@ use tailrace_model::{
 
 use crate::hiding::{Fate, missing, wrong};
 use crate::value::Textual;
-use crate::{Envelope, Mask, Operation, PartitionBy, PartitionHash, Rule, Rules};
+use crate::{Envelope, Mask, Members, Operation, PartitionBy, PartitionHash, Rule, Rules};
 
 /// Debezium's name for it.
 pub const SHARD_FIELD: &str = "__dbz__physicalTableIdentifier";
@@ -371,6 +371,35 @@ impl Projection {
     pub fn all_nullable(mut self) -> Self {
         Arc::make_mut(&mut self.table).columns.iter_mut().for_each(|column| column.nullable = true);
         self
+    }
+
+    /// For a row that was published under an earlier key, which has these columns. It keeps those that the table has lost,
+    /// if the key had them.
+    #[must_use]
+    pub fn with_old_key(self, key: &[String], row: &Members<'_>) -> Self {
+        let mut table = Table::clone(&self.table);
+        let extras = table.columns.split_off(self.width);
+        for name in key {
+            if table.columns.iter().all(|column| column.name != *name) {
+                let is_number = row.get(name, 0).is_some_and(|json| json.parse::<i64>().is_ok());
+                table.columns.push(if is_number {
+                    Column::new(name, ColumnType::Int { bytes: 8, unsigned: false })
+                } else {
+                    text_column(name, 255, true)
+                });
+            }
+        }
+        let place = |name: &String| table.columns.iter().position(|column| column.name == *name);
+        let mut key: Vec<_> = key.iter().filter_map(place).collect();
+        for (at, column) in table.columns.iter_mut().enumerate() {
+            column.nullable = !key.contains(&at);
+        }
+        let width = table.columns.len();
+        if !key.is_empty() {
+            key.extend(width..width + extras.len());
+            table.columns.extend(extras);
+        }
+        Self { table: Arc::new(table), width, key, partition_columns: Vec::new(), cells: Vec::new(), ..self }
     }
 
     pub(crate) fn stop_projecting(&mut self) {

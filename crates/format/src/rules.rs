@@ -41,6 +41,14 @@ pub enum Mask {
     Truncate(u32),
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Unlogged {
+    #[default]
+    Publish,
+    Ignore,
+}
+
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Rule {
@@ -78,6 +86,8 @@ pub struct Rule {
     #[serde(default)]
     #[schemars(with = "Option<Vec<Operation>>", !default)]
     pub skip_operations: Vec<Operation>,
+    /// In place of the pipeline's `unlogged`.
+    pub unlogged: Option<Unlogged>,
     /// Allow the rule's tables and columns to be absent. A table that lacks one of `key_columns` keeps its own key.
     #[serde(default)]
     pub optional: bool,
@@ -123,6 +133,19 @@ impl<'a> Rules<'a> {
     /// The table's own pattern for its topic.
     pub fn topic(self, name: &TableName) -> Option<&'a str> {
         self.of(name).rev().find_map(|rule| rule.topic.as_deref())
+    }
+
+    pub fn unlogged(self, name: &TableName) -> Option<Unlogged> {
+        self.of(name).rev().find_map(|rule| rule.unlogged)
+    }
+
+    pub fn skips(self, name: &TableName, operation: Operation) -> bool {
+        self.of(name).any(|rule| rule.skip_operations.contains(&operation))
+    }
+
+    /// Whether two of the table's rows can have one key.
+    pub fn allows_duplicate_keys(self, name: &TableName) -> bool {
+        self.of(name).any(|rule| rule.allow_duplicate_keys)
     }
 
     pub(crate) fn has_shard_key(self, name: &TableName, is_merged: bool) -> bool {

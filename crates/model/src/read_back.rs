@@ -24,6 +24,7 @@ pub enum ReadFrom {
     Group,
 }
 
+#[derive(Clone, Copy, Default)]
 pub struct Received<'a> {
     pub topic: &'a str,
     pub partition: i32,
@@ -32,6 +33,15 @@ pub struct Received<'a> {
     pub time: i64,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
+    /// The key's own bytes, if `key` has been turned into JSON.
+    pub binary_key: Option<&'a [u8]>,
+}
+
+impl<'a> Received<'a> {
+    /// The key as it was sent.
+    pub fn sent_key(&self) -> Option<&'a [u8]> {
+        self.binary_key.or(self.key)
+    }
 }
 
 impl std::fmt::Display for Received<'_> {
@@ -42,7 +52,7 @@ impl std::fmt::Display for Received<'_> {
 
 pub type Take<'a> = dyn FnMut(Received<'_>) -> Result<ControlFlow<()>> + 'a;
 
-/// It sees only what has been committed.
+/// It sees only what has been committed. A sink that has all topics in one stream gives the whole of that for an empty name.
 pub trait ReadBack: Send {
     fn extent(&self, topic: &str) -> Result<Extent>;
 

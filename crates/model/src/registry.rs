@@ -1,4 +1,4 @@
-//! A schema registry, as those who write schemas see it.
+//! A schema registry, as those who write and read messages see it.
 
 use crate::Result;
 
@@ -19,7 +19,7 @@ pub enum Framing {
     },
 }
 
-pub trait Registry {
+pub trait Registry: Send {
     /// The subject's compatibility rule, if the registry says.
     fn rule(&self, _subject: &str) -> Option<String> {
         None
@@ -32,6 +32,9 @@ pub trait Registry {
 
     /// The texts of a subject's schemas, oldest first.
     fn versions(&mut self, subject: &str) -> Result<Vec<String>>;
+
+    /// The text of the schema that a message names. `None` if there is no such schema.
+    fn schema(&self, id: u32) -> Result<Option<String>>;
 
     /// The id of the schema, which is added to the subject if it is new. `kind` is `AVRO`, `PROTOBUF` or `JSON`.
     fn register(&mut self, subject: &str, kind: &str, schema: &str) -> Result<Result<u32, Refusal>>;

@@ -43,6 +43,34 @@ pub struct Index {
     pub parts: Vec<IndexPart>,
 }
 
+/// What a change to a parent's key does to the rows that refer to it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reaction {
+    #[default]
+    Refuse,
+    Cascade,
+    SetNull,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ForeignKey {
+    pub name: String,
+    pub columns: Vec<String>,
+    pub parent: TableName,
+    /// Empty for the parent's primary key.
+    pub parent_columns: Vec<String>,
+    pub on_delete: Reaction,
+    pub on_update: Reaction,
+}
+
+impl ForeignKey {
+    /// Whether a change to the parent can change rows of the child.
+    pub fn cascades(&self) -> bool {
+        self.on_delete != Reaction::Refuse || self.on_update != Reaction::Refuse
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Table {
     pub name: TableName,
@@ -60,6 +88,9 @@ pub struct Table {
     /// The log has shown the table's whole life, and no trigger in it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_no_triggers: bool,
+    /// In the order of their names.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub foreign_keys: Vec<ForeignKey>,
 }
 
 impl Table {
@@ -89,6 +120,7 @@ impl Table {
             former: FormerNames::default(),
             collation_is_assumed: false,
             has_no_triggers: false,
+            foreign_keys: Vec::new(),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use crate::{Messages, ReadBack, Result, TopicId};
+use crate::{Messages, Result, TopicId};
 
 /// A checkpoint's records, by their keys.
 pub type Records = BTreeMap<String, Vec<u8>>;
@@ -18,8 +18,12 @@ pub struct SinkTraits {
     pub is_exact: bool,
     /// It stores the checkpoint with the messages. sled then has only a copy.
     pub stores_checkpoint: bool,
-    /// Its topics have partitions, can be read back, and can change behind the pipeline's back.
+    /// Its topics have partitions, and can change behind the pipeline's back.
     pub is_partitioned: bool,
+    /// What it holds can be read back, as consumers see it.
+    pub is_readable: bool,
+    /// It keeps each message's topic and key, and tombstones.
+    pub keeps_keys: bool,
     /// Its topics keep only the last message of each key.
     pub is_compacted: bool,
     /// It takes `.` and `_` in a topic's name for the same character.
@@ -36,6 +40,8 @@ impl SinkTraits {
         is_exact: false,
         stores_checkpoint: false,
         is_partitioned: false,
+        is_readable: false,
+        keeps_keys: true,
         is_compacted: false,
         folds_dots: false,
         takes_rows: false,
@@ -52,8 +58,9 @@ pub struct OpenTopic {
 
 /// After any error a sink must be dropped: what it holds since the last commit is of unknown fate.
 pub trait Sink {
-    /// Opens a topic, and creates it if it is missing.
-    fn open_topic(&mut self, name: &str) -> Result<OpenTopic>;
+    /// Opens a topic, and creates it if it is missing. `compacts` says that the last message of each key will suffice. A
+    /// topic that is open already can be opened again without that.
+    fn open_topic(&mut self, name: &str, compacts: bool) -> Result<OpenTopic>;
 
     /// Queues the messages, and waits while the queue is full.
     fn send(&mut self, messages: &Messages) -> Result<()>;
@@ -108,6 +115,4 @@ pub trait Partitioned {
 
     /// The topics that have grown since the last call. It does not wait.
     fn take_growth(&mut self) -> Result<Vec<Growth>>;
-
-    fn reader(&self) -> Result<Box<dyn ReadBack>>;
 }

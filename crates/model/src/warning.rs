@@ -1,5 +1,7 @@
 //! Things that don't stop the stream but that its owner must know.
 
+use std::collections::BTreeMap;
+
 use crate::{Error, TableName};
 
 crate::code::names! {
@@ -66,6 +68,39 @@ impl Warning {
 
     pub fn pipeline(kind: WarningKind, text: impl Into<String>) -> Self {
         Self { kind, table: None, column: None, text: text.into() }
+    }
+}
+
+impl Warning {
+    /// Up to this many of one kind get a line each.
+    pub const LISTED: usize = 3;
+
+    /// One line for `count` warnings of a kind. `tables` are some of theirs, and `text` is that of the first.
+    pub fn summary(kind: &str, count: usize, tables: &[String], text: &str) -> String {
+        let listed = tables.iter().take(Self::LISTED).map(|table| format!("`{table}`, "));
+        let such_as = if tables.is_empty() {
+            String::new()
+        } else {
+            format!(", for {}and others", String::from_iter(listed))
+        };
+        format!("[{kind}] {count} warnings{such_as}; the first: {text}")
+    }
+
+    /// A line for each warning, or one for all of a kind that has many.
+    pub fn lines<'a>(warnings: impl IntoIterator<Item = &'a Self>) -> Vec<String> {
+        let mut kinds = BTreeMap::<_, Vec<_>>::new();
+        for warning in warnings {
+            kinds.entry(warning.kind).or_default().push(warning);
+        }
+        let lines = |(kind, all): (WarningKind, Vec<&Self>)| {
+            if all.len() <= Self::LISTED {
+                return all.iter().map(ToString::to_string).collect();
+            }
+            let tables =
+                Vec::from_iter(all.iter().filter_map(|warning| Some(warning.table.as_ref()?.to_string())));
+            vec![Self::summary(kind.as_str(), all.len(), &tables, &all[0].text)]
+        };
+        kinds.into_iter().flat_map(lines).collect()
     }
 }
 

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use tailrace_binlog::Dialect;
 use tailrace_binlog::catalog::{Catalog, Scope};
-use tailrace_binlog::ddl::{Label, parse_column_type};
+use tailrace_binlog::ddl::{Label, parse, parse_column_type};
 use tailrace_model::{
     Collation, Column, ColumnDefault, ColumnType, Definition, Index, IndexKind, IndexPart, Labels, Result,
-    Table, TableFilter, TableName, quote_name,
+    Table, TableName, quote_name,
 };
 
 use crate::connection::{Record, literal};
@@ -33,7 +33,7 @@ pub fn read_catalog(source: &mut ServerCharsets<'_>, scope: Scope<'_>) -> Result
     read(source, scope, true)
 }
 
-/// The same with no indexes, which takes no lock and no query for each table.
+/// The same with no indexes and no foreign keys, which takes no lock and no query for each table.
 pub fn read_columns(source: &mut ServerCharsets<'_>, scope: Scope<'_>) -> Result<Catalog> {
     read(source, scope, false)
 }
@@ -90,6 +90,9 @@ fn read(source: &mut ServerCharsets<'_>, scope: Scope<'_>, with_indexes: bool) -
             _ => continue,
         };
         catalog.tables.insert(name, definition);
+    }
+    if with_indexes {
+        add_foreign_keys(&mut catalog, &condition, source)?;
     }
     Ok(catalog)
 }
@@ -211,23 +214,37 @@ pub fn show_create(connection: &mut Connection, name: &TableName) -> Result<Opti
     }
 }
 
-/// Each captured table whose rows a foreign key can change, with the parent that does it.
-pub fn cascades(
-    connection: &mut Connection,
-    dialect: &Dialect,
-    filter: &TableFilter,
-) -> Result<Vec<(TableName, TableName)>> {
-    let keys = connection.query(
+/// Some servers hide REFERENTIAL_CONSTRAINTS from an account that has only SELECT, so they come from each child's text.
+fn add_foreign_keys(catalog: &mut Catalog, condition: &str, source: &mut ServerCharsets<'_>) -> Result<()> {
+    let dialect = &source.server.dialect;
+    let children = source.connection.query(&format!(
         "SELECT DISTINCT TABLE_SCHEMA, TABLE_NAME FROM information_schema.KEY_COLUMN_USAGE \
-         WHERE REFERENCED_TABLE_NAME IS NOT NULL",
-    )?;
-    let mut found = Vec::new();
-    // Some servers hide REFERENTIAL_CONSTRAINTS from an account that has only SELECT.
-    let children = keys.iter().map(|row| dialect.table_name(&row.text(0), &row.text(1)));
-    for child in children.filter(|child| filter.captures(child)) {
-        let Some(sql) = show_create(connection, &child)? else { continue };
-        let statement = tailrace_binlog::ddl::parse(&sql, &child.db, Default::default(), dialect);
-        found.extend(statement.cascading_parents().map(|parent| (child.clone(), parent.clone())));
+         WHERE {condition} AND REFERENCED_TABLE_NAME IS NOT NULL"
+    ))?;
+    for child in children.iter().map(|row| dialect.table_name(&row.text(0), &row.text(1))) {
+        if let Some(Definition::Known(table)) = catalog.tables.get_mut(&child)
+            && let Some(sql) = show_create(source.connection, &child)?
+        {
+            Arc::make_mut(table).foreign_keys =
+                parse(&sql, &child.db, Default::default(), dialect).foreign_keys();
+        }
     }
-    Ok(found)
+    Ok(())
+}
+
+/// Each character's weight under a collation. Characters of equal weight are equal to the server.
+pub fn weights(
+    connection: &mut Connection,
+    collation: &Collation,
+    characters: &[char],
+) -> Result<Vec<Vec<u8>>> {
+    let name = collation.name().replace("utf8mb3", "utf8");
+    let charset: String = name.chars().take_while(char::is_ascii_alphanumeric).collect();
+    let weight = |character: &char| {
+        let text = hex::encode(character.to_string());
+        format!("WEIGHT_STRING(CONVERT(_utf8mb4 x'{text}' USING {charset}) COLLATE {})", quote_name(&name))
+    };
+    let row =
+        connection.first(&format!("SELECT {}", Vec::from_iter(characters.iter().map(weight)).join(", ")))?;
+    Ok((0..characters.len()).map(|at| row.bytes(at).unwrap_or_default().to_vec()).collect())
 }

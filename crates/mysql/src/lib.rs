@@ -22,7 +22,7 @@ pub use access::{may_read, may_read_all, unreadable};
 pub use binlog_filter::BinlogFilter;
 pub use charsets::ServerCharsets;
 pub use connection::{Connection, Cursor};
-pub use definitions::{cascades, read_catalog, read_columns, show_create};
+pub use definitions::{read_catalog, read_columns, show_create, weights};
 pub use dump::Dump;
 pub use endpoint::{Endpoint, Host, TlsMode, TlsOptions};
 pub use key_order::KeyOrder;

@@ -14,7 +14,7 @@ use uuid::Uuid;
 use crate::binlog_reader::BinlogReader;
 use crate::budget::Budget;
 use crate::monitor::Monitor;
-use crate::requests::{self, REPAIR, SNAPSHOT, is_paused};
+use crate::requests::{self, REPAIR, SNAPSHOT, VERIFIED, is_paused};
 use crate::settings::Settings;
 use crate::system::{SystemClock, thread_ended};
 use crate::writer_thread::writer_ended;
@@ -104,6 +104,10 @@ impl Attempt<'_> {
             let names: Vec<_> = requests::read(&path)?;
             pipeline.read_again(&names)?;
             self.options.monitor.write(folder);
+            requests::remove(&path)?;
+        }
+        for path in requests::pending(folder, VERIFIED) {
+            pipeline.note_verified(&requests::read(&path)?)?;
             requests::remove(&path)?;
         }
         for path in requests::pending(folder, REPAIR) {

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use tailrace_binlog::catalog::Scope;
+use tailrace_binlog::catalog::{Catalog, Scope};
 use tailrace_core::emit::{TopicNames, plans};
 use tailrace_core::hiding::{IdleRules, Originals};
 use tailrace_core::log::check_resume;
-use tailrace_core::{OnPurged, Source, Startup, set_aside_warning, start};
+use tailrace_core::start::Topics;
+use tailrace_core::{OnPurged, Source, Startup, indexed_tables, set_aside_warning, start};
 use tailrace_model::{
     Code, Definition, Error, Finding, Partitioned, Result, Stop, Table, TableName, Warning, WarningKind,
 };
@@ -23,6 +24,9 @@ pub fn captured_tables(settings: &Settings) -> Result<Vec<TableName>> {
     let mut source = Hosts::of(settings).any()?;
     Ok(source.catalog(Scope::All)?.captured(&source.context.filter).cloned().collect())
 }
+
+/// What a row takes in the index of its foreign keys, besides twice its size in the table.
+const INDEX_ROW_BYTES: u64 = 100;
 
 struct Check<'a> {
     settings: &'a Settings,
@@ -51,8 +55,13 @@ pub fn check(settings: &Settings) -> Vec<Finding> {
     if let Some(mut probe) = probe.flatten() {
         check.attempt(|check| check.topics(&*probe, &tables));
         if let (Some(first), Some(stored)) = (sources.first_mut(), &stored) {
-            let warnings =
-                check.attempt(|_| start::preview(first, &mut *probe, stored.clone().unwrap_or_default()));
+            let warnings = check.attempt(|_| {
+                start::preview(
+                    first,
+                    Topics { sink: &mut *probe, reader: &|| settings.reader(&Stop::default()) },
+                    stored.clone().unwrap_or_default(),
+                )
+            });
             check.warn(warnings.unwrap_or_default());
         }
     }
@@ -186,9 +195,24 @@ impl Check<'_> {
             captured.iter().filter_map(|(_, definition)| definition.table().cloned()).collect();
         self.refuse(plans::problems(source, &mut TopicNames::default(), &tables));
         self.refuse(tables.iter().filter_map(|table| idle.refusal(table, context.rules())));
-        let warnings = preflight::of_tables(source, &tables)?;
-        self.warn(warnings);
+        self.warn(preflight::of_tables(&context, &tables));
+        self.cascade_index(source, &catalog)?;
         Ok(preflight::with_topics(&context, &tables))
+    }
+
+    fn cascade_index(&mut self, source: &mut MysqlSource, catalog: &Catalog) -> Result<()> {
+        let indexed = indexed_tables(catalog, &source.context);
+        if indexed.is_empty() {
+            return Ok(());
+        }
+        let (rows, bytes) =
+            source.ask(|server, connection| server.size(connection, |name| indexed.contains(name)))?;
+        let mebibytes = (2 * bytes + INDEX_ROW_BYTES * rows).div_ceil(1 << 20);
+        self.fine(format!(
+            "following cascades takes about {mebibytes} MiB of disk in the state folder; tables indexed: {}",
+            indexed.len()
+        ));
+        Ok(())
     }
 
     fn topics(&mut self, probe: &dyn Partitioned, tables: &[(Arc<Table>, String)]) -> Result<()> {

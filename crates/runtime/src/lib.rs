@@ -34,11 +34,11 @@ pub use checkpoint_store::CheckpointStore;
 pub use inspector::SourceInspector;
 pub use lag_probe::measure_backlog;
 pub use monitor::{
-    Backlog, Counts, Delays, Monitor, Phase, Sample, Status, TableCounts, TableError, TableProgress,
-    WarningCount,
+    Backlog, Counts, Delays, Monitor, Phase, Sample, Status, TableCounts, TableDifference, TableError,
+    TableProgress, WarningCount,
 };
 pub use requests::{is_paused, request_pause, request_snapshot};
-pub use settings::Settings;
+pub use settings::{Settings, VerifySchedule};
 pub use sled_store::SledStore;
 pub use stored::{adopt, read_checkpoint, require_checkpoint};
 pub use supervisor::run;

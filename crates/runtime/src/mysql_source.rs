@@ -10,8 +10,8 @@ use tailrace_binlog::{Charset, Charsets, DumpFrom};
 use tailrace_core::start::{self, Footing, Gaps, NoHost};
 use tailrace_core::{Context, Cursor, Dump, KeyRange, Limits, Page, ServerInfo, Source, TableRead};
 use tailrace_model::{
-    Column, Error, GtidSet, Key, Position, Result, Stop, Table, TableFilter, TableLock, TableName, Triggers,
-    Visibility, Zone,
+    Collation, Column, Error, GtidSet, Key, Position, Result, Stop, Table, TableFilter, TableLock, TableName,
+    Triggers, Visibility, Zone,
 };
 use tailrace_mysql::{self as mysql, Connection, Host, KeyOrder, Server, ServerCharsets, TableReader};
 use tailrace_state::Resume;
@@ -56,6 +56,7 @@ impl<'a> Hosts<'a> {
             folder: settings.folder.as_path().into(),
             sink: settings.output.traits(),
             limits: self.limits,
+            parents: Default::default(),
             read_message: tailrace_consumer::read_message,
             clock: Arc::new(SystemClock),
             observer: Arc::new(self.monitor.clone()),
@@ -281,6 +282,10 @@ impl Source for MysqlSource {
 
     fn compare_keys(&mut self, read: &TableRead, keys: &[&Key], bound: &Key) -> Result<Vec<Ordering>> {
         KeyOrder::new(&read.table, &read.descending).compare(self.connection()?, keys, bound)
+    }
+
+    fn weights(&mut self, collation: &Collation, characters: &[char]) -> Result<Vec<Vec<u8>>> {
+        mysql::weights(self.connection()?, collation, characters)
     }
 
     fn estimate_rows(&mut self, name: &TableName) -> Result<u64> {

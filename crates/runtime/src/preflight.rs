@@ -13,6 +13,7 @@ use tailrace_model::{
 use tailrace_mysql::{BinlogFilter, Retention, ServerCharsets};
 use tailrace_state::Checkpoint;
 
+use crate::monitor::Monitor;
 use crate::mysql_source::MysqlSource;
 
 const DAY: u64 = 86_400;
@@ -106,12 +107,28 @@ pub(crate) fn of_source(source: &mut MysqlSource) -> Result<Vec<Warning>> {
     Ok(warnings)
 }
 
-pub(crate) fn of_tables(source: &mut MysqlSource, tables: &[Arc<Table>]) -> Result<Vec<Warning>> {
-    let context = source.context.clone();
+/// A warning if the changes that foreign keys make in a table are not published, or only at great cost.
+fn of_cascades(context: &Context, table: &Table) -> Option<Warning> {
+    let parent = &context.cascading_keys(table).next()?.parent;
+    let consequence = if !context.publishes_unlogged(&table.name) {
+        "the config ignores them, so copies of this table drift; `unlogged = \"publish\"` sends them"
+    } else if !table.is_chunkable() {
+        "this table has no usable key, so each costs a read of all of it; add a primary key"
+    } else {
+        return None;
+    };
+    Some(Warning::table(
+        WarningKind::Cascade,
+        &table.name,
+        format!(
+            "a foreign key cascades changes from `{parent}`, the server logs no rows for them, and {consequence}"
+        ),
+    ))
+}
+
+pub(crate) fn of_tables(context: &Context, tables: &[Arc<Table>]) -> Vec<Warning> {
     let settings = &context.settings;
-    let cascades = tailrace_mysql::cascades(source.connection()?, &context.server.dialect, &context.filter)?;
-    let mut warnings: Vec<_> =
-        cascades.iter().filter_map(|(child, parent)| context.cascade(child, parent)).collect();
+    let mut warnings: Vec<_> = tables.iter().filter_map(|table| of_cascades(context, table)).collect();
     let text = "no table is captured yet; if there should be one, check `source.databases`, `source.tables` and the SELECT grant";
     if tables.is_empty() {
         warnings.push(Warning::pipeline(WarningKind::NoTables, text));
@@ -134,7 +151,7 @@ pub(crate) fn of_tables(source: &mut MysqlSource, tables: &[Arc<Table>]) -> Resu
     if withholds {
         warnings.push(Warning::pipeline(WarningKind::DoubtfulRule, text));
     }
-    Ok(warnings)
+    warnings
 }
 
 /// A sentence on the binlog's retention, or a warning if it is shorter than a day or than the snapshot of the
@@ -272,6 +289,7 @@ pub(crate) fn before_start(
     source: &mut MysqlSource,
     sink: Option<&mut dyn Partitioned>,
     checkpoint: &Checkpoint,
+    monitor: &Monitor,
     warns: bool,
 ) -> Result<Vec<Error>> {
     let context = source.context.clone();
@@ -285,7 +303,7 @@ pub(crate) fn before_start(
         let yet = |text| Warning::pipeline(WarningKind::UnmatchedPattern, format!("{text} yet"));
         warnings.extend(unmatched(&context, catalog).into_iter().map(yet));
         if !tables.is_empty() || aside.is_empty() {
-            warnings.extend(of_tables(source, &tables)?);
+            warnings.extend(of_tables(&context, &tables));
         }
         warnings.extend(of_source(source)?);
         let is_unread: &dyn Fn(&TableName) -> bool = &|name| snapshots.contains_key(name);
@@ -304,8 +322,6 @@ pub(crate) fn before_start(
             None => {}
         }
     }
-    for warning in warnings {
-        context.warn(warning);
-    }
+    monitor.warn_of_all(&warnings);
     Ok(problems)
 }

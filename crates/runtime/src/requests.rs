@@ -7,16 +7,19 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tailrace_core::Clock;
 use tailrace_model::{Error, Result, TableName};
 use tailrace_state::Checkpoint;
 use uuid::Uuid;
 
+use crate::system::SystemClock;
 use crate::worker_dirs::home;
 
 const FOLDER: &str = "requests";
 const PAUSED: &str = "paused";
 pub(crate) const SNAPSHOT: &str = "json";
 pub(crate) const REPAIR: &str = "repair";
+pub(crate) const VERIFIED: &str = "verified";
 pub(crate) const QUESTION: &str = "question";
 pub(crate) const ANSWER: &str = "answer";
 
@@ -42,6 +45,16 @@ pub(crate) fn submit(folder: &Path, id: Uuid, kind: &str, request: &impl Seriali
     Ok(path)
 }
 
+/// The same for a kind whose requests must be taken in their order.
+pub(crate) fn submit_latest(folder: &Path, kind: &str, request: &impl Serialize) -> Result<PathBuf> {
+    submit(
+        folder,
+        Uuid::from_u64_pair(SystemClock.unix_nanos() as u64, std::process::id().into()),
+        kind,
+        request,
+    )
+}
+
 /// Asks the pipeline whose state is in `folder` to read these tables again.
 pub fn request_snapshot(folder: &Path, tables: &[TableName]) -> Result<()> {
     submit(folder, Uuid::new_v4(), SNAPSHOT, &tables).map(drop)
@@ -61,11 +74,14 @@ pub fn is_paused(folder: &Path) -> bool {
     home(folder).join(PAUSED).exists()
 }
 
-/// The requests of one kind.
+/// The requests of one kind, in the order of their ids.
 pub(crate) fn pending(folder: &Path, kind: &str) -> Vec<PathBuf> {
     let paths =
         fs::read_dir(home(folder).join(FOLDER)).into_iter().flatten().flatten().map(|entry| entry.path());
-    paths.filter(|path| path.extension().is_some_and(|ending| ending == kind)).collect()
+    let mut paths: Vec<_> =
+        paths.filter(|path| path.extension().is_some_and(|ending| ending == kind)).collect();
+    paths.sort();
+    paths
 }
 
 fn unusable(path: &Path, error: impl std::fmt::Display) -> Error {

@@ -1,4 +1,4 @@
-//! The rows that a repair keeps, in a nameless file of the state folder.
+//! The rows that a repair or the index of a foreign key keeps, in a nameless file of the state folder.
 
 use std::ops::Bound::{Excluded, Unbounded};
 use std::path::Path;
@@ -18,7 +18,7 @@ pub(crate) struct DiskRows {
 }
 
 fn failed(error: impl std::fmt::Display) -> Error {
-    Error::disk("cannot keep a repair's rows in the state folder", error)
+    Error::disk("cannot keep rows in the state folder", error)
 }
 
 impl DiskRows {
@@ -43,6 +43,10 @@ impl RowStore for DiskRows {
 
     fn set(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
         self.table()?.insert(key, value).map(drop).map_err(failed)
+    }
+
+    fn remove(&mut self, key: &[u8]) -> Result<()> {
+        self.table()?.remove(key).map(drop).map_err(failed)
     }
 
     fn next_key(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>> {

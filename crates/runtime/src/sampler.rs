@@ -20,6 +20,8 @@ const WINDOW: usize = 16;
 const SAMPLE_EVERY: Duration = Duration::from_secs(2);
 const SAMPLES: usize = 450;
 const MEASURE_EVERY: Duration = Duration::from_secs(2);
+/// The warnings of one kind within this time are summed up.
+const WARNING_BURST: Duration = Duration::from_secs(5);
 /// A pipeline that is no further behind keeps up.
 const KEEPING_UP: f64 = 2.0;
 
@@ -58,8 +60,9 @@ impl Sampler {
 }
 
 fn bottleneck(status: &Status, sides: &VecDeque<Side>) -> Option<Side> {
-    let is_behind =
-        status.tables_to_read > 0 || status.backlog.lag_seconds.is_some_and(|lag| lag > KEEPING_UP);
+    let is_behind = status.tables_to_read > 0
+        || !status.repairing.is_empty()
+        || status.backlog.lag_seconds.is_some_and(|lag| lag > KEEPING_UP);
     match status.phase {
         Phase::Retrying | Phase::Failed => status.bottleneck,
         Phase::Paused | Phase::Standby | Phase::Stopped => None,
@@ -102,6 +105,7 @@ fn sample(monitor: &Monitor, folder: &Path, patience: Duration, stop: &Stop) {
             counted = (rows, Instant::now());
         }
         drop(shared);
+        monitor.log_held_warnings(WARNING_BURST);
         monitor.write(folder);
         requests::answer_for_checkpoint(folder, || monitor.checkpoint().map(std::sync::Arc::unwrap_or_clone));
     }

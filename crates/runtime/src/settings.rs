@@ -4,8 +4,9 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::time::Duration;
 
+use tailrace_consumer::BinaryReader;
 use tailrace_core::PipelineSettings;
-use tailrace_model::{Code, Error, Result, Stop};
+use tailrace_model::{Code, Error, ReadBack, Result, Stop};
 use tailrace_mysql::Endpoint;
 use tailrace_sink::{Connector, Output, RegistryOptions};
 
@@ -20,6 +21,14 @@ pub struct Settings {
     pub stall_after: Duration,
     /// How many tables get metrics of their own.
     pub metric_tables: usize,
+    pub verify: Option<VerifySchedule>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct VerifySchedule {
+    pub every: Duration,
+    pub repairs: bool,
+    pub rows_per_second: u64,
 }
 
 impl Deref for Settings {
@@ -39,6 +48,30 @@ impl DerefMut for Settings {
 impl Settings {
     pub fn connector(&self, stop: &Stop) -> Arc<dyn Connector> {
         self.output.connector(&self.name, stop)
+    }
+
+    /// `None` if the sink can't be read back. Avro and Protobuf come as JSON.
+    pub fn reader(&self, stop: &Stop) -> Result<Option<Box<dyn ReadBack>>> {
+        let connector = self.connector(stop);
+        match (connector.reader()?, &self.registry) {
+            (Some(reader), Some(registry)) if self.format.envelope.is_binary() => {
+                let is_text = matches!(self.output, Output::File { .. });
+                Ok(Some(Box::new(BinaryReader::new(reader, registry.client()?, is_text))))
+            }
+            (reader, _) => Ok(reader),
+        }
+    }
+
+    /// Fails unless the sink can show what consumers hold. `purpose` is what needs that.
+    pub fn require_read_back(&self, purpose: &str) -> Result<()> {
+        if self.pipeline.can_read_back(&self.output.traits()) {
+            return Ok(());
+        }
+        Err(Error::new(
+            Code::Config,
+            format!("{purpose} needs a pipeline that writes to Kafka, or to a file that shows each delete"),
+        )
+        .fix("set `sink.kind` to \"kafka\" or \"file\"; flat-json in a file needs `sink.with_key`"))
     }
 
     /// Fails unless the sink has partitioned topics. `purpose` is what needs them.

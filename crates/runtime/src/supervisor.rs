@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use tailrace_core::start::{self, Footing, Gaps};
+use tailrace_core::start::{self, Footing, Gaps, Topics};
 use tailrace_core::{Observer, OnPurged, Pipeline, Retries, Writer};
 use tailrace_model::{Code, Error, Result, Side};
 use tailrace_mysql::Dump;
@@ -19,6 +19,7 @@ use crate::requests::is_paused;
 use crate::sampler::Sampler;
 use crate::settings::Settings;
 use crate::system::{no_thread, thread_ended};
+use crate::verify::Verifier;
 use crate::workers::Threads;
 use crate::{failpoints, preflight, writer_thread};
 
@@ -52,6 +53,7 @@ pub fn run(settings: &Settings, options: &RunOptions) -> Result<()> {
         unserved_since: None,
     };
     let sampler = Sampler::start(settings, &options.monitor)?;
+    let verifier = Verifier::start(settings, &options.monitor)?;
     let outcome = match supervisor.retry() {
         Err(error) if error.code() == Code::Interrupted => {
             tracing::warn!("{}; what was not committed is sent by the next start", error.summary());
@@ -59,7 +61,9 @@ pub fn run(settings: &Settings, options: &RunOptions) -> Result<()> {
         }
         other => other,
     };
+    drop(verifier);
     drop(sampler);
+    options.monitor.log_held_warnings(Duration::ZERO);
     let saved = supervisor.store.save();
     let outcome = outcome.and(saved);
     supervisor.report(if outcome.is_ok() { Phase::Stopped } else { Phase::Failed }, outcome.as_ref().err());
@@ -154,7 +158,8 @@ impl Supervisor<'_> {
         let probed = self.options.monitor.activity.during(Side::Sink, || self.store.probe())?;
         let Some((mut probe, stored)) = probed else { return Ok(Some(source)) };
         if !start::is_as_before(&mut source, &stored)? {
-            start::preview(&mut source, &mut *probe, stored.clone())?;
+            let reader = &|| self.settings.reader(&self.options.stop);
+            start::preview(&mut source, Topics { sink: &mut *probe, reader }, stored.clone())?;
         }
         self.unserved_since = since;
         self.choose_host(stored.head.resume.as_ref()).map(|_| None)
@@ -177,13 +182,20 @@ impl Supervisor<'_> {
         options.stop.check(Duration::ZERO)?;
         self.retries.begin_attempt(&source.server.id, matches!(footing, Footing::Gap(_)));
         let mut writer = Writer::new(&source.context, &checkpoint.head, unsent);
-        let resume = start::prepare(&mut source, footing, sink.partitioned(), &mut checkpoint)?;
+        let reader = Box::new({
+            let settings = settings.clone();
+            let stop = options.stop.clone();
+            move || settings.reader(&stop)
+        });
+        let file = sink.output();
+        let topics = sink.partitioned().map(|sink| Topics { sink, reader: &reader });
+        let resume = start::prepare(&mut source, footing, topics, file, &mut checkpoint)?;
         let problems =
-            preflight::before_start(&mut source, sink.partitioned(), &checkpoint, !self.has_warned)?;
+            preflight::before_start(&mut source, sink.partitioned(), &checkpoint, monitor, !self.has_warned)?;
         self.has_warned = true;
 
         let registry = settings.registry.as_ref().map(RegistryOptions::client).transpose()?;
-        let (queue, writer_loop) = writer_thread::queue(sink, registry, monitor);
+        let (queue, writer_loop) = writer_thread::queue(sink, registry, reader, monitor);
         let (wake, woken) = crossbeam_channel::bounded(1);
         let workers = Box::new(Threads::new(&source, &options.budget, wake));
         let binlog = BinlogReader::open(&source, resume.dump_from(), self.dump_id)?;

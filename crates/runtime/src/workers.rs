@@ -1,7 +1,9 @@
 //! The threads that run the core's jobs. Each has one connection.
 
+use std::time::Duration;
+
 use crossbeam_channel::Sender;
-use tailrace_core::{Job, Lane, RowStore, Turn, Workers};
+use tailrace_core::{Job, Lane, RowStore, Source, Turn, Workers};
 use tailrace_model::{Result, Stop};
 
 use crate::budget::{Budget, SnapshotPermit};
@@ -94,6 +96,10 @@ impl Workers for Threads {
     fn end_turn(&mut self) {
         self.chunks = None;
         self.permit = None;
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        self.source.sleep(Duration::from_millis(2))
     }
 
     fn new_store(&mut self) -> Result<Box<dyn RowStore>> {

@@ -31,6 +31,8 @@ impl SharedSink {
     }
 }
 
+type NewReader = dyn Fn() -> Result<Option<Box<dyn ReadBack>>>;
+
 /// The core's end of the queue. Dropping it lets the writer commit what it can, and end.
 pub(crate) struct Queue {
     batches: Sender<Batch>,
@@ -40,6 +42,7 @@ pub(crate) struct Queue {
     spares: Vec<Messages>,
     sink: SharedSink,
     registry: Option<Box<dyn Registry>>,
+    reader: Box<NewReader>,
     monitor: Monitor,
 }
 
@@ -53,6 +56,7 @@ pub(crate) struct WriterLoop {
 pub(crate) fn queue(
     sink: Box<dyn Sink + Send>,
     registry: Option<Box<dyn Registry>>,
+    reader: Box<NewReader>,
     monitor: &Monitor,
 ) -> (Queue, WriterLoop) {
     let (to_writer, from_core) = crossbeam_channel::unbounded();
@@ -69,6 +73,7 @@ pub(crate) fn queue(
             spares: Vec::new(),
             sink,
             registry,
+            reader,
             monitor,
         },
         writer,
@@ -109,15 +114,15 @@ impl Output for Queue {
         self.await_at_most(0)
     }
 
-    fn open_topic(&mut self, name: &str) -> Result<(OpenTopic, Option<TopicState>)> {
+    fn open_topic(&mut self, name: &str, compacts: bool) -> Result<(OpenTopic, Option<TopicState>)> {
         self.monitor.activity.during(Side::Sink, || {
             let mut sink = self.sink.lock();
-            Ok((sink.open_topic(name)?, sink.partitioned().and_then(|topics| topics.kept(name))))
+            Ok((sink.open_topic(name, compacts)?, sink.partitioned().and_then(|topics| topics.kept(name))))
         })
     }
 
     fn reader(&mut self) -> Result<Option<Box<dyn ReadBack>>> {
-        self.sink.lock().partitioned().map(|topics| topics.reader()).transpose()
+        (self.reader)()
     }
 
     fn registry(&mut self) -> Option<&mut dyn Registry> {

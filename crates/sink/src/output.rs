@@ -57,8 +57,10 @@ impl Output {
     pub fn connector(&self, pipeline: &str, stop: &Stop) -> Arc<dyn Connector> {
         match self.clone() {
             Self::Kafka(options) => Arc::new(Kafka::new(pipeline, &options, stop)),
-            Self::Stdout { with_key } => Arc::new(Lines { path: None, with_key }),
-            Self::File { path, with_key } => Arc::new(Lines { path: Some(path), with_key }),
+            Self::Stdout { with_key } => Arc::new(Lines { path: None, with_key, stop: stop.clone() }),
+            Self::File { path, with_key } => {
+                Arc::new(Lines { path: Some(path), with_key, stop: stop.clone() })
+            }
             #[cfg(feature = "pravega")]
             Self::Pravega(options) => Arc::new(Pravega(options)),
             Self::Custom(connector) => connector,

@@ -8,7 +8,7 @@ use tailrace_binlog::catalog::Catalog;
 use tailrace_model::{Definition, Records, Result, Revision, TableName, TopicState, Tracked, Writes};
 
 use crate::record::{self, RecordKey};
-use crate::{Head, Layout, SetAside, Snapshot};
+use crate::{EarlyRow, Head, Layout, SetAside, Snapshot};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Checkpoint {
@@ -17,6 +17,8 @@ pub struct Checkpoint {
     /// Each table's latest schema changes, oldest first.
     pub history: Tracked<TableName, Arc<Vec<Revision>>>,
     pub snapshots: Tracked<TableName, Snapshot>,
+    /// How many rows each stands for: more than one only in a table with no key.
+    pub early: Tracked<EarlyRow, u32>,
     pub aside: Tracked<TableName, SetAside>,
     /// Names with no table, whose rows consumers still have. The one with the lowest number went first.
     pub gone: Tracked<TableName, u64>,
@@ -114,6 +116,7 @@ impl Checkpoint {
             RecordKey::View(name) => load(&mut self.catalog.views, name, key, record),
             RecordKey::History(name) => load(&mut self.history, name, key, record),
             RecordKey::Snapshot(name) => load(&mut self.snapshots, name, key, record),
+            RecordKey::Early(row) => load(&mut self.early, row, key, record),
             RecordKey::Aside(name) => load(&mut self.aside, name, key, record),
             RecordKey::Gone(name) => load(&mut self.gone, name, key, record),
             RecordKey::Layout(name) => load(&mut self.layouts, name, key, record),
@@ -131,6 +134,7 @@ impl Checkpoint {
         add(&mut records, RecordKey::View, &self.catalog.views);
         add(&mut records, RecordKey::History, &self.history);
         add(&mut records, RecordKey::Snapshot, &self.snapshots);
+        add(&mut records, RecordKey::Early, &self.early);
         add(&mut records, RecordKey::Aside, &self.aside);
         add(&mut records, RecordKey::Gone, &self.gone);
         add(&mut records, RecordKey::Layout, &self.layouts);
@@ -206,6 +210,7 @@ mod tests {
         checkpoint.snapshots.insert(name.clone(), Snapshot { progress, ..Snapshot::default() });
         checkpoint.aside.insert(name.clone(), aside);
         checkpoint.gone.insert(name.clone(), 1);
+        checkpoint.early.insert(EarlyRow([7; 24]), 2);
         checkpoint.layouts.insert(name, Layout::default());
         checkpoint.topics.insert("t".to_owned(), TopicState { id: None, partitions: 3 });
         checkpoint

@@ -5,6 +5,7 @@ use tailrace_model::TableFilter;
 use uuid::Uuid;
 
 use crate::Resume;
+use crate::tables::is_zero;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Head {
@@ -39,19 +40,18 @@ pub struct Head {
     pub partly_visible: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub intent: Option<Intent>,
+    /// The last comparison that `verify.every` has run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verified: Option<Verified>,
     /// It was stored in format 1, and no start has yet taken its layouts from the config.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub lacks_layouts: bool,
 }
 
-fn is_zero(number: &u64) -> bool {
-    *number == 0
-}
-
 /// What `state reset` or `state adopt` has asked of the next start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Intent {
-    /// Rows that a topic holds are read again too, once the differences have been sent.
+    /// It comes from a reset. Where the config ignores unlogged changes, rows that a topic holds are read again too.
     pub reads_again: bool,
     /// Take a snapshot, whatever `source.startup` says.
     pub takes_snapshot: bool,
@@ -59,4 +59,15 @@ pub struct Intent {
     pub uses_new_partitions: bool,
     /// Send nothing that takes back a row which a topic holds.
     pub keeps_rows: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Verified {
+    /// When it ended, in seconds since 1970.
+    pub time: i64,
+    /// The rows that it has compared, and those that differed.
+    pub rows: u64,
+    pub differences: u64,
+    /// The tables that it could not compare whole.
+    pub incomplete: u64,
 }

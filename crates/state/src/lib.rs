@@ -10,7 +10,7 @@ mod resume;
 mod tables;
 
 pub use checkpoint::{Checkpoint, Delta};
-pub use head::{Head, Intent};
+pub use head::{Head, Intent, Verified};
 pub use record::{FORMAT_VERSION, RecordKey, damaged, difference, export, import};
 pub use resume::{CommitTime, Needed, Partial, Resume, Witness};
-pub use tables::{Layout, Progress, SetAside, Snapshot, WayBack};
+pub use tables::{Difference, EarlyRow, Layout, Missed, Progress, SetAside, Snapshot, WayBack};

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tailrace_model::{Code, Error, Records, Result, TableName, Writes};
 
+use crate::EarlyRow;
+
 /// Raised whenever an older release could not read a record, or would misread it.
 pub const FORMAT_VERSION: u32 = 2;
 
@@ -31,6 +33,7 @@ pub enum RecordKey {
     View(TableName),
     Layout(TableName),
     Topic(String),
+    Early(EarlyRow),
 }
 
 impl RecordKey {

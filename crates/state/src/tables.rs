@@ -7,6 +7,10 @@ use tailrace_model::{ErrorReport, Key};
 
 use crate::Resume;
 
+pub(crate) fn is_zero(number: &u64) -> bool {
+    *number == 0
+}
+
 /// A table that is still to be read, in whole or in part.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -24,6 +28,12 @@ pub struct Snapshot {
     /// For a table with no key: its changes from here on wait behind its rows, and are not published yet.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_since: Option<Resume>,
+    /// How many of those have been published since.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub waiting_sent: u64,
+    /// Set once it has had an [`EarlyRow`]. It tells the secret that they are hashed under from another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub early_form: Option<u32>,
 }
 
 impl Snapshot {
@@ -34,7 +44,7 @@ impl Snapshot {
 
     /// Whether consumers have none of the table's rows.
     pub fn is_new(&self) -> bool {
-        !self.repeat && self.progress == Progress::Unread
+        !self.repeat && self.progress == Progress::Unread && self.early_form.is_none()
     }
 
     /// The same, and not even part of a table with no key, whose progress is only its count of rows.
@@ -72,14 +82,68 @@ pub struct SetAside {
 #[serde(rename_all = "snake_case")]
 pub enum WayBack {
     /// Its changes since `from`, out of the binlog. `sent` of them are committed.
-    Replay { from: Box<Resume>, sent: u64, then_read: bool },
+    Replay {
+        from: Box<Resume>,
+        sent: u64,
+        then_read: bool,
+        /// See [`Missed::is_after_ddl`].
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_after_ddl: bool,
+    },
     /// The difference between its topic and its rows.
     Compare { then_read: bool },
     /// A tombstone for each key that its topic holds, and then a first snapshot.
     Clear,
-    /// A repeated snapshot alone, which brings no deletes.
+    /// A TRUNCATE message and a first snapshot; or, where the config ignores unlogged changes, a repeated snapshot alone.
     Read,
+    /// The changes that it has missed, each against what its topic holds, and then the difference. With `is_first`, it
+    /// takes the place of a first snapshot, and a row that the topic lacks is a READ.
+    Repair { missed: Option<Missed>, is_first: bool, then_read: bool },
+    /// The changes that it has missed, as during a first snapshot, and then that snapshot.
+    Snapshot { missed: Missed },
 }
+
+impl WayBack {
+    pub fn replay(Missed { from, sent, is_after_ddl }: Missed, then_read: bool) -> Self {
+        Self::Replay { from, sent, then_read, is_after_ddl }
+    }
+
+    /// Where the changes begin that it is still to send, and how many of them are committed.
+    pub fn missed(&self) -> Option<Missed> {
+        match self {
+            Self::Replay { from, sent, is_after_ddl, .. } => {
+                Some(Missed { from: from.clone(), sent: *sent, is_after_ddl: *is_after_ddl })
+            }
+            Self::Repair { missed, .. } => missed.clone(),
+            Self::Snapshot { missed } => Some(missed.clone()),
+            _ => None,
+        }
+    }
+
+    pub fn sent_mut(&mut self) -> Option<&mut u64> {
+        match self {
+            Self::Replay { sent, .. }
+            | Self::Repair { missed: Some(Missed { sent, .. }), .. }
+            | Self::Snapshot { missed: Missed { sent, .. } } => Some(sent),
+            _ => None,
+        }
+    }
+}
+
+/// A table's changes that consumers do not have yet: all from a point on, but the first `sent`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Missed {
+    pub from: Box<Resume>,
+    pub sent: u64,
+    /// The DDL of the first transaction is part of the table's definition.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_after_ddl: bool,
+}
+
+/// A row that consumers have, and that its table's first snapshot has not reached: a hash of the table's name, and then
+/// one of the row's key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct EarlyRow(#[serde(with = "hex")] pub [u8; 24]);
 
 /// Where a table's messages have gone, and in what form.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -95,7 +159,20 @@ pub struct Layout {
     /// For each partition, the offset before which its messages have been taken back by tombstones.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub starts: Vec<i64>,
+    /// Consumers may have messages that the sink no longer does.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_trimmed: bool,
+    /// Set while its topic is known to differ from it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub difference: Option<Difference>,
     /// Set while the config leaves the table out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ways_back: Option<Vec<WayBack>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Difference {
+    /// Seconds since 1970.
+    pub since: i64,
+    pub cause: String,
 }

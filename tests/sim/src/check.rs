@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use tailrace_model::TableName;
-use tailrace_state::{Checkpoint, Progress};
+use tailrace_state::{Checkpoint, Progress, Snapshot};
 
-use crate::data::{Id, Row, has_key};
+use crate::data::{Database, Row, reference_of};
 use crate::kafka::Message;
 use crate::mysql::Mysql;
 
@@ -23,17 +23,37 @@ struct Source {
     snapshot: String,
 }
 
-#[derive(Deserialize)]
-struct MessageKey {
-    id: Id,
+/// What consumers hold of one table.
+#[derive(Default)]
+struct Held {
+    keyed: BTreeMap<Vec<u8>, Row>,
+    /// How often each row has been put with no key, less how often it has been taken away.
+    counted: BTreeMap<Row, i64>,
+}
+
+impl Held {
+    fn count(&mut self, row: Option<&Row>, count: i64) {
+        if let Some(row) = row {
+            *self.counted.entry(row.clone()).or_default() += count;
+            self.counted.retain(|_, count| *count != 0);
+        }
+    }
+
+    /// Sorted. A row that was taken away too often is among them.
+    fn rows(&self) -> Vec<Row> {
+        let counted = self
+            .counted
+            .iter()
+            .flat_map(|(row, count)| std::iter::repeat_n(row, count.unsigned_abs() as usize));
+        let mut rows: Vec<_> = self.keyed.values().chain(counted).cloned().collect();
+        rows.sort();
+        rows
+    }
 }
 
 #[derive(Default)]
 pub struct Consumer {
-    /// Each table's rows, sorted.
-    held: BTreeMap<TableName, Vec<Row>>,
-    /// The rows of a table with no key that were taken away more often than they were put.
-    owed: Vec<Row>,
+    held: BTreeMap<TableName, Held>,
     /// Tables that may rightly differ until they are repaired, each with the number of such events so far.
     pub excused: BTreeMap<TableName, u64>,
     excuses: u64,
@@ -59,11 +79,9 @@ impl Consumer {
     pub fn take(&mut self, message: &Message) -> Result<(), String> {
         let table = TableName::new("d", message.topic.trim_start_matches("sim.d."));
         let is_strict = !self.excused.contains_key(&table) && !self.is_at_least_once;
-        let rows = self.held.entry(table.clone()).or_default();
+        let held = self.held.entry(table.clone()).or_default();
         let Some(value) = &message.value else {
-            let key: MessageKey = serde_json::from_slice(message.key.as_deref().unwrap_or_default())
-                .map_err(|error| error.to_string())?;
-            rows.retain(|row| row.id != key.id);
+            held.keyed.remove(message.key.as_deref().unwrap_or_default());
             return Ok(());
         };
         let Envelope { op, before, after, source } =
@@ -74,69 +92,81 @@ impl Consumer {
             after.as_slice(),
             source.snapshot
         );
-        let Some(subject) = before.as_ref().or(after.as_ref()) else {
-            rows.clear();
-            self.owed.retain(|_| has_key(&table));
+        if op == 't' {
+            *held = Held::default();
             return Ok(());
+        }
+        let had = match (&message.key, &after) {
+            (Some(key), Some(after)) => held.keyed.insert(key.clone(), after.clone()),
+            (Some(key), None) => held.keyed.remove(key),
+            (None, _) => {
+                let had = before.clone().filter(|row| held.counted.get(row) > Some(&0));
+                held.count(before.as_ref(), -1);
+                held.count(after.as_ref(), 1);
+                had
+            }
         };
-        let at = match has_key(&table) {
-            true => rows.iter().position(|row| row.id == subject.id),
-            false => rows.iter().position(|row| Some(row) == before.as_ref()),
-        };
-        let held = at.map(|at| rows.remove(at));
         // A repeated read has the row that consumers hold already.
-        let expected = if source.snapshot == "incremental" && has_key(&table) { &after } else { &before };
-        if is_strict && held != *expected {
-            return Err(format!("`{table}` holds {held:?}, and gets `{op}` from {before:?} to {after:?}"));
-        }
-        if held.is_none() && !has_key(&table) {
-            self.owed.extend(before);
-        }
-        if let Some(at) = self.owed.iter().position(|row| !has_key(&table) && Some(row) == after.as_ref()) {
-            self.owed.remove(at);
-        } else if let Some(after) = after {
-            rows.insert(rows.partition_point(|row| *row < after), after);
+        let expected =
+            if source.snapshot == "incremental" && message.key.is_some() { &after } else { &before };
+        if is_strict && had != *expected {
+            return Err(format!("`{table}` holds {had:?}, and gets `{op}` from {before:?} to {after:?}"));
         }
         Ok(())
     }
 
-    pub fn compare(&self, table: &TableName, rows: impl Iterator<Item = Row>) -> Result<(), String> {
-        let mut rows: Vec<_> = rows.collect();
+    /// Fails unless consumers hold the table's rows, each under its present key. Of the rows that `is_due` does not choose,
+    /// they may lack any.
+    pub fn compare(
+        &self,
+        table: &TableName,
+        state: &Database,
+        is_due: impl Fn(&Row) -> bool,
+    ) -> Result<(), String> {
+        let empty = Held::default();
+        let held = self.held.get(table).unwrap_or(&empty);
+        let found = held.rows();
+        let mut rows: Vec<_> =
+            state.rows(table).iter().filter(|row| is_due(row) || found.contains(row)).cloned().collect();
         rows.sort();
-        let held = self.held.get(table).map_or(&[][..], Vec::as_slice);
-        if held == rows && (has_key(table) || self.owed.is_empty()) {
-            Ok(())
-        } else {
-            Err(format!("consumers of `{table}` hold {held:?}, and should hold {rows:?}"))
+        if found != rows || held.counted.values().any(|count| *count < 0) {
+            return Err(format!("consumers of `{table}` hold {found:?}, and should hold {rows:?}"));
         }
+        let parts = state.catalog.table(table).map_or(0, |table| table.key().len());
+        let fits = |key: &Vec<u8>| key.iter().filter(|byte| **byte == b':').count() == parts;
+        if !held.keyed.keys().all(fits) || parts > 0 && !held.counted.is_empty() {
+            return Err(format!("consumers of `{table}` hold rows under an old key"));
+        }
+        Ok(())
     }
 
     /// Fails unless consumers hold each table as it was at the checkpoint, as far as that says it has been read.
     pub fn check_commit(&self, checkpoint: &Checkpoint, mysql: &Mysql) -> Result<(), String> {
         let Some(resume) = &checkpoint.head.resume else { return Ok(()) };
         let passed = mysql.passed(resume);
-        let mut state = mysql.state(passed).clone();
         for table in checkpoint.captured() {
             if checkpoint.aside.contains_key(table) || self.excused.contains_key(table) {
                 continue;
             }
-            if let Some((_, count)) =
-                resume.partial.iter().flat_map(|partial| &partial.rows).find(|(name, _)| name == table)
-            {
+            let mut state = mysql.state(passed).clone();
+            if let Some(partial) = &resume.partial {
+                // Nothing counts the changes that foreign keys have made so far.
+                if reference_of(table).is_some() {
+                    continue;
+                }
+                let count =
+                    partial.rows.iter().find(|(name, _)| name == table).map_or(0, |(_, count)| *count);
                 let changes = mysql.history[passed].changes.iter().filter(|change| change.table == *table);
-                changes.take(*count as usize).for_each(|change| state.apply(change));
+                changes.take(count as usize).for_each(|change| state.apply(change));
             }
-            let rows = state.rows(table);
-            let rows = rows.iter().cloned();
+            let has_key = state.catalog.table(table).is_some_and(|table| !table.key().is_empty());
             match checkpoint.snapshots.get(table) {
-                Some(_) if !has_key(table) => {}
-                Some(snapshot) if !snapshot.repeat => match &snapshot.progress {
-                    Progress::Through(key) => {
-                        self.compare(table, rows.filter(|row| row.id.folded() <= Id::of(key).folded()))?
-                    }
-                    _ => self.compare(table, rows.take(0))?,
-                },
-                _ => self.compare(table, rows)?,
+                Some(_) if !has_key => {}
+                Some(Snapshot { repeat: false, progress: Progress::Through(key), .. }) => {
+                    self.compare(table, &state, |row| row.compare(key).is_le())?
+                }
+                Some(Snapshot { repeat, .. }) => self.compare(table, &state, |_| *repeat)?,
+                None => self.compare(table, &state, |_| true)?,
             }
         }
         Ok(())

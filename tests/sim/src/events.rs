@@ -67,18 +67,19 @@ pub fn table_map(table: &Table) -> Event {
 
 fn write_row(out: &mut Vec<u8>, Row { id, v, note }: &Row) {
     // The fourth column, if there is one, is NULL.
-    out.push(1 << 3);
+    out.push(1 << 3 | u8::from(v.is_none()) << 1);
     match id {
         Id::Number(number) => out.extend(number.to_le_bytes()),
         Id::Text(text) => out.extend([text.len() as u8].into_iter().chain(text.bytes())),
     }
-    out.extend(v.to_le_bytes());
+    out.extend(v.iter().flat_map(|v| v.to_le_bytes()));
     out.extend((note.len() as u16).to_le_bytes().into_iter().chain(note.bytes()));
 }
 
-/// The changes must be of one kind.
+/// The changes must be of one kind, and all cascade or none.
 pub fn rows(table: &Table, changes: &[Change]) -> Event {
     let mut body = table_id(table).to_vec();
+    body[6] = if changes[0].cascades { 0 } else { 2 };
     body.extend([2, 0, table.columns.len() as u8, 0xff]);
     let code = match (&changes[0].before, &changes[0].after) {
         (None, _) => 30,

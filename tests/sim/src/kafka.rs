@@ -23,6 +23,8 @@ pub struct Topic {
     id: u64,
     /// Each committed message, after the number of all that were committed before it.
     partitions: Vec<Vec<(i64, Arc<Message>)>>,
+    /// Retention has taken the messages with numbers below this.
+    kept_from: i64,
 }
 
 /// Messages and records that have been sent, and not committed.
@@ -53,7 +55,7 @@ impl Kafka {
         self.counter += 1;
         self.topics.insert(
             name.to_owned(),
-            Arc::new(Topic { id: self.counter, partitions: vec![Vec::new(); partitions] }),
+            Arc::new(Topic { id: self.counter, partitions: vec![Vec::new(); partitions], kept_from: 0 }),
         );
     }
 
@@ -64,6 +66,12 @@ impl Kafka {
     pub fn grow(&mut self, name: &str) {
         if let Some(topic) = self.topics.get_mut(name) {
             Arc::make_mut(topic).partitions.push(Vec::new());
+        }
+    }
+
+    pub fn trim(&mut self, name: &str) {
+        if let Some(topic) = self.topics.get_mut(name) {
+            Arc::make_mut(topic).kept_from = self.counter as i64;
         }
     }
 
@@ -89,7 +97,12 @@ struct Reader(BTreeMap<String, Arc<Topic>>);
 impl ReadBack for Reader {
     fn extent(&self, topic: &str) -> Result<Extent> {
         let partitions = self.0.get(topic).into_iter().flat_map(|topic| &topic.partitions);
-        let partitions: Vec<_> = partitions.map(|messages| 0..messages.len() as i64).collect();
+        let partitions: Vec<_> = partitions
+            .map(|messages| {
+                messages.partition_point(|(number, _)| *number < self.0[topic].kept_from) as i64
+                    ..messages.len() as i64
+            })
+            .collect();
         Ok(Extent {
             topic: topic.to_owned(),
             at_most: partitions.iter().map(|offsets| offsets.end).sum(),
@@ -110,6 +123,7 @@ impl ReadBack for Reader {
                     time: *time,
                     key,
                     value,
+                    binary_key: None,
                 })?
                 .is_break()
                 {

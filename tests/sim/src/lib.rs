@@ -6,6 +6,7 @@
 
 mod check;
 mod data;
+mod ddl;
 mod events;
 mod kafka;
 mod mysql;

@@ -11,12 +11,16 @@ use tailrace_model::{
     TopicState, Writes,
 };
 
+use crate::ddl::LONG_NOTE;
 use crate::kafka::{Message, TRANSACTION_TIMEOUT};
-use crate::workload::LONG_NOTE;
+use crate::source::Connection;
 use crate::world::{World, killed};
 
 /// It takes any update, unless a row has a long note.
 const MAX_MESSAGE: usize = LONG_NOTE + 100;
+
+/// How often the core may wait for a job in one run.
+const MOST_WAITS: u64 = 20_000;
 
 pub type Shared<T> = Rc<RefCell<T>>;
 
@@ -37,7 +41,7 @@ impl Producer {
 }
 
 impl Sink for Producer {
-    fn open_topic(&mut self, name: &str) -> Result<OpenTopic> {
+    fn open_topic(&mut self, name: &str, _: bool) -> Result<OpenTopic> {
         let world = &mut *self.world.borrow_mut();
         world.tick()?;
         if world.kafka.state(name).is_none() {
@@ -132,10 +136,6 @@ impl Partitioned for Producer {
     fn take_growth(&mut self) -> Result<Vec<Growth>> {
         Ok(Vec::new())
     }
-
-    fn reader(&self) -> Result<Box<dyn ReadBack>> {
-        Ok(self.world.borrow().kafka.reader())
-    }
 }
 
 struct Disk(Shared<World>);
@@ -222,13 +222,13 @@ impl Output for Queue {
         self.0.borrow_mut().drain_to(0)
     }
 
-    fn open_topic(&mut self, name: &str) -> Result<(OpenTopic, Option<TopicState>)> {
+    fn open_topic(&mut self, name: &str, compacts: bool) -> Result<(OpenTopic, Option<TopicState>)> {
         let producer = &mut self.0.borrow_mut().producer;
-        Ok((producer.open_topic(name)?, producer.kept(name)))
+        Ok((producer.open_topic(name, compacts)?, producer.kept(name)))
     }
 
     fn reader(&mut self) -> Result<Option<Box<dyn ReadBack>>> {
-        self.0.borrow().producer.reader().map(Some)
+        Ok(Some(self.0.borrow().producer.world.borrow().kafka.reader()))
     }
 
     fn registry(&mut self) -> Option<&mut dyn Registry> {
@@ -237,22 +237,62 @@ impl Output for Queue {
 }
 
 /// The jobs that have not run, and for each that has, the reports that the core has not been given.
-#[derive(Default)]
 pub struct JobQueues {
-    pub waiting: Vec<Job>,
-    pub reports: Vec<VecDeque<Delivery>>,
+    source: Connection,
+    waiting: RefCell<Vec<Job>>,
+    reports: RefCell<Vec<VecDeque<Delivery>>>,
 }
 
-pub struct Jobs(pub Shared<JobQueues>, pub Shared<World>);
+impl JobQueues {
+    pub fn new(source: Connection) -> Self {
+        Self { source, waiting: RefCell::default(), reports: RefCell::default() }
+    }
+
+    pub fn run_job(&self) {
+        let count = self.waiting.borrow().len();
+        if count == 0 {
+            return;
+        }
+        let job = self.waiting.borrow_mut().remove(self.source.world.borrow_mut().rng.usize(..count));
+        if !job.stop.is_requested() {
+            let mut reports = VecDeque::new();
+            (job.work)(&mut self.source.sibling(), &mut |report| reports.push_back(report));
+            self.reports.borrow_mut().push(reports);
+        }
+    }
+
+    pub fn deliver_report(&self) {
+        let reports = &mut *self.reports.borrow_mut();
+        reports.retain(|reports| !reports.is_empty());
+        if let Some(deliver) =
+            self.source.world.borrow_mut().rng.choice(reports.iter_mut()).and_then(VecDeque::pop_front)
+        {
+            deliver();
+        }
+    }
+}
+
+pub struct Jobs(pub Rc<JobQueues>);
 
 impl Workers for Jobs {
     fn start(&mut self, job: Job) -> Result<()> {
-        self.0.borrow_mut().waiting.push(job);
+        self.0.waiting.borrow_mut().push(job);
         Ok(())
     }
 
+    fn wait(&mut self) -> Result<()> {
+        self.0.run_job();
+        self.0.deliver_report();
+        let world = &mut *self.0.source.world.borrow_mut();
+        world.waits += 1;
+        if world.waits > MOST_WAITS {
+            world.require(Err("the core waits for a job that does not come".to_owned()));
+        }
+        world.tick()
+    }
+
     fn turn(&mut self) -> Turn {
-        match self.1.borrow_mut().rng.u8(..30) {
+        match self.0.source.world.borrow_mut().rng.u8(..30) {
             0 => Turn::Waiting,
             1 => Turn::Spent,
             _ => Turn::Granted,
@@ -276,6 +316,11 @@ impl RowStore for MemoryRows {
 
     fn set(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
         self.0.insert(key.to_vec(), value.to_vec());
+        Ok(())
+    }
+
+    fn remove(&mut self, key: &[u8]) -> Result<()> {
+        self.0.remove(key);
         Ok(())
     }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use tailrace_binlog::Dialect;
 use tailrace_core::repair::{RepairRequest, RequestedTable, Suspects};
-use tailrace_core::start::{self, Footing, Gaps};
+use tailrace_core::start::{self, Footing, Gaps, Topics};
 use tailrace_core::{
     Context, Limits, OnPurged, OnTableError, Pipeline, PipelineSettings, Retries, Sabotage, ServerInfo,
     SnapshotSettings, Source, Startup, Writer,
@@ -21,7 +21,7 @@ use tailrace_state::{Checkpoint, Intent};
 use uuid::Uuid;
 
 use crate::check::topic_of;
-use crate::data::has_key;
+use crate::data::{is_related, may_lack_key};
 use crate::ports::{JobQueues, Jobs, Producer, Queue, Shared, WriterSide};
 use crate::sled::Sled;
 use crate::source::Connection;
@@ -64,6 +64,14 @@ enum Stage {
     Quiet,
 }
 
+/// How much of its topics the pipeline can read back. Unless that is all, nobody does what takes a repair on request.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum History {
+    Whole,
+    Trimmed,
+    Unreadable,
+}
+
 /// A request's file, with what its tables were excused for when it was made.
 struct Request {
     request: RepairRequest,
@@ -75,6 +83,9 @@ struct Run {
     settings: PipelineSettings,
     sink: SinkTraits,
     limits: Limits,
+    history: History,
+    /// The tables that the config always leaves out.
+    left_out: Vec<String>,
     stage: Stage,
     steps: u64,
     requests: Vec<Request>,
@@ -96,7 +107,17 @@ impl Run {
         world.mysql.settle();
         let rng = &mut world.rng;
         let is_exact = rng.u8(..8) > 0;
-        let sets_aside = rng.u8(..3) == 0;
+        let history = match rng.u8(..10) {
+            0 if is_exact => History::Unreadable,
+            1 if is_exact => History::Trimmed,
+            _ => History::Whole,
+        };
+        let sets_aside = history == History::Whole && rng.u8(..3) == 0;
+        let truncates = rng.u8(..4) == 0;
+        let mut left_out = vec!["d.ignored".to_owned(), "d.spare*".to_owned()];
+        left_out.extend(
+            rng.choice([None, None, Some("d.customers"), Some("d.orders")]).flatten().map(str::to_owned),
+        );
         // As likely to be tiny as to be large.
         let mut size = |most: u32| {
             let bits = rng.u32(0..=most);
@@ -108,6 +129,8 @@ impl Run {
             chunk_bytes: 256 * size(9) as usize,
             overlay_bytes: 512 * size(8) as usize,
             slice_rows: size(6),
+            early_rows: 2 * size(8) as usize,
+            cascade_rows: size(10) as usize,
             sabotage,
         };
         let snapshot = SnapshotSettings {
@@ -115,18 +138,18 @@ impl Run {
             parallelism: size(2) as usize,
             rows_per_second: (size(3) == 2).then(|| 20 * size(4)),
             new_tables: true,
-            after_ddl: false,
         };
         let commit_time = Duration::from_millis(30 * size(10));
-        let format = FormatOptions { truncates: true, ..FormatOptions::default() };
+        let format = FormatOptions { truncates, ..FormatOptions::default() };
         let settings = PipelineSettings {
             name: "sim".to_owned(),
             prefix: "sim".to_owned(),
             shard: None,
             folder: std::env::temp_dir(),
-            filter: TableFilter { exclude_tables: vec!["d.ignored".to_owned()], ..TableFilter::default() },
+            filter: TableFilter { exclude_tables: left_out.clone(), ..TableFilter::default() },
             startup: Startup::Initial,
             zone: None,
+            unlogged: Default::default(),
             on_purged: OnPurged::Stop,
             on_table_error: if sets_aside { OnTableError::SetAside } else { OnTableError::Stop },
             skip_transactions: Vec::new(),
@@ -143,7 +166,7 @@ impl Run {
             subjects: Default::default(),
         };
         tracing::debug!(
-            "exact: {is_exact}; GTIDs: {}; {limits:?} {:?}",
+            "exact: {is_exact}; {history:?}; truncates: {truncates}; left out: {left_out:?}; GTIDs: {}; {limits:?} {:?}",
             world.mysql.has_gtids,
             settings.snapshot
         );
@@ -153,6 +176,7 @@ impl Run {
             is_exact,
             stores_checkpoint: is_exact,
             is_partitioned: true,
+            is_readable: history != History::Unreadable,
             commit_time,
             ..SinkTraits::AT_LEAST_ONCE
         };
@@ -162,6 +186,8 @@ impl Run {
             settings,
             sink,
             limits,
+            history,
+            left_out,
             stage: Stage::Faults,
             steps: 0,
             requests: Vec::new(),
@@ -195,7 +221,7 @@ impl Run {
         }
         let world = self.world.borrow();
         for table in world.mysql.latest().catalog.captured(&self.settings.filter) {
-            world.consumer.compare(table, world.mysql.latest().rows(table).iter().cloned())?;
+            world.consumer.compare(table, world.mysql.latest(), |_| true)?;
         }
         Ok(Summary { faults: world.faults, commits: world.commits, trace: world.trace.finish() })
     }
@@ -227,6 +253,7 @@ impl Run {
             folder: self.settings.folder.as_path().into(),
             sink: self.sink,
             limits: self.limits,
+            parents: Default::default(),
             read_message: tailrace_consumer::read_message,
             clock: world.signals.clone(),
             observer: world.signals.clone(),
@@ -276,7 +303,14 @@ impl Run {
         retries.begin_attempt(&source.context.server.id, false);
         let writer = Writer::new(&source.context, &checkpoint.head, recovered.unsent);
         let mut producer = Producer::new(&self.world);
-        let resume = start::prepare(&mut source, footing, Some(&mut producer), &mut checkpoint)?;
+        let reader = &|| Ok(Some(self.world.borrow().kafka.reader()));
+        let resume = start::prepare(
+            &mut source,
+            footing,
+            Some(Topics { sink: &mut producer, reader }),
+            None,
+            &mut checkpoint,
+        )?;
         let capacity = self.world.borrow_mut().rng.usize(..6);
         let side = Rc::new(RefCell::new(WriterSide {
             writer,
@@ -289,8 +323,8 @@ impl Run {
         let mut own = source.sibling();
         let mut binlog = own.dump(resume.dump_from())?;
         let began_at = resume.position.clone();
-        let jobs = Shared::<JobQueues>::default();
-        let workers = Box::new(Jobs(jobs.clone(), self.world.clone()));
+        let jobs = Rc::new(JobQueues::new(own));
+        let workers = Box::new(Jobs(jobs.clone()));
         let mut pipeline = Pipeline::new(
             Box::new(source),
             Box::new(Queue(side.clone())),
@@ -310,8 +344,8 @@ impl Run {
                 };
                 match turn {
                     0..3 => pipeline.take_binlog(binlog())?,
-                    3..5 => self.run_job(&jobs, &own),
-                    5..8 => self.deliver_report(&jobs),
+                    3..5 => jobs.run_job(),
+                    5..8 => jobs.deliver_report(),
                     _ => side.borrow_mut().step()?,
                 }
                 pipeline.advance(has_input)?;
@@ -333,29 +367,6 @@ impl Run {
             let is_delivered = side.writer.delivered_to().map_or(&began_at, |resume| &resume.position) >= &at;
             retries.note_error(error, at, is_delivered, self.settings.on_table_error).map(|()| false)
         })
-    }
-
-    fn run_job(&self, jobs: &Shared<JobQueues>, source: &Connection) {
-        let count = jobs.borrow().waiting.len();
-        if count == 0 {
-            return;
-        }
-        let job = jobs.borrow_mut().waiting.remove(self.world.borrow_mut().rng.usize(..count));
-        if !job.stop.is_requested() {
-            let mut reports = VecDeque::new();
-            (job.work)(&mut source.sibling(), &mut |report| reports.push_back(report));
-            jobs.borrow_mut().reports.push(reports);
-        }
-    }
-
-    fn deliver_report(&self, jobs: &Shared<JobQueues>) {
-        let reports = &mut jobs.borrow_mut().reports;
-        reports.retain(|reports| !reports.is_empty());
-        if let Some(deliver) =
-            self.world.borrow_mut().rng.choice(reports.iter_mut()).and_then(VecDeque::pop_front)
-        {
-            deliver();
-        }
     }
 
     /// What people do while the pipeline runs. Returns `Some` to end the attempt, with true if the run is over.
@@ -391,7 +402,11 @@ impl Run {
         if !world.committed.captured().any(|name| *name == table) || !self.settings.filter.captures(&table) {
             return Ok(());
         }
-        if world.strikes("a row is changed with the binlog off", 2) {
+        if self.history != History::Whole {
+            if self.history == History::Trimmed && world.strikes("retention trims a topic", 4) {
+                world.kafka.trim(&topic_of(&table));
+            }
+        } else if !is_related(&table) && world.strikes("a row is changed with the binlog off", 2) {
             let kind = world.rng.u8(..3);
             if let Some(change) = world.workload.change(world.mysql.latest(), &table, kind, &mut world.rng) {
                 world.mysql.change_unlogged(&change);
@@ -402,7 +417,7 @@ impl Run {
             pipeline.repair(self.request_repair(vec![table]));
         } else if world.rng.u16(..400) == 0 {
             // A repeated read takes nothing back.
-            if !has_key(&table)
+            if may_lack_key(&table)
                 || self.settings.on_table_error == OnTableError::SetAside
                 || world.committed.aside.contains_key(&table)
             {
@@ -431,10 +446,11 @@ impl Run {
         tracing::debug!("the faults stop");
         self.stage = Stage::Busy;
         self.steps = 0;
-        self.settings.filter.exclude_tables.truncate(1);
+        self.settings.filter.exclude_tables.clone_from(&self.left_out);
         let world = &mut *self.world.borrow_mut();
         world.fault_rate = 0;
         world.write_rate = world.write_rate.min(40);
+        world.workload.ddl_rate = 0;
         world.signals.failpoints_left.store(0, Relaxed);
         let time = world.unix_micros();
         world.workload.clean_up(&mut world.mysql, time);
@@ -456,7 +472,7 @@ impl Run {
                 || self.settings.on_table_error == OnTableError::SetAside
                     && (!self.sink.is_exact || committed.aside.contains_key(table))
                 || local.aside.contains_key(table)
-                || !self.sink.is_exact && !has_key(table)
+                || !self.sink.is_exact && may_lack_key(table)
         };
         let tables =
             mysql.latest().catalog.captured(&self.settings.filter).filter(may_differ).cloned().collect();
@@ -504,18 +520,25 @@ impl Run {
             self.requests.clear();
         }
         world.sled.is_damaged |= world.strikes("sled is damaged", 20);
-        let table = TableName::new("d", if world.rng.bool() { "names" } else { "numbers" });
-        if world.strikes("the config leaves a table out, or takes it in again", 40) {
+        let Some(table) = world.rng.choice(world.mysql.latest().catalog.tables.keys()).cloned() else {
+            return;
+        };
+        if self.history == History::Whole
+            && world.strikes("the config leaves a table out, or takes it in again", 40)
+        {
             let excluded = &mut self.settings.filter.exclude_tables;
-            if excluded.len() > 1 {
-                excluded.truncate(1);
+            if *excluded == self.left_out {
+                excluded.push(table.to_string());
             } else {
-                excluded.push(format!("d.{}", ["names", "numbers", "keyless"][world.rng.usize(..3)]));
+                excluded.clone_from(&self.left_out);
             }
         } else if world.strikes("a topic is deleted", 10) {
             world.kafka.delete(&topic_of(&table));
             world.consumer.forget(&table);
-        } else if world.strikes("a topic gains a partition, which is adopted", 10) {
+        } else if self.history == History::Whole
+            && !may_lack_key(&table)
+            && world.strikes("a topic gains a partition, which is adopted", 10)
+        {
             world.kafka.grow(&topic_of(&table));
             let mut checkpoint = world.committed.clone();
             checkpoint.head.intent = Some(Intent { uses_new_partitions: true, ..Intent::default() });

@@ -11,11 +11,11 @@ use tailrace_binlog::catalog::{Catalog, Scope};
 use tailrace_binlog::{Charset, Charsets, DumpFrom};
 use tailrace_core::{Context, Cursor, Dump, KeyRange, Page, Source, TableRead};
 use tailrace_model::{
-    Code, Column, Error, GtidSet, Key, Position, Result, Table, TableLock, TableName, Triggers, Value,
-    Visibility, Zone,
+    Code, Collation, Column, Error, GtidSet, Key, Position, Result, Table, TableLock, TableName, Triggers,
+    Value, Visibility, Zone,
 };
 
-use crate::data::{Id, Row};
+use crate::data::{Id, Row, place_of};
 use crate::mysql::{Mysql, Server};
 use crate::ports::{Shared, WriterSide};
 use crate::world::World;
@@ -79,8 +79,13 @@ impl Connection {
         {
             return Err(Error::new(Code::MysqlQuery, "unknown table or column"));
         }
-        let after = after.map(|key| Id::of(key).folded());
-        Ok(state.rows(&read.table.name).iter().filter(|row| Some(row.id.folded()) > after).cloned().collect())
+
+        Ok(state
+            .rows(&read.table.name)
+            .iter()
+            .filter(|row| after.is_none_or(|key| row.compare(key).is_gt()))
+            .cloned()
+            .collect())
     }
 }
 
@@ -113,7 +118,8 @@ impl Cursor for Rows<'_> {
                 Id::Number(number) => Value::Int((*number).into()),
                 Id::Text(text) => Value::text(text),
             };
-            let values = [id, Value::Int(v.into()), Value::text(&note), Value::Null];
+            let values =
+                [id, v.map_or(Value::Null, |v| Value::Int(v.into())), Value::text(&note), Value::Null];
             values[..self.columns].iter().for_each(|value| page.rows.push(*value));
             if page.rows.size() >= max_bytes {
                 break;
@@ -239,8 +245,11 @@ impl Source for Connection {
     }
 
     fn compare_keys(&mut self, _: &TableRead, keys: &[&Key], bound: &Key) -> Result<Vec<Ordering>> {
-        let bound = Id::of(bound).folded();
-        self.ask(|_, _| keys.iter().map(|key| Id::of(key).folded().cmp(&bound)).collect())
+        self.ask(|_, _| keys.iter().map(|key| place_of(key).cmp(&place_of(bound))).collect())
+    }
+
+    fn weights(&mut self, _: &Collation, _: &[char]) -> Result<Vec<Vec<u8>>> {
+        unreachable!("every foreign key is a number")
     }
 
     fn estimate_rows(&mut self, _: &TableName) -> Result<u64> {
@@ -249,7 +258,7 @@ impl Source for Connection {
 
     fn boundary(&mut self, read: &TableRead, after: Option<&Key>, rows: u64) -> Result<Option<Key>> {
         let rest = self.rows(read, after)?;
-        Ok((rest.len() as u64 > rows).then(|| rest[rows as usize - 1].id.key()))
+        Ok((rest.len() as u64 > rows).then(|| rest[rows as usize - 1].key(read.table.key().len())))
     }
 
     fn select(
@@ -263,7 +272,7 @@ impl Source for Connection {
         }
         let mut rows = self.rows(read, range.and_then(|range| range.after))?;
         if let Some(KeyRange { through, limit, .. }) = range {
-            rows.retain(|row| through.is_none_or(|key| row.id.folded() <= Id::of(key).folded()));
+            rows.retain(|row| through.is_none_or(|key| row.compare(key).is_le()));
             rows.truncate(limit as usize);
         }
         take(&mut Rows { connection: self, rows: rows.into_iter(), columns: read.table.columns.len() })

@@ -4,24 +4,14 @@ use fastrand::Rng;
 use tailrace_binlog::Dialect;
 use tailrace_model::TableName;
 
-use crate::data::{Change, Database, Id, Row, has_key};
+use crate::data::{Change, Database, Id, Row, is_related, reference_of};
+use crate::ddl::{self, LONG_NOTE};
 use crate::events::{self, Event};
 use crate::mysql::{Mysql, PRIMARY, Transaction};
 
-/// A row with a note of this length is too large for its topic.
-pub const LONG_NOTE: usize = 700;
 const TEXT_IDS: [&str; 14] = ["a", "A", "a'", "A_", "ab", "AB", "b", "B1", "c", "C'", "d", "D", "e_", "E'"];
 
-fn create(table: &str) -> String {
-    let id = match table {
-        "names" => "VARCHAR(8) PRIMARY KEY",
-        "keyless" => "INT NOT NULL",
-        _ => "INT PRIMARY KEY",
-    };
-    format!("CREATE TABLE d.{table} (id {id}, v INT NOT NULL, note VARCHAR({LONG_NOTE}) NOT NULL)")
-}
-
-/// An XA transaction that is prepared. It has its table to itself.
+/// An XA transaction that is prepared. It has its table to itself, and all that foreign keys join to that.
 struct Prepared {
     index: usize,
     changes: Vec<Change>,
@@ -34,7 +24,8 @@ pub struct Workload {
     prepared: Vec<Prepared>,
     /// Whether it writes rows that are too large.
     pub writes_long_notes: bool,
-    pub runs_ddl: bool,
+    /// Of a hundred transactions, this many are DDL.
+    pub ddl_rate: u8,
 }
 
 impl Workload {
@@ -45,12 +36,15 @@ impl Workload {
             ids: rng.i32(3..30),
             prepared: Vec::new(),
             writes_long_notes: false,
-            runs_ddl: true,
+            ddl_rate: rng.u8(..10),
         };
         let mut database = Database::default();
         database.run_ddl("CREATE DATABASE d", &workload.dialect);
-        for table in ["ignored", "keyless", "names", "numbers"] {
-            database.run_ddl(&create(table), &workload.dialect);
+        let plain = ["ignored", "keyless", "names", "numbers"];
+        let related = ["customers", "orders", "lines", "tree"];
+        let tables = [&plain[..], &related, &[plain, related].concat()][rng.usize(..3)].to_vec();
+        for table in tables {
+            database.run_ddl(&ddl::create(table, table), &workload.dialect);
             for _ in 0..rng.i32(..).rem_euclid(workload.ids) {
                 let name = TableName::new("d", table);
                 if let Some(change) = workload.change(&database, &name, 0, rng) {
@@ -62,7 +56,9 @@ impl Workload {
     }
 
     pub fn holds(&self, table: &TableName) -> bool {
-        self.prepared.iter().any(|prepared| prepared.changes[0].table == *table)
+        self.prepared.iter().any(|prepared| {
+            prepared.changes[0].table == *table || is_related(&prepared.changes[0].table) && is_related(table)
+        })
     }
 
     /// The index of the oldest prepare that is still open.
@@ -72,20 +68,32 @@ impl Workload {
 
     /// An insert for `kind` 0, a delete for 1, and otherwise an update. `None` if that would break the key.
     pub fn change(&self, database: &Database, table: &TableName, kind: u8, rng: &mut Rng) -> Option<Change> {
+        let has_key = table.table != "keyless";
         let rows = database.rows(table);
         let before = if kind == 0 { None } else { Some(rng.choice(rows.iter())?.clone()) };
         let id = match &before {
-            Some(before) if rng.u8(..4) > 0 => before.id.clone(),
+            Some(before) if rng.u8(..4) > 0 || table.table == "tree" => before.id.clone(),
             _ if table.table == "names" => Id::Text(TEXT_IDS[rng.usize(..TEXT_IDS.len())].to_owned()),
-            _ => Id::Number(rng.i32(0..if has_key(table) { self.ids } else { 3 })),
+            _ => Id::Number(rng.i32(0..if has_key { self.ids } else { 3 })),
         };
         let is_taken = rows.iter().any(|row| row.id.folded() == id.folded() && Some(row) != before.as_ref());
-        if kind != 1 && is_taken && has_key(table) {
+        if kind != 1 && is_taken && has_key {
             return None;
         }
         let note = "x".repeat(if self.writes_long_notes && rng.u8(..60) == 0 { LONG_NOTE } else { 0 });
-        let v = rng.i32(0..if has_key(table) { 1_000_000 } else { 3 });
-        Some(Change { table: table.clone(), before, after: (kind != 1).then_some(Row { id, v, note }) })
+        let v = match reference_of(table) {
+            Some(_) if rng.u8(..8) == 0 => None,
+            Some(reference) => {
+                rng.choice(database.rows(&TableName::new("d", reference.parent)).iter()).and_then(Row::number)
+            }
+            None => Some(rng.i32(0..if has_key { 1_000_000 } else { 3 })),
+        };
+        Some(Change {
+            table: table.clone(),
+            before,
+            after: (kind != 1).then_some(Row { id, v, note }),
+            cascades: true,
+        })
     }
 
     /// A table that nobody has locked.
@@ -101,8 +109,8 @@ impl Workload {
         }
         let Some(table) = self.free_table(mysql, rng) else { return };
         match rng.u8(..100) {
-            0..4 if self.runs_ddl => self.run_ddl(mysql, &table, time, rng),
-            4..12 => {
+            chance if chance < self.ddl_rate => self.run_ddl(mysql, &table, time, rng),
+            90.. => {
                 let mut state = mysql.latest().clone();
                 let (rows, changes) = self.statements(&mut state, &[table], rng);
                 if !changes.is_empty() {
@@ -139,9 +147,11 @@ impl Workload {
         for _ in 0..count {
             let table = &tables[rng.usize(..tables.len())];
             let kind = rng.u8(..4);
+            let cascades = rng.u8(..10) > 0;
             let first = changes.len();
             for _ in 0..rng.u8(1..4) {
                 if let Some(change) = self.change(state, table, kind, rng) {
+                    let change = Change { cascades, ..change };
                     state.apply(&change);
                     changes.push(change);
                 }
@@ -171,21 +181,15 @@ impl Workload {
     }
 
     fn run_ddl(&self, mysql: &mut Mysql, table: &TableName, time: i64, rng: &mut Rng) {
-        let mut state = mysql.latest().clone();
-        let has_w = state.catalog.table(table).is_some_and(|table| table.columns.len() == 4);
-        let sql = match rng.u8(..6) {
-            0 => {
-                state.truncate(table);
-                format!("TRUNCATE TABLE {table}")
+        for (sql, rows) in ddl::choose(mysql.latest(), table, rng) {
+            let mut state = mysql.latest().clone();
+            state.run_ddl(&sql, &self.dialect);
+            tracing::debug!("{sql}: {rows:?}");
+            if let Some(rows) = rows {
+                state.set_rows(table, rows);
             }
-            1 if !state.catalog.tables.contains_key(&TableName::new("d", "later")) => create("later"),
-            2 => format!("ALTER TABLE {table} COMMENT 'x'"),
-            _ if has_w => format!("ALTER TABLE {table} DROP COLUMN w"),
-            _ => format!("ALTER TABLE {table} ADD COLUMN w INT"),
-        };
-        state.run_ddl(&sql, &self.dialect);
-        tracing::debug!("{sql}");
-        log_as(mysql, vec![events::query(&sql)], Vec::new(), state, time, true);
+            log_as(mysql, vec![events::query(&sql)], Vec::new(), state, time, true);
+        }
     }
 
     /// Ends every XA transaction, and shortens every note.
@@ -203,6 +207,7 @@ impl Workload {
                     table: table.clone(),
                     before: Some(row.clone()),
                     after: Some(Row { note: String::new(), ..row.clone() }),
+                    cascades: true,
                 };
                 state.apply(&change);
                 events.extend(row_events(&state, std::slice::from_ref(&change)));

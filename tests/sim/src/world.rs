@@ -80,6 +80,7 @@ pub struct World {
     pub is_dead: bool,
     pub faults: u64,
     pub commits: u64,
+    pub waits: u64,
     pub trace: DefaultHasher,
     /// The first thing that has not held.
     pub violation: Option<String>,
@@ -103,6 +104,7 @@ impl World {
             is_dead: false,
             faults: 0,
             commits: 0,
+            waits: 0,
             trace: DefaultHasher::new(),
             violation: None,
             rng,

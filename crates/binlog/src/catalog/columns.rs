@@ -206,14 +206,30 @@ fn collations(
 }
 
 /// Adds each way in which the change gives existing rows values that no row event carries.
-pub(super) fn rewrites(old: &Table, new: &Table, origins: &Origins, out: &mut Vec<String>) {
+pub(super) fn rewrites(
+    old: &Table,
+    new: &Table,
+    origins: &Origins,
+    clauses: &[Clause],
+    out: &mut Vec<String>,
+) {
+    let was_a_name = |column: &Column| new.former.columns.iter().any(|(former, _)| column.is_named(former));
+    // Definitions do not keep formulas, so one that is stated again may be new.
+    let is_restated =
+        |column: &Column| clauses.iter().filter_map(spec).any(|spec| column.is_named(&spec.column.name));
     for (column, origin) in new.columns.iter().zip(origins) {
         let name = &column.name;
         match origin.map(|at| &old.columns[at]) {
             None if column.default.is_some() || !column.nullable || column.generated => {
                 out.push(format!("the new column `{name}` has a value in existing rows"));
             }
-            Some(before) if !keeps_values(before, column) => {
+            None if was_a_name(column) => {
+                out.push(format!("the new column `{name}` has the name of an earlier one"))
+            }
+            Some(before) if before.name != *name => {
+                out.push(format!("the column `{}` is now `{name}`", before.name))
+            }
+            Some(before) if !keeps_values(before, column) || column.generated && is_restated(column) => {
                 out.push(format!("the new definition of `{name}` may change its stored values"));
             }
             _ => {}
@@ -229,15 +245,16 @@ fn keeps_values(old: &Column, new: &Column) -> bool {
         charset(old) == charset(new) || !old.is_binary() && charset(new).as_deref() == Some("utf8mb4");
     let widens = match (&old.ty, &new.ty) {
         (T::Int { bytes: a, unsigned: u }, T::Int { bytes: b, unsigned: v }) => {
-            u == v && a <= b || *u && a < b
+            // BIGINT UNSIGNED has forms of its own.
+            (u == v && a <= b || *u && a < b) && (a == b || (*b, *v) != (8, true))
         }
         (T::Decimal { precision: p, scale: s }, T::Decimal { precision: q, scale: t }) => s == t && p <= q,
         (T::Char { length: a }, T::Char { length: b }) => a == b || a < b && !new.is_binary(),
         (T::Char { length: a } | T::VarChar { length: a }, T::VarChar { length: b }) => a <= b,
         (T::Char { .. } | T::VarChar { .. }, T::Text { length_bytes }) => *length_bytes > 1,
         (T::Text { length_bytes: a }, T::Text { length_bytes: b }) => a <= b,
-        (T::Enum(a), T::Enum(b)) => a.names.iter().all(|name| b.names.contains(name)),
-        (T::Set(a), T::Set(b)) => b.names.starts_with(&a.names),
+        // Some envelopes have the numbers of labels.
+        (T::Enum(a), T::Enum(b)) | (T::Set(a), T::Set(b)) => b.names.starts_with(&a.names),
         (a, b) => a == b,
     };
     let regenerated =

@@ -4,13 +4,14 @@
 //! [`Definition::Unknown`], which matters only if a row of that table must later be decoded.
 
 mod columns;
+mod foreign_keys;
 mod indexes;
 mod resolve;
 
 use std::sync::Arc;
 
 use resolve::{Context, Stuck};
-use tailrace_model::{Collation, Definition, Result, Table, TableFilter, TableName, Tracked};
+use tailrace_model::{Collation, Definition, ForeignKey, Result, Table, TableFilter, TableName, Tracked};
 
 use crate::ddl::{Clause, Ddl, Logged, Statement, TableBody};
 use crate::{Charsets, Dialect};
@@ -44,8 +45,6 @@ pub enum Effect {
     Truncated,
     /// Stored values changed with no row events, in this way.
     ValuesChanged(String),
-    /// It gained a foreign key by which this parent changes its rows.
-    Cascade(TableName),
 }
 
 pub type Effects = Vec<(TableName, Effect)>;
@@ -170,9 +169,12 @@ impl Catalog {
             TableBody::Sequence => Definition::Sequence,
             TableBody::Select => unknown(context, "the binlog does not list its columns"),
             TableBody::Like(source) => match self.tables.get(source) {
-                Some(Definition::Known(table)) => {
-                    known(Table { name: name.clone(), has_no_triggers: true, ..Table::clone(table) })
-                }
+                Some(Definition::Known(table)) => known(Table {
+                    name: name.clone(),
+                    has_no_triggers: true,
+                    foreign_keys: Vec::new(),
+                    ..Table::clone(table)
+                }),
                 Some(Definition::Sequence) => Definition::Sequence,
                 _ => unknown(context, &format!("the definition of `{source}` is not known")),
             },
@@ -187,9 +189,7 @@ impl Catalog {
             }
         };
         self.tables.insert(name.clone(), definition);
-        if let TableBody::Clauses(clauses) = body {
-            self.side_effects(name, clauses, effects);
-        }
+
         Ok(())
     }
 
@@ -206,6 +206,7 @@ impl Catalog {
             let definition = self.changed(table, clauses, context, &mut rewrites)?;
             self.tables.insert(name.clone(), definition);
         }
+        self.rename_parent_columns(name, clauses);
         effects.push((name.clone(), Effect::Altered(before)));
         let renamed = clauses.iter().rev().find_map(|clause| match clause {
             Clause::RenameTo(to) if to != name => Some(to),
@@ -216,28 +217,20 @@ impl Catalog {
         }
         let name = renamed.unwrap_or(name);
         effects.extend(rewrites.into_iter().map(|how| (name.clone(), Effect::ValuesChanged(how))));
-        self.side_effects(name, clauses, effects);
+        self.move_rows(name, clauses, effects);
         Ok(())
     }
 
-    fn side_effects(&mut self, name: &TableName, clauses: &[Clause], effects: &mut Effects) {
+    fn move_rows(&mut self, name: &TableName, clauses: &[Clause], effects: &mut Effects) {
         for clause in clauses {
-            match clause {
-                Clause::Cascade(parent) => effects.push((name.clone(), Effect::Cascade(parent.clone()))),
-                Clause::MovesRows { how, other } => {
-                    if let (Some(other), "CONVERT TABLE") = (other, *how) {
-                        self.drop_tables(std::slice::from_ref(other), effects);
-                    } else if let (Some(other), "CONVERT PARTITION") = (other, *how) {
-                        self.tables
-                            .insert(other.clone(), Definition::Unknown("it was a partition".to_owned()));
-                    }
-                    let moved =
-                        std::iter::once(name).chain(other).filter(|name| self.tables.contains_key(name));
-                    effects
-                        .extend(moved.map(|name| (name.clone(), Effect::ValuesChanged((*how).to_owned()))));
-                }
-                _ => {}
+            let Clause::MovesRows { how, other } = clause else { continue };
+            if let (Some(other), "CONVERT TABLE") = (other, *how) {
+                self.drop_tables(std::slice::from_ref(other), effects);
+            } else if let (Some(other), "CONVERT PARTITION") = (other, *how) {
+                self.tables.insert(other.clone(), Definition::Unknown("it was a partition".to_owned()));
             }
+            let moved = std::iter::once(name).chain(other).filter(|name| self.tables.contains_key(name));
+            effects.extend(moved.map(|name| (name.clone(), Effect::ValuesChanged((*how).to_owned()))));
         }
     }
 
@@ -258,7 +251,8 @@ impl Catalog {
             }
             let (mut changed, origins) = columns::apply(table, clauses, database.as_ref(), context)?;
             indexes::apply(table, &mut changed, &origins, clauses)?;
-            columns::rewrites(table, &changed, &origins, rewrites);
+            changed.foreign_keys = foreign_keys::after(table, clauses);
+            columns::rewrites(table, &changed, &origins, clauses, rewrites);
             Ok(changed)
         };
         match build() {
@@ -280,6 +274,7 @@ impl Catalog {
             Some(Definition::Known(table)) => {
                 let mut table = Arc::unwrap_or_clone(table);
                 table.former.add_name(from);
+                foreign_keys::follow_rename(&mut table, to);
                 known(Table { name: to.clone(), ..table })
             }
             Some(other) => other,
@@ -288,7 +283,29 @@ impl Catalog {
             }
         };
         self.tables.insert(to.clone(), definition);
+        self.change_references(from, |key| key.parent = to.clone());
         effects.push((to.clone(), Effect::RenamedFrom(from.clone())));
+    }
+
+    fn rename_parent_columns(&mut self, parent: &TableName, clauses: &[Clause]) {
+        if foreign_keys::renames(clauses).next().is_some() {
+            self.change_references(parent, |key| {
+                foreign_keys::rename_columns(&mut key.parent_columns, clauses)
+            });
+        }
+    }
+
+    fn change_references(&mut self, parent: &TableName, change: impl Fn(&mut ForeignKey)) {
+        let tables = self.tables.values().filter_map(Definition::table);
+        let children: Vec<_> = tables
+            .filter(|table| table.foreign_keys.iter().any(|key| key.parent == *parent))
+            .cloned()
+            .collect();
+        for child in children {
+            let mut child = Arc::unwrap_or_clone(child);
+            child.foreign_keys.iter_mut().filter(|key| key.parent == *parent).for_each(&change);
+            self.tables.insert(child.name.clone(), known(child));
+        }
     }
 }
 

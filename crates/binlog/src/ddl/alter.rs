@@ -5,10 +5,9 @@ use super::lexer::Token;
 use super::parser::{Parsed, Parser};
 
 /// Each stands alone, may end in a list of names, and leaves columns and rows as they are.
-const MAINTENANCE: [&str; 12] = [
+const MAINTENANCE: [&str; 11] = [
     "ADD PARTITION",
     "COALESCE PARTITION",
-    "REORGANIZE PARTITION",
     "ANALYZE PARTITION",
     "CHECK PARTITION",
     "OPTIMIZE PARTITION",
@@ -20,7 +19,8 @@ const MAINTENANCE: [&str; 12] = [
     "SECONDARY_UNLOAD",
 ];
 
-const ROW_MOVES: [&str; 6] = [
+const ROW_MOVES: [&str; 7] = [
+    "REORGANIZE PARTITION",
     "DROP PARTITION",
     "TRUNCATE PARTITION",
     "DISCARD PARTITION",
@@ -119,7 +119,11 @@ impl Parser<'_> {
         if self.eat("PRIMARY KEY") {
             return Ok(Some(Clause::DropIndex { name: "PRIMARY".to_owned(), certain: true }));
         }
-        if self.eat_any(&["FOREIGN KEY", "CHECK", "PERIOD FOR", "PERIOD IF"]) {
+        if self.eat("FOREIGN KEY") {
+            self.eat("IF EXISTS");
+            return Ok(Some(Clause::DropForeignKey(self.column_name()?)));
+        }
+        if self.eat_any(&["CHECK", "PERIOD FOR", "PERIOD IF"]) {
             return self.skip_item().map(|()| None);
         }
         let constraint = self.eat("CONSTRAINT");

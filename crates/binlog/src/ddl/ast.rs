@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tailrace_model::{Column, ColumnDefault, IndexKind, IndexPart, TableName};
+use tailrace_model::{Column, ColumnDefault, ForeignKey, IndexKind, IndexPart, TableName};
 
 /// The name of an XA transaction.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -172,8 +172,9 @@ pub enum Clause {
         old: String,
         new: String,
     },
-    /// A foreign key by which a change to this parent changes the table's rows.
-    Cascade(TableName),
+    /// Its name is empty if the server chooses it, and its parent's database if that is the table's own.
+    AddForeignKey(ForeignKey),
+    DropForeignKey(String),
     DefaultCharset(CharsetSpec),
     ConvertCharset(CharsetSpec),
     RenameTo(TableName),
@@ -235,20 +236,50 @@ impl Ddl {
 
     /// The database whose tables it removes.
     pub fn emptied_database(&self) -> Option<&str> {
-        self.database()
-            .filter(|_| matches!(self, Self::DropDatabase(_) | Self::CreateDatabase { or_replace: true, .. }))
+        if let Self::DropDatabase(name) | Self::CreateDatabase { name, or_replace: true, .. } = self {
+            Some(name)
+        } else {
+            None
+        }
     }
 }
 
 impl Statement {
-    /// For a CREATE TABLE, the tables whose changes cascade to it.
-    pub fn cascading_parents(&self) -> impl Iterator<Item = &TableName> {
-        let clauses = match self {
-            Self::Ddl(Ddl::CreateTable { body: TableBody::Clauses(clauses), .. }) => &clauses[..],
-            _ => &[],
+    /// Those of a CREATE TABLE.
+    pub fn foreign_keys(&self) -> Vec<ForeignKey> {
+        let Self::Ddl(Ddl::CreateTable { name, body: TableBody::Clauses(clauses), .. }) = self else {
+            return Vec::new();
         };
-        clauses
-            .iter()
-            .filter_map(|clause| if let Clause::Cascade(parent) = clause { Some(parent) } else { None })
+        foreign_keys_after(name, Vec::new(), clauses)
     }
+}
+
+/// The foreign keys that a table with these has after the clauses.
+pub(crate) fn foreign_keys_after(
+    table: &TableName,
+    mut keys: Vec<ForeignKey>,
+    clauses: &[Clause],
+) -> Vec<ForeignKey> {
+    let stem = format!("{}_ibfk_", table.table);
+    let mut number =
+        keys.iter().filter_map(|key| key.name.strip_prefix(&stem)?.parse::<u32>().ok()).max().unwrap_or(0);
+    for clause in clauses {
+        if let Clause::DropForeignKey(name) | Clause::DropConstraint(name) = clause {
+            keys.retain(|key| key.name.to_lowercase() != name.to_lowercase());
+        }
+    }
+    for clause in clauses {
+        let Clause::AddForeignKey(key) = clause else { continue };
+        let mut key = key.clone();
+        if key.name.is_empty() {
+            number = number.saturating_add(1);
+            key.name = format!("{stem}{number}");
+        }
+        if key.parent.db.is_empty() {
+            key.parent.db.clone_from(&table.db);
+        }
+        keys.push(key);
+    }
+    keys.sort_by(|a, b| a.name.cmp(&b.name));
+    keys
 }

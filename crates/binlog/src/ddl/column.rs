@@ -177,7 +177,7 @@ impl Parser<'_> {
         } else if self.eat("ON UPDATE") {
             self.default_value()?;
         } else if self.eat("REFERENCES") {
-            let cascade = self.references()?;
+            let foreign_key = self.references(None, vec![column.name.clone()])?;
             // Before 9.0, MySQL reads a reference on a column and ignores it.
             if self.dialect.mariadb || self.dialect.version >= 90000 {
                 let parts = vec![(IndexPart::Column(column.name.clone()), None)];
@@ -187,7 +187,7 @@ impl Parser<'_> {
                     parts,
                     if_not_exists: false,
                 }));
-                keys.extend(cascade);
+                keys.push(foreign_key);
             }
         } else if self.eat("FIRST") {
             spec.place = Some(Place::First);

@@ -13,6 +13,7 @@ mod table;
 
 use std::collections::BTreeSet;
 
+pub(crate) use ast::foreign_keys_after;
 pub use ast::{
     CharsetSpec, Clause, ColumnSpec, Ddl, Dml, IndexSpec, Label, Place, Statement, TableBody, Xid,
 };

@@ -1,9 +1,13 @@
 //! CREATE TABLE, CREATE INDEX, and the keys and options that ALTER TABLE shares with them.
 
-use tailrace_model::{IndexKind, IndexPart};
+use tailrace_model::{ForeignKey, IndexKind, IndexPart, Reaction};
 
 use super::ast::{CharsetSpec, Clause, Ddl, IndexSpec, TableBody};
 use super::parser::{Parsed, Parser};
+
+fn column_names(parts: &[(IndexPart, Option<u32>)]) -> Vec<String> {
+    parts.iter().filter_map(|(part, _)| part.column()).map(str::to_owned).collect()
+}
 
 impl Parser<'_> {
     pub(super) fn table_body(&mut self) -> TableBody {
@@ -83,7 +87,9 @@ impl Parser<'_> {
         spec.parts = self.index_parts()?;
         if spec.kind == IndexKind::Implicit {
             self.expect("REFERENCES")?;
-            clauses.extend(self.references()?);
+            // Only MariaDB names a foreign key after its index.
+            let name = symbol.clone().or(if self.dialect.mariadb { spec.name.clone() } else { None });
+            clauses.push(self.references(name, column_names(&spec.parts))?);
             spec.name = symbol.or(spec.name);
         } else {
             spec.name = spec.name.or(symbol);
@@ -126,21 +132,40 @@ impl Parser<'_> {
     }
 
     /// Reads what follows `REFERENCES`.
-    pub(super) fn references(&mut self) -> Parsed<Option<Clause>> {
-        let parent = self.table_name()?;
-        if self.at_symbol('(') {
-            self.skip()?;
+    pub(super) fn references(&mut self, name: Option<String>, columns: Vec<String>) -> Parsed<Clause> {
+        let mut ahead = self.clone();
+        let is_qualified = ahead.name().is_ok() && ahead.at_symbol('.');
+        let mut parent = self.table_name()?;
+        if !is_qualified {
+            parent.db.clear();
         }
+        let parent_columns =
+            if self.at_symbol('(') { column_names(&self.index_parts()?) } else { Vec::new() };
         self.eat_any(&["MATCH FULL", "MATCH PARTIAL", "MATCH SIMPLE"]);
-        let mut cascades = false;
-        while self.eat_any(&["ON DELETE", "ON UPDATE"]) {
-            if self.eat_any(&["CASCADE", "SET NULL"]) {
-                cascades = true;
+        let mut key = ForeignKey {
+            name: name.unwrap_or_default(),
+            columns,
+            parent,
+            parent_columns,
+            on_delete: Reaction::Refuse,
+            on_update: Reaction::Refuse,
+        };
+        loop {
+            let reaction = if self.eat("ON DELETE") {
+                &mut key.on_delete
+            } else if self.eat("ON UPDATE") {
+                &mut key.on_update
+            } else {
+                return Ok(Clause::AddForeignKey(key));
+            };
+            if self.eat("CASCADE") {
+                *reaction = Reaction::Cascade;
+            } else if self.eat("SET NULL") {
+                *reaction = Reaction::SetNull;
             } else if !self.eat_any(&["RESTRICT", "NO ACTION", "SET DEFAULT"]) {
                 return self.unexpected();
             }
         }
-        Ok(cascades.then_some(Clause::Cascade(parent)))
     }
 
     pub(super) fn create_index(&mut self, or_replace: bool) -> Parsed<Ddl> {

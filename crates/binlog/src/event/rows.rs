@@ -18,6 +18,8 @@ pub enum RowsKind {
 pub struct Rows<'a> {
     pub table_id: u64,
     pub kind: RowsKind,
+    /// False under `foreign_key_checks = 0`, when nothing cascades.
+    pub checks_foreign_keys: bool,
     pub(crate) width: usize,
     /// Bitmaps of the columns that each row's first and second image hold.
     pub(crate) present: [&'a [u8]; 2],
@@ -34,7 +36,7 @@ impl<'a> Rows<'a> {
             _ => RowsKind::Delete,
         };
         let table_id = body.le(6)?;
-        body.take(2)?;
+        let checks_foreign_keys = body.le(2)? & 2 == 0;
         if matches!(code, 30..=39 | 169..) {
             let extra = body.le(2)? as usize;
             body.take(extra.saturating_sub(2))?;
@@ -43,7 +45,15 @@ impl<'a> Rows<'a> {
         let first = body.take(width.div_ceil(8))?;
         let two_images = matches!(kind, RowsKind::Update | RowsKind::PartialUpdate);
         let second = if two_images { body.take(first.len())? } else { first };
-        Ok(Self { table_id, kind, width, present: [first, second], data: body.0, compressed: code >= 166 })
+        Ok(Self {
+            table_id,
+            kind,
+            checks_foreign_keys,
+            width,
+            present: [first, second],
+            data: body.0,
+            compressed: code >= 166,
+        })
     }
 
     /// The images, one after another.

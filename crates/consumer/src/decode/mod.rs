@@ -78,6 +78,9 @@ impl Event {
 ///
 /// It also takes Kafka Connect's `{schema, payload}`, and a line that `with_key` has written.
 pub fn decode(envelope: Envelope, message: &[u8]) -> Result<Vec<Event>, BadMessage> {
+    if envelope.is_binary() {
+        return bad("only the JSON envelopes can be read");
+    }
     let parsed = serde_json::from_slice::<Option<Members<'_>>>(message);
     let mut message = parsed
         .or_else(|error| bad(format!("it is not a JSON object: {error}").replace(" at line 1", " at")))?;

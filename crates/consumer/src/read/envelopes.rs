@@ -26,7 +26,8 @@ pub(crate) fn read_value<'a>(
     let change = match options.envelope {
         Envelope::FlatJson => Some(flat(message, options)?),
         _ if is_notice(&message) => None,
-        Envelope::DebeziumJson => Some(debezium(&message)?),
+        // Those of Avro and Protobuf have been turned into JSON.
+        envelope if envelope.is_debezium() => Some(debezium(&message)?),
         Envelope::ChangelogJson => Some(changelog(&message, options)?),
         Envelope::MaxwellJson => maxwell(&message)?,
         Envelope::OggJson => Some(ogg(&message)?),

@@ -10,10 +10,10 @@ use tailrace_format::{
     DdlKind, Encoder, Place, Projection, Rule, SchemaChange, Subject, TableChange, TablePlan,
 };
 use tailrace_model::{
-    Change, Draft, Error, Origin, OwnedOrigin, Result, Route, RowChange, RowGroup, Table, TableName,
-    TopicState, Tracked, Zone,
+    Change, Draft, Error, Origin, OwnedOrigin, ReadMark, Result, Route, Row, RowChange, RowGroup, Table,
+    TableName, TopicState, Tracked, Zone,
 };
-use tailrace_state::{Delta, Head, Layout, RecordKey};
+use tailrace_state::{Delta, Difference, Head, Layout, RecordKey};
 
 use super::layout::{self, Edit};
 use super::outbox::{Destination, Outbox};
@@ -124,6 +124,14 @@ impl Emitter {
     /// Ends the batch with a mark. `delta` has the changes of all other parts.
     pub fn mark(&mut self, mut head: Head, mut delta: Delta, urgency: Urgency) -> Result<()> {
         head.version = head.version.max(self.encoder.last_version());
+        let unnoted = self
+            .outbox
+            .dead_letters
+            .iter_mut()
+            .filter_map(|(name, is_new)| std::mem::take(is_new).then(|| name.clone()));
+        for name in Vec::from_iter(unnoted) {
+            self.note_difference(&name, Some("a row was too large for its topic".to_owned()));
+        }
         delta.add(RecordKey::Layout, &mut self.layouts);
         delta.add(RecordKey::Topic, &mut self.topics);
         let count = |output: Rc<TableOutput>| {
@@ -184,34 +192,44 @@ impl Emitter {
             }
             new = layout::continued(old, new);
         }
-        let output = self.open(table, projection)?;
+        let compacts = plans::suits_compaction(&self.context, name, &projection);
+        let output = self.open(table, projection, compacts)?;
         self.topics.set(&topic, output.destination.state.clone());
         self.layouts.set(name, Some(new));
         Ok(output)
     }
 
-    fn open(&mut self, table: &Arc<Table>, projection: Projection) -> Result<TableOutput> {
+    fn open(&mut self, table: &Arc<Table>, projection: Projection, compacts: bool) -> Result<TableOutput> {
         let settings = &self.context.settings;
         let topic = self.outbox.topic_names.of_table(&self.context, &table.name)?;
         let mut plan = plans::plan(settings, &self.encoder, &table.name, projection, &topic)?;
-        if let Some(registry) = self.outbox.output.registry() {
-            self.encoder.register(
-                &mut plan,
-                Subject { strategy: settings.subjects, topic: &topic },
-                registry,
-            )?;
-        }
+        self.register(&mut plan, &topic)?;
         Ok(TableOutput {
             table: table.clone(),
             plan,
-            destination: self.outbox.open(&topic)?,
+            destination: self.outbox.open(&topic, compacts)?,
             rows: Cell::new(0),
         })
     }
 
+    /// Registers a plan's schemas, if the config has a registry.
+    pub fn register(&mut self, plan: &mut TablePlan, topic: &str) -> Result<()> {
+        let Some(registry) = self.outbox.output.registry() else { return Ok(()) };
+        self.encoder.register(plan, Subject { strategy: self.context.settings.subjects, topic }, registry)
+    }
+
+    /// Notes why a table's topic is known to differ from it, or with `None` that it is equal.
+    pub fn note_difference(&mut self, name: &TableName, cause: Option<String>) {
+        let Some(mut layout) = self.layouts.get(name).cloned() else { return };
+        let since = layout.difference.map_or(self.context.unix_seconds(), |earlier| earlier.since);
+        layout.difference = cause.map(|cause| Difference { since, cause });
+        self.layouts.set(name, Some(layout));
+    }
+
     /// An output for rows whose values are JSON already. Its changes need an [`Address`].
     pub fn verbatim_output(&mut self, table: &Arc<Table>, projection: Projection) -> Result<Rc<TableOutput>> {
-        let output = self.open(table, projection)?;
+        // The table's own output has settled whether its topic is compacted.
+        let output = self.open(table, projection, true)?;
         Ok(Rc::new(TableOutput { plan: output.plan.verbatim(false), ..output }))
     }
 
@@ -263,6 +281,10 @@ impl Emitter {
                 Some([_, after]) => after,
                 None => (message.key, message.route),
             };
+            // A row that was published with no key has no tombstone.
+            if addresses.is_some() && key.is_none() && message.value.is_none() {
+                return Ok(());
+            }
             let message = Draft { key, route, ..message };
             if !waits {
                 return outbox.send(&output.destination, &output.table.name, message);
@@ -294,6 +316,16 @@ impl Emitter {
             self.change(output, change, Place::default())?;
         }
         Ok(())
+    }
+
+    /// Publishes a row that a first snapshot has not reached, because it is about to change.
+    pub fn early_read(&mut self, output: &Rc<TableOutput>, row: Row<'_>) -> Result<()> {
+        self.change(output, Change::Read(row, ReadMark::Middle), Place::default()).map(drop)
+    }
+
+    /// Sends the last change's message, as one that does not end its transaction.
+    pub fn release_unsent(&mut self) -> Result<()> {
+        self.last_message.release(&mut self.outbox)
     }
 
     /// The table of the last change, if its message is not in a batch yet.
@@ -345,28 +377,35 @@ impl Emitter {
     }
 
     /// `table` is `None` if the definition is not known. The message names no column, so that need not stop it.
+    /// Returns false if the envelope has no such message.
     pub fn truncate(
         &mut self,
         name: &TableName,
         table: Option<&Arc<Table>>,
         origin: &Origin<'_>,
         source: &mut dyn Source,
-    ) -> Result<()> {
+    ) -> Result<bool> {
+        self.release_unsent()?;
         let output = match table {
             Some(table) => self.table_output(table, source)?,
             None => {
                 let blank = Arc::new(Table::new(name.clone(), Vec::new(), None));
-                let opened =
-                    plans::projection(source, &blank).and_then(|projection| self.open(&blank, projection));
+                let opened = plans::projection(source, &blank).and_then(|projection| {
+                    self.open(
+                        &blank,
+                        projection,
+                        self.layouts.contains_key(name) && self.context.settings.format.suits_compaction(),
+                    )
+                });
                 Rc::new(opened.map_err(|error| error.of_table(name))?)
             }
         };
         self.begin(&output, origin);
         if let Some(group) = &self.row_group {
-            return self.outbox.send_change(RowChange::new(group.clone(), None));
+            return self.outbox.send_change(RowChange::new(group.clone(), None)).map(|()| true);
         }
-        let Some(message) = self.encoder.truncate(&output.plan)? else { return Ok(()) };
-        self.outbox.send(&output.destination, name, message)
+        let Some(message) = self.encoder.truncate(&output.plan)? else { return Ok(false) };
+        self.outbox.send(&output.destination, name, message).map(|()| true)
     }
 
     /// Does nothing unless the config names a topic for schema changes.

@@ -72,7 +72,12 @@ impl Edit {
 /// The layout to store once messages in the `new` one follow those in the `old`.
 pub(crate) fn continued(old: &Layout, mut new: Layout) -> Layout {
     new.always_hashed.retain(|name| old.always_hashed.contains(name));
-    Layout { starts: old.starts.clone(), ..new }
+    Layout {
+        starts: old.starts.clone(),
+        is_trimmed: old.is_trimmed,
+        difference: old.difference.clone(),
+        ..new
+    }
 }
 
 #[cfg(test)]

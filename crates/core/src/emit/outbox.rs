@@ -1,7 +1,7 @@
 //! Fills batches with messages, within each topic's size limit, and hands them to the writer.
 
 use std::cell::Cell;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,8 +26,10 @@ pub(crate) struct Outbox {
     context: Arc<Context>,
     pub output: Box<dyn Output>,
     pub topic_names: TopicNames,
-    open_topics: HashMap<String, (OpenTopic, Option<TopicState>)>,
+    open_topics: HashMap<String, (OpenTopic, Option<TopicState>, bool)>,
     batch: Messages,
+    /// The tables that have had a dead letter since their last repair began, and whether they have since the last mark.
+    pub dead_letters: BTreeMap<TableName, bool>,
     /// All messages so far.
     pub total: u64,
     /// The messages since the last mark, and their bytes.
@@ -45,6 +47,7 @@ impl Outbox {
             topic_names: TopicNames::default(),
             open_topics: HashMap::new(),
             batch: Messages::default(),
+            dead_letters: BTreeMap::new(),
             total: 0,
             messages: 0,
             bytes: 0,
@@ -90,18 +93,19 @@ impl Outbox {
         self.hand_over(None)
     }
 
-    pub(super) fn open(&mut self, name: &str) -> Result<Destination> {
-        if !self.open_topics.contains_key(name) {
-            let opened = self.output.open_topic(name)?;
-            self.open_topics.insert(name.to_owned(), opened);
+    /// A topic stays fit for compaction only while all that is sent there is.
+    pub(super) fn open(&mut self, name: &str, compacts: bool) -> Result<Destination> {
+        if self.open_topics.get(name).is_none_or(|(.., was_fit)| *was_fit && !compacts) {
+            let (topic, state) = self.output.open_topic(name, compacts)?;
+            self.open_topics.insert(name.to_owned(), (topic, state, compacts));
         }
-        let (topic, state) = self.open_topics[name].clone();
+        let (topic, state, _) = self.open_topics[name].clone();
         Ok(Destination { topic, name: name.to_owned(), state, bytes: Cell::new(0) })
     }
 
     fn open_pattern(&mut self, pattern: &str, table: &TableName) -> Result<Destination> {
         let name = self.topic_names.name(&self.context.settings, pattern, table)?;
-        self.open(&name)
+        self.open(&name, false)
     }
 
     /// Sends a message that is not a row's.
@@ -122,7 +126,7 @@ impl Outbox {
         key: &[u8],
         partition: i32,
     ) -> Result<()> {
-        let destination = self.open(topic)?;
+        let destination = self.open(topic, true)?;
         self.send(
             &destination,
             table,
@@ -180,6 +184,7 @@ impl Outbox {
             letters.name
         );
         context.warn_of(WarningKind::DeadLetter, table, text);
+        self.dead_letters.insert(table.clone(), true);
         let letter = Draft { value: Some(&mut notice), header: None, route: Route::ByKey, ..message };
         let size = letter.message().size();
         self.batch.push(letters.topic.id, letter);

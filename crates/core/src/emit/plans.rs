@@ -7,6 +7,7 @@ use tailrace_format::{Encoder, Projection, ShardLabels, Subjects, TablePlan};
 use tailrace_model::{Code, Error, Result, Table, TableName, Warning, WarningKind, Zone};
 
 use super::topic_names::TopicNames;
+use crate::context::Context;
 use crate::settings::PipelineSettings;
 use crate::source::Source;
 
@@ -38,6 +39,20 @@ pub fn projection(source: &mut dyn Source, table: &Arc<Table>) -> Result<Project
         .fix("add the column to `key_columns`"));
     }
     Ok(projection)
+}
+
+/// Whether each of a table's rows has a key of its own in its topic, and each delete ends in a tombstone.
+pub fn suits_compaction(context: &Context, name: &TableName, projection: &Projection) -> bool {
+    let pattern = context.topic_pattern(name);
+    let has_own_topic = pattern.contains("{db}")
+        && pattern.contains("{table}")
+        && context.settings.topic_of(pattern, name).1.is_empty();
+    context.settings.format.suits_compaction()
+        && !projection.key().is_empty()
+        && !projection.moves_keys()
+        && !context.keeps_deleted(name)
+        && !context.rules().allows_duplicate_keys(name)
+        && (has_own_topic || projection.has_shard())
 }
 
 pub fn plan(

@@ -11,6 +11,7 @@ use tailrace_model::{Code, Error, GtidSet, MICROS, Position, Result, TableName};
 use super::savepoints::Savepoints;
 use super::transaction::{Body, Ending, Transaction};
 use crate::context::Context;
+use crate::jobs::lock;
 use crate::source::Source;
 
 #[expect(clippy::large_enum_variant, reason = "a box would cost an allocation for each transaction")]
@@ -68,6 +69,11 @@ impl Assembler {
             ids: HashMap::new(),
             names: HashMap::new(),
         }
+    }
+
+    /// Call it once other tables are wanted.
+    pub fn forget_tables(&mut self) {
+        self.names.clear();
     }
 
     pub fn is_between_transactions(&self) -> bool {
@@ -212,7 +218,10 @@ impl Assembler {
         if context.filter.leaves_out_working_table(&name) {
             context.log_working_table(&name);
         }
-        *self.names.entry(map.names.to_vec()).or_insert(context.filter.captures(&name))
+        *self
+            .names
+            .entry(map.names.to_vec())
+            .or_insert(context.captures(&name) || lock(&context.parents).contains(&name))
     }
 
     fn statement(

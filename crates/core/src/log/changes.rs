@@ -29,6 +29,10 @@ pub struct ChangeDecoder {
     pub altered: BTreeSet<usize>,
     /// Some table was written to by a statement, which may have set off triggers.
     pub has_statements: bool,
+    /// The definitions have the DDL of the next transaction already.
+    pub is_after_ddl: bool,
+    /// A TRUNCATE does not count as altering.
+    pub ignores_truncates: bool,
 }
 
 impl ChangeDecoder {
@@ -40,6 +44,8 @@ impl ChangeDecoder {
             scratch: Scratch::default(),
             altered: BTreeSet::new(),
             has_statements: false,
+            is_after_ddl: false,
+            ignores_truncates: false,
         }
     }
 
@@ -63,8 +69,12 @@ impl ChangeDecoder {
         let mut alter = |is_named: &dyn Fn(&Table) -> bool| {
             self.altered.extend((0..self.tables.len()).filter(|&at| is_named(&self.tables[at])));
         };
+        let is_followed = std::mem::take(&mut self.is_after_ddl);
         for logged in &transaction.statements {
             let Statement::Ddl(ddl) = &logged.statement else { continue };
+            if is_followed || self.ignores_truncates && matches!(ddl, Ddl::Truncate(_)) {
+                continue;
+            }
             let names = if let Ddl::Truncate(name) = ddl { vec![name] } else { ddl.tables() };
             alter(&|table| names.contains(&&table.name) || ddl.emptied_database() == Some(&table.name.db));
         }

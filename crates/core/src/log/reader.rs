@@ -56,6 +56,10 @@ impl Log {
         }
     }
 
+    pub fn forget_tables(&mut self) {
+        self.assembler.forget_tables();
+    }
+
     pub fn lag(&self) -> Option<f64> {
         self.lag
     }

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use tailrace_binlog::ddl::{Ddl, Dml, Logged, Statement, Xid};
-use tailrace_model::{Gtid, MICROS, Origin, Position, TableFilter};
+use tailrace_binlog::event::{Event, Header, TableMap};
+use tailrace_model::{Gtid, MICROS, Origin, Position, Result, TableFilter, TableName};
 use tailrace_state::CommitTime;
 
 use super::spool::Spool;
@@ -120,6 +121,27 @@ impl Transaction {
                     || matches!(ddl, Ddl::Truncate(name) if filter.captures(name))
                     || ddl.database().is_some_and(|db| filter.captures_database(db)))
         })
+    }
+
+    /// The tables that it has changed rows of. `None` if its events do not say.
+    pub fn changed_tables(
+        &self,
+        name: impl Fn(&TableMap<'_>) -> TableName,
+    ) -> Result<Option<BTreeSet<TableName>>> {
+        let mut names = BTreeSet::new();
+        for dml in &self.body.dml {
+            match dml {
+                Dml::Table(name) | Dml::DeleteAll(name) => names.insert(name.clone()),
+                Dml::Join(_) | Dml::Anything => return Ok(None),
+            };
+        }
+        self.body.events.replay(|_, bytes| {
+            if let Event::TableMap(map) = Event::parse(&Header::parse(&bytes)?, &bytes)? {
+                names.insert(name(&map));
+            }
+            Ok(())
+        })?;
+        Ok((self.body.defect.is_none() && !matches!(self.ending, Ending::XaCommit(_))).then_some(names))
     }
 
     /// Whether `source.skip_transactions` lists it.

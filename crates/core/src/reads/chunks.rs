@@ -14,6 +14,9 @@
 //!   at P, whether the SELECT saw that change or not.
 //! - Any other key did not change between S and P, so the SELECT has it right.
 //!
+//! A first snapshot then leaves out the rows that consumers have had early (see `tables/early`). A cascade that the SELECT
+//! may have missed is applied to its rows (see `cascade`).
+//!
 //! DDL on the table abandons the chunks in flight. It comes before their H if they could have seen it.
 
 use std::collections::{BTreeMap, VecDeque};
@@ -82,6 +85,8 @@ struct Chunk {
 /// A chunk's rows as they stand where the stream does.
 pub(super) struct Merged<'a> {
     pub rows: Vec<Row<'a>>,
+    /// How many of the first come from the SELECT.
+    pub selected: usize,
     /// The last key that it covers. `None` at the table's end.
     pub through: Option<Key>,
 }
@@ -111,6 +116,10 @@ impl Chunks {
 
     pub fn pass_transaction(&self) {
         self.passed.fetch_add(1, Relaxed);
+    }
+
+    pub fn passed(&self) -> u64 {
+        self.passed.load(Relaxed)
     }
 
     pub fn passed_from_now(&self) -> Passed {
@@ -175,12 +184,13 @@ impl Chunks {
         self.queue.front().and_then(|chunk| chunk.done.as_ref()).is_some_and(|(head, _)| head <= position)
     }
 
-    pub fn take_due(&mut self, position: &Position) -> Option<(Range, Result<Selected>)> {
+    /// With the number of transactions that the stream had passed at its start.
+    pub fn take_due(&mut self, position: &Position) -> Option<(Range, u64, Result<Selected>)> {
         if !self.is_due(position) {
             return None;
         }
-        let Chunk { range, done, .. } = self.queue.pop_front()?;
-        Some((range, done?.1))
+        let Chunk { range, passed, done, .. } = self.queue.pop_front()?;
+        Some((range, passed, done?.1))
     }
 
     /// Lays the overlay over a chunk that has been taken. `changed` is a buffer for the overlay's rows.
@@ -204,14 +214,15 @@ impl Chunks {
         if !keys.is_empty() && source.context().limits.sabotage != Some(Sabotage::SkipOverlay) {
             changed.extend(keys.iter().filter_map(|key| overlay.take(key)));
             rows.retain(|row| !keys.contains(&Key::of(*row, &key)));
-            rows.extend(changed.iter().map(RowBuf::row));
         }
+        let selected = rows.len();
+        rows.extend(changed.iter().map(RowBuf::row));
         let others = self.queue.iter().filter(|chunk| *chunk.range.table() == table.name);
         if let Some(earliest) = others.map(|chunk| chunk.passed).min() {
             overlay.forget_before(earliest);
             self.overlays.insert(table.name.clone(), overlay);
         }
-        Ok(Merged { rows, through })
+        Ok(Merged { rows, selected, through })
     }
 
     /// `row` is `None` if the key's row was deleted.

@@ -6,14 +6,17 @@ use tailrace_format::Place;
 use tailrace_model::{Change, Origin, ReadMark, Result, Row, Table, TableName};
 use tailrace_state::{Progress, Resume};
 
+use crate::cascade::Cascades;
+use crate::context::Sabotage;
 use crate::emit::Emitter;
-use crate::repair::Repairs;
+use crate::repair::{Repairs, early_change};
 use crate::source::Source;
-use crate::tables::{ReadMode, TableState, Tables};
+use crate::tables::{ReadMode, RowNamer, TableState, Tables};
 
 pub(crate) struct Downstream<'a> {
     pub tables: &'a mut Tables,
     pub repairs: &'a mut Repairs,
+    pub cascades: &'a mut Cascades,
     pub emitter: &'a mut Emitter,
     pub source: &'a mut dyn Source,
     /// Where the stream stands.
@@ -27,9 +30,21 @@ impl Downstream<'_> {
 
     pub fn rows(&mut self, table: &Arc<Table>, rows: &[Row<'_>], ends_table: bool) -> Result<()> {
         let origin = Origin::read(&self.resume.position, self.source.context().unix_micros());
+        let is_sabotaged = self.source.context().limits.sabotage == Some(Sabotage::SkipOverlay);
+        self.cascades.note_rows(table, rows, self.source)?;
         match self.mode(&table.name) {
-            Some(ReadMode::Repair) => self.repairs.compare_rows(&table.name, rows, &origin, self.emitter)?,
-            _ => self.publish(table, rows, ends_table, &origin)?,
+            Some(ReadMode::Repair) => {
+                self.repairs.compare_rows(table, self.source, rows, &origin, self.emitter)?
+            }
+            _ if self.tables.early.size(&table.name) == 0 || is_sabotaged => {
+                self.publish(table, rows, ends_table, &origin)?
+            }
+            _ => {
+                let namer = RowNamer::new(self.source.context(), table)?;
+                let lacking: Vec<_> =
+                    rows.iter().copied().filter(|row| !self.tables.early.take(namer.name(*row))).collect();
+                self.publish(table, &lacking, ends_table, &origin)?;
+            }
         }
         if let Some(read) = self.tables.read_mut(&table.name) {
             read.rows += rows.len() as u64;
@@ -73,12 +88,27 @@ impl Downstream<'_> {
         Ok(())
     }
 
-    /// Takes a change that has waited behind the rows of a table with no key.
-    pub fn late_change(&mut self, table: &Arc<Table>, change: Change<'_>, origin: &Origin<'_>) -> Result<()> {
-        if self.mode(&table.name) == Some(ReadMode::Repair) {
-            return self.repairs.count_change(&table.name, change);
+    /// Takes a change that has waited while a table with no key was read. `is_after_rows` says that it comes after the
+    /// point at which the rows stand.
+    pub fn late_change(
+        &mut self,
+        table: &Arc<Table>,
+        change: Change<'_>,
+        origin: &Origin<'_>,
+        is_after_rows: bool,
+    ) -> Result<()> {
+        let name = &table.name;
+        let mode = self.mode(name);
+        if mode == Some(ReadMode::Repair) {
+            return if is_after_rows { self.repairs.count_change(name, change) } else { Ok(()) };
+        }
+        if let Some(read) = self.tables.read_mut(name) {
+            read.waiting_sent += 1;
         }
         let output = self.emitter.table_output(table, self.source)?;
+        if mode == Some(ReadMode::First) && !is_after_rows {
+            return early_change(self.tables, self.emitter, &output, change, origin, self.source.context());
+        }
         self.emitter.late_change(&output, change, origin)
     }
 
@@ -86,6 +116,7 @@ impl Downstream<'_> {
         if self.mode(name) == Some(ReadMode::Repair) {
             self.repairs.end_rows(name);
         }
+        self.cascades.end_read(name);
         self.tables.end_read(name);
     }
 }

@@ -12,6 +12,6 @@ mod stats;
 mod whole;
 
 pub(crate) use downstream::Downstream;
-pub(crate) use schedule::{Reads, RowPolicy, Served};
+pub(crate) use schedule::{Reads, Served};
 pub use select::{Locking, Passed, WholeRows, await_visibility, select_whole};
 pub use stats::Estimate;

@@ -1,10 +1,9 @@
-//! Which table is read when, and what becomes of its changes meanwhile.
+//! Which table is read when.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_binlog::catalog::Catalog;
 use tailrace_model::{Change, Error, Key, Origin, Position, Result, Table, TableName, WarningKind};
 use tailrace_state::Resume;
 
@@ -25,18 +24,6 @@ const HEAD_START: Duration = Duration::from_millis(500);
 /// A repair looks each row up, so its chunks have at most this many slices' rows.
 const REPAIR_SLICES: u64 = 4;
 
-/// What to do with the changes of a table that is being read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum RowPolicy {
-    Publish,
-    /// The read will see their result.
-    Ignore,
-    /// Each goes through [`Reads::route`].
-    Route,
-    /// They wait behind the rows of a table with no key.
-    Defer,
-}
-
 /// What came of serving a read.
 pub(crate) enum Served {
     Nothing,
@@ -55,12 +42,10 @@ pub(crate) struct Reads {
     /// The rate limit's next free moment.
     next_start: Duration,
     has_turn: bool,
-    /// Rows beyond the checkpoint may be out already, and can't be taken back.
-    may_have_leaked: bool,
 }
 
 impl Reads {
-    pub fn new(context: &Arc<Context>, head: Position, is_first_start: bool) -> Self {
+    pub fn new(context: &Arc<Context>, head: Position) -> Self {
         Self {
             context: context.clone(),
             chunks: Chunks::default(),
@@ -69,7 +54,6 @@ impl Reads {
             not_before: head,
             next_start: Duration::ZERO,
             has_turn: false,
-            may_have_leaked: !is_first_start && !context.sink.is_exact,
         }
     }
 
@@ -116,59 +100,34 @@ impl Reads {
         }
     }
 
-    pub fn policy(&self, name: &TableName, mode: ReadMode, tables: &Tables, catalog: &Catalog) -> RowPolicy {
-        let has_key = || catalog.table(name).is_some_and(|table| table.is_chunkable());
-        if self.whole_table() == Some(name) {
-            RowPolicy::Defer
-        } else if self.chunks.is_collecting(name) {
-            RowPolicy::Route
-        } else if mode != ReadMode::First {
-            RowPolicy::Publish
-        } else if tables.read_through(name).is_some() || self.may_have_leaked && has_key() {
-            RowPolicy::Route
-        } else {
-            RowPolicy::Ignore
-        }
+    /// Whether chunks of the table are in flight.
+    pub fn is_collecting(&self, name: &TableName) -> bool {
+        self.chunks.is_collecting(name)
+    }
+
+    /// The number of transactions that the stream has passed.
+    pub fn passed(&self) -> u64 {
+        self.chunks.passed()
     }
 
     pub fn defer(&mut self, change: Change<'_>, origin: &Origin<'_>, tables: &mut Tables) -> Result<()> {
         self.whole.as_mut().map_or(Ok(()), |read| read.defer(change, origin, tables))
     }
 
-    /// Collects a change for the chunks in flight, and returns the part of it to publish. A change of key is a delete and
-    /// an insert, judged apart. `done` has the keys that consumers have of a first snapshot, and is otherwise `None`.
-    pub fn route<'r>(
-        &mut self,
-        table: &Table,
-        change: Change<'r>,
-        done: Option<&HashSet<Key>>,
-        source: &mut dyn Source,
-    ) -> Result<Option<Change<'r>>> {
+    /// Collects a change for the chunks in flight. A change of key is a delete and an insert.
+    pub fn collect(&mut self, table: &Table, change: Change<'_>, source: &mut dyn Source) -> Result<()> {
         let columns = table.key();
-        let [mut before, mut after] = change.images();
-        let old_key = before.map(|row| Key::of(row, &columns));
-        let new_key = after.map(|row| Key::of(row, &columns));
-        let is_unread = |key: &Key| done.is_some_and(|done| !done.contains(key));
-        // A row that was sent and never checkpointed would otherwise outlive its delete.
-        let deletes_anyway = self.may_have_leaked && old_key != new_key;
-        if let Some(key) = old_key {
-            if is_unread(&key) && !deletes_anyway {
-                before = None;
-            }
-            if is_unread(&key) || done.is_none() {
-                self.chunks.collect(&table.name, key, None);
-            }
+        let [before, after] = change.images();
+        if let Some(row) = before {
+            self.chunks.collect(&table.name, Key::of(row, &columns), None);
         }
-        if let Some(key) = new_key {
-            let row = if is_unread(&key) { after.take() } else { after };
-            if is_unread(&key) || done.is_none() {
-                self.chunks.collect(&table.name, key, row);
-            }
+        if let Some(row) = after {
+            self.chunks.collect(&table.name, Key::of(row, &columns), after);
         }
         if self.chunks.overlay_bytes() > self.context.limits.overlay_bytes {
             self.make_room(&table.name, source)?;
         }
-        Ok(Change::between(before, after))
+        Ok(())
     }
 
     fn make_room(&mut self, name: &TableName, source: &mut dyn Source) -> Result<()> {
@@ -198,12 +157,12 @@ impl Reads {
     pub fn serve_chunk(&mut self, to: &mut Downstream<'_>, workers: &mut dyn Workers) -> Result<Served> {
         match self.chunks.take_due(&to.resume.position) {
             None => Ok(Served::Nothing),
-            Some((range, Err(error))) => {
+            Some((range, _, Err(error))) => {
                 self.chunks.abandon();
                 Ok(Served::Failure(range.read.table.clone(), error))
             }
-            Some((range, Ok(selected))) => {
-                self.send_chunk(&range, selected, to, workers)
+            Some((range, passed, Ok(selected))) => {
+                self.send_chunk(&range, passed, selected, to, workers)
                     .map_err(|error| error.of_table(range.table()))?;
                 Ok(Served::Rows)
             }
@@ -213,6 +172,7 @@ impl Reads {
     fn send_chunk(
         &mut self,
         range: &Range,
+        passed: u64,
         selected: Selected,
         to: &mut Downstream<'_>,
         workers: &mut dyn Workers,
@@ -228,7 +188,16 @@ impl Reads {
             self.context.warn_of_lossy_text(table, column);
         }
         let mut changed = Vec::new();
-        let merged = self.chunks.merge(range, &selected, &mut changed, to.source)?;
+        let mut merged = self.chunks.merge(range, &selected, &mut changed, to.source)?;
+        let mut cascaded = Vec::new();
+        to.cascades.correct_chunk(
+            table,
+            &mut merged.rows,
+            merged.selected,
+            passed,
+            &mut cascaded,
+            to.source,
+        )?;
         to.rows(table, &merged.rows, merged.through.is_none())?;
         let Some(through) = merged.through else {
             self.stats.remove(&table.name);

@@ -17,7 +17,7 @@ use crate::change_queue::ChangeQueue;
 use crate::context::Context;
 use crate::jobs::{Lane, Task, Workers};
 use crate::source::TableRead;
-use crate::tables::{ReadMode, Tables};
+use crate::tables::Tables;
 
 const SLICE_BYTES: usize = 1 << 20;
 
@@ -116,20 +116,14 @@ impl WholeRead {
 
     pub fn defer(&mut self, change: Change<'_>, origin: &Origin<'_>, tables: &mut Tables) -> Result<()> {
         self.waiting.push(0, change, origin)?;
-        self.note_waiting(tables);
-        Ok(())
-    }
-
-    /// Tells a restart which changes consumers lack, if they have any of the table's rows.
-    fn note_waiting(&self, tables: &mut Tables) {
+        // A restart must know which changes consumers lack.
         let name = &self.table.name;
-        if tables
-            .read(name)
-            .is_some_and(|read| read.waiting_since.is_none() && (read.repeat || read.rows > 0))
+        if tables.read(name).is_some_and(|read| read.waiting_since.is_none())
             && let Some(read) = tables.read_mut(name)
         {
             read.waiting_since = Some(self.waiting_since.clone());
         }
+        Ok(())
     }
 
     /// Takes what the job has reported. After anything but `Waiting` and `Ready`, the read must be given up.
@@ -168,22 +162,20 @@ impl WholeRead {
         Ok(Standing::Ready)
     }
 
-    /// Lets go of the changes before `until`, or of all: no row of this read will come before them. Only the consumers of
-    /// a repeated read lack them.
+    /// Lets go of the changes before `until`, or of all: no row of this read will come before them.
     pub fn release_waiting(&mut self, until: Option<&Position>, to: &mut Downstream<'_>) -> Result<()> {
         let name = &self.table.name;
-        let is_repeat = to.mode(name) == Some(ReadMode::Repeat);
+
         while self.waiting.next_start()?.is_some_and(|start| until.is_none_or(|until| start < *until)) {
-            if let Some((_, change, origin)) = self.waiting.pop()?
-                && is_repeat
-            {
-                to.late_change(&self.table, change, &origin)?;
+            if let Some((_, change, origin)) = self.waiting.pop()? {
+                to.late_change(&self.table, change, &origin, false)?;
             }
         }
         if self.waiting.length == 0
             && let Some(read) = to.tables.read_mut(name)
         {
             read.waiting_since = None;
+            read.waiting_sent = 0;
             self.waiting_since = to.resume.clone();
         }
         Ok(())
@@ -207,7 +199,7 @@ impl WholeRead {
             }
             self.has_sent_rows = rows.length == 0;
             to.rows(&self.table, &Vec::from_iter(slice.iter().map(RowBuf::row)), self.has_sent_rows)?;
-            self.note_waiting(to.tables);
+
             return Ok(Some(slice.len() as u64));
         }
         // More than a batch of the binlog can bring, so that it ends.
@@ -216,7 +208,7 @@ impl WholeRead {
                 to.end_read(&self.table.name);
                 return Ok(None);
             };
-            to.late_change(&self.table, change, &origin)?;
+            to.late_change(&self.table, change, &origin, true)?;
         }
         Ok(Some(0))
     }

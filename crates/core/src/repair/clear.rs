@@ -44,7 +44,7 @@ fn list_keys(
             Owner::Any(_) => 0,
             Owner::Other => return Ok(ControlFlow::Continue(())),
         };
-        let Some(key) = message.key else {
+        let Some(key) = message.sent_key() else {
             keyless = Some(at);
             return Ok(ControlFlow::Break(()));
         };
@@ -121,8 +121,11 @@ impl Clearing {
         for name in &self.names {
             let blank = || Layout { topic: self.topic.clone(), ..Layout::default() };
             let layout = parts.emitter.layouts.get(name).cloned().unwrap_or_else(blank);
-            parts.emitter.layouts.insert(name.clone(), Layout { starts: starts.clone(), ..layout });
-            parts.tables.bring_back(name);
+            parts
+                .emitter
+                .layouts
+                .insert(name.clone(), Layout { starts: starts.clone(), difference: None, ..layout });
+            parts.tables.bring_back(name, None);
         }
         Ok(())
     }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tailrace_binlog::catalog::Catalog;
 use tailrace_format::canonical::{CanonicalRow, Canonicalizer};
-use tailrace_format::{Encoder, Operation, Place, SERVER_FIELD, TablePlan};
-use tailrace_model::{Change, Origin, Result, Route, Row, Table, Zone};
+use tailrace_format::{Encoder, Place, SERVER_FIELD, TablePlan};
+use tailrace_model::{Change, Origin, Received, Result, Route, Row, Table, Zone};
 use tailrace_state::Layout;
 
 use crate::context::Context;
@@ -30,20 +30,39 @@ pub fn tables_per_topic(context: &Context, catalog: &Catalog) -> HashMap<String,
 pub(super) struct PublishedRow {
     /// In canonical form.
     pub row: String,
-    message_key: Option<String>,
+    /// Empty if the message has none.
+    #[serde(with = "hex")]
+    message_key: Vec<u8>,
     /// `None` if the key chooses the partition.
     hash: Option<i32>,
+    #[serde(default)]
+    pub is_from_topic: bool,
+    /// See [`CanonicalRow::old_key`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub old_key: Option<Vec<String>>,
 }
 
 impl PublishedRow {
     pub fn new(row: &CanonicalRow, message_key: Option<&[u8]>, route: Route) -> Self {
-        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         let hash = if let Route::Hash(hash) = route { Some(hash) } else { None };
-        Self { row: text(&row.row), message_key: message_key.map(text), hash }
+        Self {
+            row: String::from_utf8_lossy(&row.row).into_owned(),
+            message_key: message_key.unwrap_or_default().to_vec(),
+            hash,
+            is_from_topic: false,
+            old_key: row.old_key.clone(),
+        }
+    }
+
+    pub fn in_topic(row: &CanonicalRow, message: &Received<'_>) -> Self {
+        Self { is_from_topic: true, ..Self::new(row, message.sent_key(), Route::Hash(message.partition)) }
     }
 
     pub fn address(&self) -> Address<'_> {
-        (self.message_key.as_deref().map(str::as_bytes), self.hash.map_or(Route::ByKey, Route::Hash))
+        (
+            Some(&self.message_key[..]).filter(|key| !key.is_empty()),
+            self.hash.map_or(Route::ByKey, Route::Hash),
+        )
     }
 }
 
@@ -60,6 +79,15 @@ pub struct ComparedTable {
     pub has_own_key: bool,
     /// The config leaves its deletes out.
     pub keeps_deleted: bool,
+    pub(super) is_binary: bool,
+    /// The sink has its messages' keys, and they are text.
+    pub(super) has_text_keys: bool,
+    /// The table's name in its keys, as JSON, if they have it.
+    pub(super) shard_key: Option<String>,
+    /// All messages of one key belong in one partition.
+    pub keeps_partitions: bool,
+    /// A new type gives a row's key other bytes.
+    pub(super) has_typed_keys: bool,
     /// A rule hides some of its columns.
     pub hides: bool,
     /// A checksum of all that its canonical keys depend on.
@@ -106,7 +134,12 @@ impl RowCanonicalizer {
         let context = source.context();
         let format = &context.settings.format;
         let topic = context.topic_of(&table.name);
-        let shares_topic = sharing.get(&topic) > Some(&1);
+        let neighbours = if context.sink.keeps_keys {
+            sharing.get(&topic).copied().unwrap_or(0)
+        } else {
+            sharing.values().sum()
+        };
+        let shares_topic = neighbours > 1;
         let key = projection.key();
         let today = layout::of_projection(format, &projection, &topic, self.encoder.zone());
         let obstacle = if stored.is_some_and(|stored| Edit::between(stored, &today).is_some()) {
@@ -120,22 +153,31 @@ impl RowCanonicalizer {
         }
         Ok(ComparedTable {
             table: table.clone(),
-            topic,
-            canonicalizer: Canonicalizer::new(&projection),
+            canonicalizer: Canonicalizer::new(&projection, format),
+            is_binary: format.envelope.is_binary(),
+            has_text_keys: !format.envelope.is_binary() && context.sink.keeps_keys,
+            shard_key: projection
+                .has_shard()
+                .then(|| serde_json::Value::from(context.settings.shard_name(&table.name)).to_string()),
+            keeps_partitions: format.splits_key_changes() && !projection.moves_keys() && !key.is_empty(),
+            has_typed_keys: format.is_typed() && context.sink.keeps_keys,
             shares_topic,
             layout: stored.cloned().unwrap_or_default(),
             has_key: !key.is_empty(),
             has_own_key: own_key.into_iter().eq(key.iter().map(|&at| &*projection.columns()[at].name)),
-            keeps_deleted: format.drops_deletes() || projection.leaves_out(Operation::Delete),
+            keeps_deleted: context.keeps_deleted(&table.name),
             hides: !context.rules().hiding(table).is_empty(),
             obstacle,
             form: crc32fast::hash(&serde_json::to_vec(&(projection.columns(), &today)).unwrap_or_default()),
-            plan: plans::plan(&context.settings, &self.encoder, &table.name, projection, "")?,
+            plan: plans::plan(&context.settings, &self.encoder, &table.name, projection, &topic)?,
+            topic,
         })
     }
 
     pub fn canonical(&mut self, table: &ComparedTable, row: Row<'_>) -> Result<&CanonicalRow> {
-        if !table.canonicalizer.of_row(&mut self.encoder, &table.plan, row, &mut self.row)? {
+        if !table.canonicalizer.of_row(&mut self.encoder, &table.plan, row, &mut self.row)?
+            && table.has_text_keys
+        {
             let published = self.published(table, row)?;
             self.row.add_message_key(published.address().0);
         }

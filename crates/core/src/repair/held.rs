@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use foldhash::quality::FixedState;
 use serde::{Deserialize, Serialize};
-use tailrace_model::{Code, Error, Received, Result, Route};
+use tailrace_model::{Code, Error, Received, Result};
 
 use super::compared::PublishedRow;
 use super::topic_rows::TopicEntry;
@@ -15,22 +15,38 @@ use crate::jobs::{RowStore, lock};
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Held {
     /// What the topic had when it was folded.
-    folded: Versions<Option<PublishedRow>>,
-    /// Consumers have this key's present row, whatever the topic had.
-    pub is_settled: bool,
-    /// In a table with no key: the row, how many of it have been published since the fold, and how many the table has.
+    pub folded: Versions<Option<PublishedRow>>,
+    /// A message has been sent under this key since, which has left `sample`.
+    pub is_replaced: bool,
+    /// In a table with no key, the row.
     pub sample: Option<PublishedRow>,
+    /// The last read of the table that is known to have the row.
+    pub seen: u32,
+    /// In a table with no key: how many such rows have been published since the fold, and how many that read has.
     pub published: i64,
     pub in_table: i64,
 }
 
 impl Held {
     pub fn row(&self) -> Option<&PublishedRow> {
-        self.folded.held()?.1.as_ref()
+        if self.is_replaced { self.sample.as_ref() } else { self.folded.held()?.1.as_ref() }
+    }
+
+    /// Returns the rows that other partitions end with too.
+    pub fn replace(&mut self, row: Option<PublishedRow>, read: u32) -> Vec<PublishedRow> {
+        self.is_replaced = true;
+        self.sample = row;
+        self.seen = read;
+        std::mem::take(&mut self.folded).strays().filter_map(|(_, row)| row.clone()).collect()
     }
 
     pub fn count(&self) -> i64 {
         self.folded.count() + self.published
+    }
+
+    pub fn count_in_table(&mut self, count: i64, read: u32) {
+        self.in_table = count + if self.seen == read { self.in_table } else { 0 };
+        self.seen = read;
     }
 }
 
@@ -48,8 +64,8 @@ fn damaged(error: serde_json::Error) -> Error {
 }
 
 impl HeldRows {
-    pub fn new(store: &SharedStore, table: usize) -> Self {
-        Self { store: store.clone(), prefix: (table as u32).to_be_bytes() }
+    pub fn new(store: &SharedStore, number: u32) -> Self {
+        Self { store: store.clone(), prefix: number.to_be_bytes() }
     }
 
     pub fn update<T>(&self, key: &[u8], change: impl FnOnce(&mut Held) -> T) -> Result<T> {
@@ -58,7 +74,7 @@ impl HeldRows {
         let stored = store.get(&key)?.map(|bytes| serde_json::from_slice(&bytes));
         let mut held: Held = stored.transpose().map_err(damaged)?.unwrap_or_default();
         let outcome = change(&mut held);
-        if held.is_settled {
+        if held.is_replaced {
             held.folded = Versions::default();
         }
         store.set(&key, &serde_json::to_vec(&held).map_err(damaged)?)?;
@@ -81,10 +97,10 @@ impl HeldRows {
             }
             return Ok(());
         };
-        let digest = FixedState::default().hash_one(&row.row);
+        let has_key = row.old_key.as_ref().map_or(has_key, |key| !key.is_empty());
+        let digest = FixedState::default().hash_one(if has_key { &row.row } else { &row.key });
         let version = Version { digest, exists, partition: message.partition, time: message.time };
-        let published =
-            (exists || !has_key).then(|| PublishedRow::new(row, message.key, Route::Hash(message.partition)));
+        let published = (exists || !has_key).then(|| PublishedRow::in_topic(row, message));
         self.update(&row.key, |held| {
             if has_key {
                 return held.folded.add(version, published);

@@ -76,12 +76,11 @@ impl Owners {
             return Owner::Other;
         }
         let mut nameless = None;
-        for (at, format) in self.formats.iter().enumerate().filter(|(_, format)| !format.envelope.is_binary())
-        {
+        for (at, format) in self.formats.iter().enumerate() {
             let mut found = None;
             let held = if at == 0 { Form::InTodaysEnvelope } else { Form::InAnother };
             let mut take = |owner: &str, change: DecodedChange<'_>| {
-                let DecodedChange::Change { before, after } = change else {
+                let DecodedChange::Change { before, after, .. } = change else {
                     return found = Some(Owner::Other);
                 };
                 let Some(row) = after.or(before) else { return };

@@ -1,8 +1,8 @@
 //! One table's repair: it compares rows and changes with what consumers hold, and sends the difference.
 //!
-//! A key is settled once consumers are sure to have its present row: after a change to it has been published, or a chunk
-//! has shown it. A change to a key that is not settled gets the held row as its `before`, so the key's history stays
-//! unbroken. What is held and not settled when the table's rows have ended is no longer in the table, and is deleted.
+//! Once the topic is folded, the store has the row that consumers hold under each key, and every message keeps it so. A
+//! change gets that row as its `before`, so the key's history stays unbroken. A read of the table then shows the rows that
+//! differ. What is held, and was neither read nor changed since that read began, is no longer in the table, and is deleted.
 //!
 //! A table with no key has counts in place of rows: how many of each consumers hold, and how many the table has.
 //!
@@ -11,24 +11,30 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use tailrace_format::{Members, Place};
-use tailrace_model::{Change, Code, Error, Origin, Result, Row, RowBuf, Value};
+use tailrace_format::Place;
+use tailrace_format::canonical::CanonicalRow;
+use tailrace_model::{Change, Origin, ReadMark, Result, Row};
 
 use super::compared::{ComparedTable, PublishedRow, RowCanonicalizer};
 use super::held::HeldRows;
 use super::request::Suspects;
+use super::sender::Sender;
 use crate::emit::{Emitter, TableOutput};
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Phase {
     /// A job is reading the topic.
     Folding,
+    /// Keys of an old shape are deleted first, so that no row is counted twice. All up to this one have been.
+    OldKeys(Vec<u8>),
+    /// The changes that have waited for the fold are being sent.
+    Replaying,
     Reading,
     /// The table's rows have ended, and all keys up to this one have been looked at.
     Leftovers(Vec<u8>),
 }
 
-/// What consumers hold under a key that the binlog changes.
+/// What consumers hold under a key.
 enum Holding {
     /// What the binlog says, as far as anyone can tell.
     AsLogged,
@@ -36,40 +42,53 @@ enum Holding {
 }
 
 pub(super) struct Pass {
+    /// It tells the pass from others of the same table.
+    pub number: u32,
     pub table: Arc<ComparedTable>,
     pub held: HeldRows,
     pub suspects: Arc<Suspects>,
     pub phase: Phase,
+    /// The number of the table's reads that have begun.
+    pub reads: u32,
+    /// Rows may have changed unseen since the last one began.
+    pub is_stale: bool,
     /// Retention has taken the topic's beginning, so consumers may hold rows that it lacks.
     pub is_trimmed: bool,
+    /// It takes the place of a first snapshot, so a row that consumers lack is a READ.
+    pub is_first: bool,
     /// It began after the request that is being served, and so can stand for it.
     pub is_requested: bool,
     pub sent: u64,
     /// Rows that could not be taken back without showing a hidden value.
     pub passed_over: u64,
     canonicalizer: RowCanonicalizer,
-    /// For rows that are JSON already: as the table is, and with every column nullable.
-    outputs: [Option<Rc<TableOutput>>; 2],
+    sender: Sender,
 }
 
 impl Pass {
     pub fn new(
+        number: u32,
         table: ComparedTable,
         held: HeldRows,
         suspects: Suspects,
         canonicalizer: RowCanonicalizer,
     ) -> Self {
+        let table = Arc::new(table);
         Self {
-            table: Arc::new(table),
+            number,
+            sender: Sender::new(&table),
+            table,
             held,
             suspects: Arc::new(suspects),
             phase: Phase::Folding,
+            reads: 0,
+            is_stale: false,
             is_trimmed: false,
+            is_first: false,
             is_requested: false,
             sent: 0,
             passed_over: 0,
             canonicalizer,
-            outputs: [None, None],
         }
     }
 
@@ -87,30 +106,61 @@ impl Pass {
         Ok((key, self.canonicalizer.published(&self.table, row)?))
     }
 
-    /// Returns what consumers held until now.
-    fn settle(&self, key: &[u8]) -> Result<Holding> {
+    /// Notes that consumers are about to hold `row` under a key, and returns what they have held until now. It takes back
+    /// the copies that the key has in other partitions, and returns whether there were any.
+    fn replace(
+        &mut self,
+        key: &[u8],
+        row: Option<&PublishedRow>,
+        origin: &Origin<'_>,
+        emitter: &mut Emitter,
+    ) -> Result<(Holding, bool)> {
         if !self.suspects.may_have(key) {
-            return Ok(Holding::AsLogged);
+            return Ok((Holding::AsLogged, false));
         }
-        self.held.update(key, |held| {
-            let is_unknown = self.phase == Phase::Folding || self.is_trimmed && held.row().is_none();
-            let was_settled = std::mem::replace(&mut held.is_settled, true);
-            if was_settled || is_unknown { Holding::AsLogged } else { Holding::Known(held.row().cloned()) }
-        })
+        let (holding, mut strays) = self.held.update(key, |held| {
+            let is_unknown =
+                self.phase == Phase::Folding || self.is_trimmed && !held.is_replaced && held.row().is_none();
+            let holding = if is_unknown { Holding::AsLogged } else { Holding::Known(held.row().cloned()) };
+            (holding, held.replace(row.cloned(), self.reads))
+        })?;
+        strays.retain(|_| self.table.keeps_partitions && self.phase != Phase::Folding);
+        for stray in &strays {
+            // Consumers that count have taken the copy back already.
+            self.sender.send(None, Some(stray), origin, Place::default(), emitter)?;
+            self.sender.send(Some(stray), None, origin, Place::default(), emitter)?;
+        }
+        Ok((holding, !strays.is_empty()))
     }
 
     /// Takes a row as it stands where the stream does.
-    pub fn compare_row(&mut self, row: Row<'_>, origin: &Origin<'_>, emitter: &mut Emitter) -> Result<()> {
+    pub fn compare_row(
+        &mut self,
+        output: &Rc<TableOutput>,
+        row: Row<'_>,
+        origin: &Origin<'_>,
+        emitter: &mut Emitter,
+    ) -> Result<()> {
         if !self.table.has_key {
             return self.count_row(row, 1);
         }
-        if let Some((key, wanted)) = self.suspect(row)?
-            && let Holding::Known(held) = self.settle(&key)?
-            && held.as_ref().is_none_or(|held| held.row != wanted.row)
-        {
-            self.sent += 1;
-            self.send(held.as_ref(), Some(&wanted), origin, Place::default(), emitter)?;
-        }
+        let Some((key, wanted)) = self.suspect(row)? else { return Ok(()) };
+        match self.replace(&key, Some(&wanted), origin, emitter)? {
+            (Holding::AsLogged, _) => return Ok(()),
+            (Holding::Known(Some(held)), false) if self.sender.is_same(&held, &wanted) => return Ok(()),
+            (Holding::Known(None), _) => {
+                emitter.begin(output, origin);
+                emitter.change(
+                    output,
+                    if self.is_first { Change::Read(row, ReadMark::Middle) } else { Change::Insert(row) },
+                    Place::default(),
+                )?
+            }
+            (Holding::Known(held), _) => {
+                self.sender.send(held.as_ref(), Some(&wanted), origin, Place::default(), emitter)?
+            }
+        };
+        self.sent += 1;
         Ok(())
     }
 
@@ -118,8 +168,8 @@ impl Pass {
     pub fn count_row(&mut self, row: Row<'_>, count: i64) -> Result<()> {
         let Some((key, published)) = self.suspect(row)? else { return Ok(()) };
         self.held.update(&key, |held| {
-            held.in_table += count;
-            held.sample.get_or_insert(published);
+            held.count_in_table(count, self.reads);
+            held.sample = Some(published);
         })
     }
 
@@ -133,21 +183,21 @@ impl Pass {
         emitter: &mut Emitter,
     ) -> Result<u64> {
         let [before, after] = change.images();
-        let as_logged = |change: Option<Change<'_>>, emitter: &mut Emitter| {
+        let as_logged = |change: Option<Change<'_>>, unread: Option<Row<'_>>, emitter: &mut Emitter| {
             emitter.begin(output, origin);
+            unread.map_or(Ok(()), |row| emitter.early_read(output, row))?;
             change.map_or(Ok(0), |change| emitter.change(output, change, place))
         };
         if !self.table.has_key {
-            let mut before = before;
-            if let Some(row) = before
-                && !self.count_published(row, -1)?
-            {
-                before = None;
-            }
+            let is_held = before.map_or(Ok(true), |row| self.count_published(row, -1))?;
             if let Some(row) = after {
                 self.count_published(row, 1)?;
             }
-            return as_logged(Change::between(before, after), emitter);
+            return match is_held {
+                true => as_logged(Some(change), None, emitter),
+                false if self.is_first => as_logged(Some(change), before, emitter),
+                false => as_logged(Change::between(None, after), None, emitter),
+            };
         }
         let old = before.map(|row| self.published(row)).transpose()?;
         let new = after.map(|row| self.published(row)).transpose()?;
@@ -160,20 +210,31 @@ impl Pass {
             }
         };
         let mut differs = false;
+        let mut unread = None;
         let mut sends = Vec::new();
         for (key, mut held, wanted) in steps {
-            if let Holding::Known(known) = self.settle(&key)? {
-                differs |= known.as_ref().map(|row| &row.row) != held.as_ref().map(|row| &row.row);
-                held = known;
+            match (self.replace(&key, wanted.as_ref(), origin, emitter)?.0, &held) {
+                (Holding::AsLogged, _) | (Holding::Known(None), None) => {}
+                (Holding::Known(Some(known)), Some(logged)) if self.sender.is_same(&known, logged) => {}
+                (Holding::Known(None), Some(_)) if self.is_first => unread = before,
+                (Holding::Known(known), _) => {
+                    differs = true;
+                    held = known;
+                }
             }
             sends.push((held, wanted));
         }
-        if !differs {
-            return as_logged(Some(change), emitter);
-        }
-        let mut records = 0;
-        for (held, wanted) in sends {
-            records += self.send(held.as_ref(), wanted.as_ref(), origin, place.after(records), emitter)?;
+        let mut records = as_logged((!differs).then_some(change), unread, emitter)?;
+        if differs {
+            for (held, wanted) in sends {
+                records += self.sender.send(
+                    held.as_ref(),
+                    wanted.as_ref(),
+                    origin,
+                    place.after(records),
+                    emitter,
+                )?;
+            }
         }
         Ok(records)
     }
@@ -186,7 +247,7 @@ impl Pass {
             held.sample.get_or_insert(published);
             // Until then, the read counts the change.
             if let Phase::Leftovers(_) = self.phase {
-                held.in_table += count;
+                held.count_in_table(count, self.reads);
             }
             let applies =
                 held.count() + count >= 0 || count > 0 || self.phase == Phase::Folding || self.is_trimmed;
@@ -195,83 +256,66 @@ impl Pass {
         })
     }
 
-    /// Looks at the next `count` keys once the table's rows have ended. Returns true after the last.
-    pub fn send_leftovers(&mut self, count: u64, origin: &Origin<'_>, emitter: &mut Emitter) -> Result<bool> {
+    /// Looks at the next `count` keys of an old shape, or that are left over. Returns true after the last.
+    pub fn sweep(&mut self, count: u64, origin: &Origin<'_>, emitter: &mut Emitter) -> Result<bool> {
         for _ in 0..count {
-            let Phase::Leftovers(last) = &self.phase else { return Ok(false) };
+            let is_before_read = matches!(self.phase, Phase::OldKeys(_));
+            let (Phase::OldKeys(last) | Phase::Leftovers(last)) = &mut self.phase else { return Ok(false) };
             let Some(key) = self.held.next_key(last)? else { return Ok(true) };
-            let (row, surplus) = self.held.update(&key, |held| {
-                if !self.table.has_key {
-                    let surplus = held.count() - held.in_table;
-                    held.published -= surplus;
-                    return (held.sample.clone(), surplus);
-                }
-                held.is_settled = true;
-                (held.row().cloned(), 1)
-            })?;
-            self.phase = Phase::Leftovers(key);
-            let is_excused = if surplus > 0 { self.table.keeps_deleted } else { self.is_trimmed };
-            let Some(row) = row else { continue };
-            if is_excused {
-                continue;
+            let is_old = key.first() == Some(&CanonicalRow::OLD_KEY);
+            if is_before_read && !is_old {
+                return Ok(true);
             }
-            // With no key, only its hidden values could say which row a delete means.
-            if surplus > 0 && !self.table.has_key && self.table.conceal(&row.row) != row.row {
-                self.passed_over += surplus.unsigned_abs();
-                continue;
-            }
-            for _ in 0..surplus.abs() {
-                self.sent += 1;
-                let (held, wanted) = if surplus > 0 { (Some(&row), None) } else { (None, Some(&row)) };
-                self.send(held, wanted, origin, Place::default(), emitter)?;
+            last.clone_from(&key);
+            let is_counted = self
+                .held
+                .update(&key, |held| if is_old { held.sample.is_some() } else { !self.table.has_key })?;
+            if is_counted {
+                self.balance(&key, origin, emitter)?
+            } else {
+                self.delete_if_unseen(&key, is_old, origin, emitter)?
             }
         }
         Ok(false)
     }
 
-    /// Publishes the change from the row that consumers hold to the one that they should.
-    fn send(
+    fn delete_if_unseen(
         &mut self,
-        held: Option<&PublishedRow>,
-        wanted: Option<&PublishedRow>,
+        key: &[u8],
+        is_old: bool,
         origin: &Origin<'_>,
-        place: Place,
         emitter: &mut Emitter,
-    ) -> Result<u64> {
-        let (Some(first), Some(last)) = (held.or(wanted), wanted.or(held)) else { return Ok(0) };
-        let mut lacks_value = false;
-        let before =
-            held.map(|held| self.values(&self.table.conceal(&held.row), &mut lacks_value)).transpose()?;
-        let after = wanted.map(|wanted| self.values(&wanted.row, &mut lacks_value)).transpose()?;
-        let Some(change) = Change::between(before.as_ref().map(RowBuf::row), after.as_ref().map(RowBuf::row))
-        else {
-            return Ok(0);
-        };
-        let output = match &mut self.outputs[usize::from(lacks_value)] {
-            Some(output) => output,
-            empty => {
-                let projection = self.table.plan.projection().clone();
-                let projection = if lacks_value { projection.all_nullable() } else { projection };
-                empty.insert(emitter.verbatim_output(&self.table.table, projection)?)
-            }
-        };
-        emitter.begin(output, origin);
-        emitter.change_at(output, change, place, Some([first.address(), last.address()]))
+    ) -> Result<()> {
+        let is_seen = self.held.update(key, |held| held.is_replaced && held.seen == self.reads)?;
+        if self.table.keeps_deleted || is_seen && !is_old {
+            return Ok(());
+        }
+        if let (Holding::Known(Some(row)), _) = self.replace(key, None, origin, emitter)? {
+            self.sent += 1;
+            self.sender.send(Some(&row), None, origin, Place::default(), emitter)?;
+        }
+        Ok(())
     }
 
-    /// A canonical row's values, each as its JSON. `lacks_value` is set if a column that can't be NULL has none.
-    fn values(&self, row: &str, lacks_value: &mut bool) -> Result<RowBuf> {
-        let members: Members<'_> = serde_json::from_str(row).map_err(|error| {
-            Error::new(Code::Internal, "a repaired row cannot be read").cause(error).private()
+    /// Makes the number of such rows that consumers hold the table's.
+    fn balance(&mut self, key: &[u8], origin: &Origin<'_>, emitter: &mut Emitter) -> Result<()> {
+        let (row, surplus) = self.held.update(key, |held| {
+            held.count_in_table(0, self.reads);
+            (held.sample.clone(), held.count() - held.in_table)
         })?;
-        let mut values = RowBuf::default();
-        for (at, column) in self.table.plan.projection().columns().iter().enumerate() {
-            let json = members.get(&column.name, at).filter(|json| *json != "null");
-            *lacks_value |= json.is_none() && !column.nullable;
-            values.push(json.map_or(Value::Null, Value::text));
+        let is_excused = if surplus > 0 { self.table.keeps_deleted } else { self.is_trimmed };
+        let (Some(row), false) = (row, is_excused || surplus == 0) else { return Ok(()) };
+        // With no key, only its hidden values could say which row a delete means.
+        if surplus > 0 && row.old_key.is_none() && self.table.conceal(&row.row) != row.row {
+            self.passed_over += surplus.unsigned_abs();
+            return Ok(());
         }
-        // The place of a shard's name.
-        values.push(Value::Null);
-        Ok(values)
+        self.held.update(key, |held| held.published -= surplus)?;
+        self.sent += surplus.unsigned_abs();
+        (0..surplus.abs()).try_for_each(|_| match surplus > 0 {
+            true => self.sender.send(Some(&row), None, origin, Place::default(), emitter).map(drop),
+            false if self.is_first => self.sender.read(&row, origin, emitter),
+            false => self.sender.send(None, Some(&row), origin, Place::default(), emitter).map(drop),
+        })
     }
 }

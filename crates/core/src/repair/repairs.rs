@@ -6,21 +6,22 @@ use std::sync::{Arc, Mutex};
 
 use tailrace_format::Place;
 use tailrace_model::{
-    Change, Extent, Origin, Position, ReadBack, Result, Row, Table, TableName, Warning, WarningKind,
+    Change, Code, Extent, Origin, Position, ReadBack, Result, Row, Table, TableName, Warning, WarningKind,
 };
-use tailrace_state::WayBack;
+use tailrace_state::{SetAside, WayBack};
 use uuid::Uuid;
 
 use super::compared::{RowCanonicalizer, tables_per_topic};
-use super::held::HeldRows;
+use super::held::{HeldRows, SharedStore};
 use super::pass::{Pass, Phase};
 use super::request::{RepairOutcome, RepairRequest, Suspects};
 use super::topic_rows::{TopicEntry, TopicSummary, read_topics};
-use super::ways::{Parts, Step, strike_way};
+use super::ways::{Parts, Step, start_over, strike_way};
 use crate::context::Context;
 use crate::emit::{Emitter, TableOutput};
 use crate::jobs::{Lane, Task};
 use crate::schemas::Lookup;
+use crate::source::Source;
 use crate::tables::{TableState, Tables};
 
 struct Request {
@@ -29,10 +30,14 @@ struct Request {
     tables: BTreeMap<TableName, Suspects>,
 }
 
+/// How many jobs read topics at once.
+const FOLDS: usize = 3;
+
 /// The tables that need a repair at one moment have their topics folded together, so that a shared one is read once.
 struct Fold {
     task: Task<TopicSummary>,
-    tables: Vec<TableName>,
+    /// Each with the number of its pass.
+    tables: Vec<(TableName, u32)>,
 }
 
 pub(crate) struct Repairs {
@@ -42,13 +47,17 @@ pub(crate) struct Repairs {
     /// Those of the requests that have ended. The caller drains them.
     pub outcomes: Vec<RepairOutcome>,
     passes: BTreeMap<TableName, Pass>,
-    fold: Option<Fold>,
-    /// The end of DDL that the stream must first follow.
-    not_before: Option<Position>,
+    /// The number of passes so far.
+    count: u32,
+    /// What consumers hold of all those tables.
+    store: Option<SharedStore>,
+    folds: Vec<Fold>,
+    /// For a table whose definition is not known, the end of DDL that the stream must first follow.
+    not_before: BTreeMap<TableName, Position>,
 }
 
 fn is_compared(tables: &Tables, name: &TableName) -> bool {
-    matches!(tables.way_back(name), Some(WayBack::Compare { .. }))
+    matches!(tables.way_back(name), Some(WayBack::Compare { .. } | WayBack::Repair { .. }))
 }
 
 impl Repairs {
@@ -58,8 +67,10 @@ impl Repairs {
             requests: VecDeque::new(),
             outcomes: Vec::new(),
             passes: BTreeMap::new(),
-            fold: None,
-            not_before: None,
+            count: 0,
+            store: None,
+            folds: Vec::new(),
+            not_before: BTreeMap::new(),
         }
     }
 
@@ -82,7 +93,7 @@ impl Repairs {
 
     /// Whether it has something to send, whatever the stream and the jobs bring.
     pub fn has_leftovers(&self) -> bool {
-        self.passes.values().any(|pass| matches!(pass.phase, Phase::Leftovers(_)))
+        self.passes.values().any(|pass| matches!(pass.phase, Phase::OldKeys(_) | Phase::Leftovers(_)))
     }
 
     /// The request that is being served, if it is for this table.
@@ -99,7 +110,41 @@ impl Repairs {
 
     /// Whether what consumers hold of the table is known, so that its changes can be published even if it is set aside.
     pub fn has_folded(&self, name: &TableName) -> bool {
-        self.passes.get(name).is_some_and(|pass| pass.phase != Phase::Folding)
+        self.passes.get(name).is_some_and(|pass| matches!(pass.phase, Phase::Reading | Phase::Leftovers(_)))
+    }
+
+    /// Whether its topic has been folded, and the changes that have waited for that are to be sent.
+    pub fn is_replaying(&self, name: &TableName) -> bool {
+        self.passes.get(name).is_some_and(|pass| pass.phase == Phase::Replaying)
+    }
+
+    /// Whether it has a pass that holds under this definition.
+    pub fn fits(&self, name: &TableName, table: Option<&Arc<Table>>) -> bool {
+        let own = self.passes.get(name).map(|pass| &pass.table.table);
+        own.zip(table).is_some_and(|(own, table)| own.columns == table.columns && own.key() == table.key())
+    }
+
+    /// Has the table read from its first row.
+    pub fn read(&mut self, name: &TableName, tables: &mut Tables) {
+        if let Some(pass) = self.passes.get_mut(name) {
+            pass.phase = Phase::Reading;
+            tables.begin_repair(name);
+        }
+    }
+
+    /// Call it when such a read begins.
+    pub fn begin_read(&mut self, name: &TableName) {
+        if let Some(pass) = self.passes.get_mut(name) {
+            pass.reads += 1;
+            pass.is_stale = false;
+        }
+    }
+
+    /// Has the table read once more, if a read has begun already.
+    pub fn mark_stale(&mut self, name: &TableName) {
+        if let Some(pass) = self.passes.get_mut(name) {
+            pass.is_stale = true;
+        }
     }
 
     /// Whether the table's rows are counted, which takes them all at one point in the stream.
@@ -129,13 +174,15 @@ impl Repairs {
 
     pub fn compare_rows(
         &mut self,
-        name: &TableName,
+        table: &Arc<Table>,
+        source: &mut dyn Source,
         rows: &[Row<'_>],
         origin: &Origin<'_>,
         emitter: &mut Emitter,
     ) -> Result<()> {
-        let Some(pass) = self.passes.get_mut(name) else { return Ok(()) };
-        rows.iter().try_for_each(|row| pass.compare_row(*row, origin, emitter))?;
+        let Some(pass) = self.passes.get_mut(&table.name) else { return Ok(()) };
+        let output = emitter.table_output(table, source)?;
+        rows.iter().try_for_each(|row| pass.compare_row(&output, *row, origin, emitter))?;
         self.context.observer.failpoint("inside-repair")
     }
 
@@ -155,12 +202,12 @@ impl Repairs {
     }
 
     pub fn step(&mut self, parts: &mut Parts<'_, '_>) -> Result<Step> {
-        self.take_fold(parts)?;
-        self.send_leftovers(parts)?;
-        if !self.passes.is_empty() {
-            return Ok(Step::Done);
+        let messages = parts.emitter.outbox.total;
+        self.take_folds(parts)?;
+        self.sweep(parts)?;
+        if self.passes.is_empty() {
+            self.store = None;
         }
-        self.fold = None;
         while let Some(Request { outcome, .. }) =
             self.requests.pop_front_if(|request| request.tables.is_empty())
         {
@@ -183,11 +230,14 @@ impl Repairs {
         let requested =
             self.requests.front().into_iter().flat_map(|request| request.tables.keys()).filter(is_free);
         let compared = tables.aside().keys().filter(|name| is_compared(tables, name));
-        let names: BTreeSet<_> = requested.chain(compared).cloned().collect();
-        if names.is_empty() || self.not_before.as_ref() > Some(&parts.resume.position) {
+        self.not_before.retain(|_, position| *position > parts.resume.position);
+        let is_due =
+            |name: &&TableName| !self.passes.contains_key(name) && !self.not_before.contains_key(name);
+        let names: BTreeSet<_> = requested.chain(compared).filter(is_due).cloned().collect();
+        if names.is_empty() || self.folds.len() >= FOLDS {
             return Ok(Step::Done);
         }
-        if !parts.is_committed {
+        if !parts.is_committed || parts.emitter.outbox.total > messages {
             return Ok(Step::NeedsCommit);
         }
         self.begin(&names, parts).map(|()| Step::Done)
@@ -196,15 +246,11 @@ impl Repairs {
     /// Every message so far must be durable.
     fn begin(&mut self, names: &BTreeSet<TableName>, parts: &mut Parts<'_, '_>) -> Result<()> {
         let context = self.context.clone();
-        let reader = if context.settings.format.envelope.is_binary() {
-            None
-        } else {
-            parts.emitter.outbox.output.reader()?
-        };
+        let reader = if context.can_read_back() { parts.emitter.outbox.output.reader()? } else { None };
         let Some(reader) = reader else {
             return names
                 .iter()
-                .try_for_each(|name| self.give_up(name, "its messages cannot be read back", parts.tables));
+                .try_for_each(|name| self.give_up(name, "its messages cannot be read back", parts));
         };
         let mut tables = Vec::new();
         for name in names {
@@ -214,18 +260,26 @@ impl Repairs {
         if !parts.schemas.events.is_empty() {
             return Ok(());
         }
-        let store = Arc::new(Mutex::new(parts.workers.new_store()?));
+        let store = match &self.store {
+            Some(store) => store.clone(),
+            None => self.store.insert(Arc::new(Mutex::new(parts.workers.new_store()?))).clone(),
+        };
+        let first = self.count + 1;
         let sharing = tables_per_topic(&context, &parts.schemas.catalog);
-        for (at, table) in tables.iter().enumerate() {
+        for table in &tables {
             let name = &table.name;
             let canonicalizer = RowCanonicalizer::new(&context, parts.emitter.zone());
             let compared =
                 canonicalizer.table(table, parts.emitter.layouts.get(name), &sharing, parts.source);
-            let compared = compared.map_err(|error| error.of_table(name))?;
+            let mut compared = compared.map_err(|error| error.of_table(name))?;
             if let Some(obstacle) = compared.obstacle {
-                self.give_up(name, obstacle, parts.tables)?;
+                self.give_up(name, obstacle, parts)?;
                 continue;
             }
+            parts
+                .emitter
+                .register(&mut compared.plan, &compared.topic)
+                .map_err(|error| error.of_table(name))?;
             // Nothing says which keys of a table that is set aside have changed since the request.
             let suspects = match self.requests.front().and_then(|request| request.tables.get(name)) {
                 Some(suspects) if suspects.fit(compared.form) && !parts.tables.is_aside(name) => {
@@ -233,17 +287,27 @@ impl Repairs {
                 }
                 _ => Suspects::All,
             };
-            let mut pass = Pass::new(compared, HeldRows::new(&store, at), suspects, canonicalizer);
+            self.count += 1;
+            let mut pass =
+                Pass::new(self.count, compared, HeldRows::new(&store, self.count), suspects, canonicalizer);
+            pass.is_first =
+                matches!(parts.tables.way_back(name), Some(WayBack::Repair { is_first: true, .. }));
             pass.is_requested = self.request_for(name).is_some();
             self.passes.insert(name.clone(), pass);
+            parts.emitter.outbox.dead_letters.remove(name);
         }
-        self.start_fold(reader, parts)
+        self.start_fold(first, reader, parts)
     }
 
     /// `None` if the table is gone, or the stream must first get further.
     fn definition(&mut self, name: &TableName, parts: &mut Parts<'_, '_>) -> Result<Option<Arc<Table>>> {
         let at = &parts.resume.position;
-        if parts.tables.is_aside(name) {
+        if let Some(WayBack::Repair { .. }) = parts.tables.way_back(name) {
+            // The changes that wait have been decoded by it.
+            if let Some(table) = parts.schemas.catalog.table(name) {
+                return Ok(Some(table.clone()));
+            }
+        } else if parts.tables.is_aside(name) {
             parts.schemas.expect(name);
             // A change with the binlog turned off may be what it failed on.
             if let Some(tracked) = parts.schemas.catalog.table(name).cloned()
@@ -255,30 +319,37 @@ impl Repairs {
         }
         match parts.schemas.for_read(name, at, parts.source)? {
             Lookup::Found(table) => return Ok(Some(table)),
-            Lookup::ChangedAt(later) => self.not_before = Some(later),
+            Lookup::ChangedAt(later) => _ = self.not_before.insert(name.clone(), later),
             Lookup::Missing => self.end_requested(name, |_| {}),
         }
         Ok(None)
     }
 
-    fn start_fold(&mut self, reader: Box<dyn ReadBack>, parts: &mut Parts<'_, '_>) -> Result<()> {
-        if self.passes.is_empty() {
+    /// Folds the topics of the passes from the number `first` on.
+    fn start_fold(&mut self, first: u32, reader: Box<dyn ReadBack>, parts: &mut Parts<'_, '_>) -> Result<()> {
+        let passes: Vec<_> = self.passes.values().filter(|pass| pass.number >= first).collect();
+        if passes.is_empty() {
             return Ok(());
         }
-        tracing::info!("comparing tables with their topics: {}", self.passes.len());
-        // A count must have each change exactly once: from the topic up to here, and from the stream after that.
-        let is_counted_live =
-            |pass: &&Pass| !pass.table.has_key && !parts.tables.is_aside(&pass.table.table.name);
-        let extents =
-            self.passes.values().filter(is_counted_live).map(|pass| reader.extent(&pass.table.topic));
-        let extents: Vec<Extent> = extents.collect::<Result<_>>()?;
-        let tables: Vec<_> = self.passes.values().map(|pass| pass.table.clone()).collect();
-        let stores: Vec<_> =
-            self.passes.values().map(|pass| (pass.held.clone(), pass.suspects.clone())).collect();
+        tracing::info!("comparing tables with their topics: {}", passes.len());
+        // A count must have each change exactly once: from the topic up to here, and from the stream after that. A file
+        // also has lines that are not committed.
+        let needs_end = |pass: &&&Pass| !pass.table.has_key && !parts.tables.is_aside(&pass.table.table.name);
+        let extents: Vec<Extent> = match self.context.sink.is_partitioned {
+            true => passes
+                .iter()
+                .filter(needs_end)
+                .map(|pass| reader.extent(&pass.table.topic))
+                .collect::<Result<_>>()?,
+            false => vec![reader.extent("")?],
+        };
+        let tables: Vec<_> = passes.iter().map(|pass| pass.table.clone()).collect();
+        let stores: Vec<_> = passes.iter().map(|pass| (pass.held.clone(), pass.suspects.clone())).collect();
         let task = Task::start(parts.workers, Lane::Own, move |source, _| {
             let context = source.context().clone();
             read_topics(&context, &*reader, &tables, &extents, &mut |at, entry, message| {
                 source.check_stop()?;
+                context.observer.note_progress();
                 let (held, suspects) = &stores[at];
                 match entry {
                     TopicEntry::Row { row, .. } if !suspects.may_have(&row.key) => Ok(()),
@@ -286,66 +357,112 @@ impl Repairs {
                 }
             })
         })?;
-        self.fold = Some(Fold { task, tables: self.passes.keys().cloned().collect() });
+        let tables = passes.iter().map(|pass| (pass.table.table.name.clone(), pass.number)).collect();
+        self.folds.push(Fold { task, tables });
         Ok(())
     }
 
-    fn take_fold(&mut self, parts: &mut Parts<'_, '_>) -> Result<()> {
-        let Some(outcome) = self.fold.as_ref().and_then(|fold| fold.task.next_report()) else {
-            return Ok(());
-        };
-        if let Some(outage) = outcome.as_ref().err().filter(|error| error.is_retryable()) {
-            return Err(outage.clone());
-        }
-        let names = self.fold.take().map(|fold| fold.tables).unwrap_or_default();
-        for (at, name) in names.iter().enumerate() {
-            let Some(pass) = self.passes.get_mut(name) else { continue };
-            pass.is_trimmed = outcome.as_ref().is_ok_and(|summary| summary.trimmed.contains(&at));
-            let needs_all = parts.tables.way_back(name) == Some(&WayBack::Compare { then_read: false });
-            match &outcome {
-                Err(error) => self.give_up(name, &error.report(0).what, parts.tables)?,
-                Ok(_) if pass.is_trimmed && needs_all => {
-                    self.give_up(name, "its topic has lost its beginning", parts.tables)?
+    fn take_folds(&mut self, parts: &mut Parts<'_, '_>) -> Result<()> {
+        for fold in std::mem::take(&mut self.folds) {
+            let is_wanted = |(name, number): &(TableName, u32)| {
+                self.passes.get(name).is_some_and(|pass| pass.number == *number)
+            };
+            let wanted: Vec<_> = fold
+                .tables
+                .iter()
+                .enumerate()
+                .filter(|(_, table)| is_wanted(table))
+                .map(|(at, (name, _))| (at, name.clone()))
+                .collect();
+            match fold.task.next_report() {
+                _ if wanted.is_empty() => {}
+                None => self.folds.push(fold),
+                Some(Err(error))
+                    if error.is_retryable() || matches!(error.code(), Code::Disk | Code::Interrupted) =>
+                {
+                    return Err(error);
                 }
-                Ok(_) => {
-                    pass.phase = Phase::Reading;
-                    parts.emitter.table_output(&pass.table.table, parts.source)?;
-                    parts.tables.begin_repair(name);
+                Some(Err(error)) => {
+                    error.log();
+                    wanted
+                        .iter()
+                        .try_for_each(|(_, name)| self.give_up(name, &error.report(0).what, parts))?;
                 }
+                Some(Ok(summary)) => wanted
+                    .iter()
+                    .try_for_each(|(at, name)| self.take_fold(name, summary.trimmed.contains(at), parts))?,
             }
         }
-        if let Err(error) = outcome {
-            error.log();
+        Ok(())
+    }
+
+    fn take_fold(&mut self, name: &TableName, is_trimmed: bool, parts: &mut Parts<'_, '_>) -> Result<()> {
+        let needs_all = match parts.tables.way_back(name) {
+            Some(WayBack::Compare { then_read }) => !then_read || self.context.publishes_unlogged(name),
+            way => way.is_some(),
+        };
+        if is_trimmed && needs_all {
+            return self.give_up(name, "its topic has lost its beginning", parts);
+        }
+        if let Some(pass) = self.passes.get_mut(name) {
+            pass.is_trimmed = is_trimmed;
+            pass.phase = Phase::OldKeys(Vec::new());
+            parts.emitter.table_output(&pass.table.table, parts.source)?;
         }
         Ok(())
     }
 
-    fn send_leftovers(&mut self, parts: &mut Parts<'_, '_>) -> Result<()> {
-        let has_leftovers = |(_, pass): &(&TableName, &mut Pass)| matches!(pass.phase, Phase::Leftovers(_));
-        let Some((name, pass)) = self.passes.iter_mut().find(has_leftovers) else { return Ok(()) };
-        let name = name.clone();
+    fn sweep(&mut self, parts: &mut Parts<'_, '_>) -> Result<()> {
+        let sweeps =
+            |(_, pass): &(&TableName, &Pass)| matches!(pass.phase, Phase::OldKeys(_) | Phase::Leftovers(_));
         let origin = Origin::read(&parts.resume.position, self.context.unix_micros());
-        let has_ended = pass.send_leftovers(self.context.limits.slice_rows, &origin, parts.emitter);
-        if !has_ended.map_err(|error| error.of_table(&name))? {
-            return Ok(());
+        for name in Vec::from_iter(self.passes.iter().filter(sweeps).map(|(name, _)| name.clone())) {
+            let Some(pass) = self.passes.get_mut(&name) else { continue };
+            if !pass
+                .sweep(self.context.limits.slice_rows, &origin, parts.emitter)
+                .map_err(|error| error.of_table(&name))?
+            {
+                break;
+            }
+            match (&pass.phase, parts.tables.way_back(&name)) {
+                (Phase::OldKeys(_), Some(WayBack::Repair { missed: Some(_), .. })) => {
+                    pass.phase = Phase::Replaying
+                }
+                (Phase::OldKeys(_), _) => self.read(&name, parts.tables),
+                _ if pass.is_stale => self.read(&name, parts.tables),
+                _ => self.end_pass(&name, parts)?,
+            }
         }
-        let Pass { sent, passed_over, is_requested, .. } = *pass;
-        self.passes.remove(&name);
+        Ok(())
+    }
+
+    fn end_pass(&mut self, name: &TableName, parts: &mut Parts<'_, '_>) -> Result<()> {
+        let Some(Pass { sent, passed_over, is_requested, is_trimmed, .. }) = self.passes.remove(name) else {
+            return Ok(());
+        };
+        let Parts { tables, emitter, .. } = parts;
+        if passed_over == 0 && !is_trimmed && !emitter.outbox.dead_letters.contains_key(name) {
+            emitter.note_difference(name, None);
+        }
         if is_requested {
-            self.end_requested(&name, |outcome| {
+            self.end_requested(name, |outcome| {
                 outcome.sent += sent;
                 outcome.passed_over += passed_over;
             });
         }
-        if passed_over > 0 && is_compared(parts.tables, &name) {
-            return strike_way(
+        match tables.way_back_mut(name) {
+            Some(way @ WayBack::Repair { .. }) if passed_over > 0 => *way = WayBack::Read,
+            Some(_) if passed_over > 0 => strike_way(
                 &self.context,
-                parts.tables,
-                &name,
+                tables,
+                name,
                 "it has no key, and rows that its topic shows unmasked",
-            );
+            )?,
+            _ => {
+                tracing::info!("repaired `{name}`; changes: {sent}");
+                tables.bring_back(name, None);
+            }
         }
-        parts.tables.bring_back(&name);
         Ok(())
     }
 
@@ -357,10 +474,23 @@ impl Repairs {
         }
     }
 
-    fn give_up(&mut self, name: &TableName, obstacle: &str, tables: &mut Tables) -> Result<()> {
+    fn give_up(&mut self, name: &TableName, obstacle: &str, parts: &mut Parts<'_, '_>) -> Result<()> {
         self.passes.remove(name);
-        if is_compared(tables, name) {
-            return strike_way(&self.context, tables, name, obstacle);
+        if let Some(SetAside { fault, ways_back, .. }) = parts.tables.aside().get(name).cloned()
+            && let [WayBack::Repair { missed: Some(missed), .. }] = &ways_back[..]
+        {
+            let origin = Origin::read(&parts.resume.position, self.context.unix_micros());
+            let way = match start_over(name, [&fault.what, obstacle], &origin, parts)? {
+                true => WayBack::Snapshot { missed: missed.clone() },
+                false => WayBack::replay(missed.clone(), true),
+            };
+            parts
+                .tables
+                .put_aside(name, SetAside { fault, was_unread: false, ways_back: vec![way, WayBack::Read] });
+            return Ok(());
+        }
+        if is_compared(parts.tables, name) {
+            return strike_way(&self.context, parts.tables, name, obstacle);
         }
         self.end_requested(name, |outcome| {
             outcome.refusal = Some(format!("`{name}` cannot be compared: {obstacle}"))

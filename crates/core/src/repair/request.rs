@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 use tailrace_model::TableName;
+use tailrace_state::Verified;
 use uuid::Uuid;
 
 /// With more, a table is repaired whole.
@@ -65,4 +66,13 @@ pub struct RepairOutcome {
     pub passed_over: u64,
     /// Why all of it, or a table's part, was dropped.
     pub refusal: Option<String>,
+}
+
+/// What `verify` has found, for the pipeline to remember.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct VerifyResult {
+    /// The number of rows that differ in each table that was compared.
+    pub tables: Vec<(TableName, u64)>,
+    /// Set if `verify.every` has run it.
+    pub scheduled: Option<Verified>,
 }

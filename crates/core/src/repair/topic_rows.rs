@@ -1,7 +1,7 @@
 //! Reads tables' topics from their start, as canonical rows.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -35,6 +35,19 @@ pub struct TopicSummary {
 /// Takes a table's index.
 type Take<'a> = dyn FnMut(usize, TopicEntry<'_>, &Received<'_>) -> Result<()> + 'a;
 
+/// The index of each table under the names that its messages may give it, by its topic as the sink gives that.
+type Owners<'a> = HashMap<&'a str, HashMap<String, usize>>;
+
+struct Reading<'a, 't> {
+    context: &'a Context,
+    tables: &'a [Arc<ComparedTable>],
+    take: &'a mut Take<'t>,
+    row: CanonicalRow,
+    /// The tables and partitions that have had a TRUNCATE, after which nothing earlier counts.
+    emptied: BTreeSet<(usize, usize)>,
+    summary: TopicSummary,
+}
+
 /// Each topic is read once, as far as it goes now, or as far as its extent in `known`.
 pub fn read_topics(
     context: &Context,
@@ -43,74 +56,108 @@ pub fn read_topics(
     known: &[Extent],
     take: &mut Take<'_>,
 ) -> Result<TopicSummary> {
-    let mut topics: BTreeMap<&str, HashMap<String, usize>> = BTreeMap::new();
-    for (at, ComparedTable { table, topic, shares_topic, .. }) in
-        tables.iter().map(|table| &**table).enumerate()
-    {
-        let owners = topics.entry(topic).or_default();
-        owners.extend(
-            canonical::owners(&table.name, &context.settings.shard_name(&table.name))
-                .map(|owner| (owner, at)),
-        );
-        if !shares_topic {
+    let mut streams: BTreeMap<&str, Owners<'_>> = BTreeMap::new();
+    for (at, compared) in tables.iter().enumerate() {
+        let name = &compared.table.name;
+        let stream = if context.sink.is_partitioned { &compared.topic } else { "" };
+        let topic = if context.sink.keeps_keys { &compared.topic } else { "" };
+        let owners = streams.entry(stream).or_default().entry(topic).or_default();
+        owners.extend(canonical::owners(name, &context.settings.shard_name(name)).map(|owner| (owner, at)));
+        if !compared.shares_topic {
             owners.insert(String::new(), at);
         }
     }
-    let extent = |topic: &&str| match known.iter().find(|extent| extent.topic == *topic) {
+    let extent = |stream: &&str| match known.iter().find(|extent| extent.topic == *stream) {
         Some(extent) => Ok(extent.clone()),
-        None => reader.extent(topic),
+        None => reader.extent(stream),
     };
-    let extents: Vec<_> = topics.keys().map(extent).collect::<Result<_>>()?;
-    // All before a table's start has been taken back.
-    let start = |at: usize, partition: usize| tables[at].layout.starts.get(partition).copied().unwrap_or(0);
-    let mut summary = TopicSummary::default();
-    let mut row = CanonicalRow::default();
-    for (extent, owners) in extents.iter().zip(topics.values()) {
-        let partitions = || extent.partitions.iter().enumerate();
-        let is_trimmed =
-            |at: &usize| partitions().any(|(partition, offsets)| offsets.start > start(*at, partition));
-        summary.trimmed.extend(owners.values().copied().filter(is_trimmed));
-        let earliest: Vec<_> = partitions()
-            .map(|(partition, _)| owners.values().map(|&at| start(at, partition)).min())
-            .collect();
-        let _ = reader.read(extent, ReadFrom::Start, &mut |message| {
-            let partition = message.partition as usize;
-            if earliest.get(partition).copied().flatten() > Some(message.offset) {
-                return Ok(ControlFlow::Continue(()));
-            }
-            let mut outcome = Ok(());
-            let mut take_change = |at: usize, change: DecodedChange<'_>| {
-                let DecodedChange::Change { before, after } = change else {
-                    return take(at, TopicEntry::Truncate, &message);
-                };
-                for (image, exists) in [(before, false), (after, true)] {
-                    if let Some(image) = image.filter(|image| tables[at].canonicalizer.is_own(image)) {
-                        tables[at].canonicalizer.of_message(&image, message.key, &mut row);
-                        take(at, TopicEntry::Row { row: &row, exists }, &message)?;
-                    }
-                }
-                Ok(())
-            };
-            let is_read = (context.read_message)(
-                &context.settings.format,
-                message.key,
-                message.value,
-                &mut |owner, change| {
-                    if let Some(&at) = owners.get(owner)
-                        && message.offset >= start(at, partition)
-                        && outcome.is_ok()
-                    {
-                        outcome = take_change(at, change);
-                    }
-                },
-            );
-            summary.messages += 1;
-            summary.unreadable += u64::from(!is_read);
-            if !is_read && summary.unreadable <= LOGGED {
-                tracing::warn!("{message}, is not in this envelope");
-            }
-            outcome.map(ControlFlow::Continue)
-        })?;
+    let extents: Vec<_> = streams.keys().map(extent).collect::<Result<_>>()?;
+    let mut reading = Reading {
+        context,
+        tables,
+        take,
+        row: CanonicalRow::default(),
+        emptied: BTreeSet::new(),
+        summary: TopicSummary::default(),
+    };
+    for (extent, owners) in extents.iter().zip(streams.values()) {
+        reading.read(reader, extent, owners)?;
     }
-    Ok(summary)
+    Ok(reading.summary)
+}
+
+impl Reading<'_, '_> {
+    /// All before a table's start has been taken back.
+    fn start(&self, at: usize, partition: usize) -> i64 {
+        self.tables[at].layout.starts.get(partition).copied().unwrap_or(0)
+    }
+
+    fn read(&mut self, reader: &dyn ReadBack, extent: &Extent, owners: &Owners<'_>) -> Result<()> {
+        let tables: BTreeSet<_> = owners.values().flat_map(HashMap::values).copied().collect();
+        let earliest = |partition| tables.iter().map(|&at| self.start(at, partition)).min().unwrap_or(0);
+        let earliest: Vec<_> = (0..extent.partitions.len()).map(earliest).collect();
+        let _ = reader.read(extent, ReadFrom::Start, &mut |message| {
+            if let Some(owners) = owners.get(message.topic)
+                && earliest.get(message.partition as usize) <= Some(&message.offset)
+            {
+                self.take_message(&message, owners)?;
+            }
+            Ok(ControlFlow::Continue(()))
+        })?;
+        for at in tables {
+            let has_lost = |(partition, offsets): (usize, &Range<i64>)| {
+                (self.tables[at].layout.is_trimmed || offsets.start > self.start(at, partition))
+                    && !self.emptied.contains(&(at, partition))
+            };
+            if extent.partitions.iter().enumerate().any(has_lost) {
+                self.summary.trimmed.insert(at);
+            }
+        }
+        Ok(())
+    }
+
+    fn take_message(&mut self, message: &Received<'_>, owners: &HashMap<String, usize>) -> Result<()> {
+        let context = self.context;
+        let mut outcome = Ok(());
+        let is_read = (context.read_message)(
+            &context.settings.format,
+            message.key,
+            message.value,
+            &mut |owner, change| {
+                if let Some(&at) = owners.get(owner)
+                    && message.offset >= self.start(at, message.partition as usize)
+                    && outcome.is_ok()
+                {
+                    outcome = self.take_change(at, change, message);
+                }
+            },
+        );
+        self.summary.messages += 1;
+        self.summary.unreadable += u64::from(!is_read);
+        if !is_read && self.summary.unreadable <= LOGGED {
+            tracing::warn!("{message}, is not in this envelope");
+        }
+        outcome
+    }
+
+    fn take_change(&mut self, at: usize, change: DecodedChange<'_>, message: &Received<'_>) -> Result<()> {
+        let DecodedChange::Change { before, after, key } = change else {
+            self.emptied.insert((at, message.partition as usize));
+            return (self.take)(at, TopicEntry::Truncate, message);
+        };
+        let table = &self.tables[at];
+        for (image, exists) in [(before, false), (after, true)] {
+            if let Some(image) = image.filter(|image| table.canonicalizer.is_own(image)) {
+                let message_key = if table.has_text_keys { message.key } else { None };
+                table.canonicalizer.of_message(
+                    &image,
+                    self.context.sink.keeps_keys.then_some(key),
+                    message_key,
+                    &mut self.row,
+                );
+                (self.take)(at, TopicEntry::Row { row: &self.row, exists }, message)?;
+            }
+        }
+        Ok(())
+    }
 }

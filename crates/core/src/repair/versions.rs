@@ -63,6 +63,12 @@ impl<T> Versions<T> {
         self.lasts.iter().max_by_key(rank).filter(|(last, _)| last.exists)
     }
 
+    /// The rows that other partitions than that of the last message still end with.
+    pub fn strays(&self) -> impl Iterator<Item = &(Version, T)> {
+        let held = self.held().map(|(version, _)| version.partition);
+        self.lasts.iter().filter(move |(last, _)| last.exists && Some(last.partition) != held)
+    }
+
     /// In a table with no key, where the whole row is the key: how many such rows a consumer has.
     pub fn count(&self) -> i64 {
         self.balance.first().map_or(0, |(_, count)| *count)

@@ -1,14 +1,17 @@
 //! What all ways of bringing a table back share.
 
-use tailrace_model::{Code, Error, Result, TableName};
+use std::rc::Rc;
+
+use tailrace_format::Place;
+use tailrace_model::{Change, Code, Error, Origin, Result, TableName};
 use tailrace_state::{Resume, WayBack};
 
 use crate::context::Context;
-use crate::emit::Emitter;
+use crate::emit::{Emitter, TableOutput};
 use crate::jobs::Workers;
 use crate::schemas::Schemas;
 use crate::source::Source;
-use crate::tables::Tables;
+use crate::tables::{RowNamer, Tables};
 
 /// What they work with, between two transactions of the stream.
 pub(crate) struct Parts<'a, 's> {
@@ -39,7 +42,11 @@ pub(super) fn strike_way(
     let Some(aside) = tables.aside().get(name).cloned() else { return Ok(()) };
     if let Some(ways) = tables.ways_back_mut(name).filter(|ways| ways.len() > 1) {
         tracing::info!("looking for another way to bring `{name}` back, since {obstacle}");
-        ways.remove(0);
+        if let (WayBack::Repair { missed: Some(missed), .. }, Some(next @ WayBack::Replay { .. })) =
+            (ways.remove(0), ways.first_mut())
+        {
+            *next = WayBack::replay(missed, true);
+        }
         return Ok(());
     }
     let adopt = if !context.sink.is_partitioned {
@@ -56,4 +63,48 @@ pub(super) fn strike_way(
     .cause(format_args!("{}, and {obstacle}", aside.fault.what))
     .fix(format!("{adopt}`tailrace snapshot CONFIG {name}` sends its rows again, and no deletes"))
     .of_table(name))
+}
+
+/// Tells consumers to drop a table's rows, since nothing says which they hold. Returns false if the config leaves deletes
+/// out. Fails if the envelope has no such message: `why` says what they have missed, and `obstacle` why it is not known.
+pub(crate) fn start_over(
+    name: &TableName,
+    [why, obstacle]: [&str; 2],
+    origin: &Origin<'_>,
+    parts: &mut Parts<'_, '_>,
+) -> Result<bool> {
+    if parts.source.context().keeps_deleted(name) {
+        return Ok(false);
+    }
+    if !parts.emitter.truncate(name, parts.schemas.catalog.table(name), origin, parts.source)? {
+        let error = Error::new(Code::TopicConflict, format!("consumers cannot be sent all that they have missed of `{name}`"))
+            .cause(format_args!("{why}; {obstacle}, and the envelope has no TRUNCATE message"))
+            .fix("to go on without those changes, set `unlogged = \"ignore\"`, for the pipeline or in a rule for this table");
+        return Err(error.of_table(name));
+    }
+    tracing::info!("sent a TRUNCATE message for `{name}`: {why}, and {obstacle}");
+    parts.tables.early.clear(name);
+    parts.emitter.note_difference(name, None);
+    Ok(true)
+}
+
+/// Publishes a change that has waited, to a table whose first snapshot has sent no row.
+pub(crate) fn early_change(
+    tables: &mut Tables,
+    emitter: &mut Emitter,
+    output: &Rc<TableOutput>,
+    change: Change<'_>,
+    origin: &Origin<'_>,
+    context: &Context,
+) -> Result<()> {
+    if output.plan.skips(&change) {
+        return Ok(());
+    }
+    emitter.begin(output, origin);
+    if tables.note_early(&output.table.name, &RowNamer::new(context, &output.table)?, change.images())
+        && let [Some(before), _] = change.images()
+    {
+        emitter.early_read(output, before)?;
+    }
+    emitter.change(output, change, Place::default()).map(drop)
 }

@@ -9,8 +9,8 @@ use tailrace_format::{DdlKind, TableChange};
 use tailrace_model::{Definition, Result, Revision, Table, TableName, online_change_target};
 
 use super::definitions::Schemas;
-use crate::context::Context;
 use crate::emit::plans;
+use crate::jobs::lock;
 use crate::log::Transaction;
 use crate::source::Source;
 use crate::tables::TableEvent;
@@ -90,7 +90,19 @@ pub(crate) fn follow(
         }
         if context.captures(name) {
             db.get_or_insert(&name.db);
-            changes.extend(take_effect(schemas, &context, name, effect, &before));
+            changes.extend(take_effect(schemas, name, effect, &before));
+        } else if lock(&context.parents).contains(name)
+            || schemas.catalog.table(name).is_some_and(|table| !table.foreign_keys.is_empty())
+        {
+            // It may have an index.
+            schemas.events.push((
+                name.clone(),
+                if let Effect::Altered(old) = effect {
+                    TableEvent::Redefined(old.clone())
+                } else {
+                    TableEvent::ValuesChanged(String::new())
+                },
+            ));
         }
     }
     for change in &changes {
@@ -132,7 +144,6 @@ fn may_be_void(schemas: &mut Schemas<'_>, ddl: &Ddl, source: &mut dyn Source) ->
 /// Leaves the event for an effect on a captured table, and returns what consumers are told of it.
 fn take_effect(
     schemas: &mut Schemas<'_>,
-    context: &Context,
     name: &TableName,
     effect: &Effect,
     before: &Before,
@@ -171,7 +182,6 @@ fn take_effect(
         }
         Effect::Truncated => note(TableEvent::Truncated),
         Effect::ValuesChanged(how) => note(TableEvent::ValuesChanged(how.clone())),
-        Effect::Cascade(parent) => context.warn(context.cascade(name, parent)?),
     }
     None
 }
@@ -182,11 +192,10 @@ fn renamed(schemas: &mut Schemas<'_>, from: &TableName, to: &TableName, before: 
         return;
     }
     let old = before.get(to).cloned().flatten();
-    let mut has_same_columns = false;
+
     if let (Some(old), Some(Definition::Known(new))) = (&old, schemas.catalog.tables.get_mut(to)) {
         // pt-online-schema-change makes its copy from the text of a definition, which has no former names.
         Arc::make_mut(new).former.inherit(&old.former);
-        has_same_columns = old.columns == new.columns;
     }
     let is_target = |target: &str| target.trim_start_matches('_') == to.table.trim_start_matches('_');
     let had_table = before.contains_key(to);
@@ -196,11 +205,9 @@ fn renamed(schemas: &mut Schemas<'_>, from: &TableName, to: &TableName, before: 
     }
     tracing::info!("`{from}` has replaced `{to}` in an online schema change");
     note(TableEvent::Redefined(old));
-    if !has_same_columns {
-        note(TableEvent::ValuesChanged(
-            "an online schema change, which may have filled or converted columns".to_owned(),
-        ));
-    }
+    note(TableEvent::ValuesChanged(
+        "an online schema change, whose copy may have other rows or values".to_owned(),
+    ));
 }
 
 fn add_revision(schemas: &mut Schemas<'_>, change: &TableChange, before: &Before, transaction: &Transaction) {

@@ -18,6 +18,8 @@ pub(crate) struct TableMapEntry<T> {
     pub name: Rc<TableName>,
     columns: Vec<u8>,
     pub decoder: RefCell<Option<Rc<(RowDecoder, T)>>>,
+    /// The decoder of a table that is not published, and whose rows foreign keys need.
+    pub bare_decoder: RefCell<Option<Rc<RowDecoder>>>,
     was_reloaded: Cell<bool>,
 }
 
@@ -73,6 +75,7 @@ impl<T> Decoders<T> {
             name: Rc::new(table_name(map, context)),
             columns: map.columns.to_vec(),
             decoder: RefCell::default(),
+            bare_decoder: RefCell::default(),
             was_reloaded: Cell::new(false),
         });
         if self.by_names.insert(map.names.to_vec(), entry.clone()).is_none() {

@@ -1,5 +1,6 @@
 //! The tracked definitions, and the ways to recover one from the server where that is safe.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tailrace_binlog::DumpFrom;
@@ -7,8 +8,8 @@ use tailrace_binlog::catalog::{Catalog, Scope};
 use tailrace_binlog::event::Layout;
 use tailrace_binlog::row::{mismatch, table_from_metadata, with_logged_labels};
 use tailrace_model::{
-    Code, ColumnType, Definition, Error, GtidSet, Position, Result, Revision, Table, TableName, Tracked,
-    Warning, WarningKind,
+    Code, ColumnType, Definition, Error, ForeignKey, GtidSet, Position, Result, Revision, Table, TableName,
+    Tracked, Warning, WarningKind,
 };
 use tailrace_state::{Delta, RecordKey};
 
@@ -42,6 +43,8 @@ pub(crate) struct Schemas<'a> {
     pub events: Vec<(TableName, TableEvent)>,
     /// The tables whose decoders may be out of date. The caller drains them.
     pub changed: Vec<TableName>,
+    /// Other tables' rows are wanted from the binlog now. The caller resets it.
+    pub has_new_parents: bool,
     pub ahead: &'a mut DdlIndex,
     /// The GTIDs at which the stream began, for as long as it has no position.
     first_gtids: GtidSet,
@@ -53,6 +56,13 @@ pub(super) fn unknown(name: &TableName, cause: impl std::fmt::Display) -> Error 
         "leave the table out with `source.exclude_tables` until the stream is past this point, then put it back; \
          binlog_row_metadata=FULL prevents this",
     )
+}
+
+/// What a table's foreign keys do, whatever they are named.
+fn reactions(table: &Table) -> BTreeSet<String> {
+    let keys = table.foreign_keys.iter().filter(|key| key.cascades());
+    keys.map(|key| format!("{:?}", ForeignKey { name: String::new(), ..key.clone() }).to_lowercase())
+        .collect()
 }
 
 impl<'a> Schemas<'a> {
@@ -73,6 +83,7 @@ impl<'a> Schemas<'a> {
             partly_visible,
             events: Vec::new(),
             changed: Vec::new(),
+            has_new_parents: false,
             ahead,
             first_gtids,
             originals,
@@ -268,6 +279,38 @@ impl<'a> Schemas<'a> {
             Lookup::Missing => self.lose(name, source).map(|()| Lookup::Missing)?,
             changed => changed,
         })
+    }
+
+    /// Whether the server shows a table's foreign keys as they are tracked. An engine other than InnoDB ignores them.
+    pub fn has_foreign_keys_now(&self, table: &Table, source: &mut dyn Source) -> Result<bool> {
+        let present = source.catalog(Scope::Table(&table.name))?;
+        Ok(present.table(&table.name).is_some_and(|present| reactions(present) == reactions(table)))
+    }
+
+    /// The table with the foreign keys that the server has, once no DDL ahead can explain a difference.
+    pub fn confirm_foreign_keys(
+        &mut self,
+        table: &Arc<Table>,
+        at: &Position,
+        source: &mut dyn Source,
+    ) -> Result<Lookup> {
+        let name = &table.name;
+        let present = source.catalog(Scope::Table(name))?;
+        let Some(present) = present.table(name).filter(|present| reactions(present) != reactions(table))
+        else {
+            return Ok(Lookup::Found(table.clone()));
+        };
+        self.look_ahead(at, source)?;
+        let parents = present.foreign_keys.iter().chain(&table.foreign_keys).map(|key| &key.parent);
+        if let Some(later) =
+            parents.chain([name]).filter_map(|name| self.ahead.last(name)).max().filter(|last| *last > at)
+        {
+            return Ok(Lookup::ChangedAt(later.clone()));
+        }
+        self.changed.push(name.clone());
+        Ok(Lookup::Found(
+            self.define(Table { foreign_keys: present.foreign_keys.clone(), ..Table::clone(table) }),
+        ))
     }
 
     /// Takes the news that the server has no definition for a table, with no logged DDL to explain that.

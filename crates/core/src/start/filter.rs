@@ -59,6 +59,11 @@ fn leave_out(checkpoint: &mut Checkpoint, name: &TableName, resume: &Resume) {
     let compare = WayBack::Compare { then_read: false };
     let replay = |then_read| replay_from(resume, then_read);
     let ways = match (aside, snapshot) {
+        (Some(aside), _)
+            if matches!(aside.ways_back.first(), Some(WayBack::Repair { .. } | WayBack::Snapshot { .. })) =>
+        {
+            vec![compare, WayBack::Read]
+        }
         (Some(aside), _) if !aside.ways_back.is_empty() => aside.ways_back,
         (Some(_), _) => vec![compare],
         (None, Some(_)) => [compare].into_iter().chain(replay(true)).collect(),

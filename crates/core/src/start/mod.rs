@@ -14,4 +14,5 @@ pub use first::point;
 pub use host::{Footing, Gaps, NoHost, choose_host};
 pub use prepare::{pass_gap, prepare, preview, startup};
 pub use recovery::{Recovered, choose, recover};
+pub use review::Topics;
 pub use topics::{assume_layouts, growth_warning, is_as_before};

@@ -1,18 +1,19 @@
 //! Brings a checkpoint in line with the config, the server and the topics.
 
 use tailrace_binlog::catalog::Scope;
-use tailrace_model::{Partitioned, Result, TableName, Warning, WarningKind};
+use tailrace_model::{Result, TableName, Warning, WarningKind};
 use tailrace_state::{Checkpoint, Head, Resume, SetAside, Snapshot, WayBack};
 
 use super::host::Footing;
-use super::review::review;
-use super::topics::{assume_layouts, check_owner};
+use super::review::{Topics, review};
+use super::topics::{assume_layouts, check_owner, follow_file};
 use super::{filter, first};
+use crate::context::Context;
 use crate::hiding::Originals;
 use crate::log::first_witness;
 use crate::settings::{PipelineSettings, Startup};
 use crate::source::Source;
-use crate::tables::{cut_short, until_caught_up};
+use crate::tables::{Here, cut_short, in_place_of_snapshot, until_caught_up};
 
 /// What a first start follows. A position that the pipeline has begun at once, as at a takeover, is spent.
 pub fn startup<'a>(settings: &'a PipelineSettings, head: &Head) -> &'a Startup {
@@ -24,11 +25,12 @@ pub fn startup<'a>(settings: &'a PipelineSettings, head: &Head) -> &'a Startup {
     }
 }
 
-/// Returns where the stream begins.
+/// Returns where the stream begins. `file` is the sink's [`tailrace_model::Sink::output`].
 pub fn prepare(
     source: &mut dyn Source,
     footing: Footing,
-    sink: Option<&mut dyn Partitioned>,
+    sink: Option<Topics<'_>>,
+    file: Option<(String, u64)>,
     checkpoint: &mut Checkpoint,
 ) -> Result<Resume> {
     let context = source.context().clone();
@@ -39,10 +41,11 @@ pub fn prepare(
         assume_layouts(source, checkpoint)?;
         checkpoint.head.began_at = settings.startup.place();
     }
-    for (name, mut snapshot) in checkpoint.snapshots.clone() {
-        let aside = cut_short(&context, &name, &mut snapshot);
-        checkpoint.snapshots.set(&name, aside.is_none().then_some(snapshot));
-        checkpoint.aside.extend(aside.map(|aside| (name, aside)));
+    if let Some(file) = file {
+        follow_file(checkpoint, &file);
+    }
+    if let Some(resume) = checkpoint.head.resume.clone() {
+        take_up_reads(&context, Here::at(&resume), checkpoint);
     }
     // The tables that this start gives a first snapshot.
     let mut unread = Vec::new();
@@ -55,18 +58,41 @@ pub fn prepare(
             let resume = begin(startup(settings, &checkpoint.head), source, checkpoint)?;
             checkpoint.head.began_at = settings.startup.place();
             unread.extend(checkpoint.snapshots.keys().cloned());
+            // A review does this for a partitioned sink.
+            for name in unread.iter().filter(|name| {
+                context.can_read_back() && !context.sink.is_partitioned && context.publishes_unlogged(name)
+            }) {
+                if checkpoint.layouts.contains_key(name) && checkpoint.snapshots.remove(name).is_some() {
+                    let ways = vec![WayBack::Compare { then_read: false }, WayBack::Read];
+                    checkpoint
+                        .aside
+                        .insert(name.clone(), until_caught_up(&context, "its checkpoint was reset", ways));
+                }
+            }
             resume
         }
         Footing::Gap(gap) => {
-            let text =
-                format!("{}; reading every table again, which brings no missed deletes", gap.summary());
-            context.warn(Warning::pipeline(WarningKind::BinlogGap, text));
+            context.warn(Warning::pipeline(
+                WarningKind::BinlogGap,
+                format!("{}; reading every table again", gap.summary()),
+            ));
             let before = checkpoint.snapshots.clone();
+            let clearing = being_cleared(checkpoint);
             let resume = begin(&Startup::Initial, source, checkpoint)?;
             for (name, _) in checkpoint.snapshots.clone() {
-                if !before.get(&name).is_some_and(Snapshot::is_new) {
-                    checkpoint.snapshots.insert(name, Snapshot::repeated());
+                if before.get(&name).is_some_and(Snapshot::is_new) {
+                    continue;
                 }
+                if !context.publishes_unlogged(&name) {
+                    checkpoint.snapshots.insert(name, Snapshot::repeated());
+                } else if checkpoint.layouts.contains_key(&name) {
+                    checkpoint.snapshots.remove(&name);
+                    checkpoint.aside.insert(name.clone(), after_gap(&context, &name));
+                }
+            }
+            for (name, aside) in clearing {
+                checkpoint.snapshots.remove(&name);
+                checkpoint.aside.insert(name, aside);
             }
             resume
         }
@@ -82,7 +108,7 @@ pub fn prepare(
 /// What a start would make of the topics. It changes nothing, and fences nobody.
 pub fn preview(
     source: &mut dyn Source,
-    probe: &mut dyn Partitioned,
+    probe: Topics<'_>,
     mut checkpoint: Checkpoint,
 ) -> Result<Vec<Warning>> {
     let context = source.context().clone();
@@ -111,12 +137,42 @@ pub fn pass_gap(source: &mut dyn Source, checkpoint: &mut Checkpoint) -> Result<
     let clearing = being_cleared(checkpoint);
     checkpoint.head.resume = Some(begin(&Startup::Latest, source, checkpoint)?);
     checkpoint.head.filter = source.context().filter.clone();
-    let ways = [WayBack::Compare { then_read: false }, WayBack::Compare { then_read: true }, WayBack::Read];
-    let aside = until_caught_up(source.context(), "its changes have a gap in the binlog", ways.into());
     let names = Vec::from_iter(checkpoint.captured().cloned());
-    checkpoint.aside.extend(names.into_iter().map(|name| (name, aside.clone())));
+    checkpoint.aside.extend(names.into_iter().map(|name| (name.clone(), after_gap(source.context(), &name))));
     checkpoint.aside.extend(clearing);
     Ok(())
+}
+
+fn after_gap(context: &Context, name: &TableName) -> SetAside {
+    let mut ways = vec![WayBack::Compare { then_read: false }, WayBack::Read];
+    if !context.publishes_unlogged(name) {
+        ways.insert(1, WayBack::Compare { then_read: true });
+    }
+    until_caught_up(context, "its changes have a gap in the binlog", ways)
+}
+
+/// Makes up for what the reads and repairs of the last attempt had only in memory.
+fn take_up_reads(context: &Context, here: Here<'_>, checkpoint: &mut Checkpoint) {
+    for (name, mut snapshot) in checkpoint.snapshots.clone() {
+        let aside = cut_short(context, &name, &mut snapshot, here);
+        checkpoint.snapshots.set(&name, aside.is_none().then_some(snapshot));
+        checkpoint.aside.extend(aside.map(|aside| (name, aside)));
+    }
+    for (name, mut aside) in checkpoint.aside.clone() {
+        let Some(&WayBack::Repair { ref missed, is_first, then_read }) = aside.ways_back.first() else {
+            continue;
+        };
+        let missed = missed.clone().unwrap_or_else(|| here.missed(&name));
+        aside.ways_back = if is_first && (aside.ways_back.len() > 1 || !context.publishes_unlogged(&name)) {
+            in_place_of_snapshot(missed, then_read)
+        } else if context.publishes_unlogged(&name) {
+            vec![WayBack::Repair { missed: Some(missed), is_first, then_read }]
+        } else {
+            // The config has come to ignore what it was set aside for.
+            vec![WayBack::replay(missed, then_read), WayBack::Read]
+        };
+        checkpoint.aside.set(&name, Some(aside));
+    }
 }
 
 /// A topic that is partly cleared has tombstones with no deletes, so it can't be compared. Clearing needs no binlog.

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_model::{Code, Error, Growth, Partitioned, Result, TableName, TopicState, Warning, WarningKind};
+use tailrace_model::{
+    Code, Error, Growth, Partitioned, ReadBack, Result, TableName, TopicState, Warning, WarningKind,
+};
 use tailrace_state::{Checkpoint, Intent, Layout, SetAside, Snapshot, WayBack};
 
 use super::topics::{edits, growth_warning};
@@ -18,10 +20,18 @@ use crate::tables::until_caught_up;
 /// How long a broker may take to hear of a new topic.
 const PROPAGATION: Duration = Duration::from_millis(500);
 
+/// What a start may ask of a partitioned sink.
+pub struct Topics<'a> {
+    pub sink: &'a mut dyn Partitioned,
+    /// See [`crate::Output::reader`].
+    pub reader: &'a dyn Fn() -> Result<Option<Box<dyn ReadBack>>>,
+}
+
 struct Review<'a> {
     context: Arc<Context>,
     source: &'a mut dyn Source,
     sink: &'a mut dyn Partitioned,
+    reader: &'a dyn Fn() -> Result<Option<Box<dyn ReadBack>>>,
     checkpoint: &'a mut Checkpoint,
     intent: Option<Intent>,
     warnings: Vec<Warning>,
@@ -30,14 +40,22 @@ struct Review<'a> {
 /// Brings the checkpoint in line with the topics, and tells the sink how to keep them.
 pub(super) fn review(
     source: &mut dyn Source,
-    sink: Option<&mut dyn Partitioned>,
+    sink: Option<Topics<'_>>,
     checkpoint: &mut Checkpoint,
     unread: Vec<TableName>,
 ) -> Result<Vec<Warning>> {
     let intent = checkpoint.head.intent.take();
-    let Some(sink) = sink else { return Ok(Vec::new()) };
-    Review { context: source.context().clone(), source, sink, checkpoint, intent, warnings: Vec::new() }
-        .run(unread)
+    let Some(Topics { sink, reader }) = sink else { return Ok(Vec::new()) };
+    Review {
+        context: source.context().clone(),
+        source,
+        sink,
+        reader,
+        checkpoint,
+        intent,
+        warnings: Vec::new(),
+    }
+    .run(unread)
 }
 
 impl Review<'_> {
@@ -215,7 +233,7 @@ impl Review<'_> {
             return Ok(held);
         }
         let sharing = tables_per_topic(&self.context, &self.checkpoint.catalog);
-        let reader = self.sink.reader()?;
+        let Some(reader) = (self.reader)()? else { return Ok(held) };
         for (topic, tables) in asked.iter().filter(|(topic, _)| live.contains_key(*topic)) {
             let owners = Owners::new(&self.context, topic, tables, sharing.get(topic).copied().unwrap_or(0));
             held.append(&mut held_tables(&*reader, topic, tables, &owners)?);
@@ -243,8 +261,8 @@ impl Review<'_> {
         {
             self.checkpoint.layouts.set(name, Some(Layout { always_hashed: Vec::new(), ..layout }));
         }
-        let compare =
-            (held == Form::InTodaysEnvelope).then_some(WayBack::Compare { then_read: intent.reads_again });
+        let then_read = intent.reads_again && !self.context.publishes_unlogged(name);
+        let compare = (held == Form::InTodaysEnvelope).then_some(WayBack::Compare { then_read });
         let last = if intent.reads_again { WayBack::Read } else { WayBack::Clear };
         self.take_over(
             name,

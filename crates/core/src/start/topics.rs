@@ -4,7 +4,10 @@
 //! compares them with Kafka and the config before it sends anything. A deleted topic is filled again, and one that has
 //! grown is used as it was. An edit that would split or mix a history is refused until `tailrace state adopt`.
 
-use tailrace_model::{Code, Error, Growth, Result, TableName, Warning, WarningKind};
+use std::sync::Arc;
+
+use tailrace_binlog::catalog::Scope;
+use tailrace_model::{Code, Definition, Error, Growth, Result, TableName, Warning, WarningKind};
 use tailrace_state::{Checkpoint, Layout};
 
 use crate::context::Context;
@@ -24,6 +27,18 @@ pub fn growth_warning(Growth { topic, used, partitions }: &Growth) -> Warning {
 pub fn assume_layouts(source: &mut dyn Source, checkpoint: &mut Checkpoint) -> Result<()> {
     let zone = source.zone(&checkpoint.head)?;
     Originals::default().mark_all(&mut checkpoint.catalog, source.context().rules());
+    // Nor has it foreign keys.
+    for present in source
+        .catalog(Scope::All)?
+        .tables
+        .values()
+        .filter_map(Definition::table)
+        .filter(|table| !table.foreign_keys.is_empty())
+    {
+        if let Some(Definition::Known(table)) = checkpoint.catalog.tables.get_mut(&present.name) {
+            Arc::make_mut(table).foreign_keys.clone_from(&present.foreign_keys);
+        }
+    }
     for name in Vec::from_iter(checkpoint.captured().cloned()) {
         if checkpoint.snapshots.get(&name).is_some_and(|snapshot| snapshot.has_sent_nothing()) {
             continue;
@@ -80,4 +95,17 @@ pub(super) fn check_owner(context: &Context, checkpoint: &Checkpoint) -> Result<
 /// Whether nothing in the config stands against going on from the checkpoint.
 pub fn is_as_before(source: &mut dyn Source, checkpoint: &Checkpoint) -> Result<bool> {
     Ok(check_owner(source.context(), checkpoint).is_ok() && edits(source, checkpoint)?.is_empty())
+}
+
+/// Takes the path and the length that a file has at this start.
+pub(super) fn follow_file(checkpoint: &mut Checkpoint, (path, length): &(String, u64)) {
+    if checkpoint.head.resume.is_none() && *length == 0 {
+        checkpoint.layouts.replace([]);
+    } else if checkpoint.head.resume.is_some()
+        && checkpoint.head.output.as_ref().is_none_or(|(old, _)| old != path)
+    {
+        for (name, layout) in checkpoint.layouts.clone() {
+            checkpoint.layouts.set(&name, Some(Layout { is_trimmed: true, ..layout }));
+        }
+    }
 }

@@ -1,8 +1,8 @@
 //! Tables whose changes are not published for now: those that have failed, and those whose consumers must first get
 //! what they have missed.
 
-use tailrace_model::{ErrorReport, TableName, Warning, WarningKind};
-use tailrace_state::{Progress, Resume, SetAside, Snapshot, WayBack};
+use tailrace_model::{ErrorReport, Origin, TableName, Warning, WarningKind};
+use tailrace_state::{Missed, Progress, Resume, SetAside, Snapshot, WayBack};
 
 use crate::context::Context;
 
@@ -23,13 +23,67 @@ pub(crate) fn until_caught_up(context: &Context, why: &str, ways: Vec<WayBack>) 
 /// `None` inside a transaction, some of whose rows have been published.
 pub(crate) fn replay_from(resume: &Resume, then_read: bool) -> Option<WayBack> {
     let from = Box::new(Resume { needed: None, ..resume.clone() });
-    resume.partial.is_none().then_some(WayBack::Replay { from, sent: 0, then_read })
+    resume.partial.is_none().then_some(WayBack::Replay { from, sent: 0, then_read, is_after_ddl: false })
+}
+
+/// Where the stream stands, which may be inside a transaction.
+#[derive(Clone, Copy)]
+pub(crate) struct Here<'a> {
+    /// The boundary before that transaction.
+    pub resume: &'a Resume,
+    /// Its DDL has been followed.
+    pub is_after_ddl: bool,
+    pub origin: Option<&'a Origin<'a>>,
+    /// How many of a table's rows it has had so far.
+    pub rows: &'a dyn Fn(&TableName) -> u64,
+}
+
+impl<'a> Here<'a> {
+    pub fn at(resume: &'a Resume) -> Self {
+        Self { resume, is_after_ddl: false, origin: None, rows: &|_| 0 }
+    }
+
+    /// All of a table's changes from here on.
+    pub fn missed(&self, name: &TableName) -> Missed {
+        let partial = self.resume.partial.as_ref();
+        let done = partial
+            .and_then(|partial| partial.rows.iter().find(|(other, _)| other == name))
+            .map_or(0, |(_, rows)| *rows);
+        Missed {
+            from: Box::new(Resume { needed: None, partial: None, ..self.resume.clone() }),
+            sent: done.max((self.rows)(name)),
+            is_after_ddl: self.is_after_ddl || partial.is_some(),
+        }
+    }
+}
+
+/// The ways back for a table whose first snapshot no longer knows which rows consumers have. The topic does.
+pub(crate) fn in_place_of_snapshot(missed: Missed, then_read: bool) -> Vec<WayBack> {
+    let replay = WayBack::replay(missed.clone(), true);
+    vec![WayBack::Repair { missed: Some(missed), is_first: true, then_read }, replay, WayBack::Read]
 }
 
 /// The read of a table with no key can't go on where it was cut short. Consumers may have part of its rows, and lack
-/// the changes that waited behind them. Returns the record by which it is set aside, if they lack any.
-pub(crate) fn cut_short(context: &Context, name: &TableName, snapshot: &mut Snapshot) -> Option<SetAside> {
-    if snapshot.progress == Progress::Unread && snapshot.rows > 0 {
+/// the changes that waited behind them. Returns the record by which it is set aside, if it must be.
+pub(crate) fn cut_short(
+    context: &Context,
+    name: &TableName,
+    snapshot: &mut Snapshot,
+    here: Here<'_>,
+) -> Option<SetAside> {
+    let has_sent_rows = snapshot.progress == Progress::Unread && snapshot.rows > 0;
+    let sent = std::mem::take(&mut snapshot.waiting_sent);
+    let waiting = snapshot.waiting_since.take().map(|since| Missed { sent, ..Here::at(&since).missed(name) });
+    let aside = |ways| {
+        Some(until_caught_up(context, "its read was cut short, and it has no key to go on from", ways))
+    };
+    if !snapshot.repeat && context.can_read_back() && (has_sent_rows || waiting.is_some()) {
+        return aside(in_place_of_snapshot(
+            waiting.unwrap_or_else(|| here.missed(name)),
+            snapshot.then_repeat,
+        ));
+    }
+    if has_sent_rows {
         let rows = std::mem::take(&mut snapshot.rows);
         let text = format!(
             "it has no key, so its interrupted snapshot starts over; consumers get {rows} rows twice"
@@ -37,10 +91,9 @@ pub(crate) fn cut_short(context: &Context, name: &TableName, snapshot: &mut Snap
         context.warn_of(WarningKind::RepeatedRead, name, text);
         snapshot.repeat = true;
     }
-    let since = snapshot.waiting_since.take()?;
-    let ways = replay_from(&since, true).into_iter().chain([WayBack::Read]).collect();
-    let why = "changes were waiting behind its rows when their read was cut short";
-    snapshot.repeat.then(|| until_caught_up(context, why, ways))
+    let missed = waiting?;
+    let way = if snapshot.repeat { WayBack::replay(missed, true) } else { WayBack::Snapshot { missed } };
+    aside(vec![way, WayBack::Read])
 }
 
 /// `None` if the pipeline brings the table back by itself.

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tailrace_binlog::catalog::Catalog;
-use tailrace_model::{Column, ColumnType, Error, Key, Result, Table, TableName, Tracked, WarningKind};
-use tailrace_state::{Delta, Progress, RecordKey, Resume, SetAside, Snapshot, WayBack};
+use tailrace_model::{Column, ColumnType, Error, Key, Result, Row, Table, TableName, Tracked, WarningKind};
+use tailrace_state::{Delta, EarlyRow, Progress, RecordKey, Resume, SetAside, Snapshot, WayBack};
 
-use super::aside::{cut_short, replay_from, set_aside_warning, until_caught_up};
+use super::aside::{Here, cut_short, replay_from, set_aside_warning, until_caught_up};
 use super::cipher::{decrypt_progress, encrypt_progress};
+use super::early::{EarlyRows, RowNamer};
 use super::event::TableEvent;
 use crate::context::Context;
 
@@ -18,11 +19,12 @@ const GONE_NAMES: usize = 1000;
 /// Why a table is read. All three go through the same chunks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ReadMode {
-    /// Consumers have only the rows that have been read, so only changes to those are published.
+    /// Consumers have only the rows that have been read, and the early ones.
     First,
     /// Consumers have the table already. All its changes are published, and every row again.
     Repeat,
-    /// All its changes are published, and the rows that differ from what consumers hold.
+    /// All its changes are published, and the rows that differ from what consumers hold. A table that is not captured
+    /// is read this way for the index of its foreign keys.
     Repair,
 }
 
@@ -36,6 +38,7 @@ pub(crate) enum TableState {
 pub(crate) struct Tables {
     context: Arc<Context>,
     snapshots: Tracked<TableName, Snapshot>,
+    pub early: EarlyRows,
     aside: Tracked<TableName, SetAside>,
     gone: Tracked<TableName, u64>,
     /// How far each repair has read. It is not stored: after a restart, what was sent no longer differs.
@@ -69,6 +72,7 @@ impl Tables {
     pub fn new(
         context: &Arc<Context>,
         mut snapshots: Tracked<TableName, Snapshot>,
+        early: Tracked<EarlyRow, u32>,
         aside: Tracked<TableName, SetAside>,
         gone: Tracked<TableName, u64>,
     ) -> Self {
@@ -84,10 +88,20 @@ impl Tables {
                 snapshots.insert(name, Snapshot::repeated());
             }
         }
+        let begun = snapshots
+            .iter()
+            .filter(|(_, snapshot)| snapshot.early_form.is_some() && !snapshot.repeat)
+            .map(|(name, _)| name);
+        let waiting = aside
+            .iter()
+            .filter(|(_, aside)| matches!(aside.ways_back.first(), Some(WayBack::Snapshot { .. })))
+            .map(|(name, _)| name);
+        let early = EarlyRows::new(early, begun.chain(waiting));
         let context = context.clone();
         Self {
             context,
             snapshots,
+            early,
             aside,
             gone,
             repairs: BTreeMap::new(),
@@ -97,11 +111,15 @@ impl Tables {
     }
 
     pub fn has_news(&self) -> bool {
-        self.snapshots.has_changes() || self.aside.has_changes() || self.gone.has_changes()
+        self.snapshots.has_changes()
+            || self.early.counts.has_changes()
+            || self.aside.has_changes()
+            || self.gone.has_changes()
     }
 
     pub fn add_changes(&mut self, delta: &mut Delta) {
         delta.add(RecordKey::Snapshot, &mut self.snapshots);
+        delta.add(RecordKey::Early, &mut self.early.counts);
         delta.add(RecordKey::Aside, &mut self.aside);
         delta.add(RecordKey::Gone, &mut self.gone);
     }
@@ -172,6 +190,36 @@ impl Tables {
         Ok(())
     }
 
+    /// Takes a change during a first snapshot: its rows, as far as they are unread. Returns whether a READ must go first.
+    pub fn note_early(&mut self, name: &TableName, namer: &RowNamer, unread: [Option<Row<'_>>; 2]) -> bool {
+        if self.snapshots.get(name).is_some_and(|snapshot| snapshot.early_form.is_none())
+            && let Some(snapshot) = self.snapshots.get_mut(name)
+        {
+            snapshot.early_form = Some(namer.form());
+        }
+        let [before, after] = unread.map(|row| row.map(|row| namer.name(row)));
+        self.early.change(before, after)
+    }
+
+    /// The table that must do without its early rows, if there are too many.
+    pub fn overflowing(&self) -> Option<TableName> {
+        if self.early.counts.len() <= self.context.limits.early_rows {
+            return None;
+        }
+        let begun = self.snapshots.iter().filter(|(_, snapshot)| snapshot.early_form.is_some());
+        begun.max_by_key(|(name, _)| self.early.size(name)).map(|(name, _)| name.clone())
+    }
+
+    /// The tables whose early rows were named under other rules than today's.
+    pub fn misnamed(&self, catalog: &Catalog) -> Vec<TableName> {
+        let form = |name| Some(RowNamer::new(&self.context, catalog.table(name)?).ok()?.form());
+        let misnamed = self
+            .snapshots
+            .iter()
+            .filter(|(name, snapshot)| snapshot.early_form.is_some() && snapshot.early_form != form(name));
+        misnamed.map(|(name, _)| name.clone()).collect()
+    }
+
     pub fn begin_repair(&mut self, name: &TableName) {
         self.repairs.insert(name.clone(), Snapshot::repeated());
         if let Some(aside) = self.aside.get_mut(name) {
@@ -187,6 +235,7 @@ impl Tables {
     pub fn end_read(&mut self, name: &TableName) {
         self.repairs.remove(name);
         let Some(snapshot) = self.snapshots.remove(name) else { return };
+        self.early.clear(name);
         tracing::info!("read `{name}`: {} rows", snapshot.rows);
         if snapshot.then_repeat {
             self.snapshots.insert(name.clone(), Snapshot::repeated());
@@ -194,40 +243,51 @@ impl Tables {
     }
 
     /// Call it if the read of a table with no key has been given up.
-    pub fn cut_short(&mut self, name: &TableName) {
+    pub fn cut_short(&mut self, name: &TableName, here: Here<'_>) {
         if let Some(aside) =
-            self.snapshots.get_mut(name).and_then(|snapshot| cut_short(&self.context, name, snapshot))
+            self.snapshots.get_mut(name).and_then(|snapshot| cut_short(&self.context, name, snapshot, here))
         {
             self.put_aside(name, aside);
         }
     }
 
-    /// `catalog` has the event's result.
-    pub fn apply(&mut self, name: &TableName, event: &TableEvent, catalog: &Catalog, resume: &Resume) {
+    /// Takes an event that calls for no repair. `has_messages` says whether consumers may have rows under this name.
+    pub fn apply(&mut self, name: &TableName, event: &TableEvent, has_messages: bool, resume: &Resume) {
         let context = self.context.clone();
         let settings = &context.settings;
+        let publishes = context.publishes_unlogged(name);
         match event {
             TableEvent::Created => {
-                self.snapshots.remove(name);
+                self.set_snapshot(name, None);
                 self.gone.remove(name);
             }
             TableEvent::Discovered => {
-                let repeat = self.gone.remove(name).is_some();
+                let repeat = self.gone.remove(name).is_some() && !publishes;
                 self.set_snapshot(name, Some(Snapshot { repeat, ..Snapshot::default() }));
             }
             TableEvent::Gone => self.mark_gone(name),
-            TableEvent::Redefined(old) => self.go_on_reading(name, old.as_deref(), catalog),
+            TableEvent::Redefined(_) => {}
             TableEvent::Renamed { from, had_table } => {
-                let reads = settings.snapshot.new_tables && settings.format.reads_renamed_tables();
-                // Consumers that have rows under this name need every delete.
-                let repeat = self.gone.remove(name).is_some() || *had_table;
+                let reads =
+                    settings.snapshot.new_tables && (publishes || settings.format.reads_renamed_tables());
+                let repeat = (self.gone.remove(name).is_some() || *had_table) && !publishes;
                 self.set_snapshot(name, reads.then(|| Snapshot { repeat, ..Snapshot::default() }));
                 if repeat || !reads {
-                    self.values_changed(name, &format!("it now holds the rows of `{from}`"));
+                    self.warn_of_unlogged(name, &format!("it now holds the rows of `{from}`"));
                 }
             }
-            TableEvent::Truncated => drop(self.snapshots.remove(name)),
-            TableEvent::ValuesChanged(how) => self.values_changed(name, how),
+            TableEvent::Truncated if has_messages && !settings.format.truncates => {
+                self.set_snapshot(name, None);
+                let text = "TRUNCATE emptied it, and consumers keep the old rows; `tailrace verify --repair` deletes them";
+                context.warn_of(WarningKind::Truncate, name, text);
+            }
+            TableEvent::Truncated => self.set_snapshot(name, None),
+            TableEvent::ValuesChanged(how) if !publishes => self.warn_of_unlogged(name, how),
+            // Consumers have none of its rows, and it may just have gained some.
+            TableEvent::ValuesChanged(_) if settings.snapshot.new_tables && self.read(name).is_none() => {
+                self.set_snapshot(name, Some(Snapshot::default()))
+            }
+            TableEvent::ValuesChanged(_) => {}
             TableEvent::Drifted if self.is_aside(name) => {}
             TableEvent::Drifted => {
                 let compare = [WayBack::Compare { then_read: false }];
@@ -240,25 +300,42 @@ impl Tables {
             }
             TableEvent::Requested => match self.aside.remove(name) {
                 Some(aside) if aside.was_unread => self.set_snapshot(name, Some(Snapshot::default())),
+                Some(aside) if publishes && context.can_read_back() => {
+                    let ways = vec![WayBack::Compare { then_read: true }, WayBack::Read];
+                    self.put_aside(name, until_caught_up(&context, &aside.fault.what, ways));
+                }
+                Some(aside) if publishes => {
+                    self.put_aside(name, until_caught_up(&context, &aside.fault.what, vec![WayBack::Read]))
+                }
                 _ => self.read_again(name),
             },
         }
     }
 
     /// Replaces what is left to read of a table, unless it is set aside.
-    fn set_snapshot(&mut self, name: &TableName, snapshot: Option<Snapshot>) {
+    pub fn set_snapshot(&mut self, name: &TableName, snapshot: Option<Snapshot>) {
         if !self.is_aside(name) {
+            self.early.clear(name);
             self.snapshots.set(name, snapshot);
         }
     }
 
-    fn put_aside(&mut self, name: &TableName, aside: SetAside) {
+    pub fn put_aside(&mut self, name: &TableName, aside: SetAside) {
+        if !matches!(aside.ways_back.first(), Some(WayBack::Snapshot { .. })) {
+            self.early.clear(name);
+        }
         self.snapshots.remove(name);
         self.aside.insert(name.clone(), aside);
     }
 
+    /// Call it if a table has the name again.
+    pub fn unmark_gone(&mut self, name: &TableName) {
+        self.gone.remove(name);
+    }
+
     fn mark_gone(&mut self, name: &TableName) {
         self.aside.remove(name);
+        self.early.clear(name);
         let had_sent_nothing =
             self.snapshots.remove(name).is_some_and(|snapshot| snapshot.has_sent_nothing());
         if had_sent_nothing || !self.context.captures(name) {
@@ -275,33 +352,27 @@ impl Tables {
         }
     }
 
-    /// Goes on with a snapshot that began under the definition `old`.
-    fn go_on_reading(&mut self, name: &TableName, old: Option<&Table>, catalog: &Catalog) {
-        let has_begun =
-            self.snapshots.get(name).is_some_and(|snapshot| snapshot.progress != Progress::Unread);
-        if has_begun && !old.zip(catalog.table(name)).is_some_and(|(old, new)| orders_alike(old, new)) {
-            let text =
-                "its key changed during its snapshot, which starts over; consumers get some rows twice";
-            self.context.warn_of(WarningKind::RepeatedRead, name, text);
-            self.snapshots.insert(name.clone(), Snapshot::repeated());
-        }
+    /// Whether a snapshot that began under the definition `old` still knows which rows it has yet to send.
+    pub fn can_go_on(&self, name: &TableName, old: Option<&Table>, new: Option<&Table>) -> bool {
+        let Some(snapshot) = self.snapshots.get(name) else { return true };
+        let is_alike = |(old, new): (&Table, &Table)| {
+            orders_alike(old, new) || !new.is_chunkable() && !old.is_chunkable() && old.columns == new.columns
+        };
+        snapshot.progress == Progress::Unread && snapshot.early_form.is_none()
+            || old.zip(new).is_some_and(is_alike)
     }
 
-    fn values_changed(&mut self, name: &TableName, how: &str) {
-        let remedy = if self.context.settings.snapshot.after_ddl {
-            self.read_again(name);
-            "reading it again"
-        } else {
-            "`tailrace snapshot` reads it again, and `snapshot.after_ddl = true` does so by itself"
-        };
-        let text = format!("DDL changed its stored values with no row events ({how}); {remedy}");
+    fn warn_of_unlogged(&self, name: &TableName, how: &str) {
+        let text = format!(
+            "DDL changed its stored values with no row events ({how}); `tailrace verify --repair` sends them"
+        );
         self.context.warn_of(WarningKind::UnloggedChange, name, text);
     }
 
-    /// Reads a table once more. A first snapshot must end first: its progress decides which changes are published.
+    /// Reads a table once more. A first snapshot must end first: its progress decides which changes get a READ.
     fn read_again(&mut self, name: &TableName) {
         match self.snapshots.get_mut(name) {
-            Some(first) if !first.repeat => first.then_repeat = first.progress != Progress::Unread,
+            Some(first) if !first.repeat => first.then_repeat = !first.is_new(),
             _ => self.set_snapshot(name, Some(Snapshot::repeated())),
         }
     }
@@ -334,20 +405,32 @@ impl Tables {
         self.aside.get_mut(name).map(|aside| &mut aside.ways_back)
     }
 
-    /// Call it once consumers have all that they missed of a table that was set aside.
-    pub fn bring_back(&mut self, name: &TableName) {
+    /// Call it once consumers have all that they missed of a table that was set aside. `early_form` is that of its rows.
+    pub fn bring_back(&mut self, name: &TableName, early_form: Option<u32>) {
         let snapshot = match self.way_back(name) {
-            Some(WayBack::Clear) => Some(Snapshot::default()),
+            Some(WayBack::Clear | WayBack::Snapshot { .. }) => {
+                Some(Snapshot { early_form, ..Snapshot::default() })
+            }
             Some(
                 WayBack::Read
                 | WayBack::Compare { then_read: true }
-                | WayBack::Replay { then_read: true, .. },
+                | WayBack::Replay { then_read: true, .. }
+                | WayBack::Repair { then_read: true, .. },
             ) => Some(Snapshot::repeated()),
             _ => None,
         };
         if self.aside.remove(name).is_some() {
             tracing::info!("`{name}` is published again");
-            self.set_snapshot(name, snapshot);
+            self.snapshots.set(name, snapshot);
         }
+    }
+
+    pub fn way_back_mut(&mut self, name: &TableName) -> Option<&mut WayBack> {
+        self.ways_back_mut(name)?.first_mut()
+    }
+
+    /// Forgets that a table is set aside.
+    pub fn take_back(&mut self, name: &TableName) {
+        self.aside.remove(name);
     }
 }

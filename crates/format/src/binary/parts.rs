@@ -1,8 +1,11 @@
 //! A table's fields in Avro or Protobuf, and the bytes of its rows.
 
+use std::sync::OnceLock;
+
 use tailrace_model::{Result, Row, Value, Warning};
 
 use super::codec::Codec;
+use super::decode::BinarySchema;
 use super::types::{Kind, Member};
 use super::{names, types};
 use crate::plan::Field;
@@ -20,6 +23,8 @@ pub(crate) struct Parts {
     pub frames: [Vec<u8>; 2],
     /// A Protobuf schema imports nothing, since Pravega's reader resolves no imports.
     pub is_self_contained: bool,
+    /// The envelope's schema as a reader has it, once that has been needed.
+    pub own_schema: OnceLock<Option<BinarySchema>>,
 }
 
 impl Parts {
@@ -38,6 +43,7 @@ impl Parts {
             envelope: types::members(&envelope.fields),
             frames: Default::default(),
             is_self_contained: false,
+            own_schema: OnceLock::new(),
         }
     }
 
@@ -78,6 +84,7 @@ impl Parts {
         let slot = member.slot;
         match (value, &member.kind, form) {
             (Value::Null, ..) => codec.null(out),
+            (Value::Text { text, .. }, _, Form::Verbatim { .. }) => member.write_json(codec, text, out),
             (Value::Text { text, .. } | Value::Label { text, .. }, ..) => {
                 codec.bytes(out, slot, text.as_bytes())
             }

@@ -54,7 +54,16 @@ pub(super) struct Member {
 
 impl Member {
     pub fn write_decimal(&self, codec: Codec, out: &mut Vec<u8>, unscaled: &[u8]) {
-        let (Codec::Protobuf, &Kind::Decimal { precision, scale }) = (codec, &self.kind) else {
+        self.write_scaled(
+            codec,
+            out,
+            unscaled,
+            if let Kind::Decimal { scale, .. } = self.kind { scale } else { 0 },
+        );
+    }
+
+    pub fn write_scaled(&self, codec: Codec, out: &mut Vec<u8>, unscaled: &[u8], scale: u8) {
+        let (Codec::Protobuf, &Kind::Decimal { precision, .. }) = (codec, &self.kind) else {
             return codec.bytes(out, self.slot, unscaled);
         };
         codec.record(out, self.slot, |out| {

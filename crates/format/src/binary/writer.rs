@@ -1,10 +1,12 @@
 //! Debezium's records as Avro or Protobuf.
 
-use tailrace_model::{Change, Content, Origin, Registry, Result, Row};
+use tailrace_model::{Change, Code, Content, Error, Origin, Registry, Result, Row};
 
 use super::codec::{Codec, Slot};
+use super::decode::BinarySchema;
 use super::parts::Parts;
 use super::subject::register;
+use super::{avro, protobuf};
 use crate::envelope::records::{Record, RecordWriter, TRUNCATE};
 use crate::envelope::source_block::{VERSION, transaction_id};
 use crate::envelope::writer::{Buffers, EnvelopeWriter, reset};
@@ -89,6 +91,34 @@ impl EnvelopeWriter for Binary {
         emit: &mut Emit<'_>,
     ) -> Result<u64> {
         self.write_records(plan, change, place, out, emit)
+    }
+
+    fn values(
+        &self,
+        plan: &TablePlan,
+        row: Row<'_>,
+        out: &mut Buffers,
+        take: &mut dyn FnMut(&[u8]),
+    ) -> Result<()> {
+        let parts: &Parts = plan.parts();
+        out.value.clear();
+        parts.write_row(
+            (plan, &plan.row.fields, &parts.row),
+            row,
+            [&mut out.value, &mut out.scratch],
+            &mut out.warnings,
+        )?;
+        let schema = parts.own_schema.get_or_init(|| {
+            BinarySchema::parse(&match parts.codec {
+                Codec::Avro => avro::print(parts, "Envelope", &parts.envelope),
+                Codec::Protobuf => protobuf::print(parts, "Envelope", &parts.envelope, &Default::default()),
+            })
+        });
+        let read = schema.as_ref().and_then(|schema| schema.read_row(&out.value, take));
+        read.ok_or_else(|| {
+            Error::new(Code::Internal, format!("a row of `{}` does not fit its own schema", plan.name()))
+                .fix("report this with the table's definition")
+        })
     }
 
     fn truncate(&mut self, plan: &TablePlan, out: &mut Buffers) -> Result<Option<Content>> {

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use tailrace_model::{Change, Content, Draft, Origin, Registry, Result, Route, TableName, Warning};
+use tailrace_model::{Change, Content, Draft, Origin, Registry, Result, Route, Row, TableName, Warning};
 
 use crate::{SchemaChange, Subjects, TablePlan};
 
@@ -82,6 +82,22 @@ pub(crate) trait EnvelopeWriter: Debug + Send {
         out: &mut Buffers,
         emit: &mut Emit<'_>,
     ) -> Result<u64>;
+
+    /// Hands over the JSON that a reader makes of each of a row's values.
+    fn values(
+        &self,
+        plan: &TablePlan,
+        row: Row<'_>,
+        out: &mut Buffers,
+        take: &mut dyn FnMut(&[u8]),
+    ) -> Result<()> {
+        for field in &plan.row.fields {
+            out.value.clear();
+            plan.write_field(field, row.get(field.column), &mut out.value, &mut out.warnings)?;
+            take(&out.value);
+        }
+        Ok(())
+    }
 
     /// Writes the value for a TRUNCATE. `None` if the envelope has no such message.
     fn truncate(&mut self, plan: &TablePlan, out: &mut Buffers) -> Result<Option<Content>>;

@@ -77,7 +77,7 @@ pub(super) fn write_verbatim(out: &mut Vec<u8>, json: &str, quoted: bool) {
     }
 }
 
-pub(super) fn write_base64(out: &mut Vec<u8>, bytes: &[u8]) {
+pub(crate) fn write_base64(out: &mut Vec<u8>, bytes: &[u8]) {
     write_encoded(out, bytes, &BASE64_STANDARD);
 }
 

@@ -8,8 +8,8 @@ mod temporal;
 mod text;
 
 pub use form::Form;
-pub(crate) use json::write_array;
-pub(crate) use number::{rounded, unscaled, write_integer};
+pub(crate) use json::{write_array, write_base64};
+pub(crate) use number::{rounded, unscaled, write_double, write_float, write_integer};
 pub(crate) use spatial::Spatial;
 pub(crate) use temporal::write_stored;
 pub use temporal::{Temporal, Unit};

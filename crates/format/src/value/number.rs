@@ -26,12 +26,12 @@ pub(crate) fn unscaled(text: &str, take: impl FnOnce(&[u8])) {
     }
 }
 
-pub(super) fn write_float(out: &mut Vec<u8>, number: f32) {
+pub(crate) fn write_float(out: &mut Vec<u8>, number: f32) {
     if number.is_finite() { write_digits(out, &Digits::of(number)) } else { write_double(out, number.into()) }
 }
 
 /// No column holds a number that is not finite, but a vector or a point can. Kafka Connect quotes those.
-pub(super) fn write_double(out: &mut Vec<u8>, number: f64) {
+pub(crate) fn write_double(out: &mut Vec<u8>, number: f64) {
     match number {
         f64::INFINITY => out.extend_from_slice(b"\"Infinity\""),
         f64::NEG_INFINITY => out.extend_from_slice(b"\"-Infinity\""),

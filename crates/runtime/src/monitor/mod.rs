@@ -4,7 +4,8 @@ mod activity;
 mod counts;
 mod shared;
 mod status;
+mod warnings;
 
 pub use counts::{Counts, Delays, TableCounts};
 pub use shared::{Monitor, Sample};
-pub use status::{Backlog, Phase, Status, TableError, TableProgress, WarningCount};
+pub use status::{Backlog, Phase, Status, TableDifference, TableError, TableProgress, WarningCount};

@@ -1,8 +1,9 @@
 //! The handle through which a pipeline's threads keep its status.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use serde::Serialize;
 use tailrace_core::{Clock, Committed, Observer, Pipeline};
@@ -12,6 +13,7 @@ use tailrace_state::{Checkpoint, Resume};
 use super::activity::Activity;
 use super::counts::Counts;
 use super::status::{self, Phase, Status, WarningCount};
+use super::warnings::WarningLog;
 use crate::failpoints;
 use crate::system::{SystemClock, age, unix_seconds};
 
@@ -40,7 +42,7 @@ pub(crate) struct Shared {
     pub checkpoint: Option<Arc<Checkpoint>>,
     /// When the transaction after a position committed, if the stream is stuck there.
     pub oldest: Option<(Position, i64)>,
-    warned: HashSet<(WarningKind, Option<TableName>, String)>,
+    warning_log: WarningLog,
     /// Where each kind of warning about each table is in the status.
     warning_places: BTreeMap<(WarningKind, Option<TableName>), usize>,
 }
@@ -59,6 +61,22 @@ impl Shared {
         if matches!(status.phase, Phase::Snapshot | Phase::Streaming) {
             status.phase = Phase::working(status.tables_to_read);
         }
+    }
+
+    fn count(&mut self, warning: &Warning) {
+        let warnings = &mut self.status.warnings;
+        let at = *self.warning_places.entry((warning.kind, warning.table.clone())).or_insert_with(|| {
+            let table = warning.table.as_ref().map(TableName::to_string);
+            warnings.push(WarningCount {
+                kind: warning.kind.as_str().to_owned(),
+                table,
+                count: 0,
+                text: String::new(),
+            });
+            warnings.len() - 1
+        });
+        warnings[at].count += 1;
+        warnings[at].text.clone_from(&warning.text);
     }
 
     /// `flowing` is the lag as far as the stream itself knows.
@@ -100,8 +118,26 @@ impl Monitor {
         shared.checkpoint = None;
         shared.oldest = None;
         shared.samples.clear();
-        shared.warned.clear();
+        shared.warning_log = WarningLog::default();
         shared.warning_places.clear();
+    }
+
+    /// Takes warnings that have come at once.
+    pub(crate) fn warn_of_all(&self, warnings: &[Warning]) {
+        for warning in warnings {
+            self.lock().count(warning);
+        }
+        for line in Warning::lines(warnings) {
+            tracing::warn!("{line}");
+        }
+    }
+
+    /// Sums up the warnings that were too many for a line each, and began at least this long ago.
+    pub(crate) fn log_held_warnings(&self, age: Duration) {
+        let lines = self.lock().warning_log.held_lines(age);
+        for line in lines {
+            tracing::warn!("{line}");
+        }
     }
 
     pub(crate) fn update(&self, change: impl FnOnce(&mut Status)) {
@@ -187,26 +223,10 @@ impl Monitor {
 }
 
 impl Observer for Monitor {
-    /// Counts a warning, and logs it unless it repeats one about the same column.
     fn warn(&self, warning: Warning) {
         let mut shared = self.lock();
-        let kind = warning.kind.as_str();
-        let table = warning.table.as_ref().map(TableName::to_string);
-        let is_new =
-            |column: &String| shared.warned.insert((warning.kind, warning.table.clone(), column.clone()));
-        let line = warning.column.as_ref().is_none_or(is_new).then(|| warning.to_string());
-        let Shared { status, warning_places, .. } = &mut *shared;
-        let at = *warning_places.entry((warning.kind, warning.table)).or_insert_with(|| {
-            status.warnings.push(WarningCount {
-                kind: kind.to_owned(),
-                table,
-                count: 0,
-                text: String::new(),
-            });
-            status.warnings.len() - 1
-        });
-        status.warnings[at].count += 1;
-        status.warnings[at].text = warning.text;
+        shared.count(&warning);
+        let line = shared.warning_log.line(&warning);
         // A standard error that nobody reads must not hold up the status too.
         drop(shared);
         if let Some(line) = line {

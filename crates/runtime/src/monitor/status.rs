@@ -4,8 +4,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use tailrace_core::repair::RepairOutcome;
-use tailrace_model::{ErrorReport, Position, Side};
-use tailrace_state::{Checkpoint, Head, Resume};
+use tailrace_model::{ErrorReport, Position, Side, TableName};
+use tailrace_state::{Checkpoint, Difference, Head, Layout, Resume, SetAside, Verified};
 
 pub(super) const FILE: &str = "status.json";
 
@@ -68,6 +68,14 @@ pub struct TableError {
     pub error: ErrorReport,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TableDifference {
+    pub table: String,
+    /// Seconds since 1970.
+    pub since: i64,
+    pub cause: String,
+}
+
 /// How far a position is from the end of the server's binlog.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -106,6 +114,12 @@ pub struct Status {
     /// The tables whose snapshot has begun and not ended.
     pub reading: Vec<TableProgress>,
     pub set_aside: Vec<TableError>,
+    /// The tables whose consumers lack something that the pipeline is sending by itself.
+    pub repairing: Vec<TableDifference>,
+    /// Those whose topics are known to differ, and wait for `verify --repair`.
+    pub differing: Vec<TableDifference>,
+    /// The last comparison that `verify.every` has run.
+    pub last_verify: Option<Verified>,
     pub warnings: Vec<WarningCount>,
     pub last_error: Option<ErrorReport>,
     pub last_repair: Option<RepairOutcome>,
@@ -123,15 +137,32 @@ impl Status {
         let progress = |table: String, rows| TableProgress { table, rows, ..TableProgress::default() };
         self.reading = begun.map(|(name, snapshot)| progress(name.to_string(), snapshot.rows)).collect();
         self.tables_to_read = checkpoint.snapshots.len();
-        let aside = checkpoint.aside.iter();
-        self.set_aside = aside
-            .map(|(name, aside)| TableError { table: name.to_string(), error: aside.fault.clone() })
-            .collect();
+        self.set_aside.clear();
+        self.repairing.clear();
+        for (name, SetAside { fault, ways_back, .. }) in checkpoint.aside.iter() {
+            let table = name.to_string();
+            match ways_back.is_empty() {
+                true => self.set_aside.push(TableError { table, error: fault.clone() }),
+                false => self.repairing.push(TableDifference {
+                    table,
+                    since: fault.time,
+                    cause: fault.what.clone(),
+                }),
+            }
+        }
+        let differing = |(name, layout): (&TableName, &Layout)| {
+            let Difference { since, cause } = layout.difference.clone()?;
+            let is_captured =
+                checkpoint.head.filter.captures(name) && checkpoint.catalog.tables.contains_key(name);
+            is_captured.then(|| TableDifference { table: name.to_string(), since, cause })
+        };
+        self.differing = checkpoint.layouts.iter().filter_map(differing).collect();
         self.show_head(&checkpoint.head);
     }
 
     pub(super) fn show_head(&mut self, head: &Head) {
         self.sequence = head.sequence;
+        self.last_verify = head.verified;
         self.checkpoint.clone_from(&head.resume);
         self.position = self
             .checkpoint

@@ -5,25 +5,21 @@ use std::collections::BTreeSet;
 use tailrace_binlog::catalog::Scope;
 use tailrace_core::Source;
 use tailrace_core::hiding::Originals;
-use tailrace_core::repair::{RepairRequest, RequestedTable, Suspects};
+use tailrace_core::repair::{RepairRequest, VerifyResult};
 use tailrace_core::start::{self, Footing, Gaps};
 use tailrace_model::{Code, Error, Result, Stop, TableFilter, TableName, pattern};
-use tailrace_state::Checkpoint;
+use tailrace_state::{Checkpoint, Verified};
 use uuid::Uuid;
 
-use super::compare::Comparison;
-use super::history::Kind;
+use super::examine::examine;
 use super::report::{Difference, Repair, TableReport, Verification};
-use super::target::targets;
 use crate::checkpoint_store::CheckpointStore;
 use crate::mysql_source::{Hosts, MysqlSource};
 use crate::preflight::partly_visible_databases;
-use crate::requests::{self, REPAIR};
+use crate::requests::{self, REPAIR, VERIFIED};
 use crate::settings::Settings;
 use crate::stored::require_checkpoint;
-
-const ALTERED: &str =
-    "DDL or a statement has changed it since the checkpoint; verify again once the pipeline is past that";
+use crate::system::unix_seconds;
 
 /// The captured tables that `patterns` choose, of the checkpoint's and the server's.
 fn chosen(source: &mut MysqlSource, checkpoint: &Checkpoint, patterns: &[String]) -> Result<Vec<TableName>> {
@@ -35,8 +31,9 @@ fn chosen(source: &mut MysqlSource, checkpoint: &Checkpoint, patterns: &[String]
 
 /// Connects to a server that has the checkpoint's history, and returns whether its binlog has a gap after that. The
 /// checkpoint is then moved past the gap.
-fn connect(settings: &Settings, checkpoint: &mut Checkpoint) -> Result<(MysqlSource, bool)> {
-    let chosen = Hosts::of(settings).choose(checkpoint.head.resume.as_ref(), Gaps::Any);
+fn connect(settings: &Settings, checkpoint: &mut Checkpoint, stop: &Stop) -> Result<(MysqlSource, bool)> {
+    let chosen = Hosts { stop: stop.clone(), ..Hosts::of(settings) }
+        .choose(checkpoint.head.resume.as_ref(), Gaps::Any);
     let (mut source, footing) = chosen.map_err(|none| none.error)?;
     if checkpoint.head.lacks_layouts {
         start::assume_layouts(&mut source, checkpoint)?;
@@ -62,15 +59,27 @@ pub fn verify(
     repairs: bool,
     found: &mut dyn FnMut(Difference) -> Result<()>,
 ) -> Result<Verification> {
-    settings.require_topics("`verify`")?;
-    if settings.format.envelope.is_binary() {
-        return Err(Error::new(Code::Config, "`verify` reads only the JSON envelopes")
-            .fix("compare Avro or Protobuf topics in a consumer"));
-    }
+    compare(settings, patterns, Purpose { repairs, is_scheduled: false }, &Stop::default(), found)
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Purpose {
+    pub repairs: bool,
+    pub is_scheduled: bool,
+}
+
+pub(super) fn compare(
+    settings: &Settings,
+    patterns: &[String],
+    Purpose { repairs, is_scheduled }: Purpose,
+    stop: &Stop,
+    found: &mut dyn FnMut(Difference) -> Result<()>,
+) -> Result<Verification> {
+    settings.require_read_back("`verify`")?;
     let mut checkpoint = require_checkpoint(settings)?;
     std::fs::create_dir_all(&settings.folder)
         .map_err(|error| requests::unwritable(&settings.folder, error))?;
-    let (mut source, has_gap) = connect(settings, &mut checkpoint)?;
+    let (mut source, has_gap) = connect(settings, &mut checkpoint, stop)?;
     let names = chosen(&mut source, &checkpoint, patterns)?;
     let store =
         (has_gap && repairs).then(|| CheckpointStore::lock(settings, &Stop::default())).transpose()?;
@@ -87,6 +96,7 @@ pub fn verify(
             .cause("it has no key, and rows that its topic shows unmasked")
             .fix("run `tailrace snapshot`; nothing has been sent"));
     }
+    remember(settings, &checkpoint, &names, &verification, is_scheduled)?;
     if let Some(mut store) = store {
         store.replace(checkpoint)?;
     }
@@ -110,63 +120,29 @@ pub fn verify(
     Ok(verification)
 }
 
-/// Also returns the tables that a repair would change or bring back.
-fn examine(
+/// Tells the pipeline which tables differ, if that is news to it.
+fn remember(
     settings: &Settings,
-    source: &mut MysqlSource,
     checkpoint: &Checkpoint,
     names: &[TableName],
-    found: &mut dyn FnMut(Difference) -> Result<()>,
-) -> Result<(Verification, Vec<RequestedTable>)> {
-    let no_checkpoint = || Error::new(Code::NoCheckpoint, "there is no checkpoint");
-    let from = checkpoint.head.resume.as_ref().ok_or_else(no_checkpoint)?;
-    let zone = <dyn Source>::zone(source, &checkpoint.head)?;
-    let (targets, mut reports) = targets(source, checkpoint, zone, names)?;
-    let mut suspects: Vec<_> = targets.iter().map(|target| Suspects::none(target.compared.form)).collect();
-    let comparison = Comparison::new(settings, zone, from, &targets);
-    let mut facts = comparison.run(source, &mut |at, key, verdict, is_trimmed| {
-        let table = &targets[at].compared;
-        let report = &mut reports[targets[at].report];
-        match verdict.kind {
-            Kind::Missing if is_trimmed => {
-                report.unchecked += verdict.rows;
-                return Ok(());
-            }
-            Kind::Extra if table.keeps_deleted => return Ok(()),
-            Kind::Missing => report.missing += verdict.rows,
-            Kind::Extra => report.extra += verdict.rows,
-            Kind::Different => report.different += verdict.rows,
+    found: &Verification,
+    is_scheduled: bool,
+) -> Result<()> {
+    let mut result = VerifyResult::default();
+    let mut totals = Verified { time: unix_seconds(), ..Verified::default() };
+    for (name, report) in names.iter().zip(&found.tables) {
+        let is_whole = report.skipped.is_none() && report.unchecked == 0;
+        let was_differing = checkpoint.layouts.get(name).is_some_and(|layout| layout.difference.is_some());
+        if report.differences() > 0 || is_whole && was_differing {
+            result.tables.push((name.clone(), report.differences()));
         }
-        let shown =
-            if table.has_key || verdict.kind == Kind::Missing { key.into() } else { table.conceal(key) };
-        if shown == key {
-            suspects[at].insert(key.as_bytes());
-        } else {
-            report.unrepairable += verdict.rows;
-        }
-        found(Difference {
-            table: report.table.clone(),
-            kind: verdict.kind,
-            key: shown.into_owned(),
-            rows: verdict.rows,
-        })
-    })?;
-    let mut requested = Vec::new();
-    for (at, (target, suspects)) in targets.iter().zip(suspects).enumerate() {
-        let report = &mut reports[target.report];
-        report.rows = facts.rows[at];
-        report.skipped =
-            facts.refused.remove(&at).or(facts.altered.contains(&at).then(|| ALTERED.to_owned()));
-        if report.skipped.is_none() && (report.differences() > 0 || target.is_aside) {
-            requested.push(RequestedTable { name: target.compared.table.name.clone(), suspects });
-        }
+        totals.rows += report.rows;
+        totals.differences += report.differences();
+        totals.incomplete += u64::from(!is_whole);
     }
-    let topics = facts.topics;
-    let verification = Verification {
-        tables: reports,
-        messages: topics.messages,
-        unreadable: topics.unreadable,
-        ..Verification::default()
-    };
-    Ok((verification, requested))
+    result.scheduled = is_scheduled.then_some(totals);
+    if is_scheduled || !result.tables.is_empty() {
+        requests::submit_latest(&settings.folder, VERIFIED, &result)?;
+    }
+    Ok(())
 }

@@ -8,15 +8,16 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use foldhash::quality::RandomState;
 use smallvec::SmallVec;
+use tailrace_binlog::catalog::Catalog;
 use tailrace_core::log::ChangeDecoder;
 use tailrace_core::reads::{Locking, Passed, WholeRows, await_visibility, select_whole};
 use tailrace_core::repair::{RowCanonicalizer, TopicEntry, TopicSummary, read_topics};
-use tailrace_core::{Context, KeyRange, Page, Source, TableRead};
+use tailrace_core::{CascadeReach, Context, KeyRange, Page, Source, TableRead};
 use tailrace_format::canonical::CanonicalRow;
-use tailrace_model::{Code, Error, Key, Origin, Position, Result, Stop, Zone};
+use tailrace_model::{Code, Error, Key, Origin, Position, Result, Stop, TableName, Zone};
 use tailrace_state::Resume;
 
-use super::history::{KeyHistory, Verdict};
+use super::history::{KeyHistory, Kind, Verdict};
 use super::spill::{Entry, Fold, Seen, Spill};
 use super::target::Target;
 use crate::settings::Settings;
@@ -29,6 +30,7 @@ pub(super) struct Comparison<'a> {
     settings: &'a Settings,
     zone: Zone,
     from: &'a Resume,
+    catalog: &'a Catalog,
     targets: &'a [Target],
     hasher: RandomState,
     /// Ends one of the two readings if the other fails.
@@ -44,6 +46,10 @@ pub(super) struct Facts {
     /// Tables that have a row which the config does not let through, and why.
     pub refused: HashMap<usize, String>,
     pub topics: TopicSummary,
+    /// The tables that foreign keys may have changed meanwhile, which the binlog does not show.
+    pub cascaded: BTreeSet<TableName>,
+    /// Where the binlog ended after both other readings.
+    pub head: Option<Position>,
     /// The offset of the last TRUNCATE of each table in each partition.
     truncated: HashMap<(u32, i32), i64>,
     /// The reads that have failed. DDL may yet explain them.
@@ -75,12 +81,18 @@ impl Window {
     }
 }
 
-/// Takes a table's index, a key, what is wrong with it, and whether its topic has lost its beginning.
-type Report<'a> = dyn FnMut(usize, &str, Verdict, bool) -> Result<()> + 'a;
+/// Takes a table's index, a key, and what is wrong with it.
+type Report<'a> = dyn FnMut(usize, &str, Verdict, &Facts) -> Result<()> + 'a;
 
 impl<'a> Comparison<'a> {
-    pub fn new(settings: &'a Settings, zone: Zone, from: &'a Resume, targets: &'a [Target]) -> Self {
-        Self { settings, zone, from, targets, hasher: RandomState::default(), stop: Stop::default() }
+    pub fn new(
+        settings: &'a Settings,
+        zone: Zone,
+        from: &'a Resume,
+        catalog: &'a Catalog,
+        targets: &'a [Target],
+    ) -> Self {
+        Self { settings, zone, from, catalog, targets, hasher: RandomState::default(), stop: Stop::default() }
     }
 
     pub fn run(&self, source: &mut dyn Source, report: &mut Report<'_>) -> Result<Facts> {
@@ -128,7 +140,7 @@ impl<'a> Comparison<'a> {
         spill: &mut Spill<'_>,
         truncated: &mut HashMap<(u32, i32), i64>,
     ) -> Result<TopicSummary> {
-        let Some(reader) = self.settings.connector(&Stop::default()).reader()? else {
+        let Some(reader) = self.settings.reader(&self.stop)? else {
             return Ok(TopicSummary::default());
         };
         let tables: Vec<_> = self.targets.iter().map(|target| Arc::clone(&target.compared)).collect();
@@ -229,7 +241,8 @@ impl<'a> Comparison<'a> {
                 },
             )?;
             // DDL would wait with a rest inside the statement.
-            self.stop.sleep(limits.time_for(count).saturating_sub(began.elapsed()))?;
+            source.sleep(limits.time_for(count).saturating_sub(began.elapsed()))?;
+            self.stop.check(Duration::ZERO)?;
             if count < limit {
                 return Ok(None);
             }
@@ -238,11 +251,17 @@ impl<'a> Comparison<'a> {
 
     /// Notes every version that a row has had from the checkpoint until after both other readings.
     fn read_binlog(&self, source: &mut dyn Source, spill: &mut Spill<'_>, facts: &mut Facts) -> Result<()> {
-        let mut decoder =
-            ChangeDecoder::new(self.targets.iter().map(|target| target.compared.table.clone()).collect());
+        let mut reach = CascadeReach::new(self.catalog, source.context());
+        let mut tables: Vec<_> = self.targets.iter().map(|target| target.compared.table.clone()).collect();
+        tables.extend(reach.parents.iter().cloned());
+        let mut decoder = ChangeDecoder::new(tables.clone());
         let mut canonicalizer = RowCanonicalizer::new(source.context(), self.zone);
         let head = source.head()?;
         decoder.read(source, self.from.dump_from(), &head, &mut |at, change, origin| {
+            reach.note(&tables[at], change);
+            if at >= self.targets.len() {
+                return Ok(());
+            }
             let mut images = [None, None];
             for (image, row) in images.iter_mut().zip(change.images()) {
                 match row
@@ -275,6 +294,8 @@ impl<'a> Comparison<'a> {
             Ok(())
         })?;
         facts.altered = decoder.altered;
+        facts.cascaded = reach.reached;
+        facts.head = Some(head);
         Ok(())
     }
 }
@@ -303,20 +324,20 @@ impl Fold for Comparer<'_, '_> {
             let Some((key, table)) = key.split_last_chunk() else { continue };
             let at = u32::from_le_bytes(*table) as usize;
             let Target { compared, is_aside, .. } = &self.targets[at];
-            let verdict = if compared.has_key {
-                history.compare(*is_aside, compared.has_own_key)
-            } else {
+            let verdict = if key.first() == Some(&CanonicalRow::OLD_KEY) {
+                let counted = history.compare_counts().filter(|verdict| verdict.kind == Kind::Extra);
+                counted.or_else(|| history.compare(true, true))
+            } else if !compared.has_key {
                 history.compare_counts()
+            } else if compared.keeps_partitions && history.has_strays() {
+                Some(Verdict { kind: Kind::Split, rows: 1 })
+            } else {
+                history.compare(*is_aside, compared.has_own_key)
             };
             if let Some(verdict) = verdict
                 && !self.facts.altered.contains(&at)
             {
-                (self.report)(
-                    at,
-                    &String::from_utf8_lossy(key),
-                    verdict,
-                    self.facts.topics.trimmed.contains(&at),
-                )?;
+                (self.report)(at, &String::from_utf8_lossy(key), verdict, self.facts)?;
             }
         }
         Ok(())

@@ -13,6 +13,8 @@ pub enum Kind {
     /// The topic has a row that the table does not.
     Extra,
     Different,
+    /// The key has a row in another partition than that of its last message.
+    Split,
 }
 
 #[derive(Debug, PartialEq)]
@@ -67,6 +69,10 @@ impl KeyHistory {
 
     fn held(&self) -> Digest {
         self.topic.held().map(|(version, ())| version.digest)
+    }
+
+    pub fn has_strays(&self) -> bool {
+        self.topic.strays().next().is_some()
     }
 
     /// With `is_aside`, the topic has had nothing since the checkpoint. `is_own_key` is false if a chunk's read can miss a

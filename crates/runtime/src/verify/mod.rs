@@ -6,11 +6,14 @@
 
 mod command;
 mod compare;
+mod examine;
 mod history;
 mod report;
+mod schedule;
 mod spill;
 mod target;
 
 pub use command::verify;
 pub use history::Kind;
 pub use report::{Difference, Repair, TableReport, Verification};
+pub(crate) use schedule::Verifier;

@@ -6,7 +6,7 @@ use tailrace_binlog::catalog::Scope;
 use tailrace_core::Source;
 use tailrace_core::repair::{ComparedTable, RowCanonicalizer, tables_per_topic};
 use tailrace_model::{Result, Table, TableName, Zone};
-use tailrace_state::Checkpoint;
+use tailrace_state::{Checkpoint, WayBack};
 
 use super::report::TableReport;
 
@@ -38,6 +38,10 @@ fn definition(
 fn unready(checkpoint: &Checkpoint, name: &TableName) -> Option<&'static str> {
     if checkpoint.snapshots.contains_key(name) {
         Some("its snapshot is not finished")
+    } else if checkpoint.aside.get(name).is_some_and(|aside| {
+        matches!(aside.ways_back.first(), Some(WayBack::Repair { .. } | WayBack::Snapshot { .. }))
+    }) {
+        Some("it is being repaired; verify again once the pipeline has caught up")
     } else if !checkpoint.head.filter.captures(name) {
         Some("it is new in the config; start the pipeline first")
     } else if !checkpoint.aside.contains_key(name) && !checkpoint.catalog.tables.contains_key(name) {

@@ -23,14 +23,27 @@ pub struct TopicOptions {
     pub partitions: Option<u16>,
     pub replication: Option<u8>,
     pub retention_ms: Option<i64>,
-    pub compact: bool,
+    /// `None` compacts those that it suits, unless `retention_ms` is set.
+    pub compact: Option<bool>,
 }
 
+/// The settings of a topic that is compacted because that suits it. Consumers keep the seven days that Kafka retains by
+/// default.
+pub(super) const COMPACTION: [(&str, &str); 2] =
+    [("cleanup.policy", "compact"), ("min.compaction.lag.ms", "604800000")];
+
 impl TopicOptions {
+    pub(super) fn chooses_compaction(&self) -> bool {
+        self.compact.is_none() && self.retention_ms.is_none()
+    }
+
     pub(super) fn settings(&self) -> Vec<(&'static str, String)> {
         let retention = self.retention_ms.map(|time| ("retention.ms", time.to_string()));
         let policy = if retention.is_some() { "compact,delete" } else { "compact" };
-        retention.into_iter().chain(self.compact.then(|| ("cleanup.policy", policy.to_owned()))).collect()
+        retention
+            .into_iter()
+            .chain((self.compact == Some(true)).then(|| ("cleanup.policy", policy.to_owned())))
+            .collect()
     }
 }
 

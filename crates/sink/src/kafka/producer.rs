@@ -9,14 +9,13 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Kind};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, Producer, PurgeConfig, ThreadedProducer};
 use tailrace_model::{
-    Code, Error, Growth, Message, Messages, OpenTopic, Partitioned, ReadBack, Result, Route, Secret, Sink,
-    TopicId, TopicState, Writes,
+    Code, Error, Growth, Message, Messages, OpenTopic, Partitioned, Result, Route, Secret, Sink, TopicId,
+    TopicState, Writes,
 };
 
 use super::client::{Callbacks, KafkaContext, SLICE, deleted};
 use super::options::{Delivery, QUEUE_KBYTES};
 use super::partitioner::Partitioner;
-use super::reader::TopicReader;
 use super::stage::{Stage, TopicHandle};
 use super::state_topic::{self, StateTopic};
 use super::topic_watch::TopicWatch;
@@ -38,6 +37,7 @@ struct KafkaTopic {
     name: String,
     handle: TopicHandle,
     partitions: usize,
+    is_compacted: bool,
 }
 
 pub(super) struct KafkaSink {
@@ -129,13 +129,13 @@ impl KafkaSink {
     }
 
     /// The topic as the pipeline knows it. One that it does not know yet is created if it is missing.
-    fn find_topic(&self, name: &str) -> Result<TopicState> {
+    fn find_topic(&self, name: &str, compacts: bool) -> Result<TopicState> {
         let known = self.watch.kept(name);
         if !self.has_topic(name)? {
             if known.is_some() {
                 return Err(deleted(&format!("`{name}`")));
             }
-            self.clients.create_any(&[self.clients.data_topic(name)], false)?;
+            self.clients.create_data_topic(name, compacts)?;
             tracing::info!("created the topic {name}");
         }
         let now = self.clients.await_topic(name)?;
@@ -276,12 +276,15 @@ impl KafkaSink {
 }
 
 impl Sink for KafkaSink {
-    fn open_topic(&mut self, name: &str) -> Result<OpenTopic> {
+    fn open_topic(&mut self, name: &str, compacts: bool) -> Result<OpenTopic> {
         if let Some(&topic) = self.by_name.get(name) {
+            if !compacts {
+                self.topics[topic.id.0].is_compacted = self.clients.fit(name, compacts)?.1;
+            }
             return Ok(topic);
         }
-        let partitions = self.find_topic(name)?.partitions;
-        let max_batch = self.clients.max_batch(name)?;
+        let partitions = self.find_topic(name, compacts)?.partitions;
+        let (max_batch, is_compacted) = self.clients.fit(name, compacts)?;
         let max_size = max_batch.saturating_sub(overhead(max_batch));
         if max_size < self.batch_size {
             self.kafka.batch_size.store(max_size.max(1), Relaxed);
@@ -294,7 +297,7 @@ impl Sink for KafkaSink {
             self.kafka.failed(&format!("open the topic `{name}`"), &KafkaError::Global(Kind::InvalidTopic))
         };
         let handle = TopicHandle::new(self.producer(), name).ok_or_else(refused)?;
-        self.topics.push(KafkaTopic { name: name.to_owned(), handle, partitions });
+        self.topics.push(KafkaTopic { name: name.to_owned(), handle, partitions, is_compacted });
         self.partitions += partitions;
         self.by_name.insert(name.to_owned(), topic);
         Ok(topic)
@@ -323,6 +326,9 @@ impl Sink for KafkaSink {
                 }
                 Some(value) if is_plain => self.lend(topic, partition, message.key, value)?,
                 _ if message.route == Route::EveryPartition => {
+                    // A compacted topic refuses a message with no key.
+                    let message =
+                        Message { key: message.key.or(topic.is_compacted.then_some(&[])), ..message };
                     (0..topic.partitions as i32).try_for_each(|at| self.produce(&topic.name, at, message))?
                 }
                 _ => self.produce(&topic.name, partition, message)?,
@@ -378,10 +384,6 @@ impl Partitioned for KafkaSink {
     fn take_growth(&mut self) -> Result<Vec<Growth>> {
         self.producer().context().check()?;
         Ok(self.watch.take_grown())
-    }
-
-    fn reader(&self) -> Result<Box<dyn ReadBack>> {
-        Ok(Box::new(TopicReader::new(&self.kafka, None)?))
     }
 }
 

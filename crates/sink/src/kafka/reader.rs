@@ -24,6 +24,7 @@ fn received<'a>(topic: &'a str, message: &'a BorrowedMessage<'_>) -> Received<'a
         time: message.timestamp().to_millis().unwrap_or(0),
         key: message.key(),
         value: message.payload(),
+        binary_key: None,
     }
 }
 

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_executor::block_on;
-use rdkafka::admin::{AdminClient, AdminOptions, ConfigResource, OwnedResourceSpecifier, ResourceSpecifier};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, AlterConfig, ConfigResource, ConfigSource, OwnedResourceSpecifier,
+    ResourceSpecifier,
+};
 use rdkafka::client::Client;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Kind};
 use rdkafka::producer::{Producer, ThreadedProducer};
@@ -13,6 +16,7 @@ use tailrace_model::{Error, Result, Secret, TopicState};
 
 use super::client::{Callbacks, KafkaContext, SLICE};
 use super::native_admin::{self, Access, Description, NewTopic, Refusal};
+use super::options::COMPACTION;
 
 pub(super) const ADMIN_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_millis(10);
@@ -91,7 +95,7 @@ impl Admin {
     }
 
     /// A topic of rows, as the config has it.
-    pub fn data_topic<'a>(&self, name: &'a str) -> NewTopic<'a> {
+    fn data_topic<'a>(&self, name: &'a str) -> NewTopic<'a> {
         let options = &self.kafka.options.topics;
         NewTopic {
             name,
@@ -99,6 +103,66 @@ impl Admin {
             replication: options.replication.map_or(-1, i32::from),
             settings: options.settings(),
         }
+    }
+
+    /// Creates a topic of rows, which with `compacts` is compacted if the config and the cluster allow that.
+    pub fn create_data_topic(&self, name: &str, compacts: bool) -> Result<()> {
+        let mut forms = vec![self.data_topic(name)];
+        if compacts && self.kafka.options.topics.chooses_compaction() {
+            let settings = COMPACTION.map(|(key, value)| (key, value.to_owned())).into();
+            forms.insert(0, NewTopic { settings, ..self.data_topic(name) });
+        }
+        self.create_any(&forms, false)
+    }
+
+    /// The largest batch that a topic takes, and whether it is compacted. Without `compacts`, it first undoes a compaction
+    /// that [`Self::create_data_topic`] has chosen: that would refuse messages with no key, or merge different rows.
+    pub fn fit(&self, topic: &str, compacts: bool) -> Result<(usize, bool)> {
+        let Some(found) = self.settings(&[topic])?.pop() else { return Ok((self.limit(None), false)) };
+        let value = |key: &str| found.get(key).and_then(|entry| entry.value.as_ref());
+        let mut is_compacted = value("cleanup.policy").is_some_and(|policy| policy.contains("compact"));
+        let was_chosen =
+            COMPACTION.iter().all(|(key, chosen)| value(key).is_some_and(|value| value == chosen));
+        if !compacts && was_chosen && self.kafka.options.topics.chooses_compaction() {
+            self.end_compaction(topic, &found)?;
+            is_compacted = false;
+        }
+        Ok((self.limit(value("max.message.bytes")), is_compacted))
+    }
+
+    fn end_compaction(&self, topic: &str, found: &ConfigResource) -> Result<()> {
+        // The request replaces all of a topic's own settings.
+        let mut change = AlterConfig::new(ResourceSpecifier::Topic(topic));
+        for entry in found.entries.iter().filter(|entry| entry.source == ConfigSource::DynamicTopic) {
+            if let Some(value) = &entry.value
+                && COMPACTION.iter().all(|(key, _)| *key != entry.name)
+            {
+                change = change.set(&entry.name, value);
+            }
+        }
+        let change = change.set("cleanup.policy", "delete");
+        let options = AdminOptions::new().request_timeout(Some(ADMIN_TIMEOUT));
+        let what = format!("turn off the compaction of `{topic}`, which no longer suits its messages");
+        let results = block_on(self.admin.alter_configs([&change], &options))
+            .map_err(|error| self.kafka.failed(&what, &error))?;
+        if let Some(Err((_, kind))) = results.first() {
+            let error = self.kafka.failed(&what, &KafkaError::AdminOp(*kind));
+            return Err(if error.is_retryable() {
+                error
+            } else {
+                error.fix("set its cleanup.policy to delete, or grant AlterConfigs on it")
+            });
+        }
+        self.producer.context().wait(&what, || {
+            std::thread::sleep(RETRY);
+            Ok(self
+                .setting(&[topic], "cleanup.policy")?
+                .get(topic)
+                .is_none_or(|policy| policy == "delete")
+                .then_some(()))
+        })?;
+        tracing::info!("the topic {topic} is no longer compacted, since that does not suit its messages");
+        Ok(())
     }
 
     fn create(&self, topics: &[NewTopic<'_>], is_trial: bool) -> Result<HashMap<String, Refusal>> {
@@ -146,20 +210,25 @@ impl Admin {
         })
     }
 
-    /// One setting of each topic that the account may ask about.
-    pub fn setting(&self, topics: &[&str], key: &str) -> Result<HashMap<String, String>> {
+    /// The settings of each topic that the account may ask about.
+    fn settings(&self, topics: &[&str]) -> Result<Vec<ConfigResource>> {
         if topics.is_empty() {
-            return Ok(HashMap::new());
+            return Ok(Vec::new());
         }
         let resources: Vec<_> = topics.iter().map(|topic| ResourceSpecifier::Topic(topic)).collect();
         let options = AdminOptions::new().request_timeout(Some(ADMIN_TIMEOUT));
         let results = block_on(self.admin.describe_configs(&resources, &options))
             .map_err(|error| self.kafka.failed(&format!("describe the topic `{}`", topics[0]), &error))?;
+        Ok(results.into_iter().flatten().collect())
+    }
+
+    /// One of those settings.
+    pub fn setting(&self, topics: &[&str], key: &str) -> Result<HashMap<String, String>> {
         let value = |found: &ConfigResource| {
             let OwnedResourceSpecifier::Topic(name) = &found.specifier else { return None };
             Some((name.clone(), found.get(key)?.value.clone()?))
         };
-        Ok(results.iter().flatten().filter_map(value).collect())
+        Ok(self.settings(topics)?.iter().filter_map(value).collect())
     }
 
     /// Where the broker has not said it, `message.max.bytes` does.
@@ -167,10 +236,6 @@ impl Admin {
         let configured = self.kafka.options.properties.get("message.max.bytes").map(Secret::expose);
         let sizes = described.map(String::as_str).into_iter().chain(configured);
         sizes.filter_map(|size| size.parse().ok()).min().unwrap_or(DEFAULT_MAX_BATCH)
-    }
-
-    pub fn max_batch(&self, topic: &str) -> Result<usize> {
-        Ok(self.limit(self.setting(&[topic], "max.message.bytes")?.get(topic)))
     }
 
     /// The ids of the cluster's brokers. `topic` keeps the answer small.

@@ -55,6 +55,11 @@ impl Groups {
 }
 
 impl Registry for Groups {
+    fn schema(&self, _: u32) -> Result<Option<String>> {
+        Err(Error::new(Code::Config, "Avro and Protobuf cannot be read back from Pravega")
+            .fix("read the stream with Pravega's own client, or choose a JSON envelope"))
+    }
+
     fn framing(&self) -> Framing {
         Framing::Pravega { header: self.1.header }
     }

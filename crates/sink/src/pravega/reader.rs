@@ -138,7 +138,7 @@ impl Reader {
                     // The registry's header. No JSON begins with that byte.
                     let value = event.strip_prefix(&[1]).and_then(|framed| framed.get(4..)).or(Some(event));
                     let partition = segment.segment.get_segment_number();
-                    if take(Received { topic, partition, offset: start, time: 0, key: None, value })?
+                    if take(Received { topic, partition, offset: start, value, ..Received::default() })?
                         .is_break()
                     {
                         return Ok(ControlFlow::Break(()));

@@ -330,7 +330,7 @@ impl Writer {
 }
 
 impl Sink for Writer {
-    fn open_topic(&mut self, name: &str) -> Result<OpenTopic> {
+    fn open_topic(&mut self, name: &str, _: bool) -> Result<OpenTopic> {
         if let Some(&id) = self.by_name.get(name) {
             return Ok(OpenTopic { id, max_size: LARGEST_EVENT });
         }

@@ -63,6 +63,14 @@ impl Registry for Confluent {
         numbers.into_iter().map(text).collect()
     }
 
+    fn schema(&self, id: u32) -> Result<Option<String>> {
+        let (status, answer) = self.http.call(&format!("/schemas/ids/{id}"), None)?;
+        match answer["schema"].as_str() {
+            None if status != 404 => Err(self.http.unexpected(status, &answer)),
+            text => Ok(text.map(str::to_owned)),
+        }
+    }
+
     fn register(&mut self, subject: &str, kind: &str, schema: &str) -> Result<Result<u32, Refusal>> {
         // Old registries know only Avro, and refuse the member.
         let body = if kind == "AVRO" {

@@ -1,7 +1,7 @@
 use std::process::ExitCode;
 
 use serde_json::json;
-use tailrace_model::Result;
+use tailrace_model::{Result, Warning};
 use tailrace_runtime::{Finding, Settings};
 
 use super::output::print;
@@ -26,8 +26,16 @@ fn check_one(settings: &Settings, report: &Report) -> Result<ExitCode> {
             parts.map(|(level, code, text)| json!({"level": level, "code": code, "text": text})).collect();
         format!("{:#}", json!({"name": settings.name, "ok": is_fine, "findings": findings}))
     } else {
-        parts
-            .map(|(level, _, text)| format!("{level:8} {}\n", printable(&text).replace('\n', "\n       ")))
+        let warnings = findings
+            .iter()
+            .filter_map(|finding| if let Finding::Warning(warning) = finding { Some(warning) } else { None });
+        let mut lines: Vec<_> =
+            parts.filter(|(level, ..)| *level != "warning").map(|(level, _, text)| (level, text)).collect();
+        lines.extend(Warning::lines(warnings).into_iter().map(|line| ("warning", line)));
+        lines.sort_by_key(|(level, _)| ["warning", "problem"].iter().position(|late| late == level));
+        lines
+            .iter()
+            .map(|(level, text)| format!("{level:8} {}\n", printable(text).replace('\n', "\n       ")))
             .collect()
     })?;
     Ok(if is_fine { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -1,11 +1,12 @@
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use indicatif::HumanBytes;
 use serde_json::json;
-use tailrace_model::{Code, ErrorReport, Result, Stop, span};
-use tailrace_runtime::{Backlog, CheckpointStore, Phase, Settings, Side, SledStore, Status};
-use tailrace_state::Checkpoint;
+use tailrace_model::{Code, ErrorReport, Result, Stop, Warning, WarningKind, span};
+use tailrace_runtime::{Backlog, CheckpointStore, Phase, Settings, Side, SledStore, Status, WarningCount};
+use tailrace_state::{Checkpoint, Verified};
 
 use super::output::print;
 use super::target::{Report, each};
@@ -74,8 +75,36 @@ fn measure(settings: &Settings, status: &mut Status) {
     }
 }
 
+fn moment(seconds: i64) -> String {
+    chrono::DateTime::from_timestamp(seconds, 0).unwrap_or_default().to_string()
+}
+
 fn dated(fault: &ErrorReport) -> String {
-    format!("{}\n{fault}", chrono::DateTime::from_timestamp(fault.time, 0).unwrap_or_default())
+    format!("{}\n{fault}", moment(fault.time))
+}
+
+fn warning_lines(warnings: &[WarningCount]) -> Vec<String> {
+    let mut kinds = BTreeMap::<_, Vec<_>>::new();
+    for warning in warnings.iter().filter(|warning| warning.kind != WarningKind::SetAside.as_str()) {
+        kinds.entry(&warning.kind).or_default().push(warning);
+    }
+    let line = |warning: &&WarningCount| {
+        let table = warning.table.as_ref().map(|table| format!(" `{table}`")).unwrap_or_default();
+        format!("[{}]{table} ({}): {}", warning.kind, warning.count, warning.text)
+    };
+    let lines = |(kind, all): (&String, Vec<&WarningCount>)| {
+        if all.len() <= Warning::LISTED {
+            return all.iter().map(line).collect();
+        }
+        let tables = Vec::from_iter(all.iter().filter_map(|warning| warning.table.clone()));
+        vec![Warning::summary(
+            kind,
+            all.iter().map(|warning| warning.count as usize).sum(),
+            &tables,
+            &all[0].text,
+        )]
+    };
+    kinds.into_iter().flat_map(lines).collect()
 }
 
 fn backlog_lines(status: &Status) -> Vec<(&'static str, String)> {
@@ -154,10 +183,18 @@ pub(super) fn show(settings: &Settings, report: &Report, is_state: bool) -> Resu
             .iter()
             .map(|aside| ("set aside", format!("{} since {}", aside.table, dated(&aside.error)))),
     );
-    lines.extend(status.warnings.iter().filter(|warning| warning.kind != "set-aside").map(|warning| {
-        let table = warning.table.as_ref().map(|table| format!(" `{table}`")).unwrap_or_default();
-        ("warning", format!("[{}]{table} ({}): {}", warning.kind, warning.count, warning.text))
+    for (label, tables) in [("repairing", &status.repairing), ("differs", &status.differing)] {
+        lines.extend(
+            tables.iter().map(|found| {
+                (label, format!("{} since {}: {}", found.table, moment(found.since), found.cause))
+            }),
+        );
+    }
+    lines.extend(status.last_verify.map(|last| {
+        let Verified { time, rows, differences, incomplete } = last;
+        ("verified", format!("{}; rows: {rows}; rows that differed: {differences}; tables not compared whole: {incomplete}", moment(time)))
     }));
+    lines.extend(warning_lines(&status.warnings).into_iter().map(|line| ("warning", line)));
     let is_listed =
         |fault: &&ErrorReport| status.set_aside.iter().any(|aside| aside.error.what == fault.what);
     lines.extend(

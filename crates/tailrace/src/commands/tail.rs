@@ -10,7 +10,7 @@ use tailrace_consumer::read_message;
 use tailrace_format::canonical::DecodedChange;
 use tailrace_format::{Envelope, Members, PublishedTable, SERVER_FIELD};
 use tailrace_model::{ReadFrom, Received, Result};
-use tailrace_runtime::Settings;
+use tailrace_runtime::{Output, Settings};
 
 use super::output::{printed, succeed_on_signals};
 use super::target::{Tables, millis, reader};
@@ -90,7 +90,8 @@ impl Screen<'_> {
         if let Some(shard) = owner.strip_prefix('\0') {
             return shard.strip_prefix(&format!("{}.", self.settings.prefix)).unwrap_or(shard).to_owned();
         }
-        let mut tables = self.tables.iter().filter(|table| owner.is_empty() && table.topic == topic);
+        let mut tables =
+            self.tables.iter().filter(|table| owner.is_empty() && (table.topic == topic || topic.is_empty()));
         match (tables.next(), tables.next()) {
             (Some(only), None) => only.table.name.to_string(),
             _ if owner.is_empty() => topic.to_owned(),
@@ -119,7 +120,7 @@ impl Screen<'_> {
                 {
                     return;
                 }
-                if let DecodedChange::Change { before, after } = &change
+                if let DecodedChange::Change { before, after, .. } = &change
                     && after.as_ref().or(before.as_ref()).is_some_and(|row| self.is_another_shards(row))
                 {
                     return;
@@ -127,7 +128,7 @@ impl Screen<'_> {
                 let mut add =
                     |kind, row: &Members<'_>, other| lines.push(self.line(message, &table, kind, row, other));
                 match &change {
-                    DecodedChange::Change { before: Some(before), after: Some(after) } => {
+                    DecodedChange::Change { before: Some(before), after: Some(after), .. } => {
                         add("-U", before, Some(after));
                         add("+U", after, Some(before));
                     }
@@ -152,7 +153,9 @@ impl Screen<'_> {
 pub(crate) fn tail(options: &Tail) -> Result<ExitCode> {
     let all = options.tables.config.all()?;
     let settings = &all[0];
-    super::ddl::require_json(settings, "`tail`")?;
+    if settings.output.pravega_options().is_some() {
+        super::ddl::require_json(settings, "`tail` on Pravega")?;
+    }
     let reader = reader(settings, "`tail`")?;
     // A named topic can be read while MySQL is down.
     let (tables, topics) = match &options.topic {
@@ -164,7 +167,10 @@ pub(crate) fn tail(options: &Tail) -> Result<ExitCode> {
                 .iter()
                 .filter(|table| chosen.contains(&table.table.name))
                 .map(|table| table.topic.clone());
-            let topics = Vec::from_iter(topics.collect::<BTreeSet<_>>());
+            // A file has all topics in one order.
+            let is_file = matches!(settings.output, Output::File { .. });
+            let topics =
+                if is_file { vec![String::new()] } else { Vec::from_iter(topics.collect::<BTreeSet<_>>()) };
             (published.tables, topics)
         }
     };

@@ -84,8 +84,7 @@ pub(super) fn each(
 
 /// Reads back what the pipeline has written. `command` is what needs that.
 pub(super) fn reader(settings: &Settings, command: &str) -> Result<Box<dyn ReadBack>> {
-    let reader = settings.connector(&Stop::default()).reader()?;
-    reader.ok_or_else(|| Settings::needs_kafka(command))
+    settings.reader(&Stop::default())?.ok_or_else(|| Settings::needs_kafka(command))
 }
 
 #[derive(Args)]

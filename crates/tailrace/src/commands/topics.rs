@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 use tailrace_model::{ReadBack, ReadFrom, Result, Stop};
+use tailrace_runtime::{Output, Settings};
 use tailrace_sink::stream_name;
 
 use super::output::{print, table};
@@ -62,6 +63,9 @@ impl Topic {
 
 pub(crate) fn topics(report: &Report, counts: bool) -> Result<ExitCode> {
     let pipelines = report.config.all()?;
+    if let Output::File { .. } = pipelines[0].output {
+        return Err(Settings::needs_kafka("`topics`"));
+    }
     let reader = reader(&pipelines[0], "`topics`")?;
     let ((published, _), mut all) = (super::ddl::look(&pipelines, &[])?, BTreeMap::<_, Topic>::new());
     for table in &published.tables {

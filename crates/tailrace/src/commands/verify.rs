@@ -97,7 +97,7 @@ fn conclusion(
         (0, 0, 0) => "the topics equal the tables".to_owned(),
         (0, ..) => "no difference in what could be compared".to_owned(),
         _ if repairs => format!("rows that differ: {differences}"),
-        _ => format!("rows that differ: {differences}; `--repair` mends them"),
+        _ => format!("rows that differ: {differences}; `--repair` corrects them"),
     }];
     if skipped > 0 {
         lines.push(format!("tables not compared: {skipped}"));
@@ -121,9 +121,9 @@ fn conclusion(
         (None, None) => None,
     });
     let left = found.unrepairable() + sent.map_or(0, |outcome| outcome.passed_over);
-    lines.extend(
-        (left > 0).then(|| format!("rows left alone, since they were changing: {left}; verify again")),
-    );
+    lines.extend((left > 0).then(|| {
+        format!("rows left alone, since they have no key and a rule hides values that they show: {left}")
+    }));
     lines.extend(found.has_gap.then(|| match repairs {
         true => "the checkpoint is now past the gap in the binlog; start the pipeline".to_owned(),
         false => "the binlog that the pipeline needs is gone; `--repair` takes it past the gap".to_owned(),

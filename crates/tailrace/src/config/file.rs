@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tailrace_format::{FormatOptions, Rule, Subjects};
+use tailrace_format::{FormatOptions, Rule, Subjects, Unlogged};
 use tailrace_model::Secret;
 use tailrace_mysql::TlsOptions;
 use tailrace_runtime::{OnPurged, OnTableError, PipelineSettings};
@@ -22,6 +22,9 @@ pub(super) struct Config {
     /// Holds a folder for each pipeline, with its checkpoint and its largest transactions.
     #[serde(default = "default_state_dir")]
     pub state_dir: PathBuf,
+    /// What becomes of the changes that MySQL logs no rows for, such as TRUNCATE, a dropped partition or a cascade.
+    #[serde(default)]
+    pub unlogged: Unlogged,
     #[serde(default)]
     #[schemars(!default)]
     pub source: Source,
@@ -33,6 +36,8 @@ pub(super) struct Config {
     pub registry: Option<Registry>,
     #[serde(default)]
     pub monitor: Monitor,
+    #[serde(default)]
+    pub verify: Verify,
     #[serde(default)]
     #[schemars(with = "Option<Vec<Rule>>", !default)]
     pub rules: Vec<Rule>,
@@ -138,8 +143,8 @@ pub(super) struct Snapshot {
     /// Read the rows of a table that is added to the config, is renamed into it, or comes into the account's view.
     /// By default, unless `startup` is `"latest"`.
     pub new_tables: Option<bool>,
-    /// Read a table again after DDL that changes its stored values.
-    pub after_ddl: bool,
+    /// With `true`, another way to say `unlogged = "publish"`.
+    pub after_ddl: Option<bool>,
 }
 
 impl Default for Snapshot {
@@ -149,7 +154,7 @@ impl Default for Snapshot {
             parallelism: const { NonZeroU8::new(4).unwrap() },
             rows_per_second: None,
             new_tables: None,
-            after_ddl: false,
+            after_ddl: None,
         }
     }
 }
@@ -186,9 +191,9 @@ pub(super) struct Sink {
     pub replication: Option<NonZeroU8>,
     /// Their `retention.ms`; -1 keeps everything. By default the broker's.
     pub retention_ms: Option<i64>,
-    /// Create them as compacted topics.
-    #[serde(default)]
-    pub compact: bool,
+    /// Create them as compacted topics. By default those are in which each row has a key of its own and each delete a
+    /// tombstone, with seven days of whole history, unless `retention_ms` is set.
+    pub compact: Option<bool>,
     /// A topic for DDL: in Maxwell's or Canal's form for their envelopes, and else in Debezium's. Debezium's
     /// own is `"{name}"`. `"{topic}"` is each table's topic, as with Maxwell and Canal.
     pub schema_topic: Option<String>,
@@ -263,5 +268,22 @@ pub(super) struct Monitor {
 impl Default for Monitor {
     fn default() -> Self {
         Self { stall_seconds: 30, metric_tables: 500 }
+    }
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Verify {
+    /// Compare the topics with the tables this often, from inside the pipeline, as in `"24h"` or `"7d"`.
+    pub every: Option<String>,
+    /// Repair the differences that it finds.
+    pub repair: bool,
+    /// A limit on the rows that it reads from the source each second.
+    pub rows_per_second: NonZeroU64,
+}
+
+impl Default for Verify {
+    fn default() -> Self {
+        Self { every: None, repair: false, rows_per_second: const { NonZeroU64::new(10_000).unwrap() } }
     }
 }

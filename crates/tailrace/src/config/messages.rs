@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use tailrace_format::{Envelope, InvalidDates, Mask, PartitionBy, Rule, Subjects};
+use tailrace_format::{Envelope, InvalidDates, Mask, PartitionBy, Rule, Subjects, Unlogged};
 use tailrace_model::Result;
 use tailrace_runtime::Rename;
 use tailrace_sink::RegistryOptions;
@@ -60,6 +60,7 @@ fn check_format(document: &Document<'_>, config: &Config) -> Result<()> {
         || config.rules.iter().any(|rule| {
             rule.shard_key == Some(true) && rule.tables.iter().any(|glob| glob == "*" || glob == "*.*")
         });
+    let compacts = sink.compact == Some(true);
     let is_pravega = sink.kind == SinkKind::Pravega;
     let by_topic =
         !is_pravega && config.registry.as_ref().is_some_and(|registry| registry.subjects == Subjects::Topic);
@@ -79,6 +80,11 @@ fn check_format(document: &Document<'_>, config: &Config) -> Result<()> {
                 shards_meet && is_own_topic,
                 "sink.schema_topic",
                 "would put one shard's DDL among the rows of all",
+            ),
+            (
+                config.snapshot.after_ddl == Some(true) && config.unlogged == Unlogged::Ignore,
+                "snapshot.after_ddl",
+                "asks for what `unlogged` ignores",
             ),
             (format.schemas && envelope != DebeziumJson, "format.schemas", "is only for debezium-json"),
             (
@@ -101,14 +107,14 @@ fn check_format(document: &Document<'_>, config: &Config) -> Result<()> {
                 "format.invalid_dates",
                 "would put text where the published schema has a number",
             ),
-            (sink.compact && envelope == CanalJson, "sink.compact", "needs keys, and canal-json has none"),
+            (compacts && envelope == CanalJson, "sink.compact", "needs keys, and canal-json has none"),
             (
-                sink.compact && is_shared && !keys_name_table,
+                compacts && is_shared && !keys_name_table,
                 "sink.compact",
                 "would lose rows: tables share a topic, and this envelope's keys do not name the table",
             ),
             (
-                sink.compact && format.truncates,
+                compacts && format.truncates,
                 "sink.compact",
                 "refuses the keyless messages of `format.truncates`",
             ),

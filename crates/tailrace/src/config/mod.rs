@@ -16,14 +16,14 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use checks::{check_expressions, check_globs};
+use checks::{check_expressions, check_globs, refuse};
 use document::{Document, Environment, nearest};
 use file::{Config, SinkKind};
 use shards::Server;
 use tailrace_format::Subjects;
 use tailrace_model::{Code, Error, Result, Secret, TableFilter, Zone};
 use tailrace_mysql::Endpoint;
-use tailrace_runtime::{Output, PipelineSettings, Settings, SnapshotSettings, Startup};
+use tailrace_runtime::{Output, PipelineSettings, Settings, SnapshotSettings, Startup, VerifySchedule};
 use tailrace_sink::{KafkaOptions, TopicOptions};
 use toml::Value;
 
@@ -98,7 +98,6 @@ fn settings(document: &Document<'_>, config: &Config, server: &Server<'_>, base:
             parallelism: config.snapshot.parallelism.get().into(),
             rows_per_second: config.snapshot.rows_per_second.map(u64::from),
             new_tables: config.snapshot.new_tables.unwrap_or(startup != Startup::Latest),
-            after_ddl: config.snapshot.after_ddl,
         },
         subjects: match &config.registry {
             // A group has a type for each table.
@@ -109,6 +108,7 @@ fn settings(document: &Document<'_>, config: &Config, server: &Server<'_>, base:
         prefix: config.name.clone(),
         shard: server.shard.cloned(),
         startup,
+        unlogged: config.unlogged,
         on_purged: config.source.on_purged,
         on_table_error: config.source.on_table_error,
         skip_transactions: server.skip_transactions.to_vec(),
@@ -124,14 +124,36 @@ fn settings(document: &Document<'_>, config: &Config, server: &Server<'_>, base:
             .map(|time| (Duration::from_millis(time.get().into()), sink.heartbeat_topic.clone())),
         rules: config.rules.clone(),
     };
+    let output = output(document, sink, server.shard, [base, &pipeline.folder])?;
     Ok(Settings {
-        output: output(document, sink, server.shard, [base, &pipeline.folder])?,
+        verify: verify_schedule(document, &config.verify, pipeline.can_read_back(&output.traits()))?,
+        output,
         registry: messages::registry(document, config, base)?,
         pipeline,
         endpoint,
         stall_after: Duration::from_secs(config.monitor.stall_seconds.into()),
         metric_tables: config.monitor.metric_tables as usize,
     })
+}
+
+fn verify_schedule(
+    document: &Document<'_>,
+    verify: &file::Verify,
+    can_read_back: bool,
+) -> Result<Option<VerifySchedule>> {
+    let conflicts = [
+        (verify.repair && verify.every.is_none(), "repair", "needs `verify.every`"),
+        (verify.every.is_some() && !can_read_back, "every", "needs Kafka, or a file that shows each delete"),
+    ];
+    refuse(document, "verify.", &conflicts)?;
+    let Some(text) = &verify.every else { return Ok(None) };
+    let every = humantime::parse_duration(&text.to_lowercase()).ok().filter(|time| time.as_secs() > 0);
+    let every = every.ok_or_else(|| {
+        document
+            .error("verify.every", "is not a time of a second or more")
+            .fix("write a number with its unit, as in \"30m\", \"24h\" or \"7d\"")
+    })?;
+    Ok(Some(VerifySchedule { every, repairs: verify.repair, rows_per_second: verify.rows_per_second.get() }))
 }
 
 fn endpoint(

@@ -76,7 +76,7 @@ pub(super) fn groups(document: &Document<'_>, config: &Config) -> Result<Option<
                 "format.envelope",
                 "would lose deletes, since Pravega has no tombstones; set `format.deletes = \"rewrite\"`",
             ),
-            (sink.compact, "sink.compact", "is only for Kafka"),
+            (sink.compact == Some(true), "sink.compact", "is only for Kafka"),
             (
                 !is_avro && !matches!(policy, Policy::AllowAny | Policy::DenyAll),
                 "registry.compatibility",

@@ -169,7 +169,7 @@ impl Gatherer {
 }
 
 impl Sink for Gatherer {
-    fn open_topic(&mut self, _: &str) -> model::Result<OpenTopic> {
+    fn open_topic(&mut self, _: &str, _: bool) -> model::Result<OpenTopic> {
         Ok(OpenTopic { id: TopicId(0), max_size: usize::MAX })
     }
 

@@ -72,7 +72,7 @@ impl Connector for UserSinkAdapter {
 }
 
 impl tailrace_model::Sink for UserSinkAdapter {
-    fn open_topic(&mut self, name: &str) -> Result<OpenTopic> {
+    fn open_topic(&mut self, name: &str, _: bool) -> Result<OpenTopic> {
         let id = *self.by_name.entry(name.to_owned()).or_insert_with(|| {
             self.topics.push(name.to_owned());
             TopicId(self.topics.len() - 1)

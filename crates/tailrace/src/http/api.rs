@@ -61,9 +61,11 @@ async fn pipeline(State(all): State<Pipelines>, Path(name): Path<String>) -> Ans
 
 fn state(checkpoint: &Checkpoint, name: &TableName) -> &'static str {
     match checkpoint.snapshots.get(name) {
-        _ if checkpoint.aside.contains_key(name) => "set-aside",
+        _ if checkpoint.aside.get(name).is_some_and(|aside| aside.ways_back.is_empty()) => "set-aside",
+        _ if checkpoint.aside.contains_key(name) => "repairing",
         Some(snapshot) if snapshot.rows > 0 => "reading",
         Some(_) => "waiting",
+        None if checkpoint.layouts.get(name).is_some_and(|layout| layout.difference.is_some()) => "differs",
         None => "streaming",
     }
 }

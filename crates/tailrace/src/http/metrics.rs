@@ -67,7 +67,7 @@ impl Figures<'_> {
 }
 
 /// A name that ends in `_total` is a counter's.
-const FAMILIES: [Family; 22] = [
+const FAMILIES: [Family; 27] = [
     ("tailrace_up", "1 while the pipeline reads and publishes.", |all| {
         plain(f64::from(matches!(all.status.phase, Phase::Snapshot | Phase::Streaming)))
     }),
@@ -134,6 +134,23 @@ const FAMILIES: [Family; 22] = [
     }),
     ("tailrace_table_set_aside", "1 for each of them.", |all| {
         all.capped(all.status.set_aside.iter().map(|aside| (String::new(), aside.table.clone(), 1)))
+    }),
+    (
+        "tailrace_table_repairing",
+        "1 for each table whose consumers lack something that is being sent.",
+        |all| all.capped(all.status.repairing.iter().map(|found| (String::new(), found.table.clone(), 1))),
+    ),
+    ("tailrace_table_differs", "1 for each table whose topic is known to differ from it.", |all| {
+        all.capped(all.status.differing.iter().map(|found| (String::new(), found.table.clone(), 1)))
+    }),
+    ("tailrace_verify_timestamp_seconds", "When the last scheduled comparison ended.", |all| {
+        plain(all.status.last_verify.map(|last| last.time as f64))
+    }),
+    ("tailrace_verify_differences", "The rows that differed in it.", |all| {
+        plain(all.status.last_verify.map(|last| last.differences as f64))
+    }),
+    ("tailrace_verify_tables_incomplete", "The tables that it could not compare whole.", |all| {
+        plain(all.status.last_verify.map(|last| last.incomplete as f64))
     }),
     ("tailrace_snapshot_tables_remaining", "Tables still to be read.", |all| {
         plain(all.status.tables_to_read as f64)

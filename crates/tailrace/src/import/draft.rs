@@ -11,6 +11,12 @@ use crate::logging::one_line;
 const IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 const SECTIONS: [&str; 7] = ["name", "source", "format", "sink", "registry", "renames", "rules"];
 
+const UNLOGGED: &str = "\
+# The other program sends nothing for TRUNCATE, dropped partitions, cascades, swapped tables or DDL that changes values, so
+# the topics drift from the tables. Remove this line, and consumers get those as ordinary changes.
+unlogged = \"ignore\"
+";
+
 /// The beginnings of settings that bear on no message.
 const HARMLESS: [&str; 15] = [
     "database.ssl.",
@@ -271,7 +277,8 @@ impl Draft {
         }
         let comments: String = self.notes.iter().map(|note| format!("# {}\n", one_line(note))).collect();
         let section = |name| Some(entry([(name, self.config.remove(name)?)]).to_string());
-        let sections: Vec<_> = SECTIONS.into_iter().filter_map(section).collect();
+        let mut sections: Vec<_> = SECTIONS.into_iter().filter_map(section).collect();
+        sections.insert(sections.len().min(1), UNLOGGED.to_owned());
         Ok((format!("{comments}\n{}", sections.join("\n")).trim_start().to_owned(), self.notes))
     }
 }

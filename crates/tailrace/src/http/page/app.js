@@ -4,6 +4,7 @@ import { byId, cells, chart, html, moment, show, size, span, table, whole } from
 
 /**
  * @typedef {{time: number, code: string, what: string, cause: ?string, fix: ?string}} Fault
+ * @typedef {{table: string, since: number, cause: string}} Difference
  * @typedef {{file: string, offset: number}} Position
  * @typedef {{table: string, state: string, rows: number, bytes: number, errors: number}} TableRow
  *
@@ -22,6 +23,8 @@ import { byId, cells, chart, html, moment, show, size, span, table, whole } from
  * @property {number} tables_to_read
  * @property {{table: string, rows: number, estimate: ?number, seconds_left: ?number}[]} reading
  * @property {{table: string, error: Fault}[]} set_aside
+ * @property {Difference[]} repairing
+ * @property {Difference[]} differing
  * @property {{kind: string, table: ?string, count: number, text: string}[]} warnings
  * @property {?Fault} last_error
  * @property {{time: number, rows_per_second: number, lag_seconds: ?number}[]} samples
@@ -33,10 +36,12 @@ import { byId, cells, chart, html, moment, show, size, span, table, whole } from
  */
 
 const SHOWN_TABLES = 50;
-const SHOWN_WARNINGS = 20;
+/** Up to this many notices of one kind are shown each by itself. */
+const LISTED = 3;
+const TROUBLES = ["set-aside", "repairing", "differs"];
 const SIDES = { source: "MySQL", tailrace: "Tailrace", sink: "The sink" };
 /** @type {Record<string, string>} */
-const TONES = { streaming: "good", snapshot: "busy", reading: "busy", starting: "busy", waiting: "dim", paused: "warn" };
+const TONES = { streaming: "good", snapshot: "busy", reading: "busy", repairing: "busy", differs: "warn", starting: "busy", waiting: "dim", paused: "warn" };
 
 const dialog = /** @type {HTMLDialogElement} */ (byId("confirm"));
 const token = /** @type {HTMLInputElement} */ (byId("token"));
@@ -69,9 +74,10 @@ const stateOf = (pipeline) => (pipeline.stalled ? "stalled" : pipeline.phase);
 const place = ({ file, offset }) => `${file}:${offset}`;
 
 /** @param {Pipeline} pipeline */
-function verdict({ phase, stalled, bottleneck, set_aside }) {
+function verdict({ phase, stalled, bottleneck, set_aside, repairing, differing }) {
   const side = bottleneck && SIDES[bottleneck];
-  const aside = set_aside.length ? ` Tables set aside: ${set_aside.length}.` : "";
+  const counts = { "set aside": set_aside.length, "being repaired": repairing.length, "that differ": differing.length };
+  const aside = Object.entries(counts).map(([state, count]) => (count ? ` Tables ${state}: ${count}.` : "")).join("");
   if (phase === "failed") return "It has stopped. The error below says how to go on.";
   if (phase === "retrying" || stalled) return `No data flows. ${side ?? "Something"} holds it up.`;
   if (phase === "paused") return "Paused. Changes wait in the binlog.";
@@ -133,19 +139,36 @@ const faultNotice = (tone, title, { time, code, what, cause, fix }) =>
     fix !== null && html("p", { class: "dim" }, ...prose(`Fix: ${fix}`)),
   );
 
+/**
+ * A notice for each table, or one for all if they are many.
+ * @param {string} tone
+ * @param {string} kind
+ * @param {{table: ?string, note: string, text: string}[]} all
+ */
+function noticesOfKind(tone, kind, all) {
+  const tables = all.slice(0, LISTED).map(({ table }) => table).join(", ");
+  const shown = all.length > LISTED ? [{ ...all[0], table: `${tables} and ${whole(all.length - LISTED)} more`, note: "" }] : all;
+  return shown.map(({ table, note, text }) => {
+    const title = html("h3", {}, table ? `${table}: ${kind}` : kind, note !== "" && html("small", {}, ` · ${note}`));
+    return html("div", { class: `notice ${tone}` }, title, html("p", {}, ...prose(text)));
+  });
+}
+
+/** @param {Difference} difference */
+const sinceWhen = ({ table, since, cause }) => ({ table, note: `since ${moment(since)}`, text: cause });
+
 /** @param {Pipeline} pipeline */
-function notices({ phase, last_error, set_aside, warnings }) {
+function notices({ phase, last_error, set_aside, repairing, differing, warnings }) {
   const isCurrent = phase === "retrying" || phase === "failed";
   const error = set_aside.some((aside) => aside.error.what === last_error?.what) ? null : last_error;
-  const others = warnings.filter(({ kind }) => kind !== "set-aside");
+  const kinds = new Set(warnings.map(({ kind }) => kind).filter((kind) => kind !== "set-aside"));
+  const counted = warnings.map((warning) => ({ ...warning, note: warning.count > 1 ? `${whole(warning.count)} times` : "" }));
   return [
     error && faultNotice(isCurrent ? "bad" : "dim", isCurrent ? "Error" : "An earlier error", error),
     ...set_aside.map((aside) => faultNotice("bad", `${aside.table} is set aside`, aside.error)),
-    ...others.slice(0, SHOWN_WARNINGS).map(({ kind, table, count, text }) => {
-      const title = html("h3", {}, table ? `${table}: ${kind}` : kind, count > 1 && html("small", {}, ` · ${whole(count)} times`));
-      return html("div", { class: "notice warn" }, title, html("p", {}, ...prose(text)));
-    }),
-    others.length > SHOWN_WARNINGS && html("small", {}, `${others.length - SHOWN_WARNINGS} more warnings are in the log.`),
+    ...noticesOfKind("warn", "differs from its topic", differing.map(sinceWhen)),
+    ...noticesOfKind("dim", "being repaired", repairing.map(sinceWhen)),
+    ...[...kinds].flatMap((kind) => noticesOfKind("warn", kind, counted.filter((warning) => warning.kind === kind))),
   ];
 }
 
@@ -156,7 +179,7 @@ function notices({ phase, last_error, set_aside, warnings }) {
  */
 function tableList(pipeline, all, chosen) {
   const found = all.filter(({ table }) => table.toLowerCase().includes(filter.value.toLowerCase()));
-  found.sort((a, b) => +(b.state === "set-aside") - +(a.state === "set-aside"));
+  found.sort((a, b) => +TROUBLES.includes(b.state) - +TROUBLES.includes(a.state));
   const rows = found.slice(0, SHOWN_TABLES).map((row) => {
     const name = html("a", { href: link({ pipeline, table: row.table }) }, row.table);
     return html("tr", { "aria-current": row === chosen && "true" }, ...cells(name, pill(row.state), whole(row.rows), size(row.bytes), whole(row.errors)));
@@ -222,7 +245,7 @@ function draw({ all, pipeline, tables, chosen, detail }) {
   const { name, samples } = pipeline;
   const entries = all.map((other) => {
     const state = stateOf(other);
-    const tone = state === "streaming" && other.set_aside.length ? "warn" : (TONES[state] ?? "bad");
+    const tone = state === "streaming" && other.set_aside.length + other.differing.length ? "warn" : (TONES[state] ?? "bad");
     const note = html("small", {}, other.lag_seconds === null ? state : `${state} · ${span(other.lag_seconds)}`);
     return html("a", { href: link({ pipeline: other.name }), "aria-current": other.name === name && "page" }, html("span", { class: `dot ${tone}` }), other.name, note);
   });

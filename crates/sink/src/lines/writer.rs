@@ -1,44 +1,22 @@
-//! JSON lines, on standard output or in a file.
+//! Writes messages as lines.
 
 use std::collections::HashMap;
 use std::fs::{File, OpenOptions};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use tailrace_model::{
-    Code, Content, Error, Message, Messages, OpenTopic, Partitioned, Result, Sink, SinkTraits, Stop, TopicId,
-    Writes, write_json_string,
+    Code, Content, Error, Message, Messages, OpenTopic, Partitioned, Result, Sink, TopicId, Writes,
+    write_json_string,
 };
-
-use crate::connector::{Connector, OpenSink};
 
 const BUFFER: usize = 64 << 10;
 
-#[derive(Debug)]
-pub(crate) struct Lines {
-    /// `None` for standard output.
-    pub path: Option<PathBuf>,
-    pub with_key: bool,
-}
-
-impl Connector for Lines {
-    fn traits(&self) -> SinkTraits {
-        SinkTraits { is_exact: self.path.is_some(), ..SinkTraits::AT_LEAST_ONCE }
-    }
-
-    fn open(&self, output: Option<&(String, u64)>, _: &Stop) -> Result<OpenSink> {
-        match &self.path {
-            Some(path) => LineSink::file(path, self.with_key, output).map(OpenSink::new),
-            None => LineSink::stdout(self.with_key).map(OpenSink::new),
-        }
-    }
-}
-
-struct LineSink {
+pub(super) struct LineSink {
     out: File,
     /// `None` for standard output.
     path: Option<String>,
@@ -90,14 +68,14 @@ impl LineSink {
         Ok(())
     }
 
-    fn stdout(with_key: bool) -> Result<Self> {
+    pub fn stdout(with_key: bool) -> Result<Self> {
         let handle = io::stdout().as_fd().try_clone_to_owned().map_err(|error| failed(None, error))?;
         Ok(Self::new(handle.into(), None, 0, with_key))
     }
 
     /// Opens a file for appending. `checkpoint` is the [`Sink::output`] of the last commit: whatever came
     /// after it is cut off, since it will be sent again.
-    fn file(path: &Path, with_key: bool, checkpoint: Option<&(String, u64)>) -> Result<Self> {
+    pub fn file(path: &Path, with_key: bool, checkpoint: Option<&(String, u64)>) -> Result<Self> {
         let shown = path.display().to_string();
         let failed = |error| failed(Some(&shown), error);
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
@@ -172,7 +150,7 @@ impl LineSink {
 }
 
 impl Sink for LineSink {
-    fn open_topic(&mut self, name: &str) -> Result<OpenTopic> {
+    fn open_topic(&mut self, name: &str, _: bool) -> Result<OpenTopic> {
         let mut opening = br#"{"topic":"#.to_vec();
         write_json_string(&mut opening, name.as_bytes());
         opening.extend_from_slice(br#","key":"#);
@@ -213,7 +191,7 @@ mod tests {
         let path = folder.path().join("out.jsonl");
         let write = |checkpoint: Option<&(String, u64)>, value: &[u8]| {
             let mut sink = LineSink::file(&path, false, checkpoint)?;
-            let topic = sink.open_topic("t")?.id;
+            let topic = sink.open_topic("t", false)?.id;
             sink.push(topic, Message { value: Some(value), ..Message::default() })?;
             sink.commit(&Writes::new(), &mut || Ok(())).map(|()| sink.output())
         };
