@@ -208,7 +208,12 @@ impl Context {
         self.settings.can_read_back(&self.sink)
     }
 
-    /// A table's foreign keys by which this server changes its rows, and logs nothing.
+    /// Whether consumers can be told to drop all of a table's rows.
+pub fn can_start_over(&self, name: &TableName) -> bool {
+self.publishes_unlogged(name) && !self.keeps_deleted(name) && self.settings.format.envelope.has_truncate()
+}
+
+/// A table's foreign keys by which this server changes its rows, and logs nothing.
     pub fn cascading_keys<'a>(&self, table: &'a Table) -> impl Iterator<Item = &'a ForeignKey> + use<'a> {
         let keys = if self.server.logs_cascades { &[] } else { &table.foreign_keys[..] };
         keys.iter().filter(|key| key.cascades())

@@ -104,7 +104,7 @@ pub enum WayBack {
 }
 
 impl WayBack {
-    pub fn replay(Missed { from, sent, is_after_ddl }: Missed, then_read: bool) -> Self {
+    pub fn replay(Missed { from, sent, is_after_ddl, .. }: Missed, then_read: bool) -> Self {
         Self::Replay { from, sent, then_read, is_after_ddl }
     }
 
@@ -112,7 +112,7 @@ impl WayBack {
     pub fn missed(&self) -> Option<Missed> {
         match self {
             Self::Replay { from, sent, is_after_ddl, .. } => {
-                Some(Missed { from: from.clone(), sent: *sent, is_after_ddl: *is_after_ddl })
+                Some(Missed { from: from.clone(), sent: *sent, is_after_ddl: *is_after_ddl, has_gaps: false })
             }
             Self::Repair { missed, .. } => missed.clone(),
             Self::Snapshot { missed } => Some(missed.clone()),
@@ -138,6 +138,9 @@ pub struct Missed {
     /// The DDL of the first transaction is part of the table's definition.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_after_ddl: bool,
+/// Rows have changed between them with no row events.
+#[serde(default, skip_serializing_if = "std::ops::Not::not")]
+pub has_gaps: bool,
 }
 
 /// A row that consumers have, and that its table's first snapshot has not reached: a hash of the table's name, and then

@@ -129,7 +129,7 @@ impl Run {
             chunk_bytes: 256 * size(9) as usize,
             overlay_bytes: 512 * size(8) as usize,
             slice_rows: size(6),
-            early_rows: 2 * size(8) as usize,
+            early_rows: if history == History::Unreadable { usize::MAX } else { 2 * size(8) as usize },
             cascade_rows: size(10) as usize,
             sabotage,
         };
@@ -372,10 +372,10 @@ impl Run {
     /// What people do while the pipeline runs. Returns `Some` to end the attempt, with true if the run is over.
     fn operate(&mut self, pipeline: &mut Pipeline<'_>) -> Result<Option<bool>> {
         for outcome in pipeline.take_repair_outcomes()? {
-            let consumer = &mut self.world.borrow_mut().consumer;
+            let World { consumer, committed, .. } = &mut *self.world.borrow_mut();
             for file in self.requests.extract_if(.., |file| file.request.id == outcome.id) {
                 if outcome.refusal.is_none() && self.sink.is_exact {
-                    consumer.excused.retain(|table, excuse| file.excuses.get(table) != Some(excuse));
+                    consumer.excused.retain(|table, excuse| file.excuses.get(table) != Some(excuse) || committed.snapshots.contains_key(table));
                 }
             }
         }

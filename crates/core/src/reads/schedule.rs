@@ -194,7 +194,7 @@ impl Reads {
             table,
             &mut merged.rows,
             merged.selected,
-            passed,
+[passed, self.chunks.earliest().unwrap_or(passed).min(passed)],
             &mut cascaded,
             to.source,
         )?;

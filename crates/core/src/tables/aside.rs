@@ -53,6 +53,7 @@ impl<'a> Here<'a> {
             from: Box::new(Resume { needed: None, partial: None, ..self.resume.clone() }),
             sent: done.max((self.rows)(name)),
             is_after_ddl: self.is_after_ddl || partial.is_some(),
+has_gaps: false,
         }
     }
 }
@@ -77,7 +78,8 @@ pub(crate) fn cut_short(
     let aside = |ways| {
         Some(until_caught_up(context, "its read was cut short, and it has no key to go on from", ways))
     };
-    if !snapshot.repeat && context.can_read_back() && (has_sent_rows || waiting.is_some()) {
+    let is_repaired = context.can_read_back() && (has_sent_rows || waiting.is_some());
+if !snapshot.repeat && (is_repaired || has_sent_rows && context.can_start_over(name)) {
         return aside(in_place_of_snapshot(
             waiting.unwrap_or_else(|| here.missed(name)),
             snapshot.then_repeat,

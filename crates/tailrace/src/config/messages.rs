@@ -88,7 +88,7 @@ fn check_format(document: &Document<'_>, config: &Config) -> Result<()> {
             ),
             (format.schemas && envelope != DebeziumJson, "format.schemas", "is only for debezium-json"),
             (
-                format.truncates && matches!(envelope, ChangelogJson | MaxwellJson | FlatJson),
+                format.truncates && !envelope.has_truncate(),
                 "format.truncates",
                 "needs an envelope that has a TRUNCATE message",
             ),
