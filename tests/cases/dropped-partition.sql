@@ -1,6 +1,4 @@
 -- The rows of a dropped partition go with no row events.
--- warns: [unlogged-change] `case_partitions.t`
--- drifts: t
 CREATE DATABASE case_partitions;
 USE case_partitions;
 CREATE TABLE t (id INT PRIMARY KEY) PARTITION BY RANGE (id) (PARTITION old VALUES LESS THAN (10), PARTITION new VALUES LESS THAN MAXVALUE);

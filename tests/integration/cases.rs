@@ -34,15 +34,14 @@ fn run(mysql: &Mysql, script: &str) -> Result<()> {
     }
     mysql.execute(script)?;
     let mut oracle = Oracle::new(mysql.session()?)?;
-    let (stops, drifts) = (directives(script, "stops"), directives(script, "drifts"));
+    let stops = directives(script, "stops");
     for (values, stream, snapshot) in pairs {
         let log = if stops.is_empty() { stream.catch_up()? } else { stream.fails(&stops)? };
         mentions(&log, &directives(script, "warns"))?;
         ensure!(!log.contains("schema-recovered"), "{log}");
         snapshot.catch_up()?;
         // Under `debezium`, keys that are not on the calendar all become the epoch.
-        let promise =
-            if values == "debezium" || !drifts.is_empty() { Promise::Converges } else { Promise::Unbroken };
+        let promise = if values == "debezium" { Promise::Converges } else { Promise::Unbroken };
         let streamed = Replica::of(&stream.records()?, promise).context("from the binlog")?;
         let read = Replica::of(&snapshot.records()?, promise).context("from the snapshot")?;
         for table in oracle.tables()? {
@@ -51,7 +50,7 @@ fn run(mysql: &Mysql, script: &str) -> Result<()> {
                     .and_then(|uneven| uneven.is_explained_by(""))
                     .context("from the snapshot")?;
             }
-            if stops.is_empty() && !drifts.contains(&table.1.as_str()) {
+            if stops.is_empty() {
                 let rows =
                     read.tables.get(&table).into_iter().flat_map(|rows| rows.values().flatten().cloned());
                 streamed

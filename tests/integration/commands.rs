@@ -29,7 +29,7 @@ fn a_url_alone_prints_one_value_a_line() -> Result<()> {
 #[test]
 fn a_running_pipeline_shows_its_status_and_its_warnings() -> Result<()> {
     let mysql = with_table(&[], 2)?;
-    let (pipeline, port) = (Pipeline::new(&mysql)?, free_port());
+    let (pipeline, port) = (Pipeline::new(&mysql)?.with("unlogged = 'ignore'"), free_port());
     let mut process = pipeline.spawn(&["--listen", &port.to_string()], None)?;
     process.wait_for_log("the snapshot is complete")?;
     mysql.execute("TRUNCATE d.t; ALTER TABLE d.t ADD w INT DEFAULT 1")?;
@@ -73,6 +73,6 @@ fn state_is_exported_imported_and_reset_on_every_machine_at_once() -> Result<()>
     pipeline.catch_up()?;
     other.tell(&["state", "reset", "t.toml"])?;
     pipeline.catch_up()?;
-    assert_eq!(outline(&kafka.read(&pipeline.name)?), "r0 c1 c1 r0 r1");
+    assert_eq!(outline(&kafka.read(&pipeline.name)?), "r0 c1 c1");
     Ok(())
 }

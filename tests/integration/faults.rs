@@ -117,7 +117,7 @@ fn a_file_position_is_refused_on_another_server() -> Result<()> {
 }
 
 #[test]
-fn a_purged_or_reset_binlog_stops_or_by_option_starts_a_snapshot() -> Result<()> {
+fn a_purged_or_reset_binlog_stops_or_by_option_sends_the_difference() -> Result<()> {
     for options in [&GTIDS[..], &[]] {
         let mysql = with_table(options, 1)?;
         let pipeline = Pipeline::new(&mysql)?;
@@ -132,7 +132,7 @@ fn a_purged_or_reset_binlog_stops_or_by_option_starts_a_snapshot() -> Result<()>
         ])?;
         let pipeline = pipeline.with("source.on_purged = 'snapshot'");
         mentions(&pipeline.catch_up()?, &["[binlog-gap]"])?;
-        assert_eq!(outline(&pipeline.records()?), "r0 r0 r1");
+        assert_eq!(outline(&pipeline.records()?), "r0 c1");
 
         // The new log has the old one's names, and is longer.
         mysql.reset()?;

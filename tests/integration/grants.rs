@@ -80,7 +80,7 @@ fn a_pipeline_that_began_at_a_position_reads_added_tables_and_a_reset_reads_all(
     pipeline.catch_up()?;
     let pipeline = pipeline.with("source.tables =");
     for (reset, expected) in
-        [("", "c1 r10"), ("state reset t.toml", " r0 r1 r10"), ("state reset t.toml --replay", " r10 c1")]
+        [("", "c1 r10"), ("state reset t.toml", "c1 r10 c0"), ("state reset t.toml --replay", " c0 c1")]
     {
         if !reset.is_empty() {
             pipeline.exits(0, reset)?;

@@ -95,7 +95,7 @@ fn a_first_snapshot_into_a_topic_with_the_tables_rows_is_refused_until_it_is_ado
     mysql.execute("DELETE FROM d.t WHERE id = 2")?;
     pipeline.exits(0, "state reset t.toml")?;
     pipeline.catch_up()?;
-    assert!(outline(&Kafka::shared().read(&pipeline.name)?).ends_with("d2 r0 r7"));
+    assert!(outline(&Kafka::shared().read(&pipeline.name)?).ends_with("d2"));
     is_unbroken(&pipeline, &mysql)
 }
 
@@ -158,15 +158,8 @@ fn a_table_that_is_removed_and_added_again_loses_no_delete() -> Result<()> {
         (pipeline, file) = (pipeline.with("source.exclude_tables ="), file.with("source.exclude_tables ="));
         pipeline.catch_up()?;
         is_unbroken(&pipeline, &mysql)?;
-        if purges {
-            file.fails(&["error[topic-conflict]", "tailrace snapshot"])?;
-            file.exits(0, "snapshot t.toml d.t")?;
-            file.catch_up()?;
-            assert!(outline(&file.records()?).ends_with("u3 r0 r3"));
-        } else {
-            file.catch_up()?;
-            is_whole(&file, &mysql)?;
-        }
+        file.catch_up()?;
+        is_whole(&file, &mysql)?;
     }
     Ok(())
 }

@@ -26,6 +26,7 @@ mod snapshots;
 mod start_points;
 mod structure;
 mod transactions;
+mod unlogged;
 mod values;
 mod verify;
 mod watching;

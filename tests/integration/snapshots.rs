@@ -77,32 +77,21 @@ fn a_busy_table_with_no_key_is_read_at_one_exact_point() -> Result<()> {
 }
 
 #[test]
-fn a_crash_repeats_a_large_table_with_no_key_and_says_so() -> Result<()> {
+fn a_large_table_with_no_key_is_sent_once_through_a_crash_and_a_purge() -> Result<()> {
     let mysql = with_table(&[], 2000)?;
     mysql.execute("ALTER TABLE d.t DROP PRIMARY KEY")?;
     let mut pipeline = Pipeline::new(&mysql)?;
     pipeline.environment.push(("TAILRACE_WHOLE_BYTES", "1".to_owned()));
     let pipeline = pipeline.with(SLOW);
-    drop(midway(&pipeline)?);
+    let mut purged = pipeline.elsewhere()?.with("source.on_purged = 'snapshot'");
+    drop((midway(&pipeline)?, midway(&purged)?));
     mysql.execute("DELETE FROM d.t LIMIT 1")?;
     let pipeline = pipeline.with("snapshot.rows_per_second =");
-    mentions(&pipeline.catch_up()?, &["[repeated-read] `d.t`"])?;
-    let records = pipeline.records()?;
-    assert!(records.len() > 2000 && outline(&records).contains(" d0 "));
-    Ok(())
-}
-
-#[test]
-fn a_cut_read_with_no_key_is_a_repeat_after_a_purge_too() -> Result<()> {
-    let mysql = with_table(&[], 2000)?;
-    mysql.execute("ALTER TABLE d.t DROP PRIMARY KEY")?;
-    let mut pipeline = Pipeline::new(&mysql)?.with(SLOW).with("source.on_purged = 'snapshot'");
-    pipeline.environment.push(("TAILRACE_WHOLE_BYTES", "1".to_owned()));
-    drop(midway(&pipeline)?);
-    mysql.purge()?;
-    let pipeline = pipeline.with("snapshot.rows_per_second =");
     pipeline.catch_up()?;
-    assert_eq!(pipeline.records()?.last().unwrap().value["source"]["snapshot"], "incremental");
+    mysql.purge()?;
+    purged = purged.with("snapshot.rows_per_second =");
+    purged.catch_up()?;
+    assert_eq!([is_whole(&pipeline, &mysql)?, is_whole(&purged, &mysql)?], [2001, 2001]);
     Ok(())
 }
 
@@ -133,7 +122,7 @@ fn the_stream_flows_during_a_snapshot_that_keeps_to_its_rate() -> Result<()> {
     pipeline.sync(&mut process, &mysql)?;
     assert!(start.elapsed().as_secs() >= 6, "a limit can only make it slower");
     let outline = outline(&pipeline.records()?);
-    assert!(outline.contains(" u0 r") && !outline.contains("u699"), "{outline}");
+    assert!(outline.contains(" u0 r699 u699 r"), "{outline}");
     is_whole(&pipeline, &mysql).map(drop)
 }
 
@@ -141,7 +130,7 @@ fn the_stream_flows_during_a_snapshot_that_keeps_to_its_rate() -> Result<()> {
 fn a_new_key_a_truncate_or_a_swap_during_a_snapshot() -> Result<()> {
     let mysql = with_table(&[], 0)?;
     for (ddl, warning) in [
-        ("ALTER TABLE d.t DROP PRIMARY KEY, ADD PRIMARY KEY (id DESC, v)", "[repeated-read]"),
+        ("ALTER TABLE d.t DROP PRIMARY KEY, ADD PRIMARY KEY (id DESC, v)", "it has a new key"),
         ("TRUNCATE d.t; INSERT INTO d.t VALUES (5000, '')", ""),
         (
             "CREATE TABLE d._t_gho LIKE d.t; INSERT INTO d._t_gho SELECT * FROM d.t; RENAME TABLE d.t TO d._t_del, d._t_gho TO d.t; DROP TABLE d._t_del",
@@ -156,16 +145,13 @@ fn a_new_key_a_truncate_or_a_swap_during_a_snapshot() -> Result<()> {
         stop(process)?;
         let pipeline = pipeline.with("snapshot.rows_per_second =");
         pipeline.catch_up()?;
-        // Consumers keep what they had under the old key.
-        let mut records = pipeline.records()?;
-        records.retain(|record| warning != "[repeated-read]" || record.key.get("v").is_some());
-        history::check(&records, &mysql, Promise::Unbroken)?;
+        is_whole(&pipeline, &mysql)?;
     }
     Ok(())
 }
 
 #[test]
-fn tables_are_read_when_added_on_request_and_after_ddl() -> Result<()> {
+fn tables_are_read_when_added_and_on_request_and_repaired_after_ddl() -> Result<()> {
     let mysql = with_table(&[], 1)?;
     mysql.execute("CREATE TABLE d.u LIKE d.t; INSERT INTO d.u VALUES (7, '')")?;
     let pipeline = Pipeline::new(&mysql)?.with("source.tables = ['d.t']; snapshot.after_ddl = true");
@@ -185,8 +171,8 @@ fn tables_are_read_when_added_on_request_and_after_ddl() -> Result<()> {
     pipeline.sync(&mut process, &mysql)?;
     let records = pipeline.records()?;
     assert_eq!(
-        (outline(&records).as_str(), &records[5].value["after"]["w"]),
-        ("r0 u0 r7 r0 r7 r0", &5.into())
+        (outline(&records).as_str(), &records[6].value["after"]["w"]),
+        ("r0 u0 r7 u7 r0 r7 u0", &5.into())
     );
     Ok(())
 }
@@ -254,6 +240,6 @@ fn a_table_that_was_hidden_or_is_swapped_in_two_steps_is_read() -> Result<()> {
          RENAME TABLE d._t_new TO d.t; DELETE FROM d.t WHERE id = 1",
     )?;
     pipeline.catch_up()?;
-    assert_eq!(outline(&pipeline.records()?), "r0 r1 d1 r0");
+    assert_eq!(outline(&pipeline.records()?), "r0 r1 d1");
     Ok(())
 }

@@ -57,7 +57,7 @@ fn a_statement_stops_only_if_it_may_touch_a_captured_table_and_can_be_passed_ove
         log.split("in the transaction ").nth(1).and_then(|rest| rest.split(',').next()).context("no GTID")?;
     let pipeline = pipeline.with(&format!("source.skip_transactions = ['{gtid}']"));
     mentions(&pipeline.catch_up()?, &["[skipped-transaction]"])?;
-    assert_eq!(outline(&pipeline.records()?), "c1 c2");
+    assert_eq!(outline(&pipeline.records()?), "c1 c2 u1");
     Ok(())
 }
 

@@ -170,7 +170,7 @@ fn the_api_changes_nothing_without_its_token_and_shows_no_row() -> Result<()> {
     assert_eq!(post(http, "resume", &[], "")?, 202);
     pipeline.sync(&mut process, &mysql)?;
     assert_eq!(post(http, "snapshot", &[], r#"{"tables":["d.*"]}"#)?, 202);
-    process.wait_until("the rows", |_| Ok(outline(&pipeline.records()?) == "r0 c1 r0 r1"))?;
+    process.wait_until("the rows", |_| Ok(outline(&pipeline.records()?) == "r0 c1 u0 u1 r0 r1"))?;
 
     let changes = json!(["renamed `v` to `w`", "changed `w` from varchar(200) to text", "added `e` enum"]);
     assert_eq!(http.json("/api/v1/pipelines/p/tables/d.t")?["history"][0]["changes"], changes);

@@ -30,7 +30,7 @@ fn published(mysql: &Mysql, keys: &[&str]) -> Result<Vec<Pipeline>> {
 }
 
 /// What each SELECT of these scripts ends with.
-fn flink(scripts: &[String]) -> Result<Vec<String>> {
+pub fn flink(scripts: &[String]) -> Result<Vec<String>> {
     let (folder, mut java) = (Folder::new()?, Command::new("java"));
     java.current_dir(&folder.path).args([
         "-XX:TieredStopAtLevel=1",
@@ -126,19 +126,19 @@ fn flink_takes_start_points_watermarks_corrections_and_inferred_tables() -> Resu
     Ok(())
 }
 
-struct ClickHouse {
+pub struct ClickHouse {
     shell: Child,
     _folder: Folder,
 }
 
 impl ClickHouse {
-    fn start() -> Result<Self> {
+    pub fn start() -> Result<Self> {
         let (folder, mut command) = (Folder::new()?, Command::new(python()?));
         command.arg(project("tests/interop/clickhouse_shell.py")).arg(folder.path.join("data"));
         Ok(Self { shell: command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?, _folder: folder })
     }
 
-    fn run(&mut self, sql: &str) -> Result<String> {
+    pub fn run(&mut self, sql: &str) -> Result<String> {
         writeln!(self.shell.stdin.as_mut().context("no input")?, "{}", json!(sql))?;
         let mut line = String::new();
         BufReader::new(self.shell.stdout.as_mut().context("no output")?).read_line(&mut line)?;

@@ -11,6 +11,7 @@ mod page;
 mod pravega;
 mod registry;
 mod takeover;
+mod unlogged;
 
 use std::path::PathBuf;
 

@@ -11,6 +11,8 @@ use tailrace_tests::proxy::Proxy;
 use tailrace_tests::servers::{Certificates, Kafka, Mysql, Record, Registry, python};
 use tailrace_tests::{Result, project};
 
+use crate::every_type::{self, OTHER, TABLE};
+
 const FORMATS: [&str; 2] = ["avro", "protobuf"];
 
 fn pipeline(mysql: &Mysql, format: &str) -> Result<Pipeline> {
@@ -220,4 +222,53 @@ fn a_new_scale_in_avro_is_refused_as_a_new_type_would_be() -> Result<()> {
     pipeline.fails(&["error[registry-refused]", "column `a`", "scale or unit"])?;
     set_rule(&subject, "NONE")?;
     pipeline.catch_up().map(drop)
+}
+
+#[test]
+fn every_type_is_verified_repaired_and_shown_in_both_formats() -> Result<()> {
+    let mysql = Mysql::start(&[])?;
+    every_type::create(&mysql)?;
+    let mut pipelines = Vec::new();
+    for format in FORMATS {
+        for keys in ["", "format.values = 'debezium'; sink.kind = 'file'"] {
+            let pipeline = pipeline(&mysql, format)?.with(keys);
+            pipeline.catch_up()?;
+            mentions(&pipeline.exits(0, "verify t.toml")?, &["the topics equal the tables"])?;
+            pipelines.push(pipeline);
+        }
+    }
+    mysql.execute(&format!("ALTER TABLE {TABLE} ADD tier DECIMAL(4,2) DEFAULT -0.5; SET sql_log_bin = 0; DELETE FROM {OTHER} LIMIT 1"))?;
+    for pipeline in &pipelines {
+        pipeline.catch_up()?;
+        assert_eq!(pipeline.json(0, "verify t.toml --repair")?["repair"]["changes"], 1);
+        pipeline.catch_up()?;
+        mentions(&pipeline.exits(0, "verify t.toml")?, &["the topics equal the tables"])?;
+        mentions(&pipeline.exits(0, "tail t.toml --from start --no-follow")?, &["*tier=\"-0.50\"", " -D "])?;
+    }
+    // Confluent's client finds in each `before` what the row was.
+    for pipeline in pipelines.iter().step_by(2) {
+        let mut records = decoded(&format!("{}.{TABLE}", pipeline.name))?;
+        let updates = records.split_off(records.len() / 2);
+        assert!(!updates.is_empty());
+        for Record { key, mut value, .. } in updates {
+            assert_eq!(value["before"].as_object_mut().unwrap().shift_remove("tier"), Some(Value::Null));
+            assert_eq!(value["before"], records.iter().find(|read| read.key == key).unwrap().value["after"]);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_key_of_a_new_type_is_deleted_under_its_old_bytes() -> Result<()> {
+    let mysql = small_table()?;
+    let pipeline = pipeline(&mysql, "avro")?;
+    pipeline.catch_up()?;
+    mysql.execute("ALTER TABLE d.t MODIFY id BIGINT")?;
+    pipeline.catch_up()?;
+    let records = decoded(&format!("{}.d.t", pipeline.name))?;
+    assert_eq!(
+        Value::from_iter(records.iter().map(|record| record.value["op"].clone())),
+        json!(["r", "d", null, "c"])
+    );
+    mentions(&pipeline.exits(0, "verify t.toml")?, &["the topics equal the tables"])
 }

@@ -1,7 +1,10 @@
 //! The limits that only a large input shows. Each test prints its figures.
 
-use std::time::Instant;
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, Instant};
 
+use rdkafka::consumer::Consumer;
+use rdkafka::{Message, Offset, TopicPartitionList};
 use tailrace_tests::http::Http;
 use tailrace_tests::pipeline::{Pipeline, stop};
 use tailrace_tests::process::{Process, free_port};
@@ -199,4 +202,77 @@ fn an_update_of_a_large_row_takes_at_most_four_times_its_size() -> Result<()> {
         }
     }
     Ok(())
+}
+
+#[test]
+fn a_cascade_among_a_million_children_needs_no_repair() -> Result<()> {
+    const DELETES: u32 = 3000;
+    let port = free_port();
+    let (kafka, mysql) = (Kafka::start_on(port, port, true)?, Mysql::start(&ROOMY)?);
+    mysql.execute(&format!(
+        "CREATE DATABASE d; USE d; CREATE TABLE parent (id INT PRIMARY KEY);
+         CREATE TABLE child (id INT PRIMARY KEY, parent INT, v CHAR(32), FOREIGN KEY (parent) REFERENCES parent (id) ON DELETE CASCADE);
+         SET sql_log_bin = 0, foreign_key_checks = 0; INSERT INTO parent SELECT i FROM {};
+         INSERT INTO child SELECT i, i % 100000, MD5(i) FROM {} ORDER BY i; ANALYZE TABLE child",
+        numbers(5),
+        numbers(6)
+    ))?;
+    let pipeline = Pipeline::new(&mysql)?.to_kafka(&kafka).with("format.values =");
+    println!(
+        "{}",
+        pipeline
+            .exits(0, "check t.toml")?
+            .lines()
+            .find(|line| line.contains("of disk"))
+            .context("no estimate")?
+    );
+    let began = Instant::now();
+    let mut process = pipeline.start()?;
+    pipeline.sync(&mut process, &mysql)?;
+    let files = std::fs::read_dir(format!("/proc/{}/fd", process.id()))?
+        .flatten()
+        .filter_map(|file| std::fs::metadata(file.path()).ok());
+    let disk: u64 =
+        files.filter(|file| file.is_file() && file.nlink() == 0).map(|file| file.blocks() * 512).sum();
+    println!("the snapshot: {:.1?}; the index: {} MiB", began.elapsed(), disk >> 20);
+    let consumer = kafka.consumer("read_committed")?;
+    let mut end = TopicPartitionList::new();
+    let topic = format!("{}.d.child", pipeline.name);
+    end.add_partition_offset(
+        &topic,
+        0,
+        Offset::Offset(consumer.fetch_watermarks(&topic, 0, Duration::from_secs(10))?.1),
+    )?;
+    consumer.assign(&end)?;
+    let mut delays = Vec::new();
+    std::thread::scope(|scope| {
+        let deletes = scope.spawn(|| {
+            let (mut session, began) = (mysql.session()?, Instant::now());
+            (0..DELETES).try_for_each(|at| {
+                std::thread::sleep((Duration::from_millis(10) * at).saturating_sub(began.elapsed()));
+                session.execute(&format!("DELETE FROM d.parent WHERE id = {}", at * 7919 % 100_000))
+            })
+        });
+        while delays.len() < 10 * DELETES as usize {
+            if let Ok(message) = consumer.poll(Duration::from_secs(60)).context("no delete comes")?
+                && let Some(value) = message.payload()
+            {
+                let committed = serde_json::from_slice::<serde_json::Value>(value)?["source"]["ts_ms"]
+                    .as_i64()
+                    .context("no time")?;
+                delays.push(chrono::Utc::now().timestamp_millis() - committed);
+            }
+        }
+        deletes.join().unwrap()
+    })?;
+    delays.sort_unstable();
+    let memory = process.peak_memory()?;
+    println!(
+        "from commit to a child's delete: p50 {} ms, p99 {} ms; {memory} MiB",
+        delays[delays.len() / 2],
+        delays[delays.len() * 99 / 100]
+    );
+    // A repair's delete has the time at which it was sent.
+    assert!(!process.log().contains("repairing") && memory <= 150);
+    stop(process).map(drop)
 }

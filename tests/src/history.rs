@@ -1,7 +1,7 @@
 //! Checks the promise on debezium-json: each key's messages are one unbroken history. It opens with one
 //! READ or insert, each `before` equals the previous `after`, and it ends at the row that MySQL holds.
 //!
-//! DDL changes rows with no message, so an image may lack a column that DDL has added or dropped, and no other.
+//! A row may lack a column that DDL has added and that is NULL, and have one that DDL has dropped.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -118,7 +118,10 @@ impl Replica {
         let (mut extra, mut lacked) = (Vec::new(), self.uneven.clone());
         for row in published {
             let candidates = unmatched.entry(group(row)).or_default();
-            match candidates.iter().position(|stored| agree(stored, row)) {
+            match candidates.iter().position(|stored| {
+                agree(stored, row)
+                    && stored.iter().all(|(name, value)| value.is_null() || row.contains_key(name))
+            }) {
                 Some(at) => lacked.extend(uneven(&candidates.swap_remove(at), row)),
                 None => extra.push(row),
             }
@@ -211,13 +214,15 @@ mod tests {
     }
 
     #[test]
-    fn a_missing_column_is_noticed_unless_ddl_names_it() {
+    fn a_missing_column_is_noticed_unless_it_is_null_and_ddl_names_it() {
         let value = json!({"op": "r", "after": {"id": 1}, "source": {"db": "d", "table": "t"}});
         let replica =
             Replica::of(&[Record { key: json!({"id": 1}), value, ..Record::default() }], Promise::Unbroken)
                 .unwrap();
+        let filled = vec![json!({"id": 1, "v": 2}).as_object().unwrap().clone()];
+        assert!(replica.ends_at(&("d".into(), "t".into()), filled).is_err());
         let passes = |ddl| {
-            let stored = vec![json!({"id": 1, "v": 2}).as_object().unwrap().clone()];
+            let stored = vec![json!({"id": 1, "v": null}).as_object().unwrap().clone()];
             replica.ends_at(&("d".into(), "t".into()), stored).unwrap().is_explained_by(ddl).is_ok()
         };
         assert_eq!(

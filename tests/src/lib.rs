@@ -13,6 +13,7 @@ pub mod proxy;
 pub mod random;
 pub mod servers;
 pub mod sql;
+pub mod unlogged;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};

@@ -175,7 +175,9 @@ impl Pipeline {
         let head = mysql.session()?.head()?;
         process.wait_until("the checkpoint to reach the binlog's end", |_| {
             let status = self.status();
-            Ok(status.tables_to_read == 0 && status.checkpoint.is_some_and(|resume| resume.position >= head))
+            Ok(status.tables_to_read == 0
+                && status.repairing.is_empty()
+                && status.checkpoint.is_some_and(|resume| resume.position >= head))
         })
     }
 

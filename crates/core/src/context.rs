@@ -209,11 +209,13 @@ impl Context {
     }
 
     /// Whether consumers can be told to drop all of a table's rows.
-pub fn can_start_over(&self, name: &TableName) -> bool {
-self.publishes_unlogged(name) && !self.keeps_deleted(name) && self.settings.format.envelope.has_truncate()
-}
+    pub fn can_start_over(&self, name: &TableName) -> bool {
+        self.publishes_unlogged(name)
+            && !self.keeps_deleted(name)
+            && self.settings.format.envelope.has_truncate()
+    }
 
-/// A table's foreign keys by which this server changes its rows, and logs nothing.
+    /// A table's foreign keys by which this server changes its rows, and logs nothing.
     pub fn cascading_keys<'a>(&self, table: &'a Table) -> impl Iterator<Item = &'a ForeignKey> + use<'a> {
         let keys = if self.server.logs_cascades { &[] } else { &table.foreign_keys[..] };
         keys.iter().filter(|key| key.cascades())

@@ -418,17 +418,20 @@ impl<'a> Pipeline<'a> {
     }
 
     fn take_transaction(&mut self, mut transaction: Transaction, batch: &EventBatch) -> Result<()> {
+        // What such a transaction hurries reads the binlog up to here. After a failover the position can be short of that.
+        if !transaction.statements.is_empty()
+            || !transaction.body.dml.is_empty()
+            || transaction.is_among(&self.context.settings.skip_transactions)
+        {
+            self.log.move_to(transaction.start.clone(), batch);
+        }
         self.take_failures()?;
         // A chunk goes at its very place, which may be after the events that open a file.
         if self.router.reads.is_due(&transaction.start) {
             self.log.move_to(transaction.start.clone(), batch);
             self.serve_chunks()?;
         }
-        // What such a transaction hurries reads the binlog up to here. After a failover the position can be short of that.
-if !transaction.statements.is_empty() || !transaction.body.dml.is_empty() || transaction.is_among(&self.context.settings.skip_transactions) {
-self.log.move_to(transaction.start.clone(), batch);
-}
-// A commit should not have to wait for a large transaction, nor for the queries that DDL can take.
+        // A commit should not have to wait for a large transaction, nor for the queries that DDL can take.
         let outbox = &self.router.emitter.outbox;
         let is_slow = !transaction.statements.is_empty()
             || transaction.body.events.size() * 8 > self.context.limits.batch_bytes as u64;

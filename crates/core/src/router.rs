@@ -1,24 +1,26 @@
 //! Decides what becomes of each decoded change, by its table's state, and keeps that state in step with the reads and
 //! repairs that run beside the stream.
 
-use std::collections::{HashSet};
-use std::rc::{Rc};
-use std::sync::{Arc};
+use std::collections::HashSet;
+use std::rc::Rc;
+use std::sync::Arc;
 
-use tailrace_binlog::catalog::{Catalog};
-use tailrace_format::{Place};
+use tailrace_binlog::catalog::Catalog;
+use tailrace_format::Place;
 use tailrace_model::{Change, Code, Error, Key, Origin, Result, Table, TableName, WarningKind};
-use tailrace_state::{Progress, Resume, Snapshot, WayBack, Layout};
+use tailrace_state::{Layout, Progress, Resume, Snapshot, WayBack};
 
 use crate::cascade::{Cascaded, Cascades, Standing};
 use crate::emit::{Emitter, TableOutput};
-use crate::jobs::{Workers};
+use crate::jobs::Workers;
 use crate::reads::{Downstream, Reads, Served};
 use crate::repair::{Parts, Repairs, Step, WaysBack, start_over};
 use crate::schemas::{Lookup, Schemas};
-use crate::settings::{Startup};
+use crate::settings::Startup;
 use crate::source::{Source, TableRead};
-use crate::tables::{Here, ReadMode, RowNamer, TableEvent, TableState, Tables, in_place_of_snapshot, until_caught_up};
+use crate::tables::{
+    Here, ReadMode, RowNamer, TableEvent, TableState, Tables, in_place_of_snapshot, until_caught_up,
+};
 
 /// The way that all rows of one event take.
 pub(crate) enum Way {
@@ -198,8 +200,12 @@ impl Router {
         }
         while let Some(name) = self.tables.overflowing() {
             let why = "more of its rows have changed during its snapshot than can be remembered";
-// Another first snapshot would end the same way.
-if source.context().can_read_back() { self.lose_place(&name, why, here, source) } else { self.read_twice(&name, why, here, source) }
+            // Another first snapshot would end the same way.
+            if source.context().can_read_back() {
+                self.lose_place(&name, why, here, source)
+            } else {
+                self.read_twice(&name, why, here, source)
+            }
         }
         for name in self.tables.forgotten.drain(..) {
             self.emitter.layouts.remove(&name);
@@ -247,10 +253,12 @@ if source.context().can_read_back() { self.lose_place(&name, why, here, source) 
             return Ok(());
         }
         self.emitter.idle_rules.strike([name]);
-        if let TableEvent::Requested = event && self.reads_after(name) {
-return Ok(());
-}
-self.carry_clearing(name, event, source);
+        if let TableEvent::Requested = event
+            && self.reads_after(name)
+        {
+            return Ok(());
+        }
+        self.carry_clearing(name, event, source);
         let has_messages = self.has_messages(name, source);
         let why = if has_messages && context.publishes_unlogged(name) {
             event.difference(table.as_deref(), &context.settings.format)
@@ -291,24 +299,29 @@ self.carry_clearing(name, event, source);
     }
 
     /// A topic that is partly cleared can't be compared. So if its table goes, the next of that name takes the clearing over.
-fn carry_clearing(&mut self, name: &TableName, event: &TableEvent, source: &dyn Source) {
-let Some(layout) = self.emitter.layouts.get(name).cloned() else { return };
-let clear = vec![WayBack::Clear];
-match event {
-TableEvent::Gone if self.tables.way_back(name) == clear.first() => {
-self.emitter.layouts.set(name, Some(Layout { ways_back: Some(clear), ..layout }));
-}
-TableEvent::Created | TableEvent::Discovered | TableEvent::Renamed { .. } if layout.ways_back.is_some() => {
-if layout.ways_back.as_ref() == Some(&clear) {
-self.tables.put_aside(name, until_caught_up(source.context(), "its topic must be cleared first", clear));
-}
-self.emitter.layouts.set(name, Some(Layout { ways_back: None, ..layout }));
-}
-_ => {}
-}
-}
+    fn carry_clearing(&mut self, name: &TableName, event: &TableEvent, source: &dyn Source) {
+        let Some(layout) = self.emitter.layouts.get(name).cloned() else { return };
+        let clear = vec![WayBack::Clear];
+        match event {
+            TableEvent::Gone if self.tables.way_back(name) == clear.first() => {
+                self.emitter.layouts.set(name, Some(Layout { ways_back: Some(clear), ..layout }));
+            }
+            TableEvent::Created | TableEvent::Discovered | TableEvent::Renamed { .. }
+                if layout.ways_back.is_some() =>
+            {
+                if layout.ways_back.as_ref() == Some(&clear) {
+                    self.tables.put_aside(
+                        name,
+                        until_caught_up(source.context(), "its topic must be cleared first", clear),
+                    );
+                }
+                self.emitter.layouts.set(name, Some(Layout { ways_back: None, ..layout }));
+            }
+            _ => {}
+        }
+    }
 
-/// Takes a request to read a table again, if that must wait for what is under way.
+    /// Takes a request to read a table again, if that must wait for what is under way.
     fn reads_after(&mut self, name: &TableName) -> bool {
         if let Some(WayBack::Repair { then_read, .. }) = self.tables.way_back_mut(name) {
             *then_read = true;
@@ -429,13 +442,13 @@ _ => {}
                 _ => {}
             }
         } else {
-if !is_truncate {
-self.ways_back.cancel(name);
-}
-if let Some(WayBack::Repair { missed: Some(missed), .. }) = self.tables.way_back_mut(name) {
-missed.has_gaps |= why.is_some();
-}
-}
+            if !is_truncate {
+                self.ways_back.cancel(name);
+            }
+            if let Some(WayBack::Repair { missed: Some(missed), .. }) = self.tables.way_back_mut(name) {
+                missed.has_gaps |= why.is_some();
+            }
+        }
         // Only a repair finds such changes.
         if why.is_some()
             && let Some(ways) = self.tables.ways_back_mut(name)
@@ -455,7 +468,7 @@ missed.has_gaps |= why.is_some();
     ) -> Result<()> {
         let context = source.context().clone();
         tracing::debug!("the index of `{name}` has missed a cascade");
-let is_read = self.tables.read(name).is_some();
+        let is_read = self.tables.read(name).is_some();
         if !context.captures(name) || !context.publishes_unlogged(name) {
             // It is read for its index alone.
             let can_be_read = schemas.catalog.table(name).is_some_and(|table| table.is_chunkable());
@@ -488,10 +501,10 @@ let is_read = self.tables.read(name).is_some();
     pub fn lose_place(&mut self, name: &TableName, why: &str, here: Here<'_>, source: &mut dyn Source) {
         let context = source.context();
         self.cancel(name, here);
-let Some(snapshot) = self.tables.read(name) else { return };
-if snapshot.repeat || !context.can_read_back() && !context.can_start_over(name) {
-return self.read_twice(name, why, here, source);
-}
+        let Some(snapshot) = self.tables.read(name) else { return };
+        if snapshot.repeat || !context.can_read_back() && !context.can_start_over(name) {
+            return self.read_twice(name, why, here, source);
+        }
         tracing::info!("`{name}` is compared with its topic from here on: {why}");
         let missed = here.missed(name);
         self.ways_back.defer_from(name, &missed, context);
@@ -502,12 +515,16 @@ return self.read_twice(name, why, here, source);
     }
 
     fn read_twice(&mut self, name: &TableName, why: &str, here: Here<'_>, source: &dyn Source) {
-self.cancel(name, here);
-source.context().warn_of(WarningKind::RepeatedRead, name, format!("{why}, which starts over; consumers get some rows twice"));
-self.tables.set_snapshot(name, Some(Snapshot::repeated()));
-}
+        self.cancel(name, here);
+        source.context().warn_of(
+            WarningKind::RepeatedRead,
+            name,
+            format!("{why}, which starts over; consumers get some rows twice"),
+        );
+        self.tables.set_snapshot(name, Some(Snapshot::repeated()));
+    }
 
-fn cancel(&mut self, name: &TableName, here: Here<'_>) {
+    fn cancel(&mut self, name: &TableName, here: Here<'_>) {
         self.repairs.cancel(name);
         self.tables.cancel_repair(name);
         self.ways_back.cancel(name);
@@ -714,7 +731,7 @@ fn cancel(&mut self, name: &TableName, here: Here<'_>) {
             return Ok(true);
         };
         tracing::debug!("reading `{name}` from its first row");
-self.repairs.begin_read(name);
+        self.repairs.begin_read(name);
         if is_whole {
             self.cascades.drop_index(name);
             return Ok(true);

@@ -81,11 +81,14 @@ impl Canonicalizer {
     fn write(&self, columns: impl Iterator<Item = usize>, row: &Members<'_>, out: &mut Vec<u8>) -> bool {
         let mut has_null = false;
         out.clear();
+        out.push(b'{');
         for at in columns {
             let (name, label) = &self.columns[at];
             let json = row.get(name, at).unwrap_or("null");
             has_null |= json == "null";
-            out.push(if out.is_empty() { b'{' } else { b',' });
+            if out.len() > 1 {
+                out.push(b',');
+            }
             out.extend_from_slice(label.as_bytes());
             out.extend_from_slice(json.as_bytes());
         }
@@ -108,8 +111,11 @@ impl Canonicalizer {
         out.row.clear();
         ends.clear();
         ends.push(0);
+        out.row.push(b'{');
         encoder.values(plan, row, |json| {
-            out.row.push(if out.row.is_empty() { b'{' } else { b',' });
+            if out.row.len() > 1 {
+                out.row.push(b',');
+            }
             out.row.extend_from_slice(labels.next().map_or(&[], |(_, label)| label.as_bytes()));
             out.row.extend_from_slice(json);
             ends.push(out.row.len());

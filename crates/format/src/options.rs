@@ -30,11 +30,11 @@ impl Envelope {
     }
 
     /// Whether it has a message for TRUNCATE.
-pub fn has_truncate(self) -> bool {
-!matches!(self, Self::ChangelogJson | Self::MaxwellJson | Self::FlatJson)
-}
+    pub fn has_truncate(self) -> bool {
+        !matches!(self, Self::ChangelogJson | Self::MaxwellJson | Self::FlatJson)
+    }
 
-/// Whether it writes values as its original does, whatever `values` says.
+    /// Whether it writes values as its original does, whatever `values` says.
     pub fn has_own_values(self) -> bool {
         matches!(self, Self::MaxwellJson | Self::CanalJson | Self::OggJson)
     }

@@ -294,11 +294,12 @@ pub(crate) fn before_start(
 ) -> Result<Vec<Error>> {
     let context = source.context.clone();
     let Checkpoint { catalog, aside, snapshots, head, .. } = checkpoint;
-    let mut problems = denials(source, catalog, |name| !aside.contains_key(name))?;
+    let is_published = |name: &TableName| aside.get(name).is_none_or(|aside| !aside.ways_back.is_empty());
+    let mut problems = denials(source, catalog, is_published)?;
     let zone = <dyn Source>::zone(source, head)?;
     let mut warnings = Vec::from_iter(zone_change(source, zone));
     if warns {
-        let names = catalog.captured(&context.filter).filter(|name| !aside.contains_key(name));
+        let names = catalog.captured(&context.filter).filter(|name| is_published(name));
         let tables: Vec<_> = names.filter_map(|name| catalog.table(name).cloned()).collect();
         let yet = |text| Warning::pipeline(WarningKind::UnmatchedPattern, format!("{text} yet"));
         warnings.extend(unmatched(&context, catalog).into_iter().map(yet));

@@ -138,9 +138,9 @@ pub struct Missed {
     /// The DDL of the first transaction is part of the table's definition.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_after_ddl: bool,
-/// Rows have changed between them with no row events.
-#[serde(default, skip_serializing_if = "std::ops::Not::not")]
-pub has_gaps: bool,
+    /// Rows have changed between them with no row events.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_gaps: bool,
 }
 
 /// A row that consumers have, and that its table's first snapshot has not reached: a hash of the table's name, and then

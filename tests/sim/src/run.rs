@@ -375,7 +375,9 @@ impl Run {
             let World { consumer, committed, .. } = &mut *self.world.borrow_mut();
             for file in self.requests.extract_if(.., |file| file.request.id == outcome.id) {
                 if outcome.refusal.is_none() && self.sink.is_exact {
-                    consumer.excused.retain(|table, excuse| file.excuses.get(table) != Some(excuse) || committed.snapshots.contains_key(table));
+                    consumer.excused.retain(|table, excuse| {
+                        file.excuses.get(table) != Some(excuse) || committed.snapshots.contains_key(table)
+                    });
                 }
             }
         }

@@ -88,8 +88,10 @@ impl<'a> Round<'a> {
             broker.proxy.port
         ));
         pipeline.environment.push(("TAILRACE_WHOLE_BYTES", "30000".to_owned()));
-        let (workload, sabotage) =
-            (Some(Workload::start(primary, seed)), sabotage.map(|name| format!("{name}:1")));
+        let (workload, sabotage) = (
+            Some(Workload::start(primary, seed).with_unlogged_changes(primary, seed)?),
+            sabotage.map(|name| format!("{name}:1")),
+        );
         let rng = Rng::with_seed(seed);
         let mut round =
             Self { process: None, zombies: Vec::new(), pipeline, workload, servers, broker, sabotage, rng };

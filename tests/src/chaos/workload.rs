@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::Result;
 use crate::servers::Mysql;
 use crate::sql::{Session, numbers};
+use crate::{Result, unlogged};
 
 pub const ROWS: u32 = 1000;
+const UNLOGGED_WRITER: u64 = 3;
 
 /// A table's name, its key columns with their types, and their values for the number `#`.
 const TABLES: [(&str, &str, &str, &str); 4] = [
@@ -70,6 +71,14 @@ impl Workload {
         Self { threads: (0..3).map(spawn).collect(), shared }
     }
 
+    /// Adds a writer for the tables of [`unlogged`], which it creates.
+    pub fn with_unlogged_changes(mut self, mysql: &Mysql, seed: u64) -> Result<Self> {
+        mysql.execute(&unlogged::create_tables())?;
+        let shared = self.shared.clone();
+        self.threads.push(std::thread::spawn(move || write(&shared, UNLOGGED_WRITER, Rng::with_seed(seed))));
+        Ok(self)
+    }
+
     pub fn pause(&self) -> RwLockWriteGuard<'_, ()> {
         self.shared.pause.write().unwrap()
     }
@@ -116,11 +125,15 @@ fn change(rng: &mut Rng) -> String {
 }
 
 pub fn possible_ddl() -> String {
-    (0..ROWS).map(|column| format!("ALTER TABLE t ADD c{column};")).collect()
+    (0..ROWS).map(|column| format!("ALTER TABLE t ADD c{column};")).collect::<String>()
+        + unlogged::POSSIBLE_DDL
 }
 
 /// The columns that DDL adds stay NULL, so it changes no value that a message has.
 fn transaction(rng: &mut Rng, writer: u64, added: &mut Option<String>) -> String {
+    if writer == UNLOGGED_WRITER {
+        return format!("USE {}; {}", unlogged::DATABASE, unlogged::statement(rng));
+    }
     let (first, second) = (change(rng), change(rng));
     match rng.u8(..100) {
         0 | 1 if writer == 0 => added.take().unwrap_or_else(|| {

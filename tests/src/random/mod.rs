@@ -1,6 +1,8 @@
 //! Random DDL and DML with the server as the oracle. After each statement that it accepts, the tracked
 //! definitions must equal `information_schema`, and the messages must equal the change in what SELECT
 //! shows. Tailrace reads the messages only afterwards, when every table has long since changed.
+//!
+//! Two more pipelines, one running and one that catches up now and then, must end each round equal to every table.
 
 mod columns;
 mod statements;
@@ -20,7 +22,7 @@ use crate::history::{self, Promise};
 use crate::oracle::{Oracle, Row};
 use crate::pipeline::Pipeline;
 use crate::servers::{Mysql, PASSWORD};
-use crate::{Context, Result, bail, ensure};
+use crate::{Context, Result, bail, ensure, unlogged};
 
 /// Statements between two runs of Tailrace.
 const ROUND: usize = 1000;
@@ -153,12 +155,22 @@ pub fn run(seed: u64, statements: usize) -> Result<Tally> {
     let (mut session, mut oracle) = (mysql.session()?, Oracle::new(mysql.session()?)?);
     let mut generator = Generator::new(seed, mysql.flavor);
     let (mut tally, mut expected) = (Tally::default(), Vec::new());
-    let pipeline = Pipeline::new(&mysql)?.with("source.startup = 'latest'");
+    let pipeline = Pipeline::new(&mysql)?
+        .with("source.startup = 'latest'; source.databases = ['r?']; unlogged = 'ignore'");
     pipeline.catch_up()?;
+    let mut family = mysql.session()?;
+    family.execute(&unlogged::create_tables())?;
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let (live, lagging) = (Pipeline::new(&mysql)?, Pipeline::new(&mysql)?);
+    let mut process = live.start()?;
+    lagging.catch_up()?;
     for db in DATABASES {
         session.execute(&format!("CREATE DATABASE {db}"))?;
     }
     while tally.ddl + tally.dml < statements {
+        if rng.bool() {
+            drop(family.execute(&unlogged::statement(&mut rng)));
+        }
         let statement = generator.next(&tracker.catalog);
         let context = || format!("seed {seed}, after {}", statement.sql);
         let table = &statement.tables[0];
@@ -187,6 +199,12 @@ pub fn run(seed: u64, statements: usize) -> Result<Tally> {
             snapshot.catch_up()?;
             history::check(&snapshot.records()?, &mysql, Promise::Converges)
                 .with_context(|| format!("seed {seed}, snapshot"))?;
+            live.sync(&mut process, &mysql)?;
+            lagging.catch_up()?;
+            for (name, pipeline) in [("running", &live), ("catching up", &lagging)] {
+                history::check(&pipeline.records()?, &mysql, Promise::Unbroken)
+                    .with_context(|| format!("seed {seed}, {name}"))?;
+            }
             eprintln!("{tally:?}");
         }
     }

@@ -238,6 +238,14 @@ impl Kafka {
         Ok(producer.flush(TIMEOUT)?)
     }
 
+    pub fn write_to(&self, topic: &str, partition: i32, key: &str, value: &str) -> Result<()> {
+        let producer: BaseProducer = self.client().create()?;
+        producer
+            .send(BaseRecord::to(topic).partition(partition).key(key).payload(value))
+            .map_err(|(error, _)| error)?;
+        Ok(producer.flush(TIMEOUT)?)
+    }
+
     /// Does what retention would to all that a topic of one partition has.
     pub fn trim(&self, name: &str) -> Result<()> {
         let mut ends = TopicPartitionList::new();

@@ -235,22 +235,24 @@ impl Cascades {
     }
 
     /// Applies to a chunk's first `selected` rows the cascades since it began, when the stream had `passed` transactions.
-/// `earliest` is that number for the oldest of all chunks in flight.
-/// Its SELECT may have missed them. A row that has been given that parent again is in the overlay, and not among these.
+    /// `earliest` is that number for the oldest of all chunks in flight.
+    /// Its SELECT may have missed them. A row that has been given that parent again is in the overlay, and not among these.
     pub fn correct_chunk<'a>(
         &mut self,
         table: &Table,
         rows: &mut Vec<Row<'a>>,
         selected: usize,
         [passed, earliest]: [u64; 2],
-buffers: &'a mut Vec<RowBuf>,
+        buffers: &'a mut Vec<RowBuf>,
         source: &mut dyn Source,
     ) -> Result<()> {
         let reactions: Vec<_> = self.context.cascading_keys(table).map(|key| key.on_delete).collect();
         let mut is_doubtful = false;
         let mut kept = Vec::new();
         let is_corrected = self.with_index(&table.name, source, |index, tools| {
-            index.departures.retain(|_, departure| departure.certain.max(departure.doubtful) >= Some(earliest));
+            index
+                .departures
+                .retain(|_, departure| departure.certain.max(departure.doubtful) >= Some(earliest));
             if index.departures.is_empty() {
                 return Ok(false);
             }
@@ -263,7 +265,9 @@ buffers: &'a mut Vec<RowBuf>,
                         continue;
                     };
                     match reactions.get(number) {
-                        _ if departure.certain < Some(passed) => is_doubtful |= departure.doubtful >= Some(passed),
+                        _ if departure.certain < Some(passed) => {
+                            is_doubtful |= departure.doubtful >= Some(passed)
+                        }
                         Some(Reaction::SetNull) => nulls.extend_from_slice(columns),
                         _ => continue 'rows,
                     }

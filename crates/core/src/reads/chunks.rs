@@ -123,11 +123,11 @@ impl Chunks {
     }
 
     /// That number at the start of the oldest chunk in flight.
-pub fn earliest(&self) -> Option<u64> {
-self.queue.iter().map(|chunk| chunk.passed).min()
-}
+    pub fn earliest(&self) -> Option<u64> {
+        self.queue.iter().map(|chunk| chunk.passed).min()
+    }
 
-pub fn passed_from_now(&self) -> Passed {
+    pub fn passed_from_now(&self) -> Passed {
         Passed::Counted(self.passed.clone(), self.passed.load(Relaxed))
     }
 

@@ -42,6 +42,8 @@ pub(crate) struct Reads {
     /// The rate limit's next free moment.
     next_start: Duration,
     has_turn: bool,
+    /// There have been tables to read for a snapshot since the last one was complete.
+    has_snapshot: bool,
 }
 
 impl Reads {
@@ -54,6 +56,7 @@ impl Reads {
             not_before: head,
             next_start: Duration::ZERO,
             has_turn: false,
+            has_snapshot: false,
         }
     }
 
@@ -194,7 +197,7 @@ impl Reads {
             table,
             &mut merged.rows,
             merged.selected,
-[passed, self.chunks.earliest().unwrap_or(passed).min(passed)],
+            [passed, self.chunks.earliest().unwrap_or(passed).min(passed)],
             &mut cascaded,
             to.source,
         )?;
@@ -309,9 +312,9 @@ impl Reads {
             self.has_turn = false;
             self.chunks.spares = Vec::new();
             workers.end_turn();
-            if !has_work {
-                tracing::info!("the snapshot is complete");
-            }
+        }
+        if std::mem::replace(&mut self.has_snapshot, tables.snapshot_count() > 0) && !self.has_snapshot {
+            tracing::info!("the snapshot is complete");
         }
         turn == Turn::Granted
     }

@@ -477,16 +477,23 @@ impl Repairs {
     fn give_up(&mut self, name: &TableName, obstacle: &str, parts: &mut Parts<'_, '_>) -> Result<()> {
         self.passes.remove(name);
         if let Some(SetAside { fault, ways_back, .. }) = parts.tables.aside().get(name).cloned()
-            && let [WayBack::Repair { missed: Some(missed), .. }, others @ ..] = &ways_back[..] && (others.is_empty() || self.context.publishes_unlogged(name))
+            && let [WayBack::Repair { missed: Some(missed), .. }, others @ ..] = &ways_back[..]
+            && (others.is_empty() || self.context.publishes_unlogged(name))
         {
-            let cascades = parts.schemas.catalog.table(name).is_some_and(|table| self.context.cascading_keys(table).next().is_some());
-// Only a comparison can make up for what such changes leave out.
-if missed.has_gaps || cascades {
-parts.tables.put_aside(name, SetAside { fault, was_unread: false, ways_back: vec![WayBack::Read] });
-return Ok(());
-}
-let origin = Origin::read(&parts.resume.position, self.context.unix_micros());
-let way = match start_over(name, [&fault.what, obstacle], &origin, parts)? {
+            let cascades = parts
+                .schemas
+                .catalog
+                .table(name)
+                .is_some_and(|table| self.context.cascading_keys(table).next().is_some());
+            // Only a comparison can make up for what such changes leave out.
+            if missed.has_gaps || cascades {
+                parts
+                    .tables
+                    .put_aside(name, SetAside { fault, was_unread: false, ways_back: vec![WayBack::Read] });
+                return Ok(());
+            }
+            let origin = Origin::read(&parts.resume.position, self.context.unix_micros());
+            let way = match start_over(name, [&fault.what, obstacle], &origin, parts)? {
                 true => WayBack::Snapshot { missed: missed.clone() },
                 false => WayBack::replay(missed.clone(), true),
             };

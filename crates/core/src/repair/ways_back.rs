@@ -117,11 +117,13 @@ impl WaysBack {
         let mut ended = Vec::new();
         for (first, replay) in &mut self.replays {
             replay.poll()?;
-if parts.tables.way_back(first).is_none_or(|way| way.missed().is_none()) && replay.names().count() == 1 {
-ended.push(first.clone());
-continue;
-}
-let awaits_fold = matches!(parts.tables.way_back(first), Some(WayBack::Repair { .. }))
+            if parts.tables.way_back(first).is_none_or(|way| way.missed().is_none())
+                && replay.names().count() == 1
+            {
+                ended.push(first.clone());
+                continue;
+            }
+            let awaits_fold = matches!(parts.tables.way_back(first), Some(WayBack::Repair { .. }))
                 && !repairs.is_replaying(first);
             if awaits_fold || replay.is_reading() {
                 continue;

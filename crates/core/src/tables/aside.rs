@@ -53,7 +53,7 @@ impl<'a> Here<'a> {
             from: Box::new(Resume { needed: None, partial: None, ..self.resume.clone() }),
             sent: done.max((self.rows)(name)),
             is_after_ddl: self.is_after_ddl || partial.is_some(),
-has_gaps: false,
+            has_gaps: false,
         }
     }
 }
@@ -79,7 +79,7 @@ pub(crate) fn cut_short(
         Some(until_caught_up(context, "its read was cut short, and it has no key to go on from", ways))
     };
     let is_repaired = context.can_read_back() && (has_sent_rows || waiting.is_some());
-if !snapshot.repeat && (is_repaired || has_sent_rows && context.can_start_over(name)) {
+    if !snapshot.repeat && (is_repaired || has_sent_rows && context.can_start_over(name)) {
         return aside(in_place_of_snapshot(
             waiting.unwrap_or_else(|| here.missed(name)),
             snapshot.then_repeat,

@@ -5,7 +5,7 @@ use num_bigint::{BigInt, Sign};
 use tailrace_model::{Date, MICROS, write_json_string};
 
 use super::codec::Codec;
-use super::protobuf;
+use super::declarations;
 use super::schema::{Field, Type};
 use crate::value::{write_array, write_base64, write_double, write_float, write_integer};
 
@@ -24,7 +24,7 @@ impl BinarySchema {
     pub fn parse(text: &str) -> Option<Self> {
         match Type::of_avro(text) {
             Some(ty) => Some(Self { codec: Codec::Avro, ty }),
-            None => Some(Self { codec: Codec::Protobuf, ty: protobuf::read_type(text)? }),
+            None => Some(Self { codec: Codec::Protobuf, ty: declarations::read_type(text)? }),
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod avro;
 mod codec;
+mod declarations;
 mod decode;
 mod names;
 mod parts;

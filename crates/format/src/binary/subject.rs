@@ -5,12 +5,12 @@ use tailrace_model::{Code, Error, Framing, Refusal, Registry, Result, Table};
 use super::codec::Codec;
 use super::parts::Parts;
 use super::types::Declared;
-use super::{avro, names, protobuf};
+use super::{avro, declarations, names, protobuf};
 use crate::{Subject, Subjects};
 
 impl Codec {
     fn columns(self, schema: &str) -> Vec<Declared> {
-        if self == Self::Avro { avro::columns(schema) } else { protobuf::columns(schema) }
+        if self == Self::Avro { avro::columns(schema) } else { declarations::columns(schema) }
     }
 }
 
