@@ -39,7 +39,7 @@ pub enum Turn {
     Spent,
 }
 
-/// A sorted map of bytes that may outgrow memory. It ends with its owner.
+/// A sorted map of bytes that may outgrow memory. It ends with its owner, unless it is kept.
 pub trait RowStore: Send {
     fn get(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>>;
 
@@ -49,6 +49,17 @@ pub trait RowStore: Send {
 
     /// The first key that is greater than `key`.
     fn next_key(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>>;
+
+    /// Leaves a store that is [`Keeping::Kept`] for the next start.
+    fn keep(self: Box<Self>) -> Result<()>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Keeping {
+    /// Nothing of it outlasts the process, so it may have values that rules hide.
+    Never,
+    /// It takes the place of the last such store.
+    Kept,
 }
 
 pub trait Workers {
@@ -63,7 +74,10 @@ pub trait Workers {
     /// Waits a short while for a report, when the pipeline can do nothing else.
     fn wait(&mut self) -> Result<()>;
 
-    fn new_store(&mut self) -> Result<Box<dyn RowStore>>;
+    fn new_store(&mut self, keeping: Keeping) -> Result<Box<dyn RowStore>>;
+
+    /// The store that the last attempt has kept, if it has.
+    fn kept_store(&mut self) -> Result<Option<Box<dyn RowStore>>>;
 }
 
 pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

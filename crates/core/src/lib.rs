@@ -31,7 +31,7 @@ mod writer;
 
 pub use cascade::{CascadeReach, indexed_tables};
 pub use context::{Clock, Context, Limits, Observer, Sabotage, ServerInfo};
-pub use jobs::{Delivery, Job, Lane, RowStore, Turn, Workers};
+pub use jobs::{Delivery, Job, Keeping, Lane, RowStore, Turn, Workers};
 pub use output::{Batch, Mark, Output, Sent, Urgency};
 pub use pipeline::Pipeline;
 pub use retries::Retries;

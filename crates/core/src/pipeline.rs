@@ -69,7 +69,7 @@ impl<'a> Pipeline<'a> {
             emitter: Emitter::new(&context, output, source.zone(&head)?, &head, layouts, topics),
             workers,
         };
-        router.cascades.follow_catalog(&catalog);
+        router.cascades.start(&catalog, &resume, &mut *router.workers)?;
         Ok(Self {
             schemas: Schemas::new(
                 &context,
@@ -180,6 +180,12 @@ impl<'a> Pipeline<'a> {
         self.router.emitter.outbox.output.await_writer()?;
         self.failures.forget_committed();
         Ok(())
+    }
+
+    /// The last call of an attempt that ends with no error.
+    pub fn close(&mut self) -> Result<()> {
+        self.commit()?;
+        self.router.cascades.keep(&self.log.resume)
     }
 
     /// Whether every table has been sent, and the stream has reached the binlog's end as it stood then.

@@ -248,6 +248,9 @@ impl Router {
             }
             _ => self.cascades.drop_index(name),
         }
+        if self.cascades.is_child(name) {
+            self.cascades.unread.insert(name.clone());
+        }
         if !context.captures(name) {
             self.cancel(name, here);
             return Ok(());
@@ -468,13 +471,9 @@ impl Router {
     ) -> Result<()> {
         let context = source.context().clone();
         tracing::debug!("the index of `{name}` has missed a cascade");
-        let is_read = self.tables.read(name).is_some();
+        let is_read = self.tables.has_snapshot(name);
         if !context.captures(name) || !context.publishes_unlogged(name) {
-            // It is read for its index alone.
-            let can_be_read = schemas.catalog.table(name).is_some_and(|table| table.is_chunkable());
-            if !is_read && !self.tables.is_aside(name) && can_be_read && source.denial(name)?.is_none() {
-                self.tables.begin_repair(name);
-            }
+            self.cascades.unread.insert(name.clone());
             return Ok(());
         }
         let is_in_flight = self.reads.is_collecting(name) || self.reads.whole_table() == Some(name);
@@ -563,7 +562,24 @@ impl Router {
         parts.is_committed &= parts.emitter.outbox.total == messages;
         let second = repairs.step(&mut parts)?;
         self.apply_events(schemas, Here::at(resume), source)?;
+        self.read_indexes(&schemas.catalog, source)?;
         Ok(if first == Step::NeedsCommit { first } else { second })
+    }
+
+    /// Has the children read whose index is lacking, so that their next cascade needs no repair.
+    fn read_indexes(&mut self, catalog: &Catalog, source: &mut dyn Source) -> Result<()> {
+        let is_free = |name: &TableName| {
+            self.tables.state(name) == TableState::Streaming && !self.repairs.is_repairing(name)
+        };
+        for name in Vec::from_iter(self.cascades.unread.extract_if(.., is_free)) {
+            let can_have_index = self.cascades.is_child(&name)
+                && catalog.table(&name).is_some_and(|table| table.is_chunkable());
+            if can_have_index && !self.cascades.is_exact(&name) && source.denial(&name)?.is_none() {
+                tracing::info!("reading `{name}` for the index of its foreign keys");
+                self.tables.begin_repair(&name);
+            }
+        }
+        self.cascades.collect_garbage()
     }
 
     /// Sends a slice of the rows and changes of a table with no key, if DDL is about to change it. Returns false once there

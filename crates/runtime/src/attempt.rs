@@ -76,7 +76,7 @@ impl Attempt<'_> {
             }
             self.take_input(pipeline)?;
         }
-        pipeline.commit()?;
+        pipeline.close()?;
         tracing::info!("committed up to {}", pipeline.position());
         Ok(ended)
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crossbeam_channel::Sender;
-use tailrace_core::{Job, Lane, RowStore, Source, Turn, Workers};
+use tailrace_core::{Job, Keeping, Lane, RowStore, Source, Turn, Workers};
 use tailrace_model::{Result, Stop};
 
 use crate::budget::{Budget, SnapshotPermit};
@@ -102,7 +102,11 @@ impl Workers for Threads {
         self.source.sleep(Duration::from_millis(2))
     }
 
-    fn new_store(&mut self) -> Result<Box<dyn RowStore>> {
-        Ok(Box::new(DiskRows::new(&self.source.context.folder)?))
+    fn new_store(&mut self, keeping: Keeping) -> Result<Box<dyn RowStore>> {
+        Ok(Box::new(DiskRows::new(&self.source.context.folder, keeping)?))
+    }
+
+    fn kept_store(&mut self) -> Result<Option<Box<dyn RowStore>>> {
+        Ok(DiskRows::kept(&self.source.context.folder).map(|rows| Box::new(rows) as _))
     }
 }

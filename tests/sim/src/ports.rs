@@ -4,8 +4,11 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::rc::Rc;
+use std::sync::{Arc, Mutex};
 
-use tailrace_core::{Batch, Delivery, Job, LocalStore, Output, RowStore, Turn, Urgency, Workers, Writer};
+use tailrace_core::{
+    Batch, Delivery, Job, Keeping, LocalStore, Output, RowStore, Turn, Urgency, Workers, Writer,
+};
 use tailrace_model::{
     Code, Error, Growth, Messages, OpenTopic, Partitioned, ReadBack, Registry, Result, Route, Sink, TopicId,
     TopicState, Writes,
@@ -14,7 +17,7 @@ use tailrace_model::{
 use crate::ddl::LONG_NOTE;
 use crate::kafka::{Message, TRANSACTION_TIMEOUT};
 use crate::source::Connection;
-use crate::world::{World, killed};
+use crate::world::{Entries, World, killed};
 
 /// It takes any update, unless a row has a long note.
 const MAX_MESSAGE: usize = LONG_NOTE + 100;
@@ -301,13 +304,20 @@ impl Workers for Jobs {
 
     fn end_turn(&mut self) {}
 
-    fn new_store(&mut self) -> Result<Box<dyn RowStore>> {
-        Ok(Box::new(MemoryRows::default()))
+    fn new_store(&mut self, _: Keeping) -> Result<Box<dyn RowStore>> {
+        Ok(Box::new(MemoryRows(BTreeMap::new(), self.0.source.world.borrow().kept_rows.clone())))
+    }
+
+    fn kept_store(&mut self) -> Result<Option<Box<dyn RowStore>>> {
+        let kept = self.0.source.world.borrow().kept_rows.clone();
+        // A copy stays, so that later attempts meet one that is out of date.
+        let rows = kept.lock().unwrap().clone();
+        Ok(Some(Box::new(MemoryRows(rows, kept))))
     }
 }
 
-#[derive(Default)]
-struct MemoryRows(BTreeMap<Vec<u8>, Vec<u8>>);
+/// With the place where it can be kept.
+struct MemoryRows(Entries, Arc<Mutex<Entries>>);
 
 impl RowStore for MemoryRows {
     fn get(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>> {
@@ -321,6 +331,11 @@ impl RowStore for MemoryRows {
 
     fn remove(&mut self, key: &[u8]) -> Result<()> {
         self.0.remove(key);
+        Ok(())
+    }
+
+    fn keep(self: Box<Self>) -> Result<()> {
+        *self.1.lock().unwrap() = self.0;
         Ok(())
     }
 

@@ -351,7 +351,7 @@ impl Run {
                 pipeline.advance(has_input)?;
                 self.count_step();
                 if let Some(is_over) = self.operate(&mut pipeline)? {
-                    return pipeline.commit().map(|()| is_over);
+                    return pipeline.close().map(|()| is_over);
                 }
             }
         };
@@ -383,6 +383,7 @@ impl Run {
         }
         match self.stage {
             Stage::Faults if self.has_had_enough() => return Ok(Some(false)),
+            Stage::Faults if self.world.borrow_mut().strikes("a clean stop", 2) => return Ok(Some(false)),
             Stage::Faults => self.meddle(pipeline)?,
             Stage::Busy if pipeline.has_caught_up()? => {
                 self.stage = Stage::Quiet;

@@ -1,7 +1,9 @@
 //! All that is outside the pipeline's process, and the chance that moves it.
 
+use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -62,6 +64,8 @@ pub fn killed() -> Error {
     Error::new(Code::Interrupted, "killed")
 }
 
+pub type Entries = BTreeMap<Vec<u8>, Vec<u8>>;
+
 pub struct World {
     pub rng: Rng,
     pub signals: Arc<Signals>,
@@ -69,6 +73,8 @@ pub struct World {
     pub workload: Workload,
     pub kafka: Kafka,
     pub sled: Sled,
+    /// The index of foreign keys that a clean stop has left.
+    pub kept_rows: Arc<Mutex<Entries>>,
     pub consumer: Consumer,
     /// The checkpoint of the last commit.
     pub committed: Checkpoint,
@@ -96,6 +102,7 @@ impl World {
             workload,
             kafka: Kafka::default(),
             sled: Sled::default(),
+            kept_rows: Arc::default(),
             consumer: Consumer::default(),
             committed: Checkpoint::default(),
             write_rate: rng.u32(10..150),

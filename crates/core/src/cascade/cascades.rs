@@ -1,16 +1,17 @@
 //! Follows a parent's change through the indexes of its descendants.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tailrace_binlog::catalog::Catalog;
 use tailrace_model::{Change, Column, Reaction, Result, Row, RowBuf, Table, TableName, Value};
+use tailrace_state::Resume;
 
 use super::graph::{Edge, Graph, columns_of};
-use super::index::{Index, Tools};
-use super::matching::Matcher;
+use super::index::Index;
+use super::indexes::Indexes;
 use crate::context::Context;
-use crate::jobs::{RowStore, Workers, lock};
+use crate::jobs::{Workers, lock};
 use crate::source::Source;
 
 /// InnoDB refuses a cascade that goes deeper.
@@ -64,11 +65,9 @@ struct Walk<'a> {
 pub(crate) struct Cascades {
     context: Arc<Context>,
     graph: Arc<Graph>,
-    indexes: BTreeMap<TableName, Index>,
-    /// The prefix of each table that has had an index, and the last generation of one that was dropped.
-    prefixes: BTreeMap<TableName, (u32, u32)>,
-    store: Option<Box<dyn RowStore>>,
-    matcher: Matcher,
+    indexes: Indexes,
+    /// The children whose index may have to be read. The caller removes those that it has seen to.
+    pub unread: BTreeSet<TableName>,
     /// The tables that a cascade may have changed unseen. The caller drains them.
     pub missed: BTreeSet<TableName>,
 }
@@ -90,10 +89,8 @@ impl Cascades {
         Self {
             context: context.clone(),
             graph: Arc::default(),
-            indexes: BTreeMap::new(),
-            prefixes: BTreeMap::new(),
-            store: None,
-            matcher: Matcher::default(),
+            indexes: Indexes::new(context),
+            unread: BTreeSet::new(),
             missed: BTreeSet::new(),
         }
     }
@@ -105,12 +102,21 @@ impl Cascades {
             return false;
         }
         *lock(&self.context.parents) = graph.by_parent.keys().cloned().collect();
+        self.unread.extend(graph.children.difference(&self.graph.children).cloned());
         self.graph = Arc::new(graph);
-        let unwanted: Vec<_> = self.indexes.keys().filter(|name| !self.is_child(name)).cloned().collect();
+        self.drop_unwanted();
+        true
+    }
+
+    fn drop_unwanted(&mut self) {
+        let unwanted: Vec<_> = self.indexes.names().filter(|name| !self.is_child(name)).cloned().collect();
         for name in &unwanted {
             self.drop_index(name);
         }
-        true
+    }
+
+    pub fn is_exact(&self, name: &TableName) -> bool {
+        self.indexes.get(name).is_some_and(Index::is_exact)
     }
 
     pub fn is_child(&self, name: &TableName) -> bool {
@@ -122,7 +128,7 @@ impl Cascades {
     }
 
     pub fn has_index(&self, name: &TableName) -> bool {
-        self.indexes.contains_key(name)
+        self.indexes.get(name).is_some()
     }
 
     pub fn is_being_read(&self, name: &TableName) -> bool {
@@ -130,47 +136,34 @@ impl Cascades {
     }
 
     pub fn drop_index(&mut self, name: &TableName) {
-        if let Some((index, (_, generation))) = self.indexes.remove(name).zip(self.prefixes.get_mut(name)) {
-            *generation = index.generation();
-        }
+        self.indexes.remove(name);
     }
 
-    /// Drops a table's index unless it holds under this definition.
+    /// See [`Indexes::redefine`].
     pub fn redefine(&mut self, name: &TableName, table: Option<&Arc<Table>>) {
-        let keys = table.and_then(|table| self.keys_of(table));
-        match (self.indexes.get_mut(name), table) {
-            (Some(index), Some(new))
-                if index.table.columns == new.columns
-                    && index.table.key() == new.key()
-                    && keys.as_ref() == Some(&index.keys)
-                    && index.table.foreign_keys.len() >= new.foreign_keys.len() =>
-            {
-                index.table = new.clone()
-            }
-            _ => self.drop_index(name),
-        }
+        self.indexes.redefine(name, table);
     }
 
-    fn keys_of(&self, table: &Table) -> Option<Vec<Vec<usize>>> {
-        self.context.cascading_keys(table).map(|key| columns_of(table, &key.columns)).collect()
+    /// Call it before the first change, with the catalog that the pipeline begins with.
+    pub fn start(&mut self, catalog: &Catalog, resume: &Resume, workers: &mut dyn Workers) -> Result<()> {
+        self.indexes.restore(catalog, resume, workers)?;
+        self.follow_catalog(catalog);
+        self.drop_unwanted();
+        Ok(())
+    }
+
+    /// Call it after the last change.
+    pub fn keep(&mut self, resume: &Resume) -> Result<()> {
+        self.indexes.keep(resume)
+    }
+
+    pub fn collect_garbage(&mut self) -> Result<()> {
+        self.indexes.collect_garbage()
     }
 
     /// `None` if the table can have none.
     fn index(&mut self, table: &Arc<Table>, workers: &mut dyn Workers) -> Result<Option<&mut Index>> {
-        let name = &table.name;
-        if !self.has_index(name)
-            && self.is_child(name)
-            && table.is_chunkable()
-            && let Some(keys) = self.keys_of(table)
-        {
-            if self.store.is_none() {
-                self.store = Some(workers.new_store()?);
-            }
-            let count = self.prefixes.len() as u32;
-            let (prefix, generation) = *self.prefixes.entry(name.clone()).or_insert((count, 0));
-            self.indexes.insert(name.clone(), Index::new(prefix, generation + 1, table, keys));
-        }
-        Ok(self.indexes.get_mut(name))
+        if self.is_child(&table.name) { self.indexes.create(table, workers) } else { Ok(None) }
     }
 
     /// Gives an empty index to a table that has no rows, or with `is_unread` to one of which consumers have none.
@@ -212,24 +205,12 @@ impl Cascades {
         }
     }
 
-    fn with_index<T: Default>(
-        &mut self,
-        name: &TableName,
-        source: &mut dyn Source,
-        work: impl FnOnce(&mut Index, &mut Tools<'_>) -> Result<T>,
-    ) -> Result<T> {
-        let (Some(index), Some(store)) = (self.indexes.get_mut(name), &mut self.store) else {
-            return Ok(T::default());
-        };
-        work(index, &mut Tools { store: &mut **store, matcher: &mut self.matcher, source })
-    }
-
     /// Takes rows as they stand where the stream does.
     pub fn note_rows(&mut self, table: &Table, rows: &[Row<'_>], source: &mut dyn Source) -> Result<()> {
         if !self.is_being_read(&table.name) {
             return Ok(());
         }
-        self.with_index(&table.name, source, |index, tools| {
+        self.indexes.with(&table.name, source, |index, tools| {
             rows.iter().try_for_each(|row| index.change([None, Some(*row)], true, tools))
         })
     }
@@ -249,7 +230,7 @@ impl Cascades {
         let reactions: Vec<_> = self.context.cascading_keys(table).map(|key| key.on_delete).collect();
         let mut is_doubtful = false;
         let mut kept = Vec::new();
-        let is_corrected = self.with_index(&table.name, source, |index, tools| {
+        let is_corrected = self.indexes.with(&table.name, source, |index, tools| {
             index
                 .departures
                 .retain(|_, departure| departure.certain.max(departure.doubtful) >= Some(earliest));
@@ -315,7 +296,7 @@ impl Cascades {
         standing: &dyn Fn(&TableName) -> Standing,
         source: &mut dyn Source,
     ) -> Result<Vec<Cascaded>> {
-        self.with_index(&table.name, source, |index, tools| index.change(change.images(), false, tools))?;
+        self.indexes.with(&table.name, source, |index, tools| index.change(change.images(), false, tools))?;
         let mut walk = Walk { standing, changes: Vec::new(), budget: self.context.limits.cascade_rows };
         if let ([Some(before), after], true) = (change.images(), cascades) {
             self.leave(table, Step { before, after, depth: 0, is_certain: true }, &mut walk, source)?;
@@ -346,13 +327,13 @@ impl Cascades {
             if reaction == Reaction::Refuse || is_unchanged {
                 continue;
             }
-            let Some(bytes) = self.matcher.bytes(table, &columns, before, source)? else { continue };
+            let Some(bytes) = self.indexes.matcher.bytes(table, &columns, before, source)? else { continue };
             let new =
                 if reaction == Reaction::Cascade { after.map(|after| (after, &columns[..])) } else { None };
             let deletes = after.is_none() && reaction == Reaction::Cascade;
             for id in self.find_children(edge, &bytes, step, walk, source)? {
                 // It is looked up only now, since an earlier step may have changed it.
-                let found = self.with_index(&edge.child, source, |index, tools| {
+                let found = self.indexes.with(&edge.child, source, |index, tools| {
                     index.referring(edge.number, &bytes, &id, tools)
                 })?;
                 let (Some((row, is_sure)), Some(index)) = (found, self.indexes.get(&edge.child)) else {
@@ -367,7 +348,7 @@ impl Cascades {
                     is_certain: is_sure && step.is_certain,
                 };
                 if next.is_certain {
-                    self.with_index(&edge.child, source, |index, tools| {
+                    self.indexes.with(&edge.child, source, |index, tools| {
                         index.change([Some(next.before), next.after], false, tools)
                     })?;
                     walk.changes.push(Cascaded {
@@ -397,9 +378,9 @@ impl Cascades {
         let is_certain = step.is_certain;
         let name = &edge.child;
         let standing = (walk.standing)(name);
-        let rows = self.with_index(name, source, |index, tools| {
-            index.find(edge.number, bytes, walk.budget + 1, tools)
-        })?;
+        let rows = self
+            .indexes
+            .with(name, source, |index, tools| index.find(edge.number, bytes, walk.budget + 1, tools))?;
         let is_within_budget = rows.len() <= walk.budget;
         walk.budget = walk.budget.saturating_sub(rows.len());
         let deletes = !is_update && edge.key.on_delete == Reaction::Cascade;

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tailrace_model::{Error, Key, Result, Row, RowBuf, Table};
+use tailrace_model::{Error, Key, Result, Row, RowBuf, Table, Value};
 
 use super::matching::Matcher;
 use crate::jobs::RowStore;
@@ -35,6 +35,8 @@ pub(super) struct Index {
     pub table: Arc<Table>,
     /// The columns of each cascading foreign key.
     pub keys: Vec<Vec<usize>>,
+    /// If not, the table is not published, and only the columns that a foreign key can use are stored.
+    pub has_all_columns: bool,
     generation: u32,
     /// Entries of an earlier generation stand for no row.
     valid_from: u32,
@@ -49,19 +51,45 @@ pub(super) struct Index {
 }
 
 impl Index {
-    /// An earlier index with this prefix must have had only earlier generations.
-    pub fn new(prefix: u32, first_generation: u32, table: &Arc<Table>, keys: Vec<Vec<usize>>) -> Self {
+    pub fn new(
+        prefix: u32,
+        generation: u32,
+        table: &Arc<Table>,
+        keys: Vec<Vec<usize>>,
+        has_all_columns: bool,
+    ) -> Self {
         Self {
             prefix: prefix.to_be_bytes(),
             table: table.clone(),
             keys,
-            generation: first_generation,
-            valid_from: first_generation,
+            has_all_columns,
+            generation,
+            valid_from: generation,
             has_all: false,
             reading: None,
             covers_snapshot: false,
             departures: HashMap::new(),
         }
+    }
+
+    pub fn prefix(&self) -> u32 {
+        u32::from_be_bytes(self.prefix)
+    }
+
+    /// Whether its entries are those of a table with the same foreign keys and this definition.
+    pub fn holds_under(&self, new: &Table) -> bool {
+        let old = &self.table;
+        old.columns == new.columns
+            && old.key() == new.key()
+            && old.foreign_keys.len() >= new.foreign_keys.len()
+            && (self.has_all_columns || old.indexes == new.indexes)
+    }
+
+    fn is_stored(&self, column: usize) -> bool {
+        let mut indexed =
+            self.table.indexes.iter().flat_map(|index| &index.parts).filter_map(|part| part.column());
+        self.keys.iter().flatten().any(|&at| at == column)
+            || indexed.any(|name| self.table.columns[column].is_named(name))
     }
 
     pub fn generation(&self) -> u32 {
@@ -145,7 +173,15 @@ impl Index {
         let (Some(key), Some(row)) = (new, after) else { return Ok(()) };
         let generation = if is_read { self.reading.unwrap_or(self.generation) } else { self.generation };
         let mut value = generation.to_le_bytes().to_vec();
-        write_row(&mut value, row);
+        if self.has_all_columns {
+            write_row(&mut value, row);
+        } else {
+            let mut stored = RowBuf::default();
+            for (at, value) in row.values().enumerate() {
+                stored.push(if self.is_stored(at) { value } else { Value::Null });
+            }
+            write_row(&mut value, stored.row());
+        }
         tools.store.set(&key, &value)?;
         // The row before may have had no entries.
         new_references

@@ -4,11 +4,12 @@
 //! every change keeps it true. A parent's delete or change of key looks its children up there, and theirs in turn.
 //!
 //! Where an index can't say which rows a cascade reaches, the table is named as missed, and gets a repair. That repair's
-//! read fills the index, so the next cascade finds it. Nothing of this is stored.
+//! read fills the index, so the next cascade finds it. The indexes outlast a clean stop, and are read again after any other.
 
 mod cascades;
 mod graph;
 mod index;
+mod indexes;
 mod matching;
 mod reach;
 

@@ -8,7 +8,7 @@ use tailrace_state::Layout;
 use super::compared::tables_per_topic;
 use super::owners::{Owner, Owners};
 use super::ways::{Parts, Step, strike_way};
-use crate::jobs::{Lane, RowStore, Task};
+use crate::jobs::{Keeping, Lane, RowStore, Task};
 
 enum Found {
     /// Each key after its partition, with the index of its table.
@@ -65,7 +65,7 @@ impl Clearing {
         let context = parts.source.context();
         let sharing = tables_per_topic(context, &parts.schemas.catalog).get(&topic).copied().unwrap_or(0);
         let owners = Owners::new(context, &topic, &names, sharing);
-        let keys = parts.workers.new_store()?;
+        let keys = parts.workers.new_store(Keeping::Never)?;
         let own = topic.clone();
         let task =
             Task::start(parts.workers, Lane::Own, move |_, _| list_keys(&*reader, &own, &owners, keys))?;

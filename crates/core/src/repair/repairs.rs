@@ -19,7 +19,7 @@ use super::topic_rows::{TopicEntry, TopicSummary, read_topics};
 use super::ways::{Parts, Step, start_over, strike_way};
 use crate::context::Context;
 use crate::emit::{Emitter, TableOutput};
-use crate::jobs::{Lane, Task};
+use crate::jobs::{Keeping, Lane, Task};
 use crate::schemas::Lookup;
 use crate::source::Source;
 use crate::tables::{TableState, Tables};
@@ -262,7 +262,7 @@ impl Repairs {
         }
         let store = match &self.store {
             Some(store) => store.clone(),
-            None => self.store.insert(Arc::new(Mutex::new(parts.workers.new_store()?))).clone(),
+            None => self.store.insert(Arc::new(Mutex::new(parts.workers.new_store(Keeping::Never)?))).clone(),
         };
         let first = self.count + 1;
         let sharing = tables_per_topic(&context, &parts.schemas.catalog);

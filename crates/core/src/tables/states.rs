@@ -23,8 +23,8 @@ pub(crate) enum ReadMode {
     First,
     /// Consumers have the table already. All its changes are published, and every row again.
     Repeat,
-    /// All its changes are published, and the rows that differ from what consumers hold. A table that is not captured
-    /// is read this way for the index of its foreign keys.
+    /// All its changes are published, and the rows that differ from what consumers hold. With no repair under
+    /// way, nothing is compared: the table is read for the index of its foreign keys alone.
     Repair,
 }
 
@@ -150,6 +150,10 @@ impl Tables {
     /// The tables that are to be read, in their order.
     pub fn unread(&self) -> impl Iterator<Item = &TableName> {
         self.snapshots.keys().chain(self.repairs.keys())
+    }
+
+    pub fn has_snapshot(&self, name: &TableName) -> bool {
+        self.snapshots.contains_key(name)
     }
 
     pub fn snapshot_count(&self) -> usize {
