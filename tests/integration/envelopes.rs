@@ -63,7 +63,7 @@ fn numbering_and_the_last_row_survive_crashes_inside_a_transaction() -> Result<(
     let mysql = with_table(&[], 1)?;
     let pipelines = ["format.envelope = 'maxwell-json'", "sink.transaction_topic = 'tx'"].map(|keys| {
         let mut pipeline = Pipeline::new(&mysql).unwrap().with(keys).with("source.startup = 'latest'");
-        pipeline.environment.push(("TAILRACE_WHOLE_BYTES", "1".to_owned()));
+        pipeline.environment.push(("TAILRACE_COMMIT_BYTES", "1".to_owned()));
         pipeline.with("rules = [{ tables = ['d.t'], skip_operations = ['delete'] }]")
     });
     pipelines.iter().try_for_each(|pipeline| pipeline.catch_up().map(drop))?;

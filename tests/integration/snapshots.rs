@@ -81,7 +81,7 @@ fn a_large_table_with_no_key_is_sent_once_through_a_crash_and_a_purge() -> Resul
     let mysql = with_table(&[], 2000)?;
     mysql.execute("ALTER TABLE d.t DROP PRIMARY KEY")?;
     let mut pipeline = Pipeline::new(&mysql)?;
-    pipeline.environment.push(("TAILRACE_WHOLE_BYTES", "1".to_owned()));
+    pipeline.environment.push(("TAILRACE_COMMIT_BYTES", "1".to_owned()));
     let pipeline = pipeline.with(SLOW);
     let mut purged = pipeline.elsewhere()?.with("source.on_purged = 'snapshot'");
     drop((midway(&pipeline)?, midway(&purged)?));

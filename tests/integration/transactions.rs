@@ -126,7 +126,7 @@ fn tagged_gtids_are_published_and_resumed_from() -> Result<()> {
 fn a_large_transaction_resumes_in_its_middle() -> Result<()> {
     let mysql = with_table(&["--binlog-row-event-max-size=1024"], 0)?;
     let mut pipeline = Pipeline::new(&mysql)?;
-    pipeline.environment.push(("TAILRACE_WHOLE_BYTES", "50000".to_owned()));
+    pipeline.environment.push(("TAILRACE_COMMIT_BYTES", "50000".to_owned()));
     pipeline.catch_up()?;
     for (table, compression) in
         [("plain", ""), ("packed", "SET autocommit = 1 /*!80020 , binlog_transaction_compression = ON */;")]

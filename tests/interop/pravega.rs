@@ -54,7 +54,7 @@ fn every_key_has_its_history_through_kills() -> Result<()> {
         proxy.port
     );
     let (mut exact, mut rng) = (pipeline(&mysql, &keys)?, fastrand::Rng::with_seed(1));
-    exact.environment.push(("TAILRACE_WHOLE_BYTES", "30000".to_owned()));
+    exact.environment.push(("TAILRACE_COMMIT_BYTES", "30000".to_owned()));
     let plain = pipeline(&mysql, &keys)?
         .with("sink.delivery = 'at-least-once'; source.exclude_tables = ['chaos.keyless']");
     let workload = Workload::start(&mysql, 1);

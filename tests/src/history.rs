@@ -57,11 +57,32 @@ fn agree(a: &Row, b: &Row) -> bool {
     a.iter().all(|(name, value)| b.get(name).is_none_or(|other| other == value))
 }
 
+/// The last few changes with this record's topic and key, a line each.
+fn latest(earlier: &[Record], record: &Record) -> String {
+    let same = earlier
+        .iter()
+        .rev()
+        .filter(|other| other.topic == record.topic && (other.key == record.key || record.key.is_null()));
+    let lines: Vec<_> = same
+        .take(12)
+        .map(|Record { key, value, .. }| {
+            format!(
+                "\n{key} {} {} -> {} at {}",
+                value["op"], value["before"], value["after"], value["source"]["pos"]
+            )
+        })
+        .collect();
+    lines.into_iter().rev().collect()
+}
+
 impl Replica {
     pub fn of(records: &[Record], promise: Promise) -> Result<Self> {
         let mut replica = Self::default();
-        for record in records.iter().filter(|record| record.value.get("op").is_some()) {
-            replica.apply(record, promise).with_context(|| format!("at {} {}", record.key, record.value))?;
+        for (at, record) in records.iter().enumerate().filter(|(_, record)| record.value.get("op").is_some())
+        {
+            replica.apply(record, promise).with_context(|| {
+                format!("at {} {}, after{}", record.key, record.value, latest(&records[..at], record))
+            })?;
         }
         Ok(replica)
     }

@@ -191,7 +191,8 @@ impl CharMap {
             let slots = (0..=u16::MAX).zip(table).filter(move |(_, mapping)| **mapping == Mapping::To(c));
             slots.map(move |(slot, _)| slot.to_be_bytes()[2 - length..].to_vec())
         });
-        codes.next().filter(|_| codes.next().is_none())
+        let first = codes.next();
+        if codes.next().is_none() { first } else { None }
     }
 
     /// The first character of `bytes`, and its length.

@@ -30,7 +30,7 @@ pub type ReadMessage =
 pub struct CanonicalRow {
     pub key: Vec<u8>,
     pub row: Vec<u8>,
-    /// Set if its message is keyed by other columns than the table is today. The row then has the message's own columns.
+    /// Set if its message is keyed by other columns than the table is today. If by any, the row has the message's own columns.
     pub old_key: Option<Vec<String>>,
     /// Where each column of a table's row ends.
     ends: Vec<usize>,
@@ -39,6 +39,8 @@ pub struct CanonicalRow {
 impl CanonicalRow {
     /// What a key of an old shape begins with. All others begin with `{`, and so come later.
     pub const OLD_KEY: u8 = b'!';
+    /// What it begins with if the table had no key then, so that the row stands for it.
+    pub const OLD_ROW: [u8; 2] = [Self::OLD_KEY; 2];
 
     /// For a key that has a NULL: its column has been renamed since, or holds a date that only the message's key spells
     /// out.
@@ -155,11 +157,20 @@ impl Canonicalizer {
         out: &mut CanonicalRow,
     ) {
         out.old_key = None;
-        if let Some(names) = key_names.filter(|names| !self.is_todays_key(names)) {
-            return with_old_key(row, names, out);
+        let old_names = key_names.filter(|names| !self.is_todays_key(names));
+        let member = |name: &Text<'_>| row.iter().find(|(column, _)| is_named(column, &name.0));
+        let old_key: Vec<_> = old_names.into_iter().flatten().filter_map(member).collect();
+        if !old_key.is_empty() {
+            out.key = [&[CanonicalRow::OLD_KEY], object(old_key.iter().copied()).as_bytes()].concat();
+            out.row = object(row.iter()).into_bytes();
+            out.old_key = Some(old_key.into_iter().map(|(name, _)| name.to_owned()).collect());
+            return;
         }
         self.write(0..self.columns.len(), row, &mut out.row);
-        if self.key.is_empty() {
+        if old_names.is_some() {
+            out.key = [&CanonicalRow::OLD_ROW, &out.row[..]].concat();
+            out.old_key = Some(Vec::new());
+        } else if self.key.is_empty() {
             out.key.clone_from(&out.row);
         } else if self.write(self.key.iter().copied(), row, &mut out.key) {
             out.add_message_key(message_key);
@@ -176,17 +187,4 @@ fn object<'a>(members: impl Iterator<Item = (&'a str, &'a str)>) -> String {
     let members: Vec<_> =
         members.map(|(name, json)| format!("{}:{json}", serde_json::Value::from(name))).collect();
     format!("{{{}}}", members.join(","))
-}
-
-fn with_old_key(row: &Members<'_>, names: &[Text<'_>], out: &mut CanonicalRow) {
-    let key: Vec<_> =
-        names.iter().filter_map(|name| row.iter().find(|(column, _)| is_named(column, &name.0))).collect();
-    let identity = if key.is_empty() {
-        object(row.iter().filter(|(_, json)| *json != "null"))
-    } else {
-        object(key.iter().copied())
-    };
-    out.key = [&[CanonicalRow::OLD_KEY], identity.as_bytes()].concat();
-    out.row = object(row.iter()).into_bytes();
-    out.old_key = Some(key.into_iter().map(|(name, _)| name.to_owned()).collect());
 }

@@ -78,7 +78,7 @@ impl Error {
     pub fn binlog_gap(host: impl fmt::Display, cause: impl fmt::Display) -> Self {
         Self::new(Code::BinlogPurged, format!("{host} no longer has the binlog that comes next")).cause(cause).fix(
             "point `source.url` at a replica that still has it, run `tailrace verify --repair` to send what the gap \
-             changed, or set `source.on_purged = \"snapshot\"` to read every table again; raise binlog_expire_logs_seconds",
+             changed, or set `source.on_purged = \"snapshot\"` to have the pipeline do that; raise binlog_expire_logs_seconds",
         )
     }
 

@@ -20,12 +20,12 @@ impl Charsets for ServerCharsets<'_> {
         if let Some(charset) = Charset::built_in(name).or_else(|| self.learnt.get(name).cloned()) {
             return Ok(charset);
         }
-        let info = self.server.dialect.charsets.get(name);
-        let info =
-            info.filter(|_| name.bytes().all(|byte| byte.is_ascii_alphanumeric())).ok_or_else(|| {
-                Error::new(Code::SchemaUnknown, format!("the server has no character set `{name}`"))
-                    .fix("read from a server that has it")
-            })?;
+        let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        let info = if is_plain { self.server.dialect.charsets.get(name) } else { None };
+        let info = info.ok_or_else(|| {
+            Error::new(Code::SchemaUnknown, format!("the server has no character set `{name}`"))
+                .fix("read from a server that has it")
+        })?;
         let shapes: [&[RangeInclusive<u8>]; 4] = [
             &[0..=0xff],
             &[0x80..=0xff, 0x20..=0xff],

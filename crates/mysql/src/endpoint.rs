@@ -27,7 +27,7 @@ pub enum TlsMode {
 pub struct TlsOptions {
     /// `verify-identity` if `ca` is set, and otherwise `preferred`.
     pub mode: Option<TlsMode>,
-    /// A PEM file of the ca to trust, in place of the system's.
+    /// A PEM file of the CA certificates to trust, in place of the system's.
     pub ca: Option<PathBuf>,
 }
 

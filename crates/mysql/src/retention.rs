@@ -37,9 +37,10 @@ impl Server {
                  server parameter to 604800",
             ));
         }
-        Ok(seconds
-            .filter(|_| purges)
-            .map_or(Retention::Forever, |seconds| Retention::Seconds(seconds as u64)))
+        Ok(match seconds {
+            Some(seconds) if purges => Retention::Seconds(seconds as u64),
+            _ => Retention::Forever,
+        })
     }
 
     fn is_azure(&self) -> bool {

@@ -28,12 +28,12 @@ pub(crate) fn point(name: &str) {
     }
 }
 
-/// `limits`, with the step that `TAILRACE_FAULT` leaves out. `TAILRACE_WHOLE_BYTES` makes small transactions span commits.
+/// `limits`, with the step that `TAILRACE_FAULT` leaves out. `TAILRACE_COMMIT_BYTES` makes small transactions span commits.
 pub(crate) fn applied_to(limits: Limits) -> Limits {
     if !cfg!(feature = "fault-points") {
         return limits;
     }
-    let commit_bytes = std::env::var("TAILRACE_WHOLE_BYTES").ok().and_then(|bytes| bytes.parse().ok());
+    let commit_bytes = std::env::var("TAILRACE_COMMIT_BYTES").ok().and_then(|bytes| bytes.parse().ok());
     let sabotage =
         Sabotage::ALL.into_iter().find(|(_, name)| armed(name).is_some()).map(|(sabotage, _)| sabotage);
     Limits { commit_bytes: commit_bytes.unwrap_or(limits.commit_bytes), sabotage, ..limits }

@@ -80,6 +80,8 @@ fn the_state_folder_of_format_1_opens_whole_and_loses_a_quoted_default() {
 
 #[test]
 fn format_2_opens_unchanged() {
-    let records = import(include_str!("format-2/export.json")).unwrap();
-    assert_eq!(opens_whole(&records).to_records(), records);
+    for export in [include_str!("format-2/export.json"), include_str!("format-2/repairs.json")] {
+        let records = import(export).unwrap();
+        assert_eq!(opens_whole(&records).to_records(), records);
+    }
 }

@@ -87,7 +87,7 @@ impl<'a> Round<'a> {
             url(&ports),
             broker.proxy.port
         ));
-        pipeline.environment.push(("TAILRACE_WHOLE_BYTES", "30000".to_owned()));
+        pipeline.environment.push(("TAILRACE_COMMIT_BYTES", "30000".to_owned()));
         let (workload, sabotage) = (
             Some(Workload::start(primary, seed).with_unlogged_changes(primary, seed)?),
             sabotage.map(|name| format!("{name}:1")),

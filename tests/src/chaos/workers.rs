@@ -68,7 +68,7 @@ pub fn run(seed: u64, faults: usize) -> Result<()> {
     let workloads: Vec<_> = servers.iter().map(|mysql| Workload::start(mysql, rng.u64(..1 << 32))).collect();
     let keys = "sink.partitions = 3; snapshot.chunk_rows = 40; snapshot.rows_per_second = 400";
     let mut home = Pipeline::new(&servers[0])?.to_kafka(&kafka).with_shards(&servers).with(keys);
-    home.environment.push(("TAILRACE_WHOLE_BYTES", "30000".to_owned()));
+    home.environment.push(("TAILRACE_COMMIT_BYTES", "30000".to_owned()));
     // Two of them share a state folder.
     let away = home.elsewhere()?;
     let machines = [&home, &home, &away];

@@ -76,7 +76,8 @@ impl RowDecoder {
                 ))
                 .fix(
                     "set binlog_row_image=FULL for the server and for that application; then list the transaction \
-                     in `source.skip_transactions`, and run `tailrace verify --repair` or `tailrace snapshot`",
+                     in `source.skip_transactions`, and the tables that it changed are repaired; under \
+                     `unlogged = \"ignore\"`, run `tailrace verify --repair` too",
                 ));
         }
         let count = |present: &[u8]| (0..event.width).filter(|&at| bit(present, at)).count().div_ceil(8);

@@ -18,8 +18,8 @@ const USE_ROWS: &str = "set binlog_format=ROW for the server and for that applic
 pub(crate) fn incomplete(cause: impl std::fmt::Display, first_step: &str) -> Error {
     Error::new(Code::BinlogIncomplete, "the binlog does not say which rows a transaction changed").cause(cause).fix(
         format!(
-            "{first_step}list the transaction in `source.skip_transactions`, and read the tables that it changed again \
-             with `tailrace snapshot`"
+            "{first_step}list the transaction in `source.skip_transactions`, and the tables that it changed are repaired; \
+             under `unlogged = \"ignore\"`, run `tailrace verify --repair` too"
         ),
     )
 }

@@ -98,7 +98,7 @@ impl HeldRows {
             return Ok(());
         };
         let has_key = row.old_key.as_ref().map_or(has_key, |key| !key.is_empty());
-        let digest = FixedState::default().hash_one(if has_key { &row.row } else { &row.key });
+        let digest = FixedState::default().hash_one(&row.row);
         let version = Version { digest, exists, partition: message.partition, time: message.time };
         let published = (exists || !has_key).then(|| PublishedRow::in_topic(row, message));
         self.update(&row.key, |held| {

@@ -106,31 +106,36 @@ impl Pass {
         Ok((key, self.canonicalizer.published(&self.table, row)?))
     }
 
-    /// Notes that consumers are about to hold `row` under a key, and returns what they have held until now. It takes back
-    /// the copies that the key has in other partitions, and returns whether there were any.
+    /// Notes that consumers are about to hold `row` under a key, and returns what they have held until now. If the key lies in
+    /// several partitions, it first takes all of those rows back.
     fn replace(
         &mut self,
         key: &[u8],
         row: Option<&PublishedRow>,
         origin: &Origin<'_>,
         emitter: &mut Emitter,
-    ) -> Result<(Holding, bool)> {
+    ) -> Result<Holding> {
         if !self.suspects.may_have(key) {
-            return Ok((Holding::AsLogged, false));
+            return Ok(Holding::AsLogged);
         }
-        let (holding, mut strays) = self.held.update(key, |held| {
+        let (holding, strays) = self.held.update(key, |held| {
             let is_unknown =
                 self.phase == Phase::Folding || self.is_trimmed && !held.is_replaced && held.row().is_none();
             let holding = if is_unknown { Holding::AsLogged } else { Holding::Known(held.row().cloned()) };
             (holding, held.replace(row.cloned(), self.reads))
         })?;
-        strays.retain(|_| self.table.keeps_partitions && self.phase != Phase::Folding);
+        if strays.is_empty() || !self.table.keeps_partitions || self.phase == Phase::Folding {
+            return Ok(holding);
+        }
         for stray in &strays {
             // Consumers that count have taken the copy back already.
             self.sender.send(None, Some(stray), origin, Place::default(), emitter)?;
             self.sender.send(Some(stray), None, origin, Place::default(), emitter)?;
         }
-        Ok((holding, !strays.is_empty()))
+        if let Holding::Known(held) = &holding {
+            self.sender.send(held.as_ref(), None, origin, Place::default(), emitter)?;
+        }
+        Ok(Holding::Known(None))
     }
 
     /// Takes a row as it stands where the stream does.
@@ -146,9 +151,9 @@ impl Pass {
         }
         let Some((key, wanted)) = self.suspect(row)? else { return Ok(()) };
         match self.replace(&key, Some(&wanted), origin, emitter)? {
-            (Holding::AsLogged, _) => return Ok(()),
-            (Holding::Known(Some(held)), false) if self.sender.is_same(&held, &wanted) => return Ok(()),
-            (Holding::Known(None), _) => {
+            Holding::AsLogged => return Ok(()),
+            Holding::Known(Some(held)) if self.sender.is_same(&held, &wanted) => return Ok(()),
+            Holding::Known(None) => {
                 emitter.begin(output, origin);
                 emitter.change(
                     output,
@@ -156,7 +161,7 @@ impl Pass {
                     Place::default(),
                 )?
             }
-            (Holding::Known(held), _) => {
+            Holding::Known(held) => {
                 self.sender.send(held.as_ref(), Some(&wanted), origin, Place::default(), emitter)?
             }
         };
@@ -213,7 +218,7 @@ impl Pass {
         let mut unread = None;
         let mut sends = Vec::new();
         for (key, mut held, wanted) in steps {
-            match (self.replace(&key, wanted.as_ref(), origin, emitter)?.0, &held) {
+            match (self.replace(&key, wanted.as_ref(), origin, emitter)?, &held) {
                 (Holding::AsLogged, _) | (Holding::Known(None), None) => {}
                 (Holding::Known(Some(known)), Some(logged)) if self.sender.is_same(&known, logged) => {}
                 (Holding::Known(None), Some(_)) if self.is_first => unread = before,
@@ -290,7 +295,7 @@ impl Pass {
         if self.table.keeps_deleted || is_seen && !is_old {
             return Ok(());
         }
-        if let (Holding::Known(Some(row)), _) = self.replace(key, None, origin, emitter)? {
+        if let Holding::Known(Some(row)) = self.replace(key, None, origin, emitter)? {
             self.sent += 1;
             self.sender.send(Some(&row), None, origin, Place::default(), emitter)?;
         }

@@ -101,7 +101,7 @@ pub(crate) fn cut_short(
 /// `None` if the pipeline brings the table back by itself.
 pub fn set_aside_warning(name: &TableName, SetAside { fault, ways_back, .. }: &SetAside) -> Option<Warning> {
     let text = format!(
-        "it is set aside, and its changes are not published: {} [{}]; mend that, then run `tailrace snapshot` or \
+        "it is set aside, and its changes are not published: {} [{}]; fix that, then run `tailrace snapshot` or \
          `tailrace verify --repair`",
         fault.what, fault.code
     );

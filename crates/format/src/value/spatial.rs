@@ -31,10 +31,12 @@ impl<'a> Spatial<'a> {
 
     pub(super) fn write_json(&self, out: &mut Vec<u8>, point: bool) {
         out.push(b'{');
-        for (name, number) in [b"\"x\":", b"\"y\":"].into_iter().zip(self.coordinates()).filter(|_| point) {
-            out.extend_from_slice(name);
-            write_double(out, number);
-            out.push(b',');
+        if point {
+            for (name, number) in [b"\"x\":", b"\"y\":"].into_iter().zip(self.coordinates()) {
+                out.extend_from_slice(name);
+                write_double(out, number);
+                out.push(b',');
+            }
         }
         out.extend_from_slice(b"\"wkb\":");
         write_base64(out, self.wkb);

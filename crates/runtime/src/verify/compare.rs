@@ -324,9 +324,10 @@ impl Fold for Comparer<'_, '_> {
             let Some((key, table)) = key.split_last_chunk() else { continue };
             let at = u32::from_le_bytes(*table) as usize;
             let Target { compared, is_aside, .. } = &self.targets[at];
-            let verdict = if key.first() == Some(&CanonicalRow::OLD_KEY) {
-                let counted = history.compare_counts().filter(|verdict| verdict.kind == Kind::Extra);
-                counted.or_else(|| history.compare(true, true))
+            let verdict = if key.starts_with(&CanonicalRow::OLD_ROW) {
+                history.compare_counts().filter(|verdict| verdict.kind == Kind::Extra)
+            } else if key.first() == Some(&CanonicalRow::OLD_KEY) {
+                history.compare(true, true)
             } else if !compared.has_key {
                 history.compare_counts()
             } else if compared.keeps_partitions && history.has_strays() {

@@ -154,7 +154,8 @@ fn count(
         Kind::Extra => report.extra += rows,
         Kind::Different | Kind::Split => report.different += rows,
     }
-    let old_key = key.strip_prefix(char::from(CanonicalRow::OLD_KEY));
+    let mark = char::from(CanonicalRow::OLD_KEY);
+    let old_key = key.strip_prefix(mark).map(|key| key.trim_start_matches(mark));
     let is_todays = old_key.is_none() && (table.has_key || kind == Kind::Missing);
     let shown = if is_todays { key.into() } else { table.conceal(old_key.unwrap_or(key)) };
     if shown == key || old_key.is_some() {

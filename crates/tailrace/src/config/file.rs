@@ -120,7 +120,7 @@ pub(super) struct Source {
     /// `tailrace snapshot` or `tailrace verify --repair` brings it back.
     #[serde(default)]
     pub on_table_error: OnTableError,
-    /// Transactions whose rows are passed over, with a warning: GTIDs, or `file:position`.
+    /// Transactions whose rows are passed over, and whose tables are then repaired: GTIDs, or `file:position`.
     #[serde(default)]
     pub skip_transactions: Vec<String>,
     /// Take a `?` in an ENUM's or SET's label for a question mark if its true text can't be looked up. The server

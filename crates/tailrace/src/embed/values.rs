@@ -191,8 +191,8 @@ impl Setting {
             }
             model::Value::Time(micros) => Value::Time(TimeDelta::microseconds(micros)),
             model::Value::DateTime(wall) => self.zoned(wall).map_or_else(|| invalid(wall), Value::DateTime),
+            model::Value::Timestamp(0) => invalid(Default::default()),
             model::Value::Timestamp(micros) => DateTime::from_timestamp_micros(micros)
-                .filter(|_| micros != 0)
                 .map_or_else(|| invalid(Default::default()), Value::Timestamp),
         }
     }

@@ -113,9 +113,11 @@ fn start(draft: &mut Draft, keys: &mut Keys) {
         let offset = keys.number("canal.instance.master.position").map_or(4, i64::unsigned_abs);
         draft.start_at(&Stored { file, offset, ..Stored::default() });
     }
-    let gtids =
-        keys.take("canal.instance.master.gtid").filter(|_| keys.get("canal.instance.gtidon") == Some("true"));
-    draft.set_some("source.startup", gtids.map(|set| entry([("gtid", set.into())])));
+    if let Some(set) = keys.take("canal.instance.master.gtid")
+        && keys.get("canal.instance.gtidon") == Some("true")
+    {
+        draft.set("source.startup", entry([("gtid", set.into())]));
+    }
 }
 
 fn tables(list: &str) -> Option<Vec<String>> {

@@ -236,9 +236,8 @@ pub(crate) fn diff(schema: &PublishedSchema, text: &str) -> Result<Drift, String
         statements.iter().filter_map(|statement| Cursor(statement).creation("VIEW")).collect();
     for statement in &statements {
         let Some(table) = parse(text, statement)? else {
-            let path = Cursor(statement)
-                .creation("TABLE")
-                .filter(|_| statement.iter().any(|token| token.is("LIKE")));
+            let is_copy = statement.iter().any(|token| token.is("LIKE"));
+            let path = if is_copy { Cursor(statement).creation("TABLE") } else { None };
             let reason = "it is made LIKE another; `SHOW CREATE TABLE` in Flink spells it out";
             drift.skipped.extend(path.map(|path| format!("`{}` is skipped, since {reason}", path.join("."))));
             continue;

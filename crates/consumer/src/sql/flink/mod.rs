@@ -38,7 +38,7 @@ fn warn_of_envelope(schema: &PublishedSchema, topic: &Topic<'_>, flink: &FlinkOp
         ),
         (
             options.truncates,
-            "Flink stops at a TRUNCATE message; set `format.truncates = false`, and mend with `tailrace verify --repair`",
+            "Flink stops at a TRUNCATE message; with `format.truncates = false` it gets a delete for each row",
         ),
         (
             schema.pravega.as_ref().is_some_and(|pravega| pravega.header),

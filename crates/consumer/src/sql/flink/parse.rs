@@ -59,10 +59,10 @@ fn element<'a>(tokens: &'a [Token], key: &mut Vec<String>) -> Option<Element<'a>
 /// `None` for any other statement, and for a table that takes its columns from elsewhere.
 pub(super) fn parse<'a>(text: &str, statement: &'a [Token]) -> Result<Option<Table<'a>>, String> {
     let mut rest = Cursor(statement);
-    let Some(path) = rest.creation("TABLE").filter(|_| rest.0.first().is_some_and(|token| token.is("(")))
-    else {
+    let Some(path) = rest.creation("TABLE") else { return Ok(None) };
+    if !rest.0.first().is_some_and(|token| token.is("(")) {
         return Ok(None);
-    };
+    }
     let head = &statement[..statement.len() - rest.0.len()];
     let mut key = Vec::new();
     let wrong = |tokens: &[Token], what| complaint(text, tokens.first().map_or(0, |token| token.start), what);
