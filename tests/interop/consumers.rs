@@ -228,6 +228,8 @@ fn the_example_reaches_clickhouse_and_follows_an_alter() -> Result<()> {
     let correction = pipeline.exits(1, "schema diff c.toml c.sql")?;
     mentions(&correction, &["RENAME COLUMN `name` TO `nick`", "ADD COLUMN `city`", "DROP COLUMN `time`"])?;
     clickhouse.run(&correction)?;
+    // The updates that the new name stands for have passed through the old view.
+    pipeline.exits(0, "snapshot c.toml shop_east.user")?;
     mysql.execute("INSERT INTO shop_east.user VALUES (4, '杭州', 'Wu', 5000000000)")?;
     pipeline.exits(0, "run c.toml --until-caught-up")?;
     clickhouse.becomes_equal(&mysql, "shop_east.user")?;

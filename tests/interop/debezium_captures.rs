@@ -93,7 +93,9 @@ fn by_topic(records: impl Iterator<Item = Record>) -> BTreeMap<String, Vec<Value
 fn scenario(name: &str, database: &str, variants: &[(&str, &str)]) -> Result<()> {
     let mysql = Mysql::start(&[GTIDS[0], GTIDS[1], "--binlog-rows-query-log-events=ON"])?;
     mysql.execute(&read(&format!("debezium/{name}/before.sql"))?)?;
-    let base = format!("name = 'golden'; source.databases = ['{database}']; format.values = 'debezium'");
+    let base = format!(
+        "name = 'golden'; source.databases = ['{database}']; format.values = 'debezium'; unlogged = 'ignore'"
+    );
     let pipelines: Vec<_> = variants
         .iter()
         .map(|(_, keys)| Ok(Pipeline::new(&mysql)?.with(&base).with(keys)))

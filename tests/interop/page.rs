@@ -97,12 +97,13 @@ fn the_page_shows_a_pipeline_and_keeps_names_as_text() -> Result<()> {
     mysql.execute(&format!(
         "CREATE DATABASE shop; CREATE DATABASE odd; USE shop; CREATE TABLE odd.`<script>` (`<img src=x onerror=alert(1)>` INT);
          CREATE TABLE orders (id BIGINT PRIMARY KEY AUTO_INCREMENT, customer INT NOT NULL, total DECIMAL(10,2), placed DATETIME(3));
-         CREATE TABLE customers (id INT PRIMARY KEY, born DATE); CREATE TABLE carts LIKE customers; CREATE TABLE visits (id INT PRIMARY KEY);
+         CREATE TABLE customers (id INT PRIMARY KEY, born DATE); CREATE TABLE carts (id INT PRIMARY KEY) SELECT 1 id; CREATE TABLE visits (id INT PRIMARY KEY);
          INSERT INTO visits SELECT i FROM {}; INSERT INTO customers SELECT id, NULL FROM visits LIMIT 1200",
         numbers(5)
     ))?;
     let mut shop = Pipeline::new(&mysql)?
-        .with("name = 'shop'; source.databases = ['shop']; snapshot.rows_per_second = 1000; format.values =");
+        .with("name = 'shop'; source.databases = ['shop']; snapshot.rows_per_second = 1000; format.values =")
+        .with("rules = [{ tables = ['shop.carts'], unlogged = 'ignore' }]");
     let odd = Pipeline::new(&mysql)?.with("name = 'billing'; source.databases = ['odd']");
     odd.command(&[])?;
     shop.environment.push(("TAILRACE_TOKEN", TOKEN.to_owned()));
@@ -118,7 +119,7 @@ fn the_page_shows_a_pipeline_and_keeps_names_as_text() -> Result<()> {
         "of about",
         "added coupon varchar(20)",
         "decimal(12,2)",
-        "format.truncates = true",
+        "consumers keep the old rows",
     ])?;
     wait_until("both charts", || {
         Ok(browser.evaluate("document.querySelectorAll('.curve').length >= 2")? == true)

@@ -140,10 +140,10 @@ fn schemas_follow_ddl_and_a_refusal_names_the_column_and_the_rule() -> Result<()
         mysql.execute("ALTER TABLE d.t CHANGE a z TEXT, ADD e INT; UPDATE d.t SET e = 5")?;
         pipeline.catch_up()?;
         let rows: Value = decoded(&topic)?.iter().map(|record| record.value["after"].clone()).collect();
-        let same = json!({"c": 4, "id": 1, "a": 2});
+
         assert_eq!(
             rows,
-            json!([{"id": 1, "a": 2, "b": 3}, same, same, {"c": 4, "id": 1, "a": "x"}, {"c": 4, "id": 1, "z": "x", "e": 5}])
+            json!([{"id": 1, "a": 2, "b": 3}, {"c": 4, "id": 1, "a": 2}, {"c": 4, "id": 1, "a": "x"}, {"c": 4, "id": 1, "z": "x", "e": 5}])
         );
         let versions = versions(&subject)?;
         assert_eq!(versions.len(), 4);
@@ -231,7 +231,9 @@ fn every_type_is_verified_repaired_and_shown_in_both_formats() -> Result<()> {
     let mut pipelines = Vec::new();
     for format in FORMATS {
         for keys in ["", "format.values = 'debezium'; sink.kind = 'file'"] {
-            let pipeline = pipeline(&mysql, format)?.with(keys);
+            let pipeline = pipeline(&mysql, format)?
+                .with(keys)
+                .with("rules = [{ tables = ['商 店.*'], topic = '{name}.all' }]");
             pipeline.catch_up()?;
             mentions(&pipeline.exits(0, "verify t.toml")?, &["the topics equal the tables"])?;
             pipelines.push(pipeline);
@@ -247,7 +249,7 @@ fn every_type_is_verified_repaired_and_shown_in_both_formats() -> Result<()> {
     }
     // Confluent's client finds in each `before` what the row was.
     for pipeline in pipelines.iter().step_by(2) {
-        let mut records = decoded(&format!("{}.{TABLE}", pipeline.name))?;
+        let mut records = decoded(&format!("{}.all", pipeline.name))?;
         let updates = records.split_off(records.len() / 2);
         assert!(!updates.is_empty());
         for Record { key, mut value, .. } in updates {
