@@ -244,3 +244,35 @@ fn a_repair_and_a_known_difference_show_through_a_restart_and_a_schedule_repairs
     assert_eq!(history::check(&Kafka::shared().read(&pipeline.name)?, &mysql, Promise::Unbroken)?, 401);
     Ok(())
 }
+
+#[test]
+fn a_clean_stop_keeps_the_index_of_a_child() -> Result<()> {
+    let mysql = with_table(&[], 2)?;
+    mysql.execute(
+        "CREATE TABLE d.child (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES d.t (id) ON DELETE CASCADE);
+         INSERT INTO d.child SELECT id FROM d.t",
+    )?;
+    let pipeline = Pipeline::new(&mysql)?;
+    pipeline.catch_up()?;
+    mysql.execute("DELETE FROM d.t WHERE id = 1")?;
+    let log = pipeline.catch_up()?;
+    assert!(!log.contains("repairing") && !log.contains("for the index"), "{log}");
+    assert_eq!(outline(&of_table(&pipeline.records()?, "child")), "r0 r1 d1");
+    Ok(())
+}
+
+#[test]
+fn a_row_with_no_key_that_went_while_a_column_was_away_stays_gone() -> Result<()> {
+    let mysql = Mysql::start(&[])?;
+    mysql.execute(
+        "CREATE DATABASE d; CREATE TABLE d.t (id INT, v INT); INSERT INTO d.t VALUES (1, 5), (2, 6)",
+    )?;
+    let pipeline = Pipeline::new(&mysql)?;
+    pipeline.catch_up()?;
+    mysql.execute(
+        "ALTER TABLE d.t DROP v; DELETE FROM d.t WHERE id = 1; ALTER TABLE d.t ADD v INT DEFAULT 7",
+    )?;
+    pipeline.catch_up()?;
+    assert_eq!(outline(&pipeline.records()?), "r1 r2 d1 d2 c2");
+    is_whole(&pipeline, &mysql).map(drop)
+}

@@ -229,12 +229,7 @@ fn a_cascade_among_a_million_children_needs_no_repair() -> Result<()> {
     let began = Instant::now();
     let mut process = pipeline.start()?;
     pipeline.sync(&mut process, &mysql)?;
-    let files = std::fs::read_dir(format!("/proc/{}/fd", process.id()))?
-        .flatten()
-        .filter_map(|file| std::fs::metadata(file.path()).ok());
-    let disk: u64 =
-        files.filter(|file| file.is_file() && file.nlink() == 0).map(|file| file.blocks() * 512).sum();
-    println!("the snapshot: {:.1?}; the index: {} MiB", began.elapsed(), disk >> 20);
+    println!("the snapshot: {:.1?}", began.elapsed());
     let consumer = kafka.consumer("read_committed")?;
     let mut end = TopicPartitionList::new();
     let topic = format!("{}.d.child", pipeline.name);
@@ -274,5 +269,8 @@ fn a_cascade_among_a_million_children_needs_no_repair() -> Result<()> {
     );
     // A repair's delete has the time at which it was sent.
     assert!(!process.log().contains("repairing") && memory <= 150);
-    stop(process).map(drop)
+    stop(process)?;
+    let index = pipeline.folder.path.join("tailrace-state").join(&pipeline.name).join("cascades");
+    println!("the index: {} MiB", (index.metadata()?.blocks() * 512) >> 20);
+    Ok(())
 }

@@ -1,9 +1,7 @@
 //! Checks the promise on debezium-json: each key's messages are one unbroken history. It opens with one
 //! READ or insert, each `before` equals the previous `after`, and it ends at the row that MySQL holds.
 //!
-//! A row may lack a column that DDL has added and that is NULL, and have one that DDL has dropped. In a table with no key, a
-//! consumer that still has that column misses the row that a `before` means, and counts the image as minus one. If the
-//! column comes back, a repair may put both right.
+//! A row may lack a column that DDL has added and that is NULL, and have one that DDL has dropped.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -27,10 +25,6 @@ pub struct Replica {
     pub tables: BTreeMap<(String, String), BTreeMap<String, Vec<Row>>>,
     pub changes: usize,
     uneven: BTreeSet<String>,
-    /// Of each table with no key: the rows that a `before` has taken away without naming all their values, each with it.
-    misses: BTreeMap<(String, String), Vec<[Row; 2]>>,
-    /// Those images, once their row has been deleted again. Each takes back one row.
-    debts: BTreeMap<(String, String), Vec<Row>>,
 }
 
 /// The columns that only one of two images of a row has had.
@@ -63,11 +57,9 @@ fn agree(a: &Row, b: &Row) -> bool {
     a.iter().all(|(name, value)| b.get(name).is_none_or(|other| other == value))
 }
 
-/// A column that a row lacks is NULL.
-fn is_equal(a: &Row, b: &Row) -> bool {
-    a.keys()
-        .chain(b.keys())
-        .all(|name| a.get(name).unwrap_or(&Value::Null) == b.get(name).unwrap_or(&Value::Null))
+/// Whether `row` has every value of `image`. A column that it lacks is NULL.
+fn has_values(row: &Row, image: &Row) -> bool {
+    image.iter().all(|(name, value)| row.get(name).unwrap_or(&Value::Null) == value)
 }
 
 /// The last few changes with this record's topic and key, a line each.
@@ -103,10 +95,7 @@ impl Replica {
     fn apply(&mut self, record: &Record, promise: Promise) -> Result<()> {
         let value = &record.value;
         let name = |part: &str| value["source"][part].as_str().unwrap_or_default().to_owned();
-        let name = (name("db"), name("table"));
-        let table = self.tables.entry(name.clone()).or_default();
-        let misses = self.misses.entry(name.clone()).or_default();
-        let debts = self.debts.entry(name).or_default();
+        let table = self.tables.entry((name("db"), name("table"))).or_default();
         self.changes += 1;
         if value["op"] == "t" {
             table.clear();
@@ -117,24 +106,12 @@ impl Replica {
         if !record.key.is_null() && promise == Promise::Converges {
             rows.clear();
         } else if let Value::Object(before) = &value["before"] {
-            if let Some(at) = rows
-                .iter()
-                .position(|row| is_equal(row, before))
-                .or_else(|| rows.iter().position(|row| agree(row, before)))
-            {
-                let row = rows.swap_remove(at);
-                self.uneven.extend(uneven(&row, before));
-                if record.key.is_null() && !is_equal(&row, before) {
-                    misses.push([row, before.clone()]);
-                }
-            } else if let Some(at) =
-                misses.iter().position(|[row, _]| record.key.is_null() && agree(row, before))
-            {
-                let [_, image] = misses.swap_remove(at);
-                debts.push(image);
-            } else {
+            // Where several rows would do, it is the latest.
+            let latest = rows.iter().rposition(|row| has_values(row, before));
+            let Some(at) = latest.or_else(|| rows.iter().rposition(|row| agree(row, before))) else {
                 bail!("its `before` is not the last `after`, which is {:?}", rows.last());
-            }
+            };
+            self.uneven.extend(uneven(&rows.remove(at), before));
         } else if !record.key.is_null()
             && let Some(old) = rows.pop()
         {
@@ -144,21 +121,11 @@ impl Replica {
             );
         }
         rows.extend(value["after"].as_object().cloned());
-        if record.key.is_null() {
-            debts.retain(|image| {
-                let is_paid = |row: &Row| {
-                    agree(row, image)
-                        && row.iter().all(|(name, value)| value.is_null() || image.contains_key(name))
-                };
-                rows.iter().position(is_paid).map(|at| rows.swap_remove(at)).is_none()
-            });
-        }
         Ok(())
     }
 
     /// Fails unless the table ends as `stored`.
     pub fn ends_at(&self, table: &(String, String), stored: Vec<Row>) -> Result<Uneven> {
-        ensure!(self.debts.get(table).is_none_or(Vec::is_empty), "{table:?} has had a row deleted twice");
         let published: Vec<_> =
             self.tables.get(table).into_iter().flat_map(BTreeMap::values).flatten().collect();
         let is_common = |name: &&String| published.iter().all(|row| row.contains_key(*name));

@@ -14,12 +14,15 @@ fn the_first_seeds_pass() {
     passes(1..=100);
 }
 
+/// A change to the models changes what a seed does, so these show less than a test on real servers does.
 #[test]
 fn seeds_that_have_found_a_fault_pass() {
     // A topic was left out while it was being cleared.
     passes([958]);
     // A gap in the binlog came while a topic was being cleared.
     passes([747, 2295]);
+    // Cascades and repairs.
+    passes([101, 129, 457, 667, 931, 1321, 1333, 1739]);
 }
 
 #[test]

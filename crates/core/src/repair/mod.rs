@@ -7,6 +7,7 @@ mod clear;
 mod compared;
 mod held;
 mod owners;
+mod partial_images;
 mod pass;
 mod repairs;
 mod replay;

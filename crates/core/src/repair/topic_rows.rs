@@ -9,6 +9,7 @@ use tailrace_format::canonical::{self, CanonicalRow, DecodedChange};
 use tailrace_model::{Extent, ReadBack, ReadFrom, Received, Result};
 
 use super::compared::ComparedTable;
+use super::partial_images::PartialImages;
 use crate::context::Context;
 
 /// How many messages that can't be read are logged.
@@ -46,9 +47,13 @@ struct Reading<'a, 't> {
     /// The tables and partitions that have had a TRUNCATE, after which nothing earlier counts.
     emptied: BTreeSet<(usize, usize)>,
     summary: TopicSummary,
+    /// For each table that has had messages with no key.
+    partial: BTreeMap<usize, PartialImages>,
+    /// The topic is being read once more, for those alone.
+    is_second: bool,
 }
 
-/// Each topic is read once, as far as it goes now, or as far as its extent in `known`.
+/// Each topic is read as far as it goes now, or as far as its extent in `known`.
 pub fn read_topics(
     context: &Context,
     reader: &dyn ReadBack,
@@ -79,6 +84,8 @@ pub fn read_topics(
         row: CanonicalRow::default(),
         emptied: BTreeSet::new(),
         summary: TopicSummary::default(),
+        partial: BTreeMap::new(),
+        is_second: false,
     };
     for (extent, owners) in extents.iter().zip(streams.values()) {
         reading.read(reader, extent, owners)?;
@@ -96,14 +103,27 @@ impl Reading<'_, '_> {
         let tables: BTreeSet<_> = owners.values().flat_map(HashMap::values).copied().collect();
         let earliest = |partition| tables.iter().map(|&at| self.start(at, partition)).min().unwrap_or(0);
         let earliest: Vec<_> = (0..extent.partitions.len()).map(earliest).collect();
-        let _ = reader.read(extent, ReadFrom::Start, &mut |message| {
-            if let Some(owners) = owners.get(message.topic)
-                && earliest.get(message.partition as usize) <= Some(&message.offset)
-            {
-                self.take_message(&message, owners)?;
+        for is_second in [false, true] {
+            self.is_second = is_second;
+            self.partial.retain(|_, images| images.has_any());
+            if is_second && self.partial.is_empty() {
+                break;
             }
-            Ok(ControlFlow::Continue(()))
-        })?;
+            let _ = reader.read(extent, ReadFrom::Start, &mut |message| {
+                if let Some(owners) = owners.get(message.topic)
+                    && earliest.get(message.partition as usize) <= Some(&message.offset)
+                {
+                    self.take_message(&message, owners)?;
+                }
+                Ok(ControlFlow::Continue(()))
+            })?;
+        }
+        for (at, images) in std::mem::take(&mut self.partial) {
+            for (row, image, message) in &images.pairs {
+                (self.take)(at, TopicEntry::Row { row, exists: false }, message)?;
+                (self.take)(at, TopicEntry::Row { row: image, exists: true }, message)?;
+            }
+        }
         for at in tables {
             let has_lost = |(partition, offsets): (usize, &Range<i64>)| {
                 (self.tables[at].layout.is_trimmed || offsets.start > self.start(at, partition))
@@ -132,6 +152,9 @@ impl Reading<'_, '_> {
                 }
             },
         );
+        if self.is_second {
+            return outcome;
+        }
         self.summary.messages += 1;
         self.summary.unreadable += u64::from(!is_read);
         if !is_read && self.summary.unreadable <= LOGGED {
@@ -142,6 +165,10 @@ impl Reading<'_, '_> {
 
     fn take_change(&mut self, at: usize, change: DecodedChange<'_>, message: &Received<'_>) -> Result<()> {
         let DecodedChange::Change { before, after, key } = change else {
+            if self.is_second {
+                self.partial.entry(at).and_modify(PartialImages::truncate);
+                return Ok(());
+            }
             self.emptied.insert((at, message.partition as usize));
             return (self.take)(at, TopicEntry::Truncate, message);
         };
@@ -155,7 +182,16 @@ impl Reading<'_, '_> {
                     message_key,
                     &mut self.row,
                 );
-                (self.take)(at, TopicEntry::Row { row: &self.row, exists }, message)?;
+                let columns = table.plan.projection().columns();
+                let is_counted = self.row.old_key.as_ref().map_or(!table.has_key, Vec::is_empty);
+                if !self.is_second {
+                    if is_counted {
+                        self.partial.entry(at).or_default().note(columns, &image, exists);
+                    }
+                    (self.take)(at, TopicEntry::Row { row: &self.row, exists }, message)?;
+                } else if is_counted && let Some(images) = self.partial.get_mut(&at) {
+                    images.follow(columns, &image, &self.row, exists, message);
+                }
             }
         }
         Ok(())
