@@ -27,7 +27,7 @@ struct Logged {
 
 enum Earlier {
     Reading(Task<Logged>),
-    Read(Logged),
+    Read(Box<Logged>),
 }
 
 struct Replayed {
@@ -96,8 +96,10 @@ impl Replay {
 
     /// For a table that has missed nothing yet.
     pub fn from_now(name: &TableName, missed: &Missed, context: &Context) -> Self {
-        let earlier =
-            Earlier::Read(Logged { changes: ChangeQueue::new(&context.folder), is_whole: vec![true] });
+        let earlier = Earlier::Read(Box::new(Logged {
+            changes: ChangeQueue::new(&context.folder),
+            is_whole: vec![true],
+        }));
         let tables = vec![Replayed { name: name.clone(), table: None, seen: missed.sent }];
         Self { tables, earlier, waiting: ChangeQueue::new(&context.folder) }
     }
@@ -112,7 +114,8 @@ impl Replay {
 
     /// Whether consumers have every change so far.
     pub fn is_idle(&self) -> bool {
-        matches!(&self.earlier, Earlier::Read(Logged { changes, is_whole }) if changes.length + self.waiting.length == 0 && !is_whole.contains(&false))
+        let Earlier::Read(logged) = &self.earlier else { return false };
+        logged.changes.length + self.waiting.length == 0 && !logged.is_whole.contains(&false)
     }
 
     pub fn defer(
@@ -131,7 +134,7 @@ impl Replay {
         if let Earlier::Reading(task) = &self.earlier
             && let Some(logged) = task.next_report()
         {
-            self.earlier = Earlier::Read(logged?);
+            self.earlier = Earlier::Read(Box::new(logged?));
         }
         Ok(())
     }
@@ -139,7 +142,8 @@ impl Replay {
     /// Sends some changes, if the job has ended. Returns false once the replay has.
     pub fn send_slice(&mut self, repairs: &mut Repairs, parts: &mut Parts<'_, '_>) -> Result<bool> {
         let context = parts.source.context().clone();
-        let Earlier::Read(Logged { changes, is_whole }) = &mut self.earlier else { return Ok(true) };
+        let Earlier::Read(logged) = &mut self.earlier else { return Ok(true) };
+        let Logged { changes, is_whole } = &mut **logged;
         // More than a batch of the binlog can bring, so that it ends.
         for _ in 0..20 * context.limits.slice_rows {
             let queue = if changes.length > 0 { &mut *changes } else { &mut self.waiting };
