@@ -9,6 +9,11 @@ STATEMENTS ?= 10000
 FUZZ_SECONDS ?= 600
 SERVERS ?= 5.7 8.0 9 mariadb
 
+.DEFAULT_GOAL := demo
+
+# A test spends part of its time waiting for a server.
+test test-servers: export RUST_TEST_THREADS ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
+
 .PHONY: demo test up down lint audit dist test-install sim chaos interop test-servers test-large random fuzz bench micro tools
 
 demo: tools

@@ -1,7 +1,7 @@
 //! Every captured table is read, or named as unreadable.
 
 use tailrace_tests::Result;
-use tailrace_tests::pipeline::{Pipeline, mentions};
+use tailrace_tests::pipeline::{Pipeline, mentions, stop};
 use tailrace_tests::servers::{Kafka, Mysql};
 
 use crate::{is_equal, is_whole, outline, with_table};
@@ -36,7 +36,7 @@ fn a_table_that_may_not_be_read_is_named_and_read_once_it_may() -> Result<()> {
     // No change to this one says that it is there.
     mysql.execute("GRANT SELECT ON e.* TO cdc")?;
     process.wait_for_log("read `e.t`")?;
-    pipeline.sync(&mut process, &mysql)?;
+    stop(process)?;
     is_whole(&pipeline, &mysql).map(drop)
 }
 

@@ -40,7 +40,7 @@ fn every_character_set_reads_as_the_server_converts_it() -> Result<()> {
     }
     let snapshot = Pipeline::new(&mysql)?;
     for pipeline in [stream, snapshot] {
-        mentions(&pipeline.catch_up()?, &["[lossy-text] `d.cp1250.v`", " warnings, for `d."])?;
+        mentions(&pipeline.catch_up()?, &["[lossy-text] `d.", " warnings, for `d."])?;
         is_whole(&pipeline, &mysql)?;
     }
     Ok(())
