@@ -70,6 +70,23 @@ fn keys_keep_their_partitions_until_new_ones_are_adopted() -> Result<()> {
 }
 
 #[test]
+fn keys_move_to_adopted_partitions_even_if_their_table_comes_back_after_a_gap() -> Result<()> {
+    let (mysql, pipeline, topic) = started(20, "sink.partitions = 2; source.on_purged = 'snapshot'")?;
+    mysql.execute("CREATE TABLE d.u LIKE d.t")?;
+    let pipeline = pipeline.with("source.tables = ['d.u']");
+    pipeline.catch_up()?;
+    Kafka::shared().grow_topic(&topic, 5)?;
+    pipeline.exits(0, "state adopt t.toml --partitions")?;
+    pipeline.catch_up()?;
+    mysql.execute("UPDATE d.t SET v = 'a'; INSERT INTO d.u VALUES (1, '')")?;
+    mysql.purge()?;
+    let pipeline = pipeline.with("source.tables = ['d.*']");
+    pipeline.catch_up()?;
+    assert_eq!(live_keys(&topic)?.len(), 20);
+    is_equal(&pipeline)
+}
+
+#[test]
 fn the_state_topic_must_be_compacted() -> Result<()> {
     let (kafka, mysql) = (Kafka::shared(), with_table(&[], 1)?);
     let pipeline = Pipeline::new(&mysql)?.to_kafka(kafka);

@@ -11,6 +11,7 @@ use tailrace_model::{Change, Code, Error, Key, Origin, Result, Table, TableName,
 use tailrace_state::{Layout, Progress, Resume, Snapshot, WayBack};
 
 use crate::cascade::{Cascaded, Cascades, Standing};
+use crate::context::Context;
 use crate::emit::{Emitter, TableOutput};
 use crate::jobs::Workers;
 use crate::reads::{Downstream, Reads, Served};
@@ -20,6 +21,7 @@ use crate::settings::Startup;
 use crate::source::{Source, TableRead};
 use crate::tables::{
     Here, ReadMode, RowNamer, TableEvent, TableState, Tables, in_place_of_snapshot, until_caught_up,
+    until_cleared,
 };
 
 /// The way that all rows of one event take.
@@ -257,7 +259,7 @@ impl Router {
         }
         self.emitter.idle_rules.strike([name]);
         if let TableEvent::Requested = event
-            && self.reads_after(name)
+            && (self.resume_clearing(name, &context) || self.reads_after(name))
         {
             return Ok(());
         }
@@ -304,24 +306,39 @@ impl Router {
     /// A topic that is partly cleared can't be compared. So if its table goes, the next of that name takes the clearing over.
     fn carry_clearing(&mut self, name: &TableName, event: &TableEvent, source: &dyn Source) {
         let Some(layout) = self.emitter.layouts.get(name).cloned() else { return };
-        let clear = vec![WayBack::Clear];
         match event {
-            TableEvent::Gone if self.tables.way_back(name) == clear.first() => {
-                self.emitter.layouts.set(name, Some(Layout { ways_back: Some(clear), ..layout }));
-            }
+            TableEvent::Gone => self.postpone_clearing(name),
             TableEvent::Created | TableEvent::Discovered | TableEvent::Renamed { .. }
                 if layout.ways_back.is_some() =>
             {
-                if layout.ways_back.as_ref() == Some(&clear) {
-                    self.tables.put_aside(
-                        name,
-                        until_caught_up(source.context(), "its topic must be cleared first", clear),
-                    );
+                if layout.awaits_clearing() {
+                    self.tables.put_aside(name, until_cleared(source.context()));
                 }
                 self.emitter.layouts.set(name, Some(Layout { ways_back: None, ..layout }));
             }
             _ => {}
         }
+    }
+
+    /// Leaves the clearing of a table's topic, if that is under way, to whatever brings the table back.
+    fn postpone_clearing(&mut self, name: &TableName) {
+        if self.tables.way_back(name) == Some(&WayBack::Clear)
+            && let Some(layout) = self.emitter.layouts.get(name).cloned()
+        {
+            self.emitter.layouts.set(name, Some(Layout { ways_back: Some(vec![WayBack::Clear]), ..layout }));
+        }
+    }
+
+    /// Takes a request to read or repair a table. Returns true if its topic is to be cleared, which serves for either.
+    pub fn resume_clearing(&mut self, name: &TableName, context: &Context) -> bool {
+        if self.tables.is_aside(name)
+            && let Some(layout) =
+                self.emitter.layouts.get(name).filter(|layout| layout.awaits_clearing()).cloned()
+        {
+            self.tables.put_aside(name, until_cleared(context));
+            self.emitter.layouts.set(name, Some(Layout { ways_back: None, ..layout }));
+        }
+        self.tables.way_back(name) == Some(&WayBack::Clear)
     }
 
     /// Takes a request to read a table again, if that must wait for what is under way.
@@ -534,6 +551,10 @@ impl Router {
 
     pub fn set_aside(&mut self, name: &TableName, error: &Error, catalog: &Catalog, resume: &Resume) {
         let is_unseen = !catalog.tables.contains_key(name) && !self.emitter.layouts.contains_key(name);
+        // That is the error of a topic that can't be cleared.
+        if error.code() != Code::TopicConflict {
+            self.postpone_clearing(name);
+        }
         self.tables.fail(name, error, is_unseen);
         self.cascades.drop_index(name);
         self.cancel(name, Here::at(resume));

@@ -168,9 +168,15 @@ pub struct Layout {
     /// Set while its topic is known to differ from it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub difference: Option<Difference>,
-    /// Set while the config leaves the table out.
+    /// Set while the config leaves the table out, and while the clearing of its topic waits for it to come back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ways_back: Option<Vec<WayBack>>,
+}
+
+impl Layout {
+    pub fn awaits_clearing(&self) -> bool {
+        self.ways_back.as_deref().and_then(<[_]>::first) == Some(&WayBack::Clear)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -20,7 +20,9 @@ fn seeds_that_have_found_a_fault_pass() {
     // A topic was left out while it was being cleared.
     passes([958]);
     // A gap in the binlog came while a topic was being cleared.
-    passes([747, 2295]);
+    passes([747, 2295, 201_943]);
+    // A table failed while its topic was being cleared.
+    passes([203_741]);
     // Cascades and repairs.
     passes([101, 129, 457, 667, 931, 1321, 1333, 1739]);
 }

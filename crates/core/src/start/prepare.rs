@@ -2,7 +2,7 @@
 
 use tailrace_binlog::catalog::Scope;
 use tailrace_model::{Result, TableName, Warning, WarningKind};
-use tailrace_state::{Checkpoint, Head, Resume, SetAside, Snapshot, WayBack};
+use tailrace_state::{Checkpoint, Head, Layout, Resume, SetAside, Snapshot, WayBack};
 
 use super::host::Footing;
 use super::review::{Topics, review};
@@ -13,7 +13,7 @@ use crate::hiding::Originals;
 use crate::log::first_witness;
 use crate::settings::{PipelineSettings, Startup};
 use crate::source::Source;
-use crate::tables::{Here, cut_short, in_place_of_snapshot, until_caught_up};
+use crate::tables::{Here, cut_short, in_place_of_snapshot, until_caught_up, until_cleared};
 
 /// What a first start follows. A position that the pipeline has begun at once, as at a takeover, is spent.
 pub fn startup<'a>(settings: &'a PipelineSettings, head: &Head) -> &'a Startup {
@@ -102,7 +102,22 @@ pub fn prepare(
     for warning in review(source, sink, checkpoint, unread)? {
         context.warn(warning);
     }
+    resume_clearings(&context, checkpoint);
     Ok(resume)
+}
+
+/// Has those topics cleared that have waited for their tables, however these have come back.
+fn resume_clearings(context: &Context, checkpoint: &mut Checkpoint) {
+    let has_failed = |name| checkpoint.aside.get(name).is_some_and(|aside| aside.ways_back.is_empty());
+    let due = checkpoint.captured().filter(|name| !has_failed(*name)).filter_map(|name| {
+        let layout = checkpoint.layouts.get(name).filter(|layout| layout.awaits_clearing())?;
+        Some((name.clone(), layout.clone()))
+    });
+    for (name, layout) in Vec::from_iter(due) {
+        checkpoint.layouts.set(&name, Some(Layout { ways_back: None, ..layout }));
+        checkpoint.snapshots.remove(&name);
+        checkpoint.aside.insert(name, until_cleared(context));
+    }
 }
 
 /// What a start would make of the topics. It changes nothing, and fences nobody.

@@ -20,6 +20,10 @@ pub(crate) fn until_caught_up(context: &Context, why: &str, ways: Vec<WayBack>) 
     SetAside { fault, was_unread: false, ways_back: ways }
 }
 
+pub(crate) fn until_cleared(context: &Context) -> SetAside {
+    until_caught_up(context, "its topic must be cleared first", vec![WayBack::Clear])
+}
+
 /// `None` inside a transaction, some of whose rows have been published.
 pub(crate) fn replay_from(resume: &Resume, then_read: bool) -> Option<WayBack> {
     let from = Box::new(Resume { needed: None, ..resume.clone() });
