@@ -7,11 +7,10 @@ use std::time::{Duration, Instant};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::Signal;
 use nix::sys::time::TimeValLike;
-use rdkafka::consumer::Consumer;
 
 use super::report::{Cost, DEBEZIUM, Report, TAILRACE};
-use super::topic::{Tally, Topic};
-use super::workloads::{COLUMNS, Workload, fill};
+use super::topic::{Tally, Topics};
+use super::workloads::{COLUMNS, Shape, Workload, fill};
 use super::{Bench, Part, THROUGHPUT, floor_program};
 use crate::pipeline::Pipeline;
 use crate::process::{Folder, Process};
@@ -27,7 +26,8 @@ fn children_cpu() -> Result<f64> {
 }
 
 /// Runs a program from its start to its exit, with its standard output discarded.
-fn whole_run(command: &mut Command, rows: u64) -> Result<Cost> {
+fn whole_run(bench: &Bench<'_>, command: &mut Command, rows: u64) -> Result<Cost> {
+    let broker_before = bench.kafka.cpu_seconds()?;
     let (folder, null) = (Folder::new()?, File::create("/dev/null")?);
     let (began, cpu, mut memory) = (Instant::now(), children_cpu()?, 0);
     let mut process = Process::spawn(command, &folder.path.join("log"), Some(null))?;
@@ -39,19 +39,26 @@ fn whole_run(command: &mut Command, rows: u64) -> Result<Cost> {
         std::thread::sleep(Duration::from_millis(5));
     };
     ensure!(status.success(), "{}", process.log());
-    Ok(Cost { rows, seconds: began.elapsed().as_secs_f64(), cpu: children_cpu()? - cpu, memory })
+    Ok(Cost {
+        rows,
+        seconds: began.elapsed().as_secs_f64(),
+        cpu: children_cpu()? - cpu,
+        broker_cpu: bench.kafka.cpu_seconds()? - broker_before,
+        memory,
+    })
 }
 
 /// Returns the cost, a sample of the messages, and their topic. Time counts from the first message.
 fn tailrace<'a>(
     bench: &Bench<'a>,
     pipeline: &Pipeline,
+    shape: Shape,
     rows: u64,
     expected: Tally,
-) -> Result<(Cost, Vec<u8>, Topic<'a>)> {
-    let topic = Topic::create(bench.kafka, &pipeline.name)?;
+) -> Result<(Cost, Vec<u8>, Topics<'a>)> {
+    let topic = Topics::create(bench.kafka, &pipeline.name, shape)?;
     let began = chrono::Utc::now().timestamp_millis();
-    let mut cost = whole_run(&mut pipeline.command(&["run", "t.toml", "--until-caught-up"])?, rows)?;
+    let mut cost = whole_run(bench, &mut pipeline.command(&["run", "t.toml", "--until-caught-up"])?, rows)?;
     let delivered = topic.verify(expected)?;
     cost.seconds -= (delivered.first_at - began) as f64 / 1000.0;
     Ok((cost, delivered.sample, topic))
@@ -61,7 +68,7 @@ fn tailrace<'a>(
 fn windows(
     bench: &Bench<'_>,
     process: &mut Process,
-    topic: &Topic<'_>,
+    topic: &Topics<'_>,
     rows: u64,
     messages: u64,
 ) -> Result<Vec<Cost>> {
@@ -73,23 +80,34 @@ fn windows(
         while reached < (goal.round() as u64).min(messages) {
             let before = reached;
             process.wait_until("more messages", |_| {
-                std::thread::sleep(Duration::from_millis(50));
-                reached = consumer.fetch_watermarks(&topic.name, 0, Duration::from_secs(10))?.1 as u64;
+                std::thread::sleep(Duration::from_millis(50 + topic.names.len() as u64));
+                reached = topic.offsets(&consumer)?;
                 Ok(reached > before)
             })?;
         }
-        marks.push((reached * rows / messages, Instant::now(), process.cpu_seconds()?));
+        marks.push((
+            reached * rows / messages,
+            Instant::now(),
+            process.cpu_seconds()?,
+            bench.kafka.cpu_seconds()?,
+        ));
     }
     let memory = process.peak_memory()?;
-    let cost = |pair: &[(u64, Instant, f64)]| {
+    let cost = |pair: &[(u64, Instant, f64, f64)]| {
         let (from, to) = (pair[0], pair[1]);
-        Cost { rows: to.0 - from.0, seconds: (to.1 - from.1).as_secs_f64(), cpu: to.2 - from.2, memory }
+        Cost {
+            rows: to.0 - from.0,
+            seconds: (to.1 - from.1).as_secs_f64(),
+            cpu: to.2 - from.2,
+            broker_cpu: to.3 - from.3,
+            memory,
+        }
     };
     Ok(marks.windows(2).map(cost).collect())
 }
 
 pub(super) fn drain(bench: &Bench<'_>, part: Part, report: &mut Report) -> Result<()> {
-    let Workload { name, setup, load, rows, expected } = Workload::of(part);
+    let Workload { name, shape, setup, load, rows, expected } = Workload::of(part);
     let (mut session, discards) = (bench.mysql.session()?, part == Part::Discarded);
     setup.iter().try_for_each(|sql| session.execute(sql))?;
     let primed = |_| {
@@ -97,33 +115,41 @@ pub(super) fn drain(bench: &Bench<'_>, part: Part, report: &mut Report) -> Resul
         let pipeline = pipeline.with(if discards { "sink.kind = 'stdout'; sink.brokers =" } else { "" });
         pipeline.catch_up().map(|_| pipeline)
     };
-    // The first run of the first workload only warms the broker's JVM up.
-    let unmeasured = usize::from(part == Part::Backlog);
+    // The first run of each kind of workload only warms the broker's JVM up.
+    let unmeasured = usize::from(matches!(part, Part::Application | Part::Backlog));
     let pipelines: Vec<_> = (0..bench.options.runs + unmeasured as u64).map(primed).collect::<Result<_>>()?;
     let transform = if discards { "transforms=drop\ntransforms.drop.type=Discard" } else { "" };
     let peer = bench.debezium(&format!("{THROUGHPUT}\nsnapshot.mode=no_data\n{transform}"))?;
-    // These two are held against Tailrace's own figure for one table.
-    let peer = peer.filter(|_| !matches!(part, Part::Filtered | Part::Tables));
+    // These are compared with Tailrace's own figures.
+    let peer = if matches!(part, Part::Filtered | Part::Tables | Part::ManyTables | Part::ManyPartitions) {
+        None
+    } else {
+        peer
+    };
     let mut paused = peer.as_ref().map(|peer| peer.start()).transpose()?;
     paused.iter_mut().try_for_each(|process| process.signal(Signal::SIGSTOP))?;
     let start = session.head()?;
-    session.execute(&load)?;
+    load.iter().try_for_each(|sql| session.execute(sql))?;
     bench.settle()?;
 
     let (mut costs, mut sample) = (Vec::new(), Vec::new());
     for pipeline in &pipelines {
         if discards {
-            costs.push(whole_run(&mut pipeline.command(&["run", "t.toml", "--until-caught-up"])?, rows)?);
+            costs.push(whole_run(
+                bench,
+                &mut pipeline.command(&["run", "t.toml", "--until-caught-up"])?,
+                rows,
+            )?);
             ensure!(pipeline.status().messages == expected.messages, "{:?}", pipeline.status());
         } else {
             let cost;
-            (cost, sample, _) = tailrace(bench, pipeline, rows, expected)?;
+            (cost, sample, _) = tailrace(bench, pipeline, shape, rows, expected)?;
             costs.push(cost);
         }
     }
     report.costs(name, TAILRACE, &costs[unmeasured..]);
     if let Some((peer, process)) = peer.zip(paused.as_mut()) {
-        let topic = Topic::create(bench.kafka, &peer.name)?;
+        let topic = Topics::create(bench.kafka, &peer.name, shape)?;
         let expected = if discards { Tally::of((999..rows).step_by(1000)) } else { expected };
         process.signal(Signal::SIGCONT)?;
         report.costs(name, DEBEZIUM, &windows(bench, process, &topic, rows, expected.messages)?);
@@ -133,8 +159,8 @@ pub(super) fn drain(bench: &Bench<'_>, part: Part, report: &mut Report) -> Resul
     if part == Part::Backlog {
         let (url, end) = (format!("mysql://cdc:{PASSWORD}@127.0.0.1:{}", bench.mysql.port), session.head()?);
         let read = ["read", &url, &start.file, &start.offset.to_string(), &end.file, &end.offset.to_string()];
-        let costs =
-            (0..bench.options.runs).map(|_| whole_run(Command::new(floor_program()?).args(read), rows));
+        let costs = (0..bench.options.runs)
+            .map(|_| whole_run(bench, Command::new(floor_program()?).args(read), rows));
         report.costs(name, "the binlog alone", &costs.collect::<Result<Vec<_>>>()?);
         report.costs(name, "rdkafka alone", &send_floor(bench, &sample, rows)?);
     }
@@ -155,8 +181,8 @@ pub(super) fn envelopes(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
     session.execute(&fill(rows))?;
     bench.settle()?;
     let run = |pipeline: &Pipeline| {
-        let _topic = Topic::create(bench.kafka, &pipeline.name)?;
-        let cost = whole_run(&mut pipeline.command(&["run", "t.toml", "--until-caught-up"])?, rows)?;
+        let _topic = Topics::create(bench.kafka, &pipeline.name, Shape::ONE)?;
+        let cost = whole_run(bench, &mut pipeline.command(&["run", "t.toml", "--until-caught-up"])?, rows)?;
         ensure!(pipeline.status().messages == rows, "{:?}", pipeline.status());
         Ok(cost)
     };
@@ -171,9 +197,10 @@ fn send_floor(bench: &Bench<'_>, sample: &[u8], rows: u64) -> Result<Vec<Cost>> 
     std::fs::write(&path, sample)?;
     let run = |at| {
         let (topic, mut floor) =
-            (Topic::create(bench.kafka, &format!("floor{at}"))?, Command::new(floor_program()?));
+            (Topics::create(bench.kafka, &format!("floor{at}"), Shape::ONE)?, Command::new(floor_program()?));
         whole_run(
-            floor.args(["send", &bench.kafka.brokers(), &topic.name, &rows.to_string()]).arg(&path),
+            bench,
+            floor.args(["send", &bench.kafka.brokers(), &topic.names[0], &rows.to_string()]).arg(&path),
             rows,
         )
     };
@@ -189,16 +216,16 @@ pub(super) fn snapshot(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
         let (mut costs, mut checks) = (Vec::new(), Vec::new());
         for run in 0..bench.options.runs {
             let pipeline = bench.tailrace("")?;
-            let (cost, _, _topic) = tailrace(bench, &pipeline, rows, expected)?;
+            let (cost, _, _topic) = tailrace(bench, &pipeline, Shape::ONE, rows, expected)?;
             costs.push(cost);
             if run == 0 && rows > 1_000_000 {
-                checks.push(whole_run(&mut pipeline.command(&["verify", "t.toml"])?, rows)?);
+                checks.push(whole_run(bench, &mut pipeline.command(&["verify", "t.toml"])?, rows)?);
             }
         }
         report.costs(name, TAILRACE, &costs);
         checks.chunks(1).for_each(|cost| report.costs("`verify` of those rows, one run", TAILRACE, cost));
         if let Some(peer) = bench.debezium(THROUGHPUT)?.filter(|_| rows > 1_000_000) {
-            let topic = Topic::create(bench.kafka, &peer.name)?;
+            let topic = Topics::create(bench.kafka, &peer.name, Shape::ONE)?;
             report.costs(name, DEBEZIUM, &windows(bench, &mut peer.spawn()?, &topic, rows, rows)?);
             topic.verify(expected)?;
         }

@@ -1,64 +1,79 @@
 //! A pipeline that keeps up: how late its messages are, how soon it starts, and what it costs when idle.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 use rdkafka::consumer::BaseConsumer;
-use rdkafka::error::KafkaError;
 
 use super::Bench;
 use super::report::{DEBEZIUM, Report, TAILRACE};
-use super::topic::{Topic, id};
-use super::workloads::{COLUMNS, VALUES};
+use super::topic::{Topics, id};
+use super::workloads::{Shape, TRANSACTION_ROWS, VALUES};
 use crate::process::Process;
 use crate::{Context, Result, ensure};
 
 const WINDOW: Duration = Duration::from_secs(4);
 const LOW_LATENCY: &str = "poll.interval.ms=1\nproducer.override.linger.ms=0";
 
-/// Writes rows, and sees them arrive in order.
+/// Writes rows, and sees them arrive.
 struct Probe<'a> {
     bench: &'a Bench<'a>,
+    shape: Shape,
     consumer: BaseConsumer,
     next_id: u64,
-    _topic: Topic<'a>,
+    _topics: Topics<'a>,
+}
+
+/// What one window has shown.
+struct Window {
+    /// The 99th percentile of the rows' delays, in milliseconds.
+    p99: f64,
+    /// The transactions a second that MySQL took.
+    rate: f64,
+    /// The broker's share of one core, in percent.
+    broker: f64,
 }
 
 impl<'a> Probe<'a> {
-    fn new(bench: &'a Bench<'a>, pipeline: &str) -> Result<Self> {
-        bench.mysql.execute(&format!("DROP TABLE IF EXISTS b.t; CREATE TABLE b.t {COLUMNS}"))?;
-        let topic = Topic::create(bench.kafka, pipeline)?;
-        Ok(Self { bench, consumer: topic.consumer(500)?, next_id: 0, _topic: topic })
+    fn new(bench: &'a Bench<'a>, pipeline: &str, shape: Shape) -> Result<Self> {
+        shape.create_tables().iter().try_for_each(|sql| bench.mysql.execute(sql))?;
+        let topics = Topics::create(bench.kafka, pipeline, shape)?;
+        Ok(Self { bench, shape, consumer: topics.consumer(500)?, next_id: 0, _topics: topics })
     }
 
-    fn arrival(&self, expected: u64) -> Result<Instant> {
-        loop {
-            match self.consumer.poll(Duration::from_secs(60)).context("no message has come")? {
-                Err(KafkaError::PartitionEOF(_)) => {}
-                message => {
-                    let (now, id) = (Instant::now(), id(&message?)?);
-                    ensure!(id == expected, "row {id} came in the place of row {expected}");
-                    return Ok(now);
-                }
-            }
+    /// When each of these rows comes. Fails if another does, or one twice.
+    fn arrivals(&self, ids: Range<u64>) -> Result<Vec<Instant>> {
+        let mut times = BTreeMap::new();
+        for _ in ids.clone() {
+            let id = id(&self.consumer.poll(Duration::from_secs(60)).context("no message has come")??)?;
+            ensure!(ids.contains(&id) && times.insert(id, Instant::now()).is_none(), "row {id} was not due");
         }
+        Ok(times.into_values().collect())
     }
 
-    /// Commits `rate` single rows a second, or as many as MySQL takes. Returns the 99th percentile of their delays,
-    /// in milliseconds, and the rate that was reached.
-    fn p99(&mut self, rate: u64) -> Result<(f64, f64)> {
-        let ids = self.next_id..self.next_id + rate * WINDOW.as_secs();
+    fn arrival(&self, id: u64) -> Result<Instant> {
+        Ok(self.arrivals(id..id + 1)?[0])
+    }
+
+    /// Commits `rate` transactions a second, or as many as MySQL takes.
+    fn window(&mut self, rate: u64) -> Result<Window> {
+        let rows = if self.shape == Shape::ONE { 1 } else { TRANSACTION_ROWS };
+        let ids = self.next_id..self.next_id + rows * rate * WINDOW.as_secs();
         self.next_id = ids.end;
         let mut session = self.bench.mysql.session()?;
+        let broker_before = self.bench.kafka.cpu_seconds()?;
+        let began = Instant::now();
         let (sent, arrived) = std::thread::scope(|scope| {
-            let reader = scope.spawn(|| ids.clone().map(|id| self.arrival(id)).collect::<Result<Vec<_>>>());
-            let began = Instant::now();
-            // Several to a round trip, or one writer could not reach the rate. Each is its own transaction.
-            let burst = (rate / 500).max(1);
+            let reader = scope.spawn(|| self.arrivals(ids.clone()));
+            // Several to a round trip, or one writer could not reach the rate.
+            let burst = rows * (rate / 500).max(1);
             let write = |first: u64| {
-                let due = began + Duration::from_secs_f64((first - ids.start) as f64 / rate as f64);
+                let due = began + Duration::from_secs_f64((first - ids.start) as f64 / (rows * rate) as f64);
                 let sql: String = (first..first + burst)
-                    .map(|id| format!("INSERT INTO b.t VALUES ({id}, {VALUES});"))
+                    .step_by(rows as usize)
+                    .map(|id| self.shape.transaction(id..id + rows))
                     .collect();
                 std::thread::sleep(due.saturating_duration_since(Instant::now()));
                 let now = Instant::now();
@@ -69,23 +84,37 @@ impl<'a> Probe<'a> {
                 reader.join().unwrap(),
             )
         });
+        let broker =
+            100.0 * (self.bench.kafka.cpu_seconds()? - broker_before) / began.elapsed().as_secs_f64();
         let sent = sent?.concat();
-        let reached = sent.len() as f64 / (sent[sent.len() - 1] - sent[0]).as_secs_f64();
+        let rate = sent.len() as f64 / rows as f64 / (sent[sent.len() - 1] - sent[0]).as_secs_f64();
         let mut delays: Vec<_> =
             arrived?.into_iter().zip(sent).map(|(arrived, sent)| arrived - sent).collect();
         delays.sort();
-        Ok((delays[delays.len() * 99 / 100].as_secs_f64() * 1000.0, reached))
+        Ok(Window { p99: delays[delays.len() * 99 / 100].as_secs_f64() * 1000.0, rate, broker })
     }
 
-    fn measure(&mut self, program: &'static str, warm_up: usize, report: &mut Report) -> Result<()> {
-        (0..warm_up).try_for_each(|_| self.p99(5000).map(drop))?;
-        for (rate, name) in [(5000, "p99 at 5,000 a second, ms"), (100, "p99 at 100 a second, ms")] {
-            let figures = (0..self.bench.options.runs).map(|_| self.p99(rate));
-            let (delays, reached) = figures.collect::<Result<(Vec<_>, Vec<_>)>>()?;
-            report.figures(name, program, delays);
-            if rate > 100 {
-                report.figures("of those 5,000, MySQL took", program, reached);
-            }
+    fn windows(&mut self, rate: u64, count: u64) -> Result<Vec<Window>> {
+        (0..count).map(|_| self.window(rate)).collect()
+    }
+
+    fn measure(&mut self, program: &'static str, warm_up: u64, report: &mut Report) -> Result<()> {
+        let runs = self.bench.options.runs;
+        let mut note = |name, windows: &[Window], figure: fn(&Window) -> f64| {
+            report.figures(name, program, windows.iter().map(figure).collect())
+        };
+        if self.shape == Shape::ONE {
+            self.windows(5000, warm_up)?;
+            let busy = self.windows(5000, runs)?;
+            note("p99 at 5,000 a second, ms", &busy, |window| window.p99);
+            note("of those 5,000, MySQL took", &busy, |window| window.rate);
+            note("p99 at 100 a second, ms", &self.windows(100, runs)?, |window| window.p99);
+        } else {
+            self.windows(1000, warm_up)?;
+            self.window(300)?;
+            let windows = self.windows(300, runs)?;
+            note("p99 at 300 a second on 600 partitions, ms", &windows, |window| window.p99);
+            note("the broker then, % of a core", &windows, |window| window.broker);
         }
         Ok(())
     }
@@ -126,18 +155,29 @@ impl<'a> Probe<'a> {
     }
 }
 
+pub(super) fn application(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
+    let pipeline = bench.tailrace("")?;
+    let mut probe = Probe::new(bench, &pipeline.name, Shape::APPLICATION)?;
+    let process = pipeline.start()?;
+    probe.measure(TAILRACE, 8, report)?;
+    drop((process, probe));
+    let Some(peer) = bench.debezium(LOW_LATENCY)? else { return Ok(()) };
+    let (mut probe, _process) = (Probe::new(bench, &peer.name, Shape::APPLICATION)?, peer.start()?);
+    probe.measure("Debezium, tuned for latency", 8, report)
+}
+
 pub(super) fn latency(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
     // The first warm-up is also the broker's.
     for (program, keys, warm_up) in
         [(TAILRACE, "", 8), ("Tailrace, at-least-once", "sink.delivery = 'at-least-once'", 1)]
     {
         let pipeline = bench.tailrace(keys)?;
-        let (mut probe, _process) = (Probe::new(bench, &pipeline.name)?, pipeline.start()?);
+        let (mut probe, _process) = (Probe::new(bench, &pipeline.name, Shape::ONE)?, pipeline.start()?);
         probe.measure(program, warm_up, report)?;
     }
     for (program, keys) in [(DEBEZIUM, ""), ("Debezium, tuned for latency", LOW_LATENCY)] {
         let Some(peer) = bench.debezium(keys)? else { break };
-        let (mut probe, _process) = (Probe::new(bench, &peer.name)?, peer.start()?);
+        let (mut probe, _process) = (Probe::new(bench, &peer.name, Shape::ONE)?, peer.start()?);
         probe.measure(program, 5, report)?;
     }
     Ok(())
@@ -145,12 +185,12 @@ pub(super) fn latency(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
 
 pub(super) fn start_and_idle(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
     let pipeline = bench.tailrace("")?;
-    Probe::new(bench, &pipeline.name)?.restart(
+    Probe::new(bench, &pipeline.name, Shape::ONE)?.restart(
         TAILRACE,
         pipeline.start()?,
         || pipeline.spawn(&[], None),
         report,
     )?;
     let Some(peer) = bench.debezium("poll.interval.ms=10")? else { return Ok(()) };
-    Probe::new(bench, &peer.name)?.restart(DEBEZIUM, peer.start()?, || peer.spawn(), report)
+    Probe::new(bench, &peer.name, Shape::ONE)?.restart(DEBEZIUM, peer.start()?, || peer.spawn(), report)
 }

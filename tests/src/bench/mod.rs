@@ -18,6 +18,10 @@ use crate::{Context, Result, ensure};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Part {
+    Application,
+    ApplicationLatency,
+    ManyTables,
+    ManyPartitions,
     Backlog,
     Discarded,
     Envelopes,
@@ -102,6 +106,7 @@ pub fn run(options: &Options) -> Result<()> {
         let outcome = match part {
             Part::Snapshot => backlog::snapshot(&bench, &mut report),
             Part::Envelopes => backlog::envelopes(&bench, &mut report),
+            Part::ApplicationLatency => live::application(&bench, &mut report),
             Part::Latency => live::latency(&bench, &mut report),
             Part::Start => live::start_and_idle(&bench, &mut report),
             _ => backlog::drain(&bench, part, &mut report),

@@ -10,6 +10,7 @@ pub(super) struct Cost {
     pub rows: u64,
     pub seconds: f64,
     pub cpu: f64,
+    pub broker_cpu: f64,
     /// The peak, in MiB.
     pub memory: u64,
 }
@@ -48,12 +49,14 @@ struct Throughput {
     rate: Spread,
     /// Seconds for a million rows.
     cpu: Spread,
+    broker_cpu: Spread,
     memory: u64,
 }
 
 impl fmt::Display for Throughput {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "| {} | {} | {} | {} | {} |", self.workload, self.program, self.rate, self.cpu, self.memory)
+        let Self { workload, program, rate, cpu, broker_cpu, memory } = self;
+        write!(f, "| {workload} | {program} | {rate} | {cpu} | {broker_cpu} | {memory} |")
     }
 }
 
@@ -70,6 +73,7 @@ impl Report {
             program,
             rate: Spread::of(costs.iter().map(|cost| cost.rows as f64 / cost.seconds / 1000.0)),
             cpu: Spread::of(costs.iter().map(|cost| cost.cpu / cost.rows as f64 * 1e6)),
+            broker_cpu: Spread::of(costs.iter().map(|cost| cost.broker_cpu / cost.rows as f64 * 1e6)),
             memory: costs.iter().map(|cost| cost.memory).max().unwrap_or(0),
         };
         eprintln!("{throughput}");
@@ -85,8 +89,8 @@ impl Report {
 
     pub fn tables(&self) -> String {
         let mut text =
-            "| workload | program | thousand rows a second | CPU seconds for a million | peak MiB |\n\
-            |---|---|---|---|---|\n"
+            "| workload | program | thousand rows a second | CPU seconds for a million | the broker's | peak MiB |\n\
+            |---|---|---|---|---|---|\n"
                 .to_owned();
         text.extend(self.throughputs.iter().map(|line| format!("{line}\n")));
         text += "\n| measure | program | figure |\n|---|---|---|\n";

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::KafkaError;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
+use super::workloads::Shape;
 use crate::servers::Kafka;
-use crate::{Context, Result, ensure};
+use crate::{Context, Result, bail, ensure, wait_until};
+use rdkafka::topic_partition_list::TopicPartitionListElem;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -34,9 +35,10 @@ pub(super) fn id(message: &impl Message) -> Result<u64> {
     Ok(std::str::from_utf8(digits.context("a message has no id in its key")?)?.parse()?)
 }
 
-/// The topic of `b.t` under a pipeline's name, with one partition. Dropping it deletes it.
-pub(super) struct Topic<'a> {
-    pub name: String,
+/// The topics of a workload's tables under a pipeline's name. Dropping it deletes them.
+pub(super) struct Topics<'a> {
+    pub names: Vec<String>,
+    partitions: usize,
     kafka: &'a Kafka,
 }
 
@@ -47,54 +49,68 @@ pub(super) struct Delivered {
     pub sample: Vec<u8>,
 }
 
-impl<'a> Topic<'a> {
-    pub fn create(kafka: &'a Kafka, pipeline: &str) -> Result<Self> {
-        let name = format!("{pipeline}.b.t");
-        kafka.create_topic(&name, &[])?;
-        Ok(Self { name, kafka })
+impl<'a> Topics<'a> {
+    pub fn create(kafka: &'a Kafka, pipeline: &str, shape: Shape) -> Result<Self> {
+        let names: Vec<_> = shape.tables().map(|table| format!("{pipeline}.{table}")).collect();
+        kafka.create_topics(&names, shape.partitions)?;
+        let topics = Self { names, partitions: shape.partitions, kafka };
+        let consumer = kafka.consumer("read_uncommitted")?;
+        wait_until("every partition's log", || Ok(topics.offsets(&consumer).is_ok()))?;
+        Ok(topics)
     }
 
-    /// A `read_committed` consumer at the topic's beginning.
+    fn each_partition(&self, offset: Offset) -> Result<TopicPartitionList> {
+        let mut list = TopicPartitionList::new();
+        for name in &self.names {
+            (0..self.partitions).try_for_each(|at| list.add_partition_offset(name, at as i32, offset))?;
+        }
+        Ok(list)
+    }
+
+    /// The sum of all end offsets.
+    pub fn offsets(&self, consumer: &BaseConsumer) -> Result<u64> {
+        let ends = consumer.offsets_for_times(self.each_partition(Offset::End)?, TIMEOUT)?;
+        let end = |partition: &TopicPartitionListElem<'_>| match partition.offset() {
+            Offset::Offset(end) if partition.error().is_ok() => Ok(end as u64),
+            _ => bail!("`{}` has no end yet", partition.topic()),
+        };
+        ends.elements().iter().map(end).sum()
+    }
+
+    /// A `read_committed` consumer at their beginning.
     pub fn consumer(&self, wait_ms: u32) -> Result<BaseConsumer> {
         let mut config = self.kafka.client();
-        config
-            .set("group.id", "bench")
-            .set("enable.auto.commit", "false")
-            .set("enable.partition.eof", "true");
+        config.set("group.id", "bench").set("enable.auto.commit", "false");
         config.set("fetch.queue.backoff.ms", "1").set("fetch.wait.max.ms", wait_ms.to_string());
-        let (consumer, mut partition): (BaseConsumer, _) = (config.create()?, TopicPartitionList::new());
-        partition.add_partition_offset(&self.name, 0, Offset::Offset(0))?;
-        consumer.assign(&partition)?;
+        let consumer: BaseConsumer = config.create()?;
+        consumer.assign(&self.each_partition(Offset::Offset(0))?)?;
         Ok(consumer)
     }
 
-    /// Fails unless the topic has just these messages.
+    /// Fails unless they have just these messages.
     pub fn verify(&self, expected: Tally) -> Result<Delivered> {
         let (consumer, mut found) = (self.consumer(10)?, Tally::default());
-        let mut delivered = Delivered { first_at: 0, sample: Vec::new() };
-        loop {
-            let message =
-                match consumer.poll(TIMEOUT).with_context(|| format!("{found:?} of {expected:?}"))? {
-                    Err(KafkaError::PartitionEOF(_)) if found.messages >= expected.messages => break,
-                    Err(KafkaError::PartitionEOF(_)) => continue,
-                    other => other?,
-                };
+        let mut delivered = Delivered { first_at: i64::MAX, sample: Vec::new() };
+        // Any message too many comes within that time.
+        let patience = |found: Tally| {
+            if found.messages < expected.messages { TIMEOUT } else { Duration::from_millis(500) }
+        };
+        while let Some(message) = consumer.poll(patience(found)).transpose()? {
             found = found.with(id(&message)?);
-            if found.messages == 1 {
-                delivered.first_at = message.timestamp().to_millis().context("no timestamp")?;
-            }
+            delivered.first_at =
+                delivered.first_at.min(message.timestamp().to_millis().context("no timestamp")?);
             if found.messages <= 5000 {
                 let (key, value) = (message.key().unwrap_or_default(), message.payload().unwrap_or_default());
                 delivered.sample.extend([key, b"\t", value, b"\n"].concat());
             }
         }
-        ensure!(found == expected, "`{}` has {found:?}, and MySQL logged {expected:?}", self.name);
+        ensure!(found == expected, "the topics have {found:?}, and MySQL logged {expected:?}");
         Ok(delivered)
     }
 }
 
-impl Drop for Topic<'_> {
+impl Drop for Topics<'_> {
     fn drop(&mut self) {
-        drop(self.kafka.delete_topic(&self.name));
+        drop(self.kafka.delete_topics(&self.names));
     }
 }

@@ -1,4 +1,6 @@
-//! What MySQL is made to log. Every workload changes `b.t`, whose key is `id`.
+//! What MySQL is made to log. Every workload changes tables in `b`, whose key is `id`.
+
+use std::ops::Range;
 
 use super::Part;
 use super::topic::Tally;
@@ -31,11 +33,53 @@ pub(super) fn fill(rows: u64) -> String {
     repeat(rows, 1000, &format!("INSERT INTO b.t SELECT x + i, {VALUES} FROM h.n"))
 }
 
+/// How many tables are busy, and how many partitions each one's topic has.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Shape {
+    pub tables: u64,
+    pub partitions: usize,
+}
+
+impl Shape {
+    pub const ONE: Self = Self { tables: 1, partitions: 1 };
+    pub const APPLICATION: Self = Self { tables: 100, partitions: 6 };
+
+    fn table(at: u64) -> String {
+        if at == 0 { "b.t".to_owned() } else { format!("b.t{at}") }
+    }
+
+    pub fn tables(self) -> impl Iterator<Item = String> {
+        (0..self.tables).map(Self::table)
+    }
+
+    pub fn create_tables(self) -> Vec<String> {
+        self.tables()
+            .map(|table| format!("DROP TABLE IF EXISTS {table}; CREATE TABLE {table} {COLUMNS}"))
+            .collect()
+    }
+
+    /// One transaction that inserts rows with these ids, two to a table.
+    pub fn transaction(self, ids: Range<u64>) -> String {
+        let insert = |first: u64| {
+            let table = Self::table(fastrand::Rng::with_seed(first).u64(..self.tables));
+            let rows: Vec<_> =
+                (first..ids.end.min(first + 2)).map(|id| format!("({id}, {VALUES})")).collect();
+            format!("INSERT INTO {table} VALUES {};", rows.join(","))
+        };
+        let inserts: String = ids.clone().step_by(2).map(insert).collect();
+        if ids.end - ids.start > 2 { format!("BEGIN; {inserts} COMMIT;") } else { inserts }
+    }
+}
+
+/// The rows of one of an application's transactions.
+pub(super) const TRANSACTION_ROWS: u64 = 4;
+
 pub(super) struct Workload {
     pub name: &'static str,
+    pub shape: Shape,
     /// Run before the pipelines start.
     pub setup: Vec<String>,
-    pub load: String,
+    pub load: Vec<String>,
     /// The rows that `load` logs, captured or not.
     pub rows: u64,
     pub expected: Tally,
@@ -63,13 +107,34 @@ impl Workload {
     pub fn of(part: Part) -> Self {
         let inserts = |name, rows, load| Self {
             name,
-            setup: vec![format!("CREATE TABLE b.t {COLUMNS}")],
-            load,
+            shape: Shape::ONE,
+            setup: Shape::ONE.create_tables(),
+            load: vec![load],
             rows,
             expected: Tally::of(0..rows),
         };
         let base = |name| inserts(name, 2_000_000, fill(2_000_000));
+        let spread = |name, shape: Shape| {
+            let rows = 1_000_000;
+            let transactions = |first: u64| {
+                (first..first + 1000)
+                    .step_by(TRANSACTION_ROWS as usize)
+                    .map(|id| shape.transaction(id..id + TRANSACTION_ROWS))
+                    .collect()
+            };
+            Self {
+                name,
+                shape,
+                setup: shape.create_tables(),
+                load: (0..rows).step_by(1000).map(transactions).collect(),
+                rows,
+                expected: Tally::of(0..rows),
+            }
+        };
         match part {
+            Part::Application => spread("100 tables × 6 partitions", Shape::APPLICATION),
+            Part::ManyTables => spread("1,000 tables × 3 partitions", Shape { tables: 1000, partitions: 3 }),
+            Part::ManyPartitions => spread("1 table × 48 partitions", Shape { tables: 1, partitions: 48 }),
             Part::Discarded => base("the same, output discarded"),
             Part::Single => {
                 let load = repeat(400_000, 1, &format!("INSERT INTO b.t VALUES (x, {VALUES})"));

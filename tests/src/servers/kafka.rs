@@ -168,6 +168,10 @@ impl Kafka {
         self.process.insert(process).wait_for_log("Kafka Server started")
     }
 
+    pub fn cpu_seconds(&self) -> Result<f64> {
+        self.process.as_ref().context("Kafka does not run")?.cpu_seconds()
+    }
+
     pub fn brokers(&self) -> String {
         format!("127.0.0.1:{}", self.port)
     }
@@ -197,6 +201,22 @@ impl Kafka {
         let topic = settings.iter().fold(topic, |topic, (key, value)| topic.set(key, value));
         let results = block_on(self.admin()?.create_topics([&topic], &AdminOptions::new()))?;
         results.into_iter().try_for_each(|result| result.map(drop).map_err(|(_, code)| code.into()))
+    }
+
+    /// Creates them in one request, and waits until each has its partitions.
+    pub fn create_topics(&self, names: &[String], count: usize) -> Result<()> {
+        let topics: Vec<_> =
+            names.iter().map(|name| NewTopic::new(name, count as i32, TopicReplication::Fixed(1))).collect();
+        for result in block_on(self.admin()?.create_topics(&topics, &AdminOptions::new()))? {
+            result.map_err(|(_, code)| code)?;
+        }
+        names.last().map_or(Ok(()), |name| self.await_partitions(name, count))
+    }
+
+    pub fn delete_topics(&self, names: &[String]) -> Result<()> {
+        let names: Vec<_> = names.iter().map(String::as_str).collect();
+        block_on(self.admin()?.delete_topics(&names, &AdminOptions::new()))?;
+        names.last().map_or(Ok(()), |name| self.await_partitions(name, 0))
     }
 
     /// It does not wait, since a running pipeline creates the topic again. Returns whether there was one.
