@@ -26,8 +26,12 @@ use tailrace_state::{Head, Resume};
 use crate::context::Context;
 use crate::output::{Batch, Mark, Sent, Urgency};
 
-/// No message waits longer for its commit, if there is a mark after it.
-const LONGEST_WAIT: Duration = Duration::from_millis(500);
+/// How long a message may wait for its commit, if there is a mark after it. A commit costs the broker a marker in each
+/// partition that it has touched, so between these bounds it is [`WAIT_PER_COST`] times what the last one took.
+const LONGEST_WAIT: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(4)];
+const WAIT_PER_COST: u32 = 8;
+/// When the source is idle, the next commit comes as long after the last as that one took, up to this.
+const LONGEST_REST: Duration = Duration::from_millis(25);
 /// A gap of this length in a backlog is a reason to commit.
 const BACKLOG_GAP: Duration = Duration::from_millis(25);
 /// During a snapshot, commits that have changes are this far apart.
@@ -64,6 +68,8 @@ pub struct Writer {
     waiting_since: Option<Duration>,
     marked_at: Duration,
     committed_at: Duration,
+    /// How long the sink took for the last commit.
+    commit_cost: Duration,
     /// Every change before it is durable. It may be past the checkpoint where there was nothing to send.
     delivered_to: Option<Resume>,
 }
@@ -79,6 +85,7 @@ impl Writer {
             waiting_since: None,
             marked_at: context.now(),
             committed_at: context.now(),
+            commit_cost: Duration::ZERO,
             delivered_to: None,
         }
     }
@@ -121,13 +128,17 @@ impl Writer {
             return Some(Duration::ZERO);
         }
         let Some(since) = self.waiting_since else { return Some(self.committed_at + QUIET_PACE) };
-        let latest = since + LONGEST_WAIT;
+        let [least, most] = LONGEST_WAIT;
+        let most = most.min(self.context.sink.commit_time / 2);
+        let latest = since + (self.commit_cost * WAIT_PER_COST).min(most).max(least);
         Some(match mark.urgency {
             _ if has_batch => latest,
             Urgency::Backlog => latest.min(self.marked_at + BACKLOG_GAP),
             Urgency::Snapshot if mark.sent.source_times.is_empty() => latest,
             Urgency::Snapshot => latest.min(self.committed_at + SNAPSHOT_PACE),
-            Urgency::Idle | Urgency::Barrier => Duration::ZERO,
+            Urgency::Idle | Urgency::Barrier => {
+                latest.min(self.committed_at + self.commit_cost.min(LONGEST_REST))
+            }
         })
     }
 
@@ -148,12 +159,14 @@ impl Writer {
             let mut writes = std::mem::take(&mut self.unsent);
             writes.extend(delta.with_head(&head));
             observer.failpoint("before-commit")?;
+            let began = self.context.now();
             let mut is_saved = false;
             sink.commit(&writes, &mut || {
                 observer.failpoint("after-commit")?;
                 is_saved = true;
                 store.add(&writes).and_then(|()| store.sync())
             })?;
+            self.commit_cost = self.context.now().saturating_sub(began);
             if !is_saved {
                 observer.failpoint("after-commit")?;
                 store.add(&writes)?;

@@ -74,7 +74,7 @@ impl Output {
     /// Bounds the messages that wait for the sink's servers, unless the user has.
     pub fn limit_queue(&mut self, bytes: usize) {
         if let Self::Kafka(options) = self {
-            options.limit_queue(bytes);
+            options.queue_limit = Some(bytes);
         }
     }
 }

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use tailrace_model::Secret;
 
 pub(super) const QUEUE_KBYTES: &str = "queue.buffering.max.kbytes";
+const LEAST_QUEUE_BYTES: usize = 8 << 20;
+const PARTITION_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -54,12 +56,17 @@ pub struct KafkaOptions {
     pub topics: TopicOptions,
     /// For librdkafka. Any of them may be a secret.
     pub properties: BTreeMap<String, Secret>,
+    /// The most that the process can spare for messages that wait for the broker.
+    pub queue_limit: Option<usize>,
 }
 
 impl KafkaOptions {
-    /// Bounds the messages that wait for the broker, unless the user has.
-    pub fn limit_queue(&mut self, bytes: usize) {
-        self.properties.entry(QUEUE_KBYTES.to_owned()).or_insert(Secret::new((bytes >> 10).to_string()));
+    /// How many bytes may wait for the broker. Each request has one partition's messages, so the more partitions share
+    /// the queue, the larger it must be for batches that are worth a request.
+    pub(super) fn queue_size(&self, partitions: usize) -> usize {
+        let stated = self.properties.get(QUEUE_KBYTES).and_then(|size| size.expose().parse::<usize>().ok());
+        let wanted = (partitions * PARTITION_BYTES).max(LEAST_QUEUE_BYTES);
+        stated.map_or(wanted.min(self.queue_limit.unwrap_or(LEAST_QUEUE_BYTES)), |size| size << 10)
     }
 
     /// How long the broker lets a transaction stay open.

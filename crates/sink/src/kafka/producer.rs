@@ -75,8 +75,7 @@ impl KafkaSink {
         let batch_size = kafka.batch_size.load(Relaxed);
         config.set("batch.size", batch_size.to_string());
         // librdkafka would never take one message larger than its queue, so the bound is kept here.
-        let queue_size =
-            config.get(QUEUE_KBYTES).and_then(|size| size.parse::<usize>().ok()).unwrap_or(8 << 10) << 10;
+
         config.set(QUEUE_KBYTES, i32::MAX.to_string());
         if transactional {
             config.set("transactional.id", &kafka.pipeline);
@@ -93,7 +92,7 @@ impl KafkaSink {
             partitioner,
             kafka: kafka.clone(),
             batch_size,
-            queue_size,
+            queue_size: kafka.options.queue_size(0),
             queued: Cell::new(0),
             topics: Vec::new(),
             by_name: HashMap::new(),
@@ -299,6 +298,7 @@ impl Sink for KafkaSink {
         let handle = TopicHandle::new(self.producer(), name).ok_or_else(refused)?;
         self.topics.push(KafkaTopic { name: name.to_owned(), handle, partitions, is_compacted });
         self.partitions += partitions;
+        self.queue_size = self.kafka.options.queue_size(self.partitions);
         self.by_name.insert(name.to_owned(), topic);
         Ok(topic)
     }

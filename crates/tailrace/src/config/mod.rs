@@ -254,6 +254,7 @@ fn output(
                     compact: sink.compact,
                 },
                 properties,
+                queue_limit: None,
             })
         }
     })
