@@ -43,7 +43,7 @@ impl Budget {
     pub fn new(limit: Option<usize>, pipelines: usize) -> Result<Self> {
         let limit = limit.unwrap_or(512.max(32 * pipelines)).saturating_mul(MIB);
         let pipelines = pipelines.max(1);
-        // librdkafka holds a message about twice.
+        // A buffer of messages may be half empty.
         let least = BASE + pipelines * (STREAM + 2 * MIB) + READER.0;
         let Some(spare) = limit.checked_sub(least) else {
             let what = format!("`--memory` is too little for this many pipelines, which is {pipelines}");

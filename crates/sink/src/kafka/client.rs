@@ -1,6 +1,6 @@
 //! What all of a pipeline's Kafka clients share: their settings, and what their errors mean.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,7 @@ use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Kind};
 use rdkafka::message::DeliveryResult;
 use rdkafka::producer::ProducerContext;
-use rdkafka::{ClientConfig, ClientContext, Message};
+use rdkafka::{ClientConfig, ClientContext};
 use tailrace_model::{Code, Error, Result, Stop};
 
 use super::KafkaOptions;
@@ -18,7 +18,7 @@ use super::KafkaOptions;
 pub(super) const SLICE: Duration = Duration::from_millis(500);
 /// How long the cluster may fail to answer before the sink is opened afresh.
 pub(super) const PATIENCE: Duration = Duration::from_secs(20);
-const STOP_GRACE: Duration = Duration::from_secs(5);
+pub(super) const STOP_GRACE: Duration = Duration::from_secs(5);
 
 /// Order and delivery depend on these, or they have keys of their own.
 const RESERVED: [&str; 8] = [
@@ -73,19 +73,17 @@ pub(super) struct KafkaContext {
     pub pipeline: String,
     pub options: Arc<KafkaOptions>,
     pub stop: Stop,
-    /// The largest batch that every topic seen so far takes.
-    pub batch_size: Arc<AtomicUsize>,
+
     fenced: Arc<AtomicBool>,
 }
 
 impl KafkaContext {
     pub fn new(pipeline: &str, options: &KafkaOptions, stop: &Stop) -> Self {
-        let batch_size = options.properties.get("batch.size").and_then(|size| size.expose().parse().ok());
         Self {
             pipeline: pipeline.to_owned(),
             options: Arc::new(options.clone()),
             stop: stop.clone(),
-            batch_size: Arc::new(AtomicUsize::new(batch_size.unwrap_or(1_000_000))),
+
             fenced: Arc::default(),
         }
     }
@@ -156,6 +154,13 @@ impl KafkaContext {
         Error::new(Code::KafkaConnection, format!("no answer from Kafka at {}", self.options.brokers))
             .cause(cause)
             .fix("check the brokers, `sink.brokers`, and `security.protocol` in `[sink.properties]`")
+    }
+
+    pub fn refused_login(&self, cause: impl std::fmt::Display) -> Error {
+        Error::new(Code::KafkaAuth, format!("cannot log in to Kafka at {}", self.options.brokers)).cause(cause).fix(
+            "correct security.protocol, ssl.ca.location, sasl.mechanism, sasl.username and sasl.password in \
+             `[sink.properties]`",
+        )
     }
 
     pub fn failed_to_read(&self, topic: &str, error: &KafkaError) -> Error {
@@ -233,16 +238,14 @@ impl KafkaContext {
                 | Kind::PolicyViolation
                 | Kind::UnsupportedCompressionType,
             ) => refused(Code::KafkaRefused, "change that setting in `[sink]`, or create the topic by hand"),
-            Some(Kind::Fenced | Kind::ProducerFenced | Kind::InvalidProducerEpoch | Kind::Fatal) => {
+            Some(Kind::ProducerFenced | Kind::InvalidProducerEpoch) => {
                 self.fenced.store(true, Relaxed);
                 aborted(format_args!(
                     "it has timed out, or another process has taken over; cannot {what}: {error}"
                 ))
             }
             Some(
-                Kind::PurgeQueue
-                | Kind::PurgeInflight
-                | Kind::State
+                Kind::OutOfOrderSequenceNumber
                 | Kind::InvalidProducerIdMapping
                 | Kind::UnknownProducerId
                 | Kind::InvalidTransactionalState,
@@ -257,23 +260,14 @@ pub(super) struct Callbacks {
     pub kafka: KafkaContext,
     /// The first error after which the client is of no use.
     pub fatal: Arc<OnceLock<Error>>,
-    /// Why librdkafka gave up the transaction. It tells the messages only that they were purged.
-    abort_reason: OnceLock<String>,
+
     /// The last trouble with a connection, which explains a timeout.
     trouble: Mutex<Option<String>>,
-    /// The bytes of the keys and values that have been acknowledged.
-    pub delivered: AtomicUsize,
 }
 
 impl Callbacks {
     pub fn new(kafka: &KafkaContext) -> Self {
-        Self {
-            kafka: kafka.clone(),
-            fatal: Arc::default(),
-            abort_reason: OnceLock::new(),
-            trouble: Mutex::default(),
-            delivered: AtomicUsize::new(0),
-        }
+        Self { kafka: kafka.clone(), fatal: Arc::default(), trouble: Mutex::default() }
     }
 
     #[inline]
@@ -283,8 +277,7 @@ impl Callbacks {
 
     /// Calls `attempt`, which may block for a [`SLICE`], until it gives a result or patience runs out.
     pub fn wait<T>(&self, what: &str, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-        let mut start = Instant::now();
-        let mut delivered = self.delivered.load(Relaxed);
+        let start = Instant::now();
         loop {
             let outcome = attempt();
             self.check()?;
@@ -292,9 +285,7 @@ impl Callbacks {
                 return Ok(value);
             }
             self.kafka.stop.check(STOP_GRACE)?;
-            if std::mem::replace(&mut delivered, self.delivered.load(Relaxed)) < delivered {
-                start = Instant::now();
-            } else if start.elapsed() > PATIENCE {
+            if start.elapsed() > PATIENCE {
                 let trouble = self.trouble.lock().unwrap_or_else(PoisonError::into_inner).take();
                 let trouble = trouble.unwrap_or_else(|| format!("no progress in {} s", PATIENCE.as_secs()));
                 return Err(self.kafka.unreachable(format_args!("cannot {what}: {trouble}")));
@@ -306,9 +297,6 @@ impl Callbacks {
 impl ClientContext for Callbacks {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
         tracing::debug!("librdkafka {facility}: {message}");
-        if matches!(facility, "TXNERR" | "FATAL") {
-            self.abort_reason.get_or_init(|| message.to_owned());
-        }
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
@@ -316,13 +304,7 @@ impl ClientContext for Callbacks {
             ["transport", "Disconnected", "imed out", "reset"].iter().any(|sign| reason.contains(sign));
         match error.rdkafka_error_code() {
             Some(Kind::Authentication | Kind::SSL) if !is_outage => {
-                self.fatal.get_or_init(|| {
-                    let what = format!("cannot log in to Kafka at {}", self.kafka.options.brokers);
-                    Error::new(Code::KafkaAuth, what).cause(reason).fix(
-                        "correct security.protocol, ssl.ca.location, sasl.mechanism, sasl.username and \
-                         sasl.password in `[sink.properties]`",
-                    )
-                });
+                self.fatal.get_or_init(|| self.kafka.refused_login(reason));
             }
             Some(Kind::AllBrokersDown | Kind::PartitionEOF | Kind::UnknownTopicOrPartition) => {}
             _ => {
@@ -343,19 +325,8 @@ impl ClientContext for Callbacks {
 impl ProducerContext for Callbacks {
     type DeliveryOpaque = ();
 
-    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
-        match result {
-            Ok(message) => drop(self.delivered.fetch_add(message.key_len() + message.payload_len(), Relaxed)),
-            Err((error, message)) => {
-                let error = self.kafka.failed(&format!("write to `{}`", message.topic()), error);
-                self.fatal.get_or_init(|| match (error.code(), self.abort_reason.get()) {
-                    (Code::TopicDeleted, _) => deleted(&format!("`{}`", message.topic())),
-                    (Code::KafkaTransaction, Some(reason)) => error.cause(reason),
-                    _ => error,
-                });
-            }
-        }
-    }
+    /// This client only asks for metadata.
+    fn delivery(&self, _: &DeliveryResult<'_>, (): ()) {}
 }
 
 impl ConsumerContext for Callbacks {}

@@ -10,8 +10,8 @@ use uuid::Uuid;
 
 use super::client::KafkaContext;
 use super::options::{Delivery, KafkaOptions};
-use super::producer::KafkaSink;
 use super::reader::TopicReader;
+use super::sink::KafkaSink;
 use super::state_topic::{self, StateTopic};
 use crate::connector::{Connector, OpenSink};
 
@@ -54,12 +54,12 @@ impl Kafka {
 
     /// A sink whose brokers have answered and accepted the credentials.
     fn reach(&self) -> Result<KafkaSink> {
-        let sink = KafkaSink::new(&self.kafka)?;
+        let mut sink = KafkaSink::new(&self.kafka)?;
         sink.reach().map(|()| sink)
     }
 
     fn check_cluster(&self, findings: &mut Vec<Finding>) -> Result<()> {
-        let probe = self.reach()?;
+        let mut probe = self.reach()?;
         findings.push(Finding::Fine(format!("{self:?} answers")));
         if !self.is_transactional() {
             return Ok(());
@@ -94,7 +94,7 @@ impl Kafka {
         Ok(())
     }
 
-    /// librdkafka reports a transaction that timed out as fenced, so only the owner record tells a successor from an
+    /// Kafka reports a transaction that timed out as fenced, so only the owner record tells a successor from an
     /// outage. A successor must not be fenced back.
     fn check_still_owner(&self) -> Result<()> {
         if self.kafka.take_fenced() {

@@ -31,7 +31,7 @@ impl Group {
         let kafka = &first.kafka;
         let all = || [first].into_iter().chain(others);
         for Kafka { kafka, .. } in all() {
-            let admin = Admin::around(kafka, &kafka.config(&[]))?;
+            let admin = Admin::new(kafka)?;
             state_topic::prepare(&admin, false)?;
             admin.await_topic(&kafka.state_topic())?;
         }

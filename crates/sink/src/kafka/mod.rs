@@ -1,4 +1,4 @@
-//! Kafka, through librdkafka.
+//! Kafka. librdkafka looks after topics and reads them, and [`producer`] writes.
 
 mod client;
 mod cluster;
@@ -8,7 +8,7 @@ mod options;
 mod partitioner;
 mod producer;
 mod reader;
-mod stage;
+mod sink;
 mod state_topic;
 mod topic_watch;
 mod topics;

@@ -7,9 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tailrace_model::Secret;
 
-pub(super) const QUEUE_KBYTES: &str = "queue.buffering.max.kbytes";
-const LEAST_QUEUE_BYTES: usize = 8 << 20;
-const PARTITION_BYTES: usize = 64 << 10;
+const DEFAULT_QUEUE_BYTES: usize = 32 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -61,12 +59,11 @@ pub struct KafkaOptions {
 }
 
 impl KafkaOptions {
-    /// How many bytes may wait for the broker. Each request has one partition's messages, so the more partitions share
-    /// the queue, the larger it must be for batches that are worth a request.
-    pub(super) fn queue_size(&self, partitions: usize) -> usize {
-        let stated = self.properties.get(QUEUE_KBYTES).and_then(|size| size.expose().parse::<usize>().ok());
-        let wanted = (partitions * PARTITION_BYTES).max(LEAST_QUEUE_BYTES);
-        stated.map_or(wanted.min(self.queue_limit.unwrap_or(LEAST_QUEUE_BYTES)), |size| size << 10)
+    /// How many bytes of messages may wait for their batches to fill.
+    pub(super) fn queue_size(&self) -> usize {
+        let stated = self.properties.get("queue.buffering.max.kbytes");
+        let stated = stated.and_then(|size| size.expose().parse::<usize>().ok()).map(|size| size << 10);
+        stated.or(self.queue_limit).unwrap_or(DEFAULT_QUEUE_BYTES)
     }
 
     /// How long the broker lets a transaction stay open.

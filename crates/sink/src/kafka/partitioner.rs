@@ -1,39 +1,70 @@
-//! Chooses a key's partition among as many as the checkpoint has. librdkafka would use as many as the topic has now.
-#![allow(unsafe_code)]
+//! Chooses a key's partition among as many as the checkpoint has, which may be fewer than the topic has now.
 
-use std::ffi::c_void;
-use std::ptr::null_mut;
-
-use rdkafka::bindings::*;
-
-use super::stage::TopicHandle;
-
-type Function =
-    unsafe extern "C" fn(*const rd_kafka_topic_t, *const c_void, usize, i32, *mut c_void, *mut c_void) -> i32;
-
+/// The values of librdkafka's `partitioner` that go by the key.
 #[derive(Clone, Copy)]
-pub(super) struct Partitioner(Function);
+pub(super) enum Partitioner {
+    Murmur2,
+    Consistent,
+    Fnv1a,
+}
 
 impl Partitioner {
-    /// The name is a value of librdkafka's `partitioner`. `None` for one that does not go by the key. The `_random`
-    /// ones differ only for messages with no key, which never get here.
+    /// The `_random` ones differ only for messages with no key, which never get here.
     pub fn named(name: &str) -> Option<Self> {
-        Some(Self(match name.trim_end_matches("_random") {
-            "murmur2" => rd_kafka_msg_partitioner_murmur2,
-            "consistent" => rd_kafka_msg_partitioner_consistent,
-            "fnv1a" => rd_kafka_msg_partitioner_fnv1a,
-            _ => return None,
-        }))
+        match name.trim_end_matches("_random") {
+            "murmur2" => Some(Self::Murmur2),
+            "consistent" => Some(Self::Consistent),
+            "fnv1a" => Some(Self::Fnv1a),
+            _ => None,
+        }
     }
 
     #[inline]
-    pub fn partition(self, topic: &TopicHandle, key: &[u8], partitions: usize) -> i32 {
+    pub fn partition(self, key: &[u8], partitions: usize) -> usize {
         if partitions == 1 {
             return 0;
         }
-        // SAFETY: these functions only hash the key's bytes, and the topic is alive.
-        unsafe {
-            self.0(topic.as_ptr(), key.as_ptr().cast(), key.len(), partitions as i32, null_mut(), null_mut())
+        let hash = match self {
+            Self::Murmur2 => murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff,
+            Self::Consistent => crc32fast::hash(key),
+            Self::Fnv1a => {
+                let step = |hash: u32, byte: &u8| (hash ^ u32::from(*byte)).wrapping_mul(0x0100_0193);
+                key.iter().fold(0x811c_9dc5, step).cast_signed().unsigned_abs()
+            }
+        };
+        (hash % partitions as u32) as usize
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ptr::{null, null_mut};
+
+    use rdkafka::bindings::*;
+
+    use super::*;
+
+    #[test]
+    #[allow(unsafe_code)]
+    fn each_agrees_with_librdkafkas() {
+        let theirs = [
+            rd_kafka_msg_partitioner_murmur2,
+            rd_kafka_msg_partitioner_consistent,
+            rd_kafka_msg_partitioner_fnv1a,
+        ];
+        let mut random = fastrand::Rng::with_seed(1);
+        for (name, theirs) in ["murmur2_random", "consistent", "fnv1a"].into_iter().zip(theirs) {
+            for length in 0..300 {
+                let (key, count) =
+                    (Vec::from_iter((0..length % 40).map(|_| random.u8(..))), random.i32(1..50));
+                // SAFETY: these three only hash the key's bytes.
+                let expected =
+                    unsafe { theirs(null(), key.as_ptr().cast(), key.len(), count, null_mut(), null_mut()) };
+                assert_eq!(
+                    Partitioner::named(name).unwrap().partition(&key, count as usize),
+                    expected as usize
+                );
+            }
         }
     }
 }

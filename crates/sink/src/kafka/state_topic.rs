@@ -63,7 +63,7 @@ pub(super) fn prepare(admin: &Admin, is_trial: bool) -> Result<StateTopic> {
         admin.create_any(&forms(&name, admin.kafka.options.topics.replication, brokers), is_trial)?;
         return Ok(StateTopic::Missing);
     }
-    let policy = admin.setting(&[&name], "cleanup.policy")?.remove(&name);
+    let policy = admin.cleanup_policy(&name)?;
     if let Some(policy) = policy.as_ref().filter(|policy| *policy != "compact") {
         return Err(Error::new(Code::KafkaRefused, format!("the state topic `{name}` would lose the checkpoint"))
             .cause(format_args!("it has cleanup.policy={policy}, so retention deletes records that are still needed"))

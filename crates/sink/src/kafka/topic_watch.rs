@@ -1,4 +1,4 @@
-//! Notices, while a producer is open, that one of its topics was deleted or has gained partitions. librdkafka would
+//! Notices, while a producer is open, that one of its topics was deleted or has gained partitions. The producer would
 //! write on into a new topic of the same name, or wait for the old one.
 
 use std::collections::{HashMap, HashSet};

@@ -46,22 +46,49 @@ pub(super) fn partitions(client: &Client<Callbacks>, topic: &str) -> Result<Opti
     })
 }
 
+/// What a topic's settings mean for its messages.
+#[derive(Clone, Copy)]
+pub(super) struct Fit {
+    /// The largest batch that it takes.
+    pub max_batch: usize,
+    pub is_compacted: bool,
+    /// It is compacted because that suited its messages when it was created.
+    is_compacted_by_choice: bool,
+}
+
+impl Fit {
+    /// `compacts` says that the last message of each key will suffice.
+    pub fn suits(self, compacts: bool) -> bool {
+        compacts || !self.is_compacted_by_choice
+    }
+}
+
+/// A topic that is missing has no state.
+pub(super) type Surveyed = (Option<TopicState>, Fit);
+
 pub(super) struct Admin {
     pub admin: Arc<AdminClient<Callbacks>>,
     /// Asks for metadata: unlike the admin client, it hears why a connection fails.
-    pub producer: ThreadedProducer<Callbacks>,
+    producer: ThreadedProducer<Callbacks>,
     pub kafka: KafkaContext,
 }
 
 impl Admin {
-    /// `config` is the producer's.
-    pub fn around(kafka: &KafkaContext, config: &rdkafka::ClientConfig) -> Result<Self> {
-        let failed = |error| kafka.failed("connect", &error);
+    pub fn new(kafka: &KafkaContext) -> Result<Self> {
+        let (config, failed) = (kafka.config(&[]), |error| kafka.failed("connect", &error));
         Ok(Self {
             producer: config.create_with_context(Callbacks::new(kafka)).map_err(failed)?,
-            admin: Arc::new(kafka.config(&[]).create_with_context(Callbacks::new(kafka)).map_err(failed)?),
+            admin: Arc::new(config.create_with_context(Callbacks::new(kafka)).map_err(failed)?),
             kafka: kafka.clone(),
         })
+    }
+
+    pub fn events(&self) -> &Callbacks {
+        self.producer.context()
+    }
+
+    pub fn reach(&self) -> Result<()> {
+        self.events().wait("connect", || Ok(self.producer.client().fetch_cluster_id(SLICE))).map(drop)
     }
 
     pub fn partitions(&self, topic: &str) -> Result<Option<usize>> {
@@ -115,19 +142,24 @@ impl Admin {
         self.create_any(&forms, false)
     }
 
-    /// The largest batch that a topic takes, and whether it is compacted. Without `compacts`, it first undoes a compaction
-    /// that [`Self::create_data_topic`] has chosen: that would refuse messages with no key, or merge different rows.
-    pub fn fit(&self, topic: &str, compacts: bool) -> Result<(usize, bool)> {
-        let Some(found) = self.settings(&[topic])?.pop() else { return Ok((self.limit(None), false)) };
-        let value = |key: &str| found.get(key).and_then(|entry| entry.value.as_ref());
-        let mut is_compacted = value("cleanup.policy").is_some_and(|policy| policy.contains("compact"));
-        let was_chosen =
-            COMPACTION.iter().all(|(key, chosen)| value(key).is_some_and(|value| value == chosen));
-        if !compacts && was_chosen && self.kafka.options.topics.chooses_compaction() {
-            self.end_compaction(topic, &found)?;
-            is_compacted = false;
+    /// Without `compacts`, it first undoes a compaction that [`Self::create_data_topic`] has chosen: that would refuse
+    /// messages with no key, or merge different rows.
+    pub fn fit(&self, topic: &str, compacts: bool) -> Result<Fit> {
+        let found = self.settings(&[topic])?.remove(topic);
+        let fit = self.fit_of(found.as_ref());
+        let Some(found) = found.filter(|_| !fit.suits(compacts)) else { return Ok(fit) };
+        self.end_compaction(topic, &found)?;
+        Ok(Fit { is_compacted: false, is_compacted_by_choice: false, ..fit })
+    }
+
+    fn fit_of(&self, settings: Option<&ConfigResource>) -> Fit {
+        let value = |key: &str| settings?.get(key)?.value.as_ref();
+        Fit {
+            max_batch: self.limit(value("max.message.bytes")),
+            is_compacted: value("cleanup.policy").is_some_and(|policy| policy.contains("compact")),
+            is_compacted_by_choice: self.kafka.options.topics.chooses_compaction()
+                && COMPACTION.iter().all(|(key, chosen)| value(key).is_some_and(|value| value == chosen)),
         }
-        Ok((self.limit(value("max.message.bytes")), is_compacted))
     }
 
     fn end_compaction(&self, topic: &str, found: &ConfigResource) -> Result<()> {
@@ -155,11 +187,7 @@ impl Admin {
         }
         self.producer.context().wait(&what, || {
             std::thread::sleep(RETRY);
-            Ok(self
-                .setting(&[topic], "cleanup.policy")?
-                .get(topic)
-                .is_none_or(|policy| policy == "delete")
-                .then_some(()))
+            Ok(self.cleanup_policy(topic)?.is_none_or(|policy| policy == "delete").then_some(()))
         })?;
         tracing::info!("the topic {topic} is no longer compacted, since that does not suit its messages");
         Ok(())
@@ -211,24 +239,24 @@ impl Admin {
     }
 
     /// The settings of each topic that the account may ask about.
-    fn settings(&self, topics: &[&str]) -> Result<Vec<ConfigResource>> {
+    fn settings(&self, topics: &[&str]) -> Result<HashMap<String, ConfigResource>> {
         if topics.is_empty() {
-            return Ok(Vec::new());
+            return Ok(HashMap::new());
         }
         let resources: Vec<_> = topics.iter().map(|topic| ResourceSpecifier::Topic(topic)).collect();
         let options = AdminOptions::new().request_timeout(Some(ADMIN_TIMEOUT));
         let results = block_on(self.admin.describe_configs(&resources, &options))
             .map_err(|error| self.kafka.failed(&format!("describe the topic `{}`", topics[0]), &error))?;
-        Ok(results.into_iter().flatten().collect())
+        let named = |found: ConfigResource| match &found.specifier {
+            OwnedResourceSpecifier::Topic(name) => Some((name.clone(), found)),
+            _ => None,
+        };
+        Ok(results.into_iter().flatten().filter_map(named).collect())
     }
 
-    /// One of those settings.
-    pub fn setting(&self, topics: &[&str], key: &str) -> Result<HashMap<String, String>> {
-        let value = |found: &ConfigResource| {
-            let OwnedResourceSpecifier::Topic(name) = &found.specifier else { return None };
-            Some((name.clone(), found.get(key)?.value.clone()?))
-        };
-        Ok(self.settings(topics)?.iter().filter_map(value).collect())
+    /// `None` if the account may not ask.
+    pub fn cleanup_policy(&self, topic: &str) -> Result<Option<String>> {
+        Ok(self.settings(&[topic])?.get(topic).and_then(|found| found.get("cleanup.policy")?.value.clone()))
     }
 
     /// Where the broker has not said it, `message.max.bytes` does.
@@ -254,8 +282,8 @@ impl Admin {
         results.iter().flatten().find_map(|found| found.get("message.max.bytes")?.value.clone())
     }
 
-    /// See [`tailrace_model::Partitioned::topic_limits`].
-    pub fn topic_limits(&self, names: &[String]) -> Result<Vec<Result<usize>>> {
+    /// For each of these topics, what it is or would be once created, or why it would take no message.
+    pub fn survey(&self, names: &[String]) -> Result<Vec<Result<Surveyed>>> {
         let mut found = Vec::new();
         let mut default = None;
         for names in names.chunks(200) {
@@ -263,16 +291,21 @@ impl Admin {
             let access = |name: &str| described.get(name).map(|found| found.access);
             let with =
                 |wanted| names.iter().map(String::as_str).filter(move |name| access(name) == Some(wanted));
-            let limits = self.setting(&Vec::from_iter(with(Access::Writable)), "max.message.bytes")?;
+            let settings = self.settings(&Vec::from_iter(with(Access::Writable)))?;
             let refusals =
                 self.create(&Vec::from_iter(with(Access::Missing).map(|name| self.data_topic(name))), true)?;
             found.extend(names.iter().map(|name| match (access(name), refusals.get(name)) {
                 (Some(Access::Denied), _) => Err(self.denied(name)),
                 (_, Some(refusal)) => Err(self.refused(name, refusal)),
                 (Some(Access::Missing), _) => {
-                    Ok(self.limit(default.get_or_insert_with(|| self.default_limit(name)).as_ref()))
+                    let max_batch =
+                        self.limit(default.get_or_insert_with(|| self.default_limit(name)).as_ref());
+                    Ok((None, Fit { max_batch, ..self.fit_of(None) }))
                 }
-                _ => Ok(self.limit(limits.get(name))),
+                _ => Ok((
+                    described.get(name).and_then(|found| found.state.clone()),
+                    self.fit_of(settings.get(name)),
+                )),
             }));
         }
         Ok(found)

@@ -1,0 +1,196 @@
+//! Gathers each partition's records until they are worth a batch.
+
+use std::collections::VecDeque;
+
+use kafka_protocol::messages::TopicName;
+use tailrace_model::Message;
+
+use super::Partition;
+use super::batch::Records;
+
+/// A broker's work for a batch hardly depends on its size. Busy partitions share this many bytes, and each gets
+/// [`LEAST_BATCH`] at least.
+const SHARED_BYTES: usize = 2 << 20;
+const LEAST_BATCH: usize = 32 << 10;
+
+/// Where a topic's partitions are in the accumulator.
+#[derive(Clone, Copy)]
+pub(crate) struct Slots {
+    first: usize,
+}
+
+impl Slots {
+    #[inline]
+    pub fn of(self, partition: usize) -> usize {
+        self.first + partition
+    }
+}
+
+struct Slot {
+    partition: Partition,
+    /// The most bytes of records in a batch. A larger record gets a batch to itself.
+    limit: usize,
+    records: Records,
+    /// That of the first of those records.
+    sequence: i32,
+    is_busy: bool,
+}
+
+impl Slot {
+    /// Kafka's sequence numbers wrap from the largest to 0.
+    fn number(&mut self, count: i32) -> i32 {
+        let next = self.sequence.wrapping_add(count) & i32::MAX;
+        std::mem::replace(&mut self.sequence, next)
+    }
+}
+
+/// The records of one batch.
+pub(super) struct Filled {
+    pub partition: Partition,
+    pub sequence: i32,
+    pub records: Records,
+}
+
+pub(super) struct Accumulator {
+    batch_size: usize,
+    /// The most bytes that all slots together may hold.
+    limit: usize,
+    slots: Vec<Slot>,
+    bytes: usize,
+    /// The slots that have had records since all were last closed.
+    busy: Vec<usize>,
+    /// A batch is closed at this size, with that many busy slots.
+    target: usize,
+    filled: VecDeque<Filled>,
+    filled_bytes: usize,
+}
+
+impl Accumulator {
+    pub fn new(batch_size: usize, limit: usize) -> Self {
+        Self {
+            batch_size,
+            limit,
+            slots: Vec::new(),
+            bytes: 0,
+            busy: Vec::new(),
+            target: SHARED_BYTES,
+            filled: VecDeque::new(),
+            filled_bytes: 0,
+        }
+    }
+
+    pub fn open(&mut self, topic: TopicName, partitions: usize, limit: usize) -> Slots {
+        let first = self.slots.len();
+        self.slots.extend((0..partitions as i32).map(|index| Slot {
+            partition: Partition { topic: topic.clone(), index },
+            limit: limit.min(self.batch_size),
+            records: Records::default(),
+            sequence: 0,
+            is_busy: false,
+        }));
+        Slots { first }
+    }
+
+    #[inline]
+    pub fn push(&mut self, at: usize, message: Message<'_>, now: i64) {
+        let slot = &mut self.slots[at];
+        if !std::mem::replace(&mut slot.is_busy, true) {
+            self.busy.push(at);
+            self.target = (SHARED_BYTES / self.busy.len()).max(LEAST_BATCH);
+        }
+        let room = slot.limit.min(self.target);
+        if slot.records.size() + message.size() + Records::OVERHEAD > room && slot.records.size() > 0 {
+            self.close(at);
+            // It has filled one batch, so it will probably fill the next.
+            self.slots[at].records.reserve(room);
+        }
+        self.bytes += self.slots[at].records.push(message, now);
+        if self.bytes > self.limit {
+            self.close_all();
+        }
+    }
+
+    /// Numbers one record that does not pass through here. It must be sent after all that is filled.
+    pub fn reserve(&mut self, at: usize) -> (Partition, i32) {
+        self.close(at);
+        let slot = &mut self.slots[at];
+        (slot.partition.clone(), slot.number(1))
+    }
+
+    pub fn close_all(&mut self) {
+        for at in std::mem::take(&mut self.busy) {
+            self.slots[at].is_busy = false;
+            self.close(at);
+        }
+    }
+
+    fn close(&mut self, at: usize) {
+        let slot = &mut self.slots[at];
+        let records = std::mem::take(&mut slot.records);
+        if records.size() > 0 {
+            self.bytes -= records.size();
+            self.filled_bytes += records.size();
+            let sequence = slot.number(records.count());
+            self.filled.push_back(Filled { partition: slot.partition.clone(), sequence, records });
+        }
+    }
+
+    #[inline]
+    pub fn filled_bytes(&self) -> usize {
+        self.filled_bytes
+    }
+
+    /// The oldest filled batches, until they have `bytes`.
+    pub fn take_filled(&mut self, bytes: usize) -> Vec<Filled> {
+        let rest = self.filled_bytes.saturating_sub(bytes);
+        let mut taken = Vec::new();
+        while self.filled_bytes > rest
+            && let Some(filled) = self.filled.pop_front()
+        {
+            self.filled_bytes -= filled.records.size();
+            taken.push(filled);
+        }
+        taken
+    }
+
+    /// The partitions that it has records for, some of them twice.
+    pub fn partitions(&self) -> impl Iterator<Item = &Partition> {
+        let busy = self.busy.iter().map(|&at| &self.slots[at].partition);
+        busy.chain(self.filled.iter().map(|filled| &filled.partition))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn batches_stay_within_their_topics_limit_and_are_numbered_with_no_gap() {
+        let mut accumulator = Accumulator::new(1_000_000, 50_000);
+        let slots = accumulator.open(TopicName("t".into()), 40, 3000);
+        let (mut random, mut pushed) = (fastrand::Rng::with_seed(1), [0; 40]);
+        for _ in 0..5000 {
+            let (partition, value) =
+                (random.usize(..40), vec![0; random.usize(..4000) / random.usize(1..40)]);
+            accumulator.push(slots.of(partition), Message { value: Some(&value), ..Message::default() }, 0);
+            pushed[partition] += 1;
+            assert!(accumulator.bytes <= 50_000);
+        }
+        accumulator.close_all();
+        let mut next = [0; 40];
+        for Filled { partition, sequence, records } in accumulator.take_filled(usize::MAX) {
+            assert!(records.size() <= 3000 || records.count() == 1);
+            assert_eq!(sequence, next[partition.index as usize]);
+            next[partition.index as usize] += records.count();
+        }
+        assert_eq!((next, accumulator.filled_bytes()), (pushed, 0));
+    }
+
+    #[test]
+    fn sequence_numbers_wrap_to_zero() {
+        let mut accumulator = Accumulator::new(1000, 1000);
+        accumulator.open(TopicName("t".into()), 1, 1000);
+        accumulator.slots[0].sequence = i32::MAX - 1;
+        assert_eq!([(); 3].map(|()| accumulator.reserve(0).1), [i32::MAX - 1, i32::MAX, 0]);
+    }
+}

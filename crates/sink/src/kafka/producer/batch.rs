@@ -1,0 +1,236 @@
+//! Kafka's record batch, version 2. `kafka-protocol` would have each record in allocations of its own.
+
+use bytes::BufMut;
+use tailrace_model::Message;
+
+use super::Partition;
+use super::accumulator::Filled;
+use super::compression::Compressor;
+
+const HEADER_BYTES: usize = 61;
+/// The batch's length counts from here, and its checksum from there.
+const AFTER_LENGTH: usize = 12;
+const AFTER_CHECKSUM: usize = 21;
+const IN_TRANSACTION: i16 = 0x10;
+
+/// Who writes a batch.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Identity {
+    pub id: i64,
+    pub epoch: i16,
+    pub is_transactional: bool,
+}
+
+/// Encoded records of one partition.
+#[derive(Default)]
+pub(super) struct Records {
+    bytes: Vec<u8>,
+    count: i32,
+    first_time: i64,
+    latest_time: i64,
+}
+
+impl Records {
+    /// The most that a record adds to its message's size.
+    pub const OVERHEAD: usize = 42;
+
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub fn count(&self) -> i32 {
+        self.count
+    }
+
+    pub fn reserve(&mut self, bytes: usize) {
+        self.bytes.reserve_exact(bytes);
+    }
+
+    /// Returns the bytes that it has added.
+    #[inline]
+    pub fn push(&mut self, message: Message<'_>, now: i64) -> usize {
+        let before = self.size();
+        self.put_before_value(message, now);
+        self.bytes.extend_from_slice(message.value.unwrap_or_default());
+        put_headers(&mut self.bytes, message);
+        self.size() - before
+    }
+
+    #[inline]
+    fn put_before_value(&mut self, message: Message<'_>, now: i64) {
+        if self.count == 0 {
+            self.first_time = now;
+        }
+        self.latest_time = self.latest_time.max(now);
+        let (delay, offset) = (now - self.first_time, i64::from(self.count));
+        let header_bytes = message
+            .header
+            .map_or(0, |(name, value)| part_bytes(Some(name.as_bytes())) + part_bytes(Some(value)));
+        // The attributes and the number of headers take a byte each.
+        let length = 2
+            + varint_bytes(delay)
+            + varint_bytes(offset)
+            + part_bytes(message.key)
+            + part_bytes(message.value)
+            + header_bytes;
+        let out = &mut self.bytes;
+        put_varint(out, length as i64);
+        out.push(0);
+        put_varint(out, delay);
+        put_varint(out, offset);
+        put_part(out, message.key);
+        put_varint(out, stated_length(message.value));
+        self.count += 1;
+    }
+}
+
+#[inline]
+fn zigzag(number: i64) -> u64 {
+    ((number << 1) ^ (number >> 63)) as u64
+}
+
+#[inline]
+fn varint_bytes(number: i64) -> usize {
+    (zigzag(number) | 1).ilog2() as usize / 7 + 1
+}
+
+#[inline]
+fn put_varint(out: &mut Vec<u8>, number: i64) {
+    let mut rest = zigzag(number);
+    while rest >= 0x80 {
+        out.push(rest as u8 | 0x80);
+        rest >>= 7;
+    }
+    out.push(rest as u8);
+}
+
+#[inline]
+fn stated_length(part: Option<&[u8]>) -> i64 {
+    part.map_or(-1, |part| part.len() as i64)
+}
+
+#[inline]
+fn part_bytes(part: Option<&[u8]>) -> usize {
+    varint_bytes(stated_length(part)) + part.map_or(0, <[u8]>::len)
+}
+
+#[inline]
+fn put_part(out: &mut Vec<u8>, part: Option<&[u8]>) {
+    put_varint(out, stated_length(part));
+    out.extend_from_slice(part.unwrap_or_default());
+}
+
+#[inline]
+fn put_headers(out: &mut Vec<u8>, message: Message<'_>) {
+    put_varint(out, message.header.is_some().into());
+    if let Some((name, value)) = message.header {
+        put_part(out, Some(name.as_bytes()));
+        put_part(out, Some(value));
+    }
+}
+
+/// A batch as the broker gets it.
+pub(super) struct Batch {
+    pub partition: Partition,
+    pub bytes: Vec<u8>,
+}
+
+impl Batch {
+    pub fn of(filled: Filled, identity: Identity, compressor: &mut Compressor) -> std::io::Result<Self> {
+        Self::with_rest(filled, [&[], &[]], identity, compressor)
+    }
+
+    /// A batch of one message, with no copy of its value.
+    pub fn of_one(
+        partition: Partition,
+        sequence: i32,
+        message: Message<'_>,
+        now: i64,
+        identity: Identity,
+        compressor: &mut Compressor,
+    ) -> std::io::Result<Self> {
+        let (mut records, mut headers) = (Records::default(), Vec::new());
+        records.put_before_value(message, now);
+        put_headers(&mut headers, message);
+        let rest = [message.value.unwrap_or_default(), &headers];
+        Self::with_rest(Filled { partition, sequence, records }, rest, identity, compressor)
+    }
+
+    /// `rest` is what the last record lacks.
+    fn with_rest(
+        Filled { partition, sequence, records }: Filled,
+        rest: [&[u8]; 2],
+        identity: Identity,
+        compressor: &mut Compressor,
+    ) -> std::io::Result<Self> {
+        let mut bytes = Vec::with_capacity(HEADER_BYTES + records.size());
+        bytes.resize(HEADER_BYTES, 0);
+        let codec = compressor.append(&[&records.bytes, rest[0], rest[1]], &mut bytes)?;
+        let mut header = &mut bytes[AFTER_CHECKSUM..];
+        header.put_i16(codec | if identity.is_transactional { IN_TRANSACTION } else { 0 });
+        header.put_i32(records.count - 1);
+        header.put_i64(records.first_time);
+        header.put_i64(records.latest_time);
+        header.put_i64(identity.id);
+        header.put_i16(identity.epoch);
+        header.put_i32(sequence);
+        header.put_i32(records.count);
+        let (length, checksum) =
+            (bytes.len() - AFTER_LENGTH, crc_fast::crc32_iscsi(&bytes[AFTER_CHECKSUM..]));
+        let mut header = &mut bytes[..];
+        // The broker sets the first offset and the leader's epoch.
+        header.put_i64(0);
+        header.put_i32(length as i32);
+        header.put_i32(-1);
+        header.put_u8(2);
+        header.put_u32(checksum);
+        Ok(Self { partition, bytes })
+    }
+
+    #[cfg(test)]
+    pub fn sequence(&self) -> i32 {
+        bytes::Buf::get_i32(&mut &self.bytes[HEADER_BYTES - 8..])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kafka_protocol::messages::TopicName;
+    use kafka_protocol::records::RecordBatchDecoder;
+
+    use super::super::compression::Compression;
+    use super::*;
+
+    #[test]
+    fn another_decoder_reads_what_is_written() {
+        let (partition, long) = (Partition { topic: TopicName("t".into()), index: 0 }, vec![b'x'; 20_000]);
+        let identity = Identity { id: 5, epoch: 6, is_transactional: true };
+        let messages = [
+            (Message { key: Some(b"k"), ..Message::default() }, 1000),
+            (Message { value: Some(&long), header: Some(("h", b"1")), ..Message::default() }, 90_000),
+            (Message { key: Some(b""), value: Some(b""), ..Message::default() }, 400),
+        ];
+        let mut records = Records::default();
+        for (message, now) in messages {
+            assert!(records.push(message, now) <= message.size() + Records::OVERHEAD);
+        }
+        let compressor = &mut Compressor::new(Compression::None);
+        let all =
+            Batch::of(Filled { partition: partition.clone(), sequence: 7, records }, identity, compressor);
+        let one = Batch::of_one(partition, 10, messages[1].0, messages[1].1, identity, compressor);
+        let decode =
+            |batch: Batch| RecordBatchDecoder::decode(&mut bytes::Bytes::from(batch.bytes)).unwrap().records;
+        let read = [all, one].map(|batch| decode(batch.unwrap())).concat();
+        assert_eq!(read.len(), 4);
+        for ((record, (message, now)), sequence) in
+            read.iter().zip([0, 1, 2, 1].map(|at| messages[at])).zip(7..)
+        {
+            assert_eq!((record.key.as_deref(), record.value.as_deref()), (message.key, message.value));
+            let header =
+                record.headers.first().map(|(name, value)| (name.as_str(), value.as_deref().unwrap()));
+            assert_eq!((header, record.timestamp, record.sequence), (message.header, now, sequence));
+            assert_eq!((record.producer_id, record.producer_epoch, record.transactional), (5, 6, true));
+        }
+    }
+}

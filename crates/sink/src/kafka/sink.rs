@@ -1,0 +1,221 @@
+//! Messages and checkpoints into Kafka.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use tailrace_model::{
+    Code, Error, Growth, Message, Messages, OpenTopic, Partitioned, Result, Route, Secret, Sink, TopicId,
+    TopicState, Writes,
+};
+
+use super::client::{KafkaContext, deleted};
+use super::partitioner::Partitioner;
+use super::producer::{Producer, Slots};
+use super::state_topic::{self, StateTopic};
+use super::topic_watch::TopicWatch;
+use super::topics::{Admin, Fit, Surveyed};
+
+/// For this long after the start has looked at all topics at once, one is opened with no request of its own.
+const SURVEY_LIFE: Duration = Duration::from_secs(5);
+
+/// The largest message in a topic that takes such batches. The rest is the headers, and room for compression to grow
+/// it a little.
+fn max_size(max_batch: usize) -> usize {
+    max_batch.saturating_sub(160 + max_batch / 2048)
+}
+
+struct KafkaTopic {
+    slots: Slots,
+    partitions: usize,
+    is_compacted: bool,
+}
+
+pub(super) struct KafkaSink {
+    producer: Producer,
+    admin: Admin,
+    topics: Vec<KafkaTopic>,
+    by_name: HashMap<String, OpenTopic>,
+    /// Topics that are not open yet, with when they were found so.
+    surveyed: RefCell<HashMap<String, (Instant, TopicState, Fit)>>,
+    /// `Some` once the pipeline is claimed.
+    state_topic: Option<Slots>,
+    partitioner: Partitioner,
+    watch: TopicWatch,
+}
+
+impl KafkaSink {
+    pub(super) fn new(kafka: &KafkaContext) -> Result<Self> {
+        let partitioner = kafka.options.properties.get("partitioner").map_or("murmur2", Secret::expose);
+        let partitioner = Partitioner::named(partitioner).ok_or_else(|| {
+            Error::new(Code::Config, "that `partitioner` would scatter a key's messages")
+                .fix("remove it from `[sink.properties]`")
+        })?;
+        let admin = Admin::new(kafka)?;
+        Ok(Self {
+            producer: Producer::new(admin.events())?,
+            watch: TopicWatch::start(admin.admin.clone(), admin.events().fatal.clone())?,
+            admin,
+            partitioner,
+            topics: Vec::new(),
+            by_name: HashMap::new(),
+            surveyed: RefCell::default(),
+            state_topic: None,
+        })
+    }
+
+    pub(super) fn reach(&mut self) -> Result<()> {
+        self.admin.reach()?;
+        self.producer.reach()
+    }
+
+    /// Fails if the pipeline could not keep its checkpoint in this cluster. It changes nothing.
+    pub fn check_state_topic(&self) -> Result<StateTopic> {
+        let found = state_topic::prepare(&self.admin, true)?;
+        if found != StateTopic::Missing {
+            self.topic_limits(&[self.admin.kafka.state_topic()])?
+                .into_iter()
+                .try_for_each(|found| found.map(drop))?;
+        }
+        Ok(found)
+    }
+
+    /// The topic as it is now. One that the pipeline does not know yet is created if it is missing.
+    fn find_topic(&self, name: &str, compacts: bool) -> Result<(TopicState, Fit)> {
+        if let Some((at, state, fit)) = self.surveyed.borrow_mut().remove(name)
+            && at.elapsed() < SURVEY_LIFE
+            && fit.suits(compacts)
+        {
+            return Ok((state, fit));
+        }
+        if self.admin.partitions(name)?.is_none() {
+            if self.watch.kept(name).is_some() {
+                return Err(deleted(&format!("`{name}`")));
+            }
+            self.admin.create_data_topic(name, compacts)?;
+            tracing::info!("created the topic {name}");
+        }
+        Ok((self.admin.await_topic(name)?, self.admin.fit(name, compacts)?))
+    }
+
+    /// The partitions that the topic's keys go to.
+    fn used_partitions(&self, name: &str, now: TopicState) -> Result<usize> {
+        match self.watch.kept(name) {
+            Some(known) if known.is_replaced_by(&now) => Err(deleted(&format!("`{name}`"))),
+            Some(known) => Ok(known.partitions),
+            None => {
+                let partitions = now.partitions;
+                self.watch.keep(name, now, partitions);
+                Ok(partitions)
+            }
+        }
+    }
+
+    /// Fences older producers, settles their transaction, and commits the owner record.
+    pub(super) fn claim(&mut self, owner: &str) -> Result<()> {
+        let name = self.admin.kafka.state_topic();
+        if state_topic::prepare(&self.admin, false)? == StateTopic::Missing {
+            tracing::info!("created the topic {name}");
+        }
+        self.watch.keep(&name, self.admin.await_topic(&name)?, usize::MAX);
+        self.state_topic =
+            Some(self.producer.open(&name, 1, max_size(self.admin.fit(&name, true)?.max_batch)));
+        self.start_transactions()?;
+        self.commit(&Writes::from([(state_topic::OWNER.to_owned(), Some(owner.into()))]), &mut || Ok(()))
+    }
+
+    pub(super) fn start_transactions(&mut self) -> Result<()> {
+        let fix = "a cluster of fewer than three brokers needs transaction.state.log.replication.factor=1 and \
+                   transaction.state.log.min.isr=1; or set `sink.delivery = \"at-least-once\"`";
+        self.producer.start().map_err(|error| if error.is_retryable() { error.fix(fix) } else { error })
+    }
+}
+
+impl Sink for KafkaSink {
+    fn open_topic(&mut self, name: &str, compacts: bool) -> Result<OpenTopic> {
+        if let Some(&topic) = self.by_name.get(name) {
+            if !compacts {
+                self.topics[topic.id.0].is_compacted = self.admin.fit(name, compacts)?.is_compacted;
+            }
+            return Ok(topic);
+        }
+        let (now, Fit { max_batch, is_compacted, .. }) = self.find_topic(name, compacts)?;
+        let partitions = self.used_partitions(name, now)?;
+        let topic = OpenTopic { id: TopicId(self.topics.len()), max_size: max_size(max_batch) };
+        let slots = self.producer.open(name, partitions, topic.max_size);
+        self.topics.push(KafkaTopic { slots, partitions, is_compacted });
+        self.by_name.insert(name.to_owned(), topic);
+        Ok(topic)
+    }
+
+    fn send(&mut self, messages: &Messages) -> Result<()> {
+        self.admin.events().check()?;
+        self.producer.note_time();
+        for (id, message) in messages.iter() {
+            let KafkaTopic { slots, partitions, is_compacted } = self.topics[id.0];
+            let partition = match (message.route, message.key) {
+                (Route::EveryPartition, key) => {
+                    // A compacted topic refuses a message with no key.
+                    let message = Message { key: key.or(is_compacted.then_some(&[])), ..message };
+                    (0..partitions).try_for_each(|at| self.producer.push(slots.of(at), message))?;
+                    continue;
+                }
+                (Route::Hash(hash), _) => hash.unsigned_abs() as usize % partitions,
+                (_, Some(key)) => self.partitioner.partition(key, partitions),
+                (_, None) => 0,
+            };
+            self.producer.push(slots.of(partition), message)?;
+        }
+        Ok(())
+    }
+
+    fn output(&self) -> Option<(String, u64)> {
+        None
+    }
+
+    fn partitioned(&mut self) -> Option<&mut dyn Partitioned> {
+        Some(self)
+    }
+
+    fn commit(&mut self, state: &Writes, _: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        self.admin.events().check()?;
+        if let Some(topic) = self.state_topic {
+            self.producer.note_time();
+            for (key, value) in state {
+                let message =
+                    Message { key: Some(key.as_bytes()), value: value.as_deref(), ..Message::default() };
+                self.producer.push(topic.of(0), message)?;
+            }
+        }
+        self.producer.commit()
+    }
+}
+
+impl Partitioned for KafkaSink {
+    fn describe(&self, names: &[String]) -> Result<HashMap<String, TopicState>> {
+        self.admin.states(names)
+    }
+
+    fn topic_limits(&self, names: &[String]) -> Result<Vec<Result<usize>>> {
+        let (found, now) = (self.admin.survey(names)?, Instant::now());
+        let note = |(name, found): (&String, Result<Surveyed>)| {
+            let (state, fit) = found?;
+            self.surveyed.borrow_mut().extend(state.map(|state| (name.clone(), (now, state, fit))));
+            Ok(fit.max_batch)
+        };
+        Ok(names.iter().zip(found).map(note).collect())
+    }
+
+    fn keep(&mut self, name: &str, known: TopicState, partitions: usize) {
+        self.watch.keep(name, known, partitions);
+    }
+
+    fn kept(&self, name: &str) -> Option<TopicState> {
+        self.watch.kept(name)
+    }
+
+    fn take_growth(&mut self) -> Result<Vec<Growth>> {
+        self.admin.events().check()?;
+        Ok(self.watch.take_grown())
+    }
+}
