@@ -1,20 +1,27 @@
-//! The two things that any pipeline must do, each alone.
+//! What MySQL and the broker alone allow: it reads the binlog and drops it, and meanwhile sends ready-made batches.
 
-use std::error::Error;
-use std::time::{Duration, Instant};
+use std::io::{Read, Write};
+use std::net::TcpStream;
 
-use rdkafka::ClientConfig;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
+use anyhow::{Context, Result, bail, ensure};
+use bytes::{Bytes, BytesMut};
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse, RequestHeader, TopicName};
+use kafka_protocol::protocol::{Decodable, Encodable, Request};
+use kafka_protocol::records::{Compression, Record, RecordBatchEncoder, RecordEncodeOptions, TimestampType};
+use lz4_flex::frame::{BlockSize, FrameEncoder, FrameInfo};
 use tailrace_binlog::DumpFrom;
 use tailrace_model::{Position, Stop};
 use tailrace_mysql::{Dump, Endpoint, Server};
 
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
+const VERSION: i16 = 8;
+const IN_FLIGHT: usize = 5;
+/// A request has this many bytes of records, before compression.
+const REQUEST_BYTES: usize = 1_000_000;
+/// All partitions' batches together, which is what Tailrace may hold.
+const HELD_BYTES: usize = 32 << 20;
 
-const TIMEOUT: Duration = Duration::from_secs(60);
-
-/// Reads the binlog, verifies its checksums, and drops it.
+/// Verifies the checksums, too.
 fn read(url: &str, from: &Position, to: &Position) -> Result<()> {
     let endpoint = Endpoint::parse(url)?;
     let (server, _) = Server::connect(&endpoint, &endpoint.hosts[0], &Stop::default())?;
@@ -23,56 +30,116 @@ fn read(url: &str, from: &Position, to: &Position) -> Result<()> {
     Ok(())
 }
 
-/// Sends the sample's lines over and over, with Tailrace's settings and a commit each half second.
-#[allow(unsafe_code)]
-fn send(brokers: &str, topic: &str, count: usize, sample: &str) -> Result<()> {
-    let mut config = ClientConfig::new();
-    config.set("bootstrap.servers", brokers).set("transactional.id", topic).set("compression.type", "lz4");
-    config.set("linger.ms", "1000").set("queue.buffering.max.kbytes", "8192").set("retry.backoff.ms", "10");
-    let producer: ThreadedProducer<DefaultProducerContext> =
-        config.set("partitioner", "murmur2_random").create()?;
-    let average = sample.len() / sample.lines().count().max(1);
-    let commit = || {
-        // A flush makes librdkafka spin while full batches wait, and the crate's own sleeps for 100 ms.
-        while producer.in_flight_count() as usize * average > 2_000_000 {
-            std::thread::sleep(Duration::from_millis(1));
-        }
-        // SAFETY: the handle lives as long as the producer.
-        unsafe {
-            rdkafka::bindings::rd_kafka_flush(producer.client().native_ptr(), TIMEOUT.as_millis() as i32)
-        };
-        producer.commit_transaction(TIMEOUT)
+/// Each line is a key, a tab and a value.
+fn batch(lines: &[&str]) -> Result<Bytes> {
+    let timestamp = std::time::UNIX_EPOCH.elapsed()?.as_millis() as i64;
+    let record = |(line, offset): (&&str, i32)| {
+        let (key, value) = line.split_once('\t')?;
+        Some(Record {
+            transactional: false,
+            control: false,
+            delete_horizon: false,
+            partition_leader_epoch: -1,
+            producer_id: -1,
+            producer_epoch: -1,
+            timestamp_type: TimestampType::Creation,
+            offset: offset.into(),
+            sequence: offset - 1,
+            timestamp,
+            key: Some(key.to_owned().into()),
+            value: Some(value.to_owned().into()),
+            headers: Default::default(),
+        })
     };
-    producer.client().fetch_metadata(Some(topic), TIMEOUT)?;
-    producer.init_transactions(TIMEOUT)?;
-    producer.begin_transaction()?;
-    let messages: Vec<_> = sample.lines().filter_map(|line| line.split_once('\t')).collect();
-    let mut began = Instant::now();
-    for (at, (key, value)) in messages.iter().cycle().take(count).enumerate() {
-        while let Err((error, _)) = producer.send(BaseRecord::to(topic).key(*key).payload(*value)) {
-            if error != KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull) {
-                return Err(error.into());
-            }
-            std::thread::sleep(Duration::from_millis(1));
+    let records: Vec<_> =
+        lines.iter().zip(0..).map(record).collect::<Option<_>>().context("a line has no tab")?;
+    let compress = |records: &mut BytesMut, out: &mut BytesMut, _| {
+        let mut encoder =
+            FrameEncoder::with_frame_info(FrameInfo::new().block_size(BlockSize::Max64KB), Vec::new());
+        encoder.write_all(records)?;
+        out.extend_from_slice(&encoder.finish()?);
+        Ok(())
+    };
+    let (mut out, options) =
+        (BytesMut::new(), RecordEncodeOptions { version: 2, compression: Compression::Lz4 });
+    RecordBatchEncoder::encode_with_custom_compression(&mut out, &records, &options, Some(compress))?;
+    Ok(out.freeze())
+}
+
+/// A whole request that gives the batch to each of these partitions.
+fn request(partitions: &[(&str, i32)], batch: &Bytes) -> Result<Vec<u8>> {
+    let topic = |partitions: &[(&str, i32)]| {
+        let data = |(_, index): &(_, i32)| {
+            PartitionProduceData::default().with_index(*index).with_records(Some(batch.clone()))
+        };
+        TopicProduceData::default()
+            .with_name(TopicName(partitions[0].0.to_owned().into()))
+            .with_partition_data(partitions.iter().map(data).collect())
+    };
+    let topics = partitions.chunk_by(|a, b| a.0 == b.0).map(topic).collect();
+    let mut body = Vec::new();
+    RequestHeader::default()
+        .with_request_api_key(ProduceRequest::KEY)
+        .with_request_api_version(VERSION)
+        .encode(&mut body, 1)?;
+    ProduceRequest::default()
+        .with_acks(-1)
+        .with_timeout_ms(30_000)
+        .with_topic_data(topics)
+        .encode(&mut body, VERSION)?;
+    Ok([&(body.len() as u32).to_be_bytes(), &body[..]].concat())
+}
+
+fn await_answer(broker: &mut TcpStream) -> Result<()> {
+    let mut size = [0; 4];
+    broker.read_exact(&mut size)?;
+    let mut answer = vec![0; u32::from_be_bytes(size) as usize];
+    broker.read_exact(&mut answer)?;
+    let answer = ProduceResponse::decode(&mut Bytes::from(answer).slice(4..), VERSION)?;
+    let mut results = answer.responses.iter().flat_map(|topic| &topic.partition_responses);
+    ensure!(results.all(|result| result.error_code == 0), "{answer:?}");
+    Ok(())
+}
+
+/// With no transactions, and so no markers.
+fn send(broker: &str, sample: &str, rows: usize, partitions: &[(&str, i32)]) -> Result<()> {
+    let lines: Vec<_> = sample.lines().collect();
+    let batch_bytes = REQUEST_BYTES.min(HELD_BYTES / partitions.len());
+    let batch_rows = (batch_bytes * lines.len() / sample.len()).clamp(1, lines.len());
+    let batch = batch(&lines[..batch_rows])?;
+    let groups = partitions.chunks(REQUEST_BYTES / batch_bytes);
+    let requests: Vec<_> =
+        groups.map(|group| Ok((request(group, &batch)?, group.len() * batch_rows))).collect::<Result<_>>()?;
+    let (mut broker, mut sent, mut unanswered) = (TcpStream::connect(broker)?, 0, 0);
+    broker.set_nodelay(true)?;
+    for (request, count) in requests.iter().cycle() {
+        broker.write_all(request)?;
+        (sent, unanswered) = (sent + count, unanswered + 1);
+        while unanswered >= if sent < rows { IN_FLIGHT } else { 1 } {
+            await_answer(&mut broker)?;
+            unanswered -= 1;
         }
-        if at % 1000 == 0 && began.elapsed() > Duration::from_millis(500) {
-            commit()?;
-            producer.begin_transaction()?;
-            began = Instant::now();
+        if sent >= rows {
+            break;
         }
     }
-    Ok(commit()?)
+    Ok(())
 }
 
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
-    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["read", url, file, offset, end_file, end] => {
-            read(url, &Position::new(file, offset.parse()?), &Position::new(end_file, end.parse()?))
-        }
-        ["send", brokers, topic, count, sample] => {
-            send(brokers, topic, count.parse()?, &std::fs::read_to_string(sample)?)
-        }
-        _ => Err("usage: floor read URL FILE OFFSET FILE OFFSET | send BROKERS TOPIC COUNT SAMPLE".into()),
-    }
+    let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
+    let [url, file, offset, end_file, end, ref kafka @ ..] = arguments[..] else {
+        bail!("usage: floor URL FILE OFFSET FILE OFFSET [BROKER SAMPLE ROWS PARTITIONS TOPIC...]")
+    };
+    let (from, to) = (Position::new(file, offset.parse()?), Position::new(end_file, end.parse()?));
+    let [broker, sample, rows, count, topics @ ..] = kafka else { return read(url, &from, &to) };
+    let count: i32 = count.parse()?;
+    let partitions: Vec<_> =
+        topics.iter().flat_map(|&topic| (0..count).map(move |index| (topic, index))).collect();
+    std::thread::scope(|scope| {
+        let reader = scope.spawn(|| read(url, &from, &to));
+        send(broker, &std::fs::read_to_string(sample)?, rows.parse()?, &partitions)?;
+        reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
 }

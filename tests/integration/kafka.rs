@@ -7,7 +7,7 @@ use tailrace_tests::Result;
 use tailrace_tests::pipeline::{Pipeline, mentions, stop};
 use tailrace_tests::servers::{Kafka, Mysql};
 
-use crate::{outline, with_table};
+use crate::{is_unbroken, outline, with_table};
 
 #[test]
 fn two_databases_reach_one_topic_through_a_kill() -> Result<()> {
@@ -135,6 +135,7 @@ fn tls_and_sasl_work_and_wrong_credentials_stop_at_once() -> Result<()> {
     for pipeline in [
         secured(kafka.tls_port, "SSL")?,
         sasl("PLAIN", "kafka-secret")?,
+        sasl("SCRAM-SHA-256", "kafka-secret")?,
         sasl("SCRAM-SHA-512", "kafka-secret")?,
     ] {
         pipeline.catch_up()?;
@@ -145,6 +146,27 @@ fn tls_and_sasl_work_and_wrong_credentials_stop_at_once() -> Result<()> {
     }
     let untrusting = secured(kafka.tls_port, "SSL")?.with("sink.properties.'ssl.ca.location' =");
     untrusting.fails(&["error[kafka-auth]", "certificate"]).map(drop)
+}
+
+#[test]
+fn every_codec_carries_small_full_and_large_batches_within_the_topics_limit() -> Result<()> {
+    let (kafka, mysql) = (Kafka::shared(), with_table(&[], 3000)?);
+    mysql.execute(
+        "CREATE TABLE d.large (id INT PRIMARY KEY, v LONGTEXT); INSERT INTO d.large VALUES (1, 'a'), (2, REPEAT('xy', 2500000)), (3, 'b');
+         CREATE TABLE d.small LIKE d.t; INSERT INTO d.small VALUES (1, '');
+         CREATE TABLE d.tight LIKE d.t; INSERT INTO d.tight SELECT id, HEX(RANDOM_BYTES(100)) FROM d.t WHERE id < 300",
+    )?;
+    for codec in ["none", "gzip", "snappy", "lz4", "zstd"] {
+        let pipeline = Pipeline::new(&mysql)?
+            .to_kafka(kafka)
+            .with(&format!("sink.properties.'compression.type' = '{codec}'"));
+        for (table, limit) in [("large", "6000000"), ("tight", "5000")] {
+            kafka.create_topic(&format!("{}.d.{table}", pipeline.name), &[("max.message.bytes", limit)])?;
+        }
+        pipeline.catch_up()?;
+        is_unbroken(&pipeline, &mysql)?;
+    }
+    Ok(())
 }
 
 #[test]

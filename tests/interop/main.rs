@@ -9,6 +9,7 @@ mod originals;
 mod packaging;
 mod page;
 mod pravega;
+mod producer;
 mod registry;
 mod takeover;
 mod unlogged;

@@ -153,16 +153,8 @@ fn from_a_distributed_workers_topic_or_api_with_unwrapped_rows() -> Result<()> {
         transforms.route.regex=([^.]+)\\.d\\.(.*)
         transforms.route.replacement=$1_$2_v1";
     let peer = Debezium::new(&mysql, Kafka::shared(), &format!("{COMMON}\n{keys}"))?;
-    let (mut process, http, folder) = (peer.spawn_distributed()?, Http(peer.port), &peer.folder.path);
-    let properties = std::fs::read_to_string(folder.join("connector.properties"))?.replace(r"\\", r"\");
-    let config: Value = properties.lines().filter_map(|line| line.trim().split_once('=')).collect();
-    let (body, path) =
-        (json!({"name": peer.name, "config": config}).to_string(), format!("/connectors/{}", peer.name));
-    process.wait_until("its API", |_| Ok(http.status("/connectors") == Some(200)))?;
-    process.wait_until("the connector", |_| {
-        Ok(http.call("POST /connectors", &[("content-type", "application/json")], &body)?.0 == 201)
-    })?;
-    process.wait_for_log("Connected to binlog at")?;
+    let (mut process, http, folder) = (peer.start_distributed("")?, Http(peer.port), &peer.folder.path);
+    let path = format!("/connectors/{}", peer.name);
     take_over((&mysql, &peer, &mut process), |process, tools| {
         ensure!(http.call(&format!("PUT {path}/stop"), &[], "")?.0 < 300, "it does not stop");
         process

@@ -39,7 +39,7 @@ struct Window {
 impl<'a> Probe<'a> {
     fn new(bench: &'a Bench<'a>, pipeline: &str, shape: Shape) -> Result<Self> {
         shape.create_tables().iter().try_for_each(|sql| bench.mysql.execute(sql))?;
-        let topics = Topics::create(bench.kafka, pipeline, shape)?;
+        let topics = Topics::create(bench.cluster, pipeline, shape)?;
         Ok(Self { bench, shape, consumer: topics.consumer(500)?, next_id: 0, _topics: topics })
     }
 
@@ -63,7 +63,7 @@ impl<'a> Probe<'a> {
         let ids = self.next_id..self.next_id + rows * rate * WINDOW.as_secs();
         self.next_id = ids.end;
         let mut session = self.bench.mysql.session()?;
-        let broker_before = self.bench.kafka.cpu_seconds()?;
+        let broker_before = self.bench.cluster.cpu_seconds()?;
         let began = Instant::now();
         let (sent, arrived) = std::thread::scope(|scope| {
             let reader = scope.spawn(|| self.arrivals(ids.clone()));
@@ -85,7 +85,7 @@ impl<'a> Probe<'a> {
             )
         });
         let broker =
-            100.0 * (self.bench.kafka.cpu_seconds()? - broker_before) / began.elapsed().as_secs_f64();
+            100.0 * (self.bench.cluster.cpu_seconds()? - broker_before) / began.elapsed().as_secs_f64();
         let sent = sent?.concat();
         let rate = sent.len() as f64 / rows as f64 / (sent[sent.len() - 1] - sent[0]).as_secs_f64();
         let mut delays: Vec<_> =
@@ -161,22 +161,37 @@ pub(super) fn application(bench: &Bench<'_>, report: &mut Report) -> Result<()> 
     let process = pipeline.start()?;
     probe.measure(TAILRACE, 8, report)?;
     drop((process, probe));
-    let Some(peer) = bench.debezium(LOW_LATENCY)? else { return Ok(()) };
+    if bench.options.alone {
+        return Ok(());
+    }
+    let peer = bench.debezium(LOW_LATENCY)?;
     let (mut probe, _process) = (Probe::new(bench, &peer.name, Shape::APPLICATION)?, peer.start()?);
     probe.measure("Debezium, tuned for latency", 8, report)
 }
 
+/// The first windows of a broker that has served nothing but the pipeline's start.
+pub(super) fn cold_broker(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
+    let pipeline = bench.tailrace("")?;
+    let (mut probe, _process) = (Probe::new(bench, &pipeline.name, Shape::APPLICATION)?, pipeline.start()?);
+    let delays = probe.windows(300, bench.options.runs)?.iter().map(|window| window.p99).collect();
+    report.figures("that p99 on a broker that has just started, ms", TAILRACE, delays);
+    Ok(())
+}
+
 pub(super) fn latency(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
-    // The first warm-up is also the broker's.
-    for (program, keys, warm_up) in
-        [(TAILRACE, "", 8), ("Tailrace, at-least-once", "sink.delivery = 'at-least-once'", 1)]
-    {
+    for (program, keys, warm_up) in [
+        (TAILRACE, "", if bench.is_cold { 8 } else { 1 }),
+        ("Tailrace, at-least-once", "sink.delivery = 'at-least-once'", 1),
+    ] {
         let pipeline = bench.tailrace(keys)?;
         let (mut probe, _process) = (Probe::new(bench, &pipeline.name, Shape::ONE)?, pipeline.start()?);
         probe.measure(program, warm_up, report)?;
     }
     for (program, keys) in [(DEBEZIUM, ""), ("Debezium, tuned for latency", LOW_LATENCY)] {
-        let Some(peer) = bench.debezium(keys)? else { break };
+        if bench.options.alone {
+            break;
+        }
+        let peer = bench.debezium(keys)?;
         let (mut probe, _process) = (Probe::new(bench, &peer.name, Shape::ONE)?, peer.start()?);
         probe.measure(program, 5, report)?;
     }
@@ -191,6 +206,9 @@ pub(super) fn start_and_idle(bench: &Bench<'_>, report: &mut Report) -> Result<(
         || pipeline.spawn(&[], None),
         report,
     )?;
-    let Some(peer) = bench.debezium("poll.interval.ms=10")? else { return Ok(()) };
+    if bench.options.alone {
+        return Ok(());
+    }
+    let peer = bench.debezium("poll.interval.ms=10")?;
     Probe::new(bench, &peer.name, Shape::ONE)?.restart(DEBEZIUM, peer.start()?, || peer.spawn(), report)
 }

@@ -1,19 +1,26 @@
-//! Tailrace beside Debezium, on one MySQL, one binlog and one Kafka. `docs/speed.md` has the method.
+//! Tailrace beside Debezium and Flink CDC, on one MySQL, one binlog and one Kafka. `docs/speed.md` has the method.
 
 mod backlog;
+mod cluster;
 mod live;
+mod measure;
+mod peers;
 mod report;
+mod snapshots;
 mod topic;
 mod workloads;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, ValueEnum};
+use cluster::Cluster;
+use peers::Peer;
 use report::Report;
 
 use crate::pipeline::Pipeline;
 use crate::process::free_port;
-use crate::servers::{Debezium, GTIDS, Kafka, Mysql};
+use crate::servers::{Debezium, Flavor, GTIDS, Mysql};
 use crate::{Context, Result, ensure};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -22,6 +29,8 @@ pub enum Part {
     ApplicationLatency,
     ManyTables,
     ManyPartitions,
+    Flink,
+    SmallTables,
     Backlog,
     Discarded,
     Envelopes,
@@ -33,6 +42,30 @@ pub enum Part {
     Snapshot,
     Latency,
     Start,
+    Distant,
+    Replicated,
+    ColdBroker,
+}
+
+impl Part {
+    /// Those that drain its backlog too. A part with none is compared with Tailrace's other figures.
+    fn peers(self) -> &'static [Peer] {
+        match self {
+            Self::Application => &[Peer::Debezium, Peer::DebeziumExactlyOnce],
+            Self::Flink => &[Peer::Flink],
+            Self::Filtered | Self::Tables | Self::ManyTables | Self::ManyPartitions => &[],
+            _ => &[Peer::Debezium],
+        }
+    }
+
+    fn own_cluster(self) -> Option<Result<Cluster>> {
+        match self {
+            Self::Distant => Some(Cluster::distant(Duration::from_millis(10))),
+            Self::Replicated => Some(Cluster::of(3)),
+            Self::ColdBroker => Some(Cluster::of(1)),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Args)]
@@ -42,7 +75,7 @@ pub struct Options {
     /// How often each figure is measured.
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u64).range(1..))]
     runs: u64,
-    /// Leave Debezium out.
+    /// Leave the other programs out.
     #[arg(long)]
     alone: bool,
     /// More keys for Tailrace's config, as `a.b = 1; c = 'd'`.
@@ -53,31 +86,36 @@ pub struct Options {
     chart: Option<PathBuf>,
 }
 
-/// Settings that make Debezium fastest on a backlog. Its keep-alive would take a pause for an outage.
-const THROUGHPUT: &str = "max.batch.size=8192
-    max.queue.size=32768
-    poll.interval.ms=10
-    connect.keep.alive=false
-    producer.override.batch.size=1000000
-    producer.override.linger.ms=20";
-
 struct Bench<'a> {
     options: &'a Options,
-    kafka: &'a Kafka,
+    cluster: &'a Cluster,
+    /// The cluster has had no work yet.
+    is_cold: bool,
     mysql: Mysql,
 }
 
 impl Bench<'_> {
     /// A pipeline with Tailrace's defaults, which captures the database `b`.
     fn tailrace(&self, keys: &str) -> Result<Pipeline> {
-        let pipeline = Pipeline::new(&self.mysql)?.to_kafka(self.kafka);
+        let pipeline = Pipeline::new(&self.mysql)?.to_kafka(self.cluster.first());
         let defaults = "format.values =; sink.path =; sink.with_key =; source.databases = ['b']";
         Ok(pipeline.with(defaults).with(keys).with(&self.options.set))
     }
 
-    fn debezium(&self, keys: &str) -> Result<Option<Debezium>> {
-        let keys = format!("database.include.list=b\n{keys}");
-        (!self.options.alone).then(|| Debezium::new(&self.mysql, self.kafka, &keys)).transpose()
+    fn debezium(&self, keys: &str) -> Result<Debezium> {
+        Debezium::new(&self.mysql, self.cluster.first(), &format!("database.include.list=b\n{keys}"))
+    }
+
+    /// Has InnoDB write out what a load has changed, which it would otherwise do during a run.
+    fn settle(&self) -> Result<()> {
+        let mut session = self.mysql.session()?;
+        session.execute(
+            "SET GLOBAL innodb_max_dirty_pages_pct_lwm = 0, GLOBAL innodb_max_dirty_pages_pct = 0",
+        )?;
+        let dirty = "SHOW GLOBAL STATUS LIKE 'Innodb_buffer_pool_pages_dirty'";
+        crate::wait_until("InnoDB to flush", || Ok(session.texts(dirty)?[0][1].parse::<u64>()? < 100))?;
+        session
+            .execute("SET GLOBAL innodb_max_dirty_pages_pct = 90, GLOBAL innodb_max_dirty_pages_pct_lwm = 10")
     }
 }
 
@@ -89,8 +127,7 @@ fn floor_program() -> Result<PathBuf> {
 
 pub fn run(options: &Options) -> Result<()> {
     floor_program()?;
-    let port = free_port();
-    let (kafka, mut report) = (Kafka::start_on(port, port, true)?, Report::default());
+    let (mut shared, mut report) = (None, Report::default());
     let roomy = [
         "--innodb-buffer-pool-size=4G",
         "--loose-innodb-redo-log-capacity=2G",
@@ -101,10 +138,21 @@ pub fn run(options: &Options) -> Result<()> {
     ];
     let mut failures = Vec::new();
     for &part in if options.parts.is_empty() { Part::value_variants() } else { &options.parts } {
-        let bench = Bench { options, kafka: &kafka, mysql: Mysql::start(&[&GTIDS[..], &roomy].concat())? };
+        // Flink CDC cannot read a later MySQL.
+        let flavor = if part == Part::Flink { Flavor::Mysql80 } else { Flavor::chosen() };
+        let mysql = Mysql::start_as(flavor, free_port(), &[&GTIDS[..], &roomy].concat(), &[])?;
+        let own = part.own_cluster().transpose()?;
+        let is_cold = own.is_some() || shared.is_none();
+        let cluster = match (&own, &mut shared) {
+            (Some(cluster), _) | (None, &mut Some(ref cluster)) => cluster,
+            (None, none) => none.insert(Cluster::of(1)?),
+        };
+        let bench = Bench { options, cluster, is_cold, mysql };
         bench.mysql.execute(&workloads::helpers())?;
         let outcome = match part {
-            Part::Snapshot => backlog::snapshot(&bench, &mut report),
+            Part::Snapshot => snapshots::one_table(&bench, &mut report),
+            Part::SmallTables => snapshots::small_tables(&bench, &mut report),
+            Part::ColdBroker => live::cold_broker(&bench, &mut report),
             Part::Envelopes => backlog::envelopes(&bench, &mut report),
             Part::ApplicationLatency => live::application(&bench, &mut report),
             Part::Latency => live::latency(&bench, &mut report),

@@ -1,5 +1,6 @@
 //! Medians and their spread, as Markdown tables and as a chart.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
 pub(super) const TAILRACE: &str = "Tailrace";
@@ -13,6 +14,8 @@ pub(super) struct Cost {
     pub broker_cpu: f64,
     /// The peak, in MiB.
     pub memory: u64,
+    /// CPU seconds by the threads' names, where they were watched.
+    pub threads: BTreeMap<String, f64>,
 }
 
 /// Sorted measurements of one thing.
@@ -64,6 +67,7 @@ impl fmt::Display for Throughput {
 pub(super) struct Report {
     throughputs: Vec<Throughput>,
     figures: Vec<(&'static str, String)>,
+    threads: Vec<String>,
 }
 
 impl Report {
@@ -77,7 +81,21 @@ impl Report {
             memory: costs.iter().map(|cost| cost.memory).max().unwrap_or(0),
         };
         eprintln!("{throughput}");
-        self.throughputs.push(throughput);
+        let first =
+            self.throughputs.iter().position(|other| other.workload == workload && program == TAILRACE);
+        self.throughputs.insert(first.unwrap_or(self.throughputs.len()), throughput);
+    }
+
+    /// The threads that have a twentieth of the CPU or more.
+    pub fn threads(&mut self, workload: &'static str, costs: &[Cost]) {
+        let (cpu, rows) = costs.iter().fold((0.0, 0), |(cpu, rows), cost| (cpu + cost.cpu, rows + cost.rows));
+        for name in costs.iter().take(1).flat_map(|cost| cost.threads.keys()) {
+            let seconds: f64 = costs.iter().filter_map(|cost| cost.threads.get(name)).sum();
+            if seconds >= cpu / 20.0 {
+                let (share, each) = (100.0 * seconds / cpu, seconds / rows as f64 * 1e6);
+                self.threads.push(format!("| {workload} | {name} | {share:.0} | {each:.2} |"));
+            }
+        }
     }
 
     pub fn figures(&mut self, name: &'static str, program: &str, figures: Vec<f64>) {
@@ -95,6 +113,8 @@ impl Report {
         text.extend(self.throughputs.iter().map(|line| format!("{line}\n")));
         text += "\n| measure | program | figure |\n|---|---|---|\n";
         text.extend(self.figures.iter().map(|(_, line)| format!("{line}\n")));
+        text += "\n| workload | thread | % of the CPU | CPU seconds for a million |\n|---|---|---|---|\n";
+        text.extend(self.threads.iter().map(|line| format!("{line}\n")));
         text
     }
 
@@ -108,7 +128,7 @@ impl Report {
         let pairs: Vec<_> = pairs.collect();
         let scale = 400.0 / pairs.iter().map(|(_, ours, theirs)| ours.max(*theirs)).fold(0.0, f64::max);
         let mut svg = format!(
-            "<svg xmlns='http://www.w3.org/2000/svg' width='760' height='{}' font-family='sans-serif' font-size='13'>\n\
+            "<svg xmlns='http://www.w3.org/2000/svg' width='820' height='{}' font-family='sans-serif' font-size='13'>\n\
              <rect width='100%' height='100%' fill='white'/>\n\
              <text x='12' y='24' font-weight='bold'>CPU seconds for a million rows (less is better)</text>\n",
             48 + 48 * pairs.len()
@@ -121,9 +141,9 @@ impl Report {
                 let width = cpu * scale;
                 let _ = writeln!(
                     svg,
-                    "<rect x='220' y='{y}' width='{width:.1}' height='16' fill='{colour}'/>\
+                    "<rect x='280' y='{y}' width='{width:.1}' height='16' fill='{colour}'/>\
                      <text x='{:.1}' y='{}'>{program} {}</text>",
-                    226.0 + width,
+                    286.0 + width,
                     y + 13,
                     rounded(cpu)
                 );

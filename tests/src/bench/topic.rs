@@ -5,6 +5,7 @@ use std::time::Duration;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
+use super::cluster::Cluster;
 use super::workloads::Shape;
 use crate::servers::Kafka;
 use crate::{Context, Result, bail, ensure, wait_until};
@@ -43,17 +44,23 @@ pub(super) struct Topics<'a> {
 }
 
 pub(super) struct Delivered {
-    /// When the first message was made, in milliseconds since 1970.
-    pub first_at: i64,
+    /// When each message was made, in milliseconds since 1970, in order.
+    pub times: Vec<i64>,
     /// The first messages, each as a key, a tab and a value on one line.
     pub sample: Vec<u8>,
 }
 
 impl<'a> Topics<'a> {
-    pub fn create(kafka: &'a Kafka, pipeline: &str, shape: Shape) -> Result<Self> {
-        let names: Vec<_> = shape.tables().map(|table| format!("{pipeline}.{table}")).collect();
-        kafka.create_topics(&names, shape.partitions)?;
-        let topics = Self { names, partitions: shape.partitions, kafka };
+    /// Topics that the program itself creates.
+    pub fn named(cluster: &'a Cluster, pipeline: &str, shape: Shape) -> Self {
+        let names = shape.tables().map(|table| format!("{pipeline}.{table}")).collect();
+        Self { names, partitions: shape.partitions, kafka: cluster.first() }
+    }
+
+    pub fn create(cluster: &'a Cluster, pipeline: &str, shape: Shape) -> Result<Self> {
+        let (topics, kafka) = (Self::named(cluster, pipeline, shape), cluster.first());
+        kafka.create_topics(&topics.names, shape.partitions, cluster.brokers.len())?;
+
         let consumer = kafka.consumer("read_uncommitted")?;
         wait_until("every partition's log", || Ok(topics.offsets(&consumer).is_ok()))?;
         Ok(topics)
@@ -69,7 +76,7 @@ impl<'a> Topics<'a> {
 
     /// The sum of all end offsets.
     pub fn offsets(&self, consumer: &BaseConsumer) -> Result<u64> {
-        let ends = consumer.offsets_for_times(self.each_partition(Offset::End)?, TIMEOUT)?;
+        let ends = consumer.offsets_for_times(self.each_partition(Offset::End)?, Duration::from_secs(2))?;
         let end = |partition: &TopicPartitionListElem<'_>| match partition.offset() {
             Offset::Offset(end) if partition.error().is_ok() => Ok(end as u64),
             _ => bail!("`{}` has no end yet", partition.topic()),
@@ -90,21 +97,21 @@ impl<'a> Topics<'a> {
     /// Fails unless they have just these messages.
     pub fn verify(&self, expected: Tally) -> Result<Delivered> {
         let (consumer, mut found) = (self.consumer(10)?, Tally::default());
-        let mut delivered = Delivered { first_at: i64::MAX, sample: Vec::new() };
+        let mut delivered = Delivered { times: Vec::new(), sample: Vec::new() };
         // Any message too many comes within that time.
         let patience = |found: Tally| {
             if found.messages < expected.messages { TIMEOUT } else { Duration::from_millis(500) }
         };
         while let Some(message) = consumer.poll(patience(found)).transpose()? {
             found = found.with(id(&message)?);
-            delivered.first_at =
-                delivered.first_at.min(message.timestamp().to_millis().context("no timestamp")?);
+            delivered.times.push(message.timestamp().to_millis().context("no timestamp")?);
             if found.messages <= 5000 {
                 let (key, value) = (message.key().unwrap_or_default(), message.payload().unwrap_or_default());
                 delivered.sample.extend([key, b"\t", value, b"\n"].concat());
             }
         }
         ensure!(found == expected, "the topics have {found:?}, and MySQL logged {expected:?}");
+        delivered.times.sort_unstable();
         Ok(delivered)
     }
 }

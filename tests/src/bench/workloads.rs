@@ -133,9 +133,12 @@ impl Workload {
         };
         match part {
             Part::Application => spread("100 tables × 6 partitions", Shape::APPLICATION),
+            Part::Flink => spread("100 tables × 6 partitions, MySQL 8.0", Shape::APPLICATION),
+            Part::Distant => spread("100 tables × 6 partitions, 10 ms away", Shape::APPLICATION),
+            Part::Replicated => spread("100 tables × 6 partitions, three brokers", Shape::APPLICATION),
             Part::ManyTables => spread("1,000 tables × 3 partitions", Shape { tables: 1000, partitions: 3 }),
             Part::ManyPartitions => spread("1 table × 48 partitions", Shape { tables: 1, partitions: 48 }),
-            Part::Discarded => base("the same, output discarded"),
+            Part::Discarded => base("one table, output discarded"),
             Part::Single => {
                 let load = repeat(400_000, 1, &format!("INSERT INTO b.t VALUES (x, {VALUES})"));
                 inserts("single-row transactions", 400_000, load)
@@ -170,7 +173,7 @@ impl Workload {
                 many.setup.extend((1..8000).map(|at| format!("CREATE TABLE b.idle{at} {COLUMNS}")));
                 many
             }
-            _ => base("1,000-row transactions"),
+            _ => base("one table"),
         }
     }
 }

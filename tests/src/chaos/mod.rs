@@ -51,7 +51,8 @@ pub fn run(seed: u64, faults: usize) -> Result<()> {
             break;
         }
         let has_gtids = number % 3 != 1;
-        let mut round = Round::start(&mut broker, rng.u64(..1 << 32), has_gtids, None)?;
+        let partitions = if number % 2 == 0 { 48 } else { 3 };
+        let mut round = Round::start(&mut broker, rng.u64(..1 << 32), has_gtids, partitions, None)?;
         for _ in 0..left.min(FAULTS_IN_ROUND) {
             if !cards.iter().any(|fault| round.allows(*fault)) {
                 cards.splice(..0, deck(&mut rng));
@@ -64,7 +65,7 @@ pub fn run(seed: u64, faults: usize) -> Result<()> {
         }
         changes += round.check().with_context(|| format!("seed {seed}, round {number}"))??;
         eprintln!(
-            "round {number} (GTIDs: {has_gtids}) is whole; {} faults so far",
+            "round {number} (GTIDs: {has_gtids}, partitions: {partitions}) is whole; {} faults so far",
             done.values().sum::<usize>()
         );
     }
@@ -81,7 +82,7 @@ pub fn sabotage() -> Result<()> {
         [("skip-overlay", Fault::Delay), ("skip-visibility", Fault::LateCommits), ("trust-sled", Fault::Kill)]
     {
         for seed in 0..5 {
-            let mut round = Round::start(&mut broker, seed, true, Some(safeguard))?;
+            let mut round = Round::start(&mut broker, seed, true, 3, Some(safeguard))?;
             (0..5).try_for_each(|_| round.inject(fault).map(drop))?;
             if let Err(found) = round.check()? {
                 let cause = found.root_cause().to_string();

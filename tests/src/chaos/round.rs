@@ -65,7 +65,13 @@ pub(super) struct Round<'a> {
 }
 
 impl<'a> Round<'a> {
-    pub fn start(broker: &'a mut Broker, seed: u64, has_gtids: bool, sabotage: Option<&str>) -> Result<Self> {
+    pub fn start(
+        broker: &'a mut Broker,
+        seed: u64,
+        has_gtids: bool,
+        partitions: u16,
+        sabotage: Option<&str>,
+    ) -> Result<Self> {
         let mut servers = Vec::new();
         for id in if has_gtids { 1..=2 } else { 1..=1 } {
             let id = format!("--server-id={id}");
@@ -82,7 +88,7 @@ impl<'a> Round<'a> {
         create_tables(primary)?;
         let ports: Vec<_> = servers.iter().map(|(_, proxy)| proxy.port).collect();
         let mut pipeline = Pipeline::new(primary)?.with(&format!(
-            "source.url = {}; source.tls.mode = 'disabled'; sink.kind = 'kafka'; sink.brokers = '127.0.0.1:{}'; sink.partitions = 3; \
+            "source.url = {}; source.tls.mode = 'disabled'; sink.kind = 'kafka'; sink.brokers = '127.0.0.1:{}'; sink.partitions = {partitions}; \
              snapshot.chunk_rows = 40; snapshot.rows_per_second = 400",
             url(&ports),
             broker.proxy.port

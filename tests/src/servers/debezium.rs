@@ -1,8 +1,11 @@
 use std::fmt::Write;
 use std::process::Command;
 
+use serde_json::{Value, json};
+
 use super::{Kafka, Mysql, PASSWORD, class_path};
 use crate::Result;
+use crate::http::Http;
 use crate::process::{Folder, Process, free_port};
 
 /// Debezium's MySQL connector in a standalone Kafka Connect worker, with its offsets in a folder.
@@ -65,14 +68,15 @@ impl Debezium {
         ])
     }
 
-    /// A distributed worker with no connector, which has its offsets in the topic `_NAME.offset`.
-    pub fn spawn_distributed(&self) -> Result<Process> {
+    /// Runs it in a distributed worker until it follows the binlog. The worker has its offsets in the topic
+    /// `_NAME.offset`, and `keys` are more lines for it.
+    pub fn start_distributed(&self, keys: &str) -> Result<Process> {
         let path = self.folder.path.join("worker.properties");
         // It would be taken for a setting of that topic.
         let mut worker = std::fs::read_to_string(&path)?.replace("offset.storage.file.filename=offsets", "");
         writeln!(
             worker,
-            "\ngroup.id={}\noffset.storage.partitions=2\nstatus.storage.partitions=1",
+            "\n{keys}\ngroup.id={}\noffset.storage.partitions=2\nstatus.storage.partitions=1",
             self.name
         )?;
         for kind in ["offset", "config", "status"] {
@@ -83,7 +87,18 @@ impl Debezium {
             )?;
         }
         std::fs::write(path, worker)?;
-        self.connect(&["org.apache.kafka.connect.cli.ConnectDistributed", "worker.properties"])
+        let mut process =
+            self.connect(&["org.apache.kafka.connect.cli.ConnectDistributed", "worker.properties"])?;
+        let properties =
+            std::fs::read_to_string(self.folder.path.join("connector.properties"))?.replace(r"\\", r"\");
+        let config: Value = properties.lines().filter_map(|line| line.trim().split_once('=')).collect();
+        let (http, body) = (Http(self.port), json!({"name": self.name, "config": config}).to_string());
+        process.wait_until("its API", |_| Ok(http.status("/connectors") == Some(200)))?;
+        process.wait_until("the connector", |_| {
+            Ok(http.call("POST /connectors", &[("content-type", "application/json")], &body)?.0 == 201)
+        })?;
+        process.wait_for_log("Connected to binlog at")?;
+        Ok(process)
     }
 
     fn connect(&self, arguments: &[&str]) -> Result<Process> {

@@ -63,6 +63,14 @@ impl Kafka {
         Self::start_with(port, port, false, settings, class_path("kafka", "Policy")?)
     }
 
+    /// One whose TLS port wants a certificate from its own authority, and whose logins last two seconds.
+    pub fn start_wary() -> Result<Self> {
+        let port = free_port();
+        let settings = "ssl.client.auth=required\nssl.truststore.type=PEM\nssl.truststore.location=ca.pem
+            connections.max.reauth.ms=2000";
+        Self::start_with(port, port, false, settings, maven_jars("kafka")?.display().to_string())
+    }
+
     /// Another broker of this one's cluster.
     pub fn add_broker(&self, id: u32) -> Result<Self> {
         let port = free_port();
@@ -70,7 +78,7 @@ impl Kafka {
             "process.roles=broker\nnode.id={id}\ncontroller.quorum.voters=1@127.0.0.1:{}",
             self.controller
         );
-        Self::start_with(port, port, false, &settings, self.class_path.clone())
+        Self::start_with(port, port, self.is_tuned, &settings, self.class_path.clone())
     }
 
     /// Clients are told to come back by `advertised`, which may be a proxy's.
@@ -123,7 +131,8 @@ impl Kafka {
             super.users=User:ANONYMOUS
             ssl.keystore.type=PEM
             ssl.keystore.location={keystore}
-            sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512
+            sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
+            {jaas}.scram-sha-256.sasl.jaas.config={security}.scram.ScramLoginModule required;
             {jaas}.plain.sasl.jaas.config={security}.plain.PlainLoginModule required user_tailrace=\"kafka-secret\";
             {jaas}.scram-sha-512.sasl.jaas.config={security}.scram.ScramLoginModule required;
             {settings}"
@@ -140,10 +149,10 @@ impl Kafka {
             class_path,
             folder,
         };
-        let user = "SCRAM-SHA-512=[name=tailrace,password=kafka-secret]";
-        let format =
-            ["format", "-t", "dGFpbHJhY2UtdGVzdHMtMQ", "-c", "server.properties", "--add-scram", user];
-        run(kafka.java("kafka.tools.StorageTool").args(format))?;
+        let users = [256, 512]
+            .map(|bits| format!("--add-scram=SCRAM-SHA-{bits}=[name=tailrace,password=kafka-secret]"));
+        let format = ["format", "-t", "dGFpbHJhY2UtdGVzdHMtMQ", "-c", "server.properties"];
+        run(kafka.java("kafka.tools.StorageTool").args(format).args(users))?;
         kafka.restart()?;
         Ok(kafka)
     }
@@ -204,9 +213,11 @@ impl Kafka {
     }
 
     /// Creates them in one request, and waits until each has its partitions.
-    pub fn create_topics(&self, names: &[String], count: usize) -> Result<()> {
-        let topics: Vec<_> =
-            names.iter().map(|name| NewTopic::new(name, count as i32, TopicReplication::Fixed(1))).collect();
+    pub fn create_topics(&self, names: &[String], count: usize, copies: usize) -> Result<()> {
+        let topics: Vec<_> = names
+            .iter()
+            .map(|name| NewTopic::new(name, count as i32, TopicReplication::Fixed(copies as i32)))
+            .collect();
         for result in block_on(self.admin()?.create_topics(&topics, &AdminOptions::new()))? {
             result.map_err(|(_, code)| code)?;
         }

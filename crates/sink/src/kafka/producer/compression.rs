@@ -48,8 +48,9 @@ impl Compressor {
     pub fn append(&mut self, parts: &[&[u8]], out: &mut Vec<u8>) -> std::io::Result<i16> {
         let size: usize = parts.iter().map(|part| part.len()).sum();
         let write = |to: &mut dyn Write| parts.iter().try_for_each(|part| to.write_all(part));
-        match if size < LEAST_BYTES { &mut Self::None } else { self } {
+        match self {
             Self::None => write(out).map(|()| 0),
+            _ if size < LEAST_BYTES => write(out).map(|()| 0),
             Self::Gzip(level) => {
                 let mut encoder = flate2::write::GzEncoder::new(out, *level);
                 write(&mut encoder)?;

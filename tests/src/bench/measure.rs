@@ -1,0 +1,150 @@
+//! What a program's run costs.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+
+use super::Bench;
+use super::report::Cost;
+use super::topic::{Delivered, Tally, Topics};
+use crate::pipeline::Pipeline;
+use crate::process::{Folder, Process};
+use crate::{Result, ensure};
+
+/// The share of a backlog that warms a JVM up, and is not measured.
+const WARM_UP: f64 = 0.3;
+const SAMPLE: Duration = Duration::from_millis(50);
+
+fn children_cpu() -> Result<f64> {
+    let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
+    Ok((usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6)
+}
+
+fn now() -> i64 {
+    chrono::Utc::now().timestamp_millis()
+}
+
+/// Each thread's id, name and CPU seconds so far.
+fn threads(process: &Process) -> impl Iterator<Item = (std::ffi::OsString, (String, f64))> {
+    let tasks = std::fs::read_dir(format!("/proc/{}/task", process.id())).into_iter().flatten().flatten();
+    tasks.filter_map(|task| {
+        let read = |name| std::fs::read_to_string(task.path().join(name)).ok();
+        let nanoseconds: f64 = read("schedstat")?.split(' ').next()?.parse().ok()?;
+        Some((task.file_name(), (read("comm")?.trim().to_owned(), nanoseconds / 1e9)))
+    })
+}
+
+/// Runs a program from its start to its exit, with its standard output discarded.
+pub(super) fn whole_run(bench: &Bench<'_>, command: &mut Command, rows: u64) -> Result<Cost> {
+    let broker_before = bench.cluster.cpu_seconds()?;
+    let (folder, null) = (Folder::new()?, File::create("/dev/null")?);
+    let (began, cpu, mut memory) = (Instant::now(), children_cpu()?, 0);
+    let mut process = Process::spawn(command, &folder.path.join("log"), Some(null))?;
+    let (mut by_id, mut sampled_at) = (BTreeMap::new(), began);
+    let status = loop {
+        if sampled_at.elapsed() >= SAMPLE {
+            sampled_at = Instant::now();
+            memory = process.peak_memory().unwrap_or(memory);
+            by_id.extend(threads(&process));
+        }
+        if let Some(status) = process.ended()? {
+            break status;
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    };
+    ensure!(status.success(), "{}", process.log());
+    let mut threads = BTreeMap::new();
+    by_id.into_values().for_each(|(name, seconds)| *threads.entry(name).or_default() += seconds);
+    Ok(Cost {
+        rows,
+        seconds: began.elapsed().as_secs_f64(),
+        cpu: children_cpu()? - cpu,
+        broker_cpu: bench.cluster.cpu_seconds()? - broker_before,
+        memory,
+        threads,
+    })
+}
+
+pub(super) fn catch_up(bench: &Bench<'_>, pipeline: &Pipeline, rows: u64) -> Result<Cost> {
+    whole_run(bench, &mut pipeline.command(&["run", "t.toml", "--until-caught-up"])?, rows)
+}
+
+/// Like [`catch_up`], but it checks the topics, and time counts from the first message.
+pub(super) fn deliver(
+    bench: &Bench<'_>,
+    pipeline: &Pipeline,
+    topics: &Topics<'_>,
+    rows: u64,
+    expected: Tally,
+) -> Result<(Cost, Delivered)> {
+    let began = now();
+    let mut cost = catch_up(bench, pipeline, rows)?;
+    let delivered = topics.verify(expected)?;
+    cost.seconds -= (delivered.times[0] - began) as f64 / 1000.0;
+    Ok((cost, delivered))
+}
+
+/// A running program's and the brokers' CPU seconds, from moment to moment.
+pub(super) struct Followed {
+    samples: Vec<(i64, f64, f64)>,
+    memory: u64,
+    /// When each message was made, in order.
+    times: Vec<i64>,
+    rows: u64,
+}
+
+impl Followed {
+    /// Follows a program until its topics are complete, and checks them.
+    pub fn until_done(
+        bench: &Bench<'_>,
+        process: &mut Process,
+        topics: &Topics<'_>,
+        rows: u64,
+        expected: Tally,
+    ) -> Result<Self> {
+        let consumer = bench.cluster.first().consumer("read_uncommitted")?;
+        let (mut samples, mut reached, mut grew_at) = (Vec::new(), 0, Instant::now());
+        loop {
+            for _ in 0..40 {
+                samples.push((now(), process.cpu_seconds()?, bench.cluster.cpu_seconds()?));
+                std::thread::sleep(SAMPLE);
+            }
+            // Transactions' markers have offsets too, so the count alone does not show the end.
+            let offsets = topics.offsets(&consumer).unwrap_or(reached);
+            if offsets > reached {
+                (reached, grew_at) = (offsets, Instant::now());
+            } else if reached >= expected.messages {
+                break;
+            }
+            let is_alive = process.ended()?.is_none() && grew_at.elapsed().as_secs() < 600;
+            ensure!(is_alive, "it has stopped at {reached} messages:\n{}", process.log());
+        }
+        Ok(Self { samples, memory: process.peak_memory()?, times: topics.verify(expected)?.times, rows })
+    }
+
+    /// What follows the warm-up, in windows of equal numbers of messages.
+    pub fn windows(&self, count: u64) -> Vec<Cost> {
+        let edge = |at: u64| WARM_UP + (1.0 - WARM_UP) * at as f64 / count as f64;
+        (0..count).map(|at| self.between(edge(at), edge(at + 1))).collect()
+    }
+
+    /// The cost of the messages between two shares of them all.
+    pub fn between(&self, from: f64, to: f64) -> Cost {
+        let [first, last] = [from, to].map(|share| {
+            let time = self.times[((self.times.len() - 1) as f64 * share) as usize];
+            self.samples[self.samples.partition_point(|(at, ..)| *at < time).min(self.samples.len() - 1)]
+        });
+        Cost {
+            rows: (self.rows as f64 * (to - from)) as u64,
+            seconds: (last.0 - first.0) as f64 / 1000.0,
+            cpu: last.1 - first.1,
+            broker_cpu: last.2 - first.2,
+            memory: self.memory,
+            threads: BTreeMap::new(),
+        }
+    }
+}
