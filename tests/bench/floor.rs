@@ -23,7 +23,7 @@ const HELD_BYTES: usize = 32 << 20;
 
 /// Verifies the checksums, too.
 fn read(url: &str, from: &Position, to: &Position) -> Result<()> {
-    let endpoint = Endpoint::parse(url)?;
+    let endpoint = Endpoint::parse(url).map_err(anyhow::Error::msg)?;
     let (server, _) = Server::connect(&endpoint, &endpoint.hosts[0], &Stop::default())?;
     let mut dump = Dump::open(&server, DumpFrom::Position(from), &std::env::temp_dir())?;
     while dump.next_batch()?.end < *to {}

@@ -143,10 +143,10 @@ pub fn run(options: &Options) -> Result<()> {
         let mysql = Mysql::start_as(flavor, free_port(), &[&GTIDS[..], &roomy].concat(), &[])?;
         let own = part.own_cluster().transpose()?;
         let is_cold = own.is_some() || shared.is_none();
-        let cluster = match (&own, &mut shared) {
-            (Some(cluster), _) | (None, &mut Some(ref cluster)) => cluster,
-            (None, none) => none.insert(Cluster::of(1)?),
-        };
+        if own.is_none() && shared.is_none() {
+            shared = Some(Cluster::of(1)?);
+        }
+        let cluster = own.as_ref().or(shared.as_ref()).context("no cluster")?;
         let bench = Bench { options, cluster, is_cold, mysql };
         bench.mysql.execute(&workloads::helpers())?;
         let outcome = match part {
