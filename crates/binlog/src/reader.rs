@@ -108,7 +108,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-const HIGH_BITS: u64 = u64::from_ne_bytes([0x80; 8]);
+const HIGH_BITS: u128 = u128::from_ne_bytes([0x80; 16]);
 
 #[inline]
 #[allow(unsafe_code)]
@@ -117,16 +117,23 @@ pub(crate) fn utf8(bytes: &[u8]) -> Parsed<&str> {
     let is_ascii = bytes.last_chunk().map_or_else(
         || bytes.is_ascii(),
         |last| {
-            bytes.as_chunks().0.iter().chain([last]).fold(0, |any, word| any | u64::from_ne_bytes(*word))
-                & HIGH_BITS
-                == 0
+            let words = bytes.as_chunks().0.iter().map(|word| u128::from_ne_bytes(*word));
+            words.fold(u128::from_ne_bytes(*last), |any, word| any | word) & HIGH_BITS == 0
         },
     );
-    if is_ascii {
-        // SAFETY: ASCII is UTF-8.
-        return Ok(unsafe { std::str::from_utf8_unchecked(bytes) });
+    if !is_ascii && !is_utf8(bytes) {
+        return Err(Malformed("it has text that is not UTF-8"));
     }
-    simdutf8::basic::from_utf8(bytes).map_err(|_| Malformed("it has text that is not UTF-8"))
+    // SAFETY: it has just been checked, and ASCII is UTF-8.
+    Ok(unsafe { std::str::from_utf8_unchecked(bytes) })
+}
+
+/// simdutf8 takes a text of less than 64 bytes byte by byte. Zeros after a text make it neither valid nor invalid.
+fn is_utf8(bytes: &[u8]) -> bool {
+    let mut padded = [0; 64];
+    let Some(start) = padded.get_mut(..bytes.len()) else { return simdutf8::basic::from_utf8(bytes).is_ok() };
+    start.copy_from_slice(bytes);
+    simdutf8::basic::from_utf8(&padded).is_ok()
 }
 
 /// Inflates a MariaDB event body or column: a header byte, the length, then zlib or bare deflate.
@@ -153,11 +160,13 @@ mod tests {
 
     #[test]
     fn a_bad_byte_is_found_at_any_place() {
-        for (length, at) in (1..40).flat_map(|length| (0..length).map(move |at| (length, at))) {
+        for (length, at) in (1..80).flat_map(|length| (0..length).map(move |at| (length, at))) {
             let mut bytes = vec![b'a'; length];
             assert!(utf8(&bytes).is_ok());
             bytes[at] = 0x80;
             assert!(utf8(&bytes).is_err(), "{at} of {length}");
+            bytes.splice(at..=at, "汉".bytes());
+            assert!(utf8(&bytes).is_ok() && utf8(&bytes[..at + 2]).is_err(), "{at} of {length}");
         }
     }
 }

@@ -22,10 +22,17 @@ pub struct Mark {
 #[derive(Debug, Default)]
 pub struct Sent {
     pub messages: u64,
-    /// Rows and bytes. A table may be listed more than once.
-    pub tables: Vec<(TableName, u64, u64)>,
+    /// Rows and bytes.
+    pub tables: foldhash::HashMap<TableName, (u64, u64)>,
     /// When each transaction with messages committed at the source, in microseconds since 1970.
     pub source_times: Vec<i64>,
+}
+
+impl Sent {
+    pub(crate) fn count(&mut self, table: TableName, rows: u64, bytes: u64) {
+        let counts = self.tables.entry(table).or_default();
+        *counts = (counts.0 + rows, counts.1 + bytes);
+    }
 }
 
 /// How soon a mark should be committed, unless another follows it.
@@ -50,6 +57,9 @@ pub trait Output {
 
     /// See [`tailrace_model::Sink::open_topic`]. The state is that of a partitioned sink's topic.
     fn open_topic(&mut self, name: &str, compacts: bool) -> Result<(OpenTopic, Option<TopicState>)>;
+
+    /// See [`tailrace_model::Partitioned::create_topics`].
+    fn create_topics(&mut self, topics: &[(String, bool)]) -> Result<()>;
 
     /// `None` if the sink can't be read back. Avro and Protobuf come as JSON.
     fn reader(&mut self) -> Result<Option<Box<dyn ReadBack>>>;

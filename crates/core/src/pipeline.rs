@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use crate::cascade::Cascades;
 use crate::context::Context;
-use crate::emit::Emitter;
+use crate::emit::{Emitter, TopicsAhead};
 use crate::jobs::Workers;
 use crate::log::{Log, Transaction, check_resume, table_name};
 use crate::output::{Output, Urgency};
@@ -39,6 +39,7 @@ pub struct Pipeline<'a> {
     inspector: Inspector,
     decoders: RowDecoders,
     router: Router,
+    topics_ahead: TopicsAhead,
     failures: &'a mut Failures,
     failed_repairs: &'a mut BTreeMap<Uuid, String>,
     /// The end of the binlog as it stood when the last table had been sent.
@@ -86,6 +87,7 @@ impl<'a> Pipeline<'a> {
             source,
             head,
             router,
+            topics_ahead: TopicsAhead::default(),
             failures,
             failed_repairs,
             goal: None,
@@ -152,6 +154,13 @@ impl<'a> Pipeline<'a> {
         if self.log.has_passed_first_head() {
             self.catch_up()?;
         }
+        let Router { tables, emitter, .. } = &mut self.router;
+        self.topics_ahead.create(
+            tables.awaiting_snapshot(),
+            &self.schemas.catalog,
+            emitter,
+            &mut *self.source,
+        )?;
         self.router.reads.poll_chunks()?;
         self.serve_chunks()?;
         if self.router.serve_whole(&mut self.schemas, &self.log.resume, &mut *self.source)? {

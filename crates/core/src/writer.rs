@@ -30,8 +30,9 @@ use crate::output::{Batch, Mark, Sent, Urgency};
 /// partition that it has touched, so between these bounds it is [`WAIT_PER_COST`] times what the last one took.
 const LONGEST_WAIT: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(4)];
 const WAIT_PER_COST: u32 = 8;
-/// When the source is idle, the next commit comes as long after the last as that one took, up to this.
-const LONGEST_REST: Duration = Duration::from_millis(25);
+/// When the source is idle, commits begin this many times their usual cost apart, up to [`LONGEST_PERIOD`].
+const PERIOD_PER_COST: u32 = 4;
+const LONGEST_PERIOD: Duration = Duration::from_millis(30);
 /// A gap of this length in a backlog is a reason to commit.
 const BACKLOG_GAP: Duration = Duration::from_millis(25);
 /// During a snapshot, commits that have changes are this far apart.
@@ -70,6 +71,9 @@ pub struct Writer {
     committed_at: Duration,
     /// How long the sink took for the last commit.
     commit_cost: Duration,
+    /// A mean of the recent costs, which one stall moves little.
+    usual_cost: Duration,
+    next_idle_commit: Duration,
     /// Every change before it is durable. It may be past the checkpoint where there was nothing to send.
     delivered_to: Option<Resume>,
 }
@@ -86,6 +90,8 @@ impl Writer {
             marked_at: context.now(),
             committed_at: context.now(),
             commit_cost: Duration::ZERO,
+            usual_cost: Duration::ZERO,
+            next_idle_commit: Duration::ZERO,
             delivered_to: None,
         }
     }
@@ -136,9 +142,7 @@ impl Writer {
             Urgency::Backlog => latest.min(self.marked_at + BACKLOG_GAP),
             Urgency::Snapshot if mark.sent.source_times.is_empty() => latest,
             Urgency::Snapshot => latest.min(self.committed_at + SNAPSHOT_PACE),
-            Urgency::Idle | Urgency::Barrier => {
-                latest.min(self.committed_at + self.commit_cost.min(LONGEST_REST))
-            }
+            Urgency::Idle | Urgency::Barrier => latest.min(self.next_idle_commit),
         })
     }
 
@@ -167,6 +171,8 @@ impl Writer {
                 store.add(&writes).and_then(|()| store.sync())
             })?;
             self.commit_cost = self.context.now().saturating_sub(began);
+            self.usual_cost = (self.usual_cost * 7 + self.commit_cost.min(LONGEST_PERIOD)) / 8;
+            self.next_idle_commit = began + (self.usual_cost * PERIOD_PER_COST).min(LONGEST_PERIOD);
             if !is_saved {
                 observer.failpoint("after-commit")?;
                 store.add(&writes)?;
@@ -186,7 +192,9 @@ impl Writer {
 fn merged(mut earlier: Mark, later: Mark) -> Mark {
     earlier.delta.merge(later.delta);
     earlier.sent.messages += later.sent.messages;
-    earlier.sent.tables.extend(later.sent.tables);
+    for (table, (rows, bytes)) in later.sent.tables {
+        earlier.sent.count(table, rows, bytes);
+    }
     earlier.sent.source_times.extend(later.sent.source_times);
     Mark { head: later.head, urgency: later.urgency, ..earlier }
 }

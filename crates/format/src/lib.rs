@@ -12,6 +12,7 @@ mod encoder;
 mod envelope;
 mod hiding;
 mod json_schema;
+mod label;
 mod layout;
 mod members;
 mod options;

@@ -8,6 +8,7 @@ use tailrace_model::{
     write_json_string,
 };
 
+use crate::label::Label;
 use crate::partition::Partitioner;
 use crate::value::{Form, Temporal, write_array, write_stored};
 use crate::{FormatOptions, InvalidDates, Projection};
@@ -25,7 +26,7 @@ pub enum Fallback {
 pub struct Field {
     pub column: usize,
     /// `"name":`, after a comma unless it is the first.
-    pub label: Vec<u8>,
+    pub label: Label,
     pub form: Form,
     pub fallback: Fallback,
 }
@@ -63,8 +64,9 @@ impl Object {
     /// Gives each field the label that `label` makes of its column's name.
     pub fn relabel(&mut self, columns: &[Column], label: impl Fn(&str) -> Vec<u8>) {
         for (at, field) in self.fields.iter_mut().enumerate() {
-            field.label =
-                [if at == 0 { &b""[..] } else { b"," }, &label(&columns[field.column].name)].concat();
+            field.label = Label::new(
+                [if at == 0 { &b""[..] } else { b"," }, &label(&columns[field.column].name)].concat(),
+            );
         }
     }
 }
@@ -86,7 +88,7 @@ impl TablePlan {
                     InvalidDates::Null if is_key && !options.is_typed() => Fallback::Text,
                     InvalidDates::Null => Fallback::Null,
                 };
-                Field { column: index, label: Vec::new(), form, fallback }
+                Field { column: index, label: Label::default(), form, fallback }
             };
             let mut object = Object {
                 open: b"{".to_vec(),
@@ -187,7 +189,7 @@ impl TablePlan {
     ) -> Result<()> {
         out.extend_from_slice(&object.open);
         for field in &object.fields {
-            out.extend_from_slice(&field.label);
+            field.label.write(out);
             self.write_field(field, row.get(field.column), out, warnings)?;
         }
         out.extend_from_slice(&object.close);
@@ -209,7 +211,9 @@ impl TablePlan {
             let value = before.get(field.column);
             if whole || !value.is_same(after.get(field.column)) {
                 after.release();
-                out.extend_from_slice(&field.label[usize::from(out.len() == start && field.column > 0)..]);
+                out.extend_from_slice(
+                    &field.label.text()[usize::from(out.len() == start && field.column > 0)..],
+                );
                 self.write_field(field, value, out, warnings)?;
             }
         }

@@ -8,42 +8,63 @@ fn needs_escape(byte: u8) -> bool {
     (byte < 0x20) | (byte == b'"') | (byte == b'\\')
 }
 
-/// The length of the longest prefix that needs no escape.
-#[inline]
-fn clean_prefix(text: &[u8]) -> usize {
-    let (blocks, _) = text.as_chunks::<BLOCK>();
-    let is_clean =
-        |block: &&[u8; BLOCK]| block.iter().fold(0, |any, &byte| any | u8::from(needs_escape(byte))) == 0;
-    let clean = blocks.iter().take_while(is_clean).count() * BLOCK;
-    // What is left over lies within the last block's worth of bytes.
-    if text.len() - clean < BLOCK && text.last_chunk().is_some_and(|last| is_clean(&last)) {
-        return text.len();
-    }
-    clean + text[clean..].iter().take_while(|&&byte| !needs_escape(byte)).count()
+#[inline(always)]
+fn any(block: &[u8; BLOCK], test: impl Fn(u8) -> bool) -> bool {
+    block.iter().fold(0, |any, &byte| any | u8::from(test(byte))) != 0
 }
 
 /// Appends UTF-8 text in quotes.
 #[inline]
-pub fn write_json_string(out: &mut Vec<u8>, mut text: &[u8]) {
+pub fn write_json_string(out: &mut Vec<u8>, text: &[u8]) {
     out.reserve(text.len() + 2);
     out.push(b'"');
-    loop {
-        let (clean, rest) = text.split_at(clean_prefix(text));
-        out.extend_from_slice(clean);
-        let Some((&byte, rest)) = rest.split_first() else { break };
-        let hex = |digit: u8| b"0123456789abcdef"[usize::from(digit)];
-        match byte {
-            b'"' | b'\\' => out.extend_from_slice(&[b'\\', byte]),
-            0x08 => out.extend_from_slice(b"\\b"),
-            0x0c => out.extend_from_slice(b"\\f"),
-            b'\n' => out.extend_from_slice(b"\\n"),
-            b'\r' => out.extend_from_slice(b"\\r"),
-            b'\t' => out.extend_from_slice(b"\\t"),
-            _ => out.extend_from_slice(&[b'\\', b'u', b'0', b'0', hex(byte >> 4), hex(byte & 15)]),
+    let (blocks, rest) = text.as_chunks::<BLOCK>();
+    for block in blocks {
+        if any(block, needs_escape) { write_block(out, block) } else { out.extend_from_slice(block) }
+    }
+    match text.last_chunk() {
+        // The last block's worth of bytes covers the rest, and overlaps what was written as it is.
+        Some(last) if !any(last, needs_escape) => {
+            out.truncate(out.len() - (BLOCK - rest.len()));
+            out.extend_from_slice(last);
         }
-        text = rest;
+        _ => rest.iter().for_each(|&byte| write_byte(out, byte)),
     }
     out.push(b'"');
+}
+
+/// A JSON column has quotes every few bytes, so they are escaped with no branch.
+fn write_block(out: &mut Vec<u8>, block: &[u8; BLOCK]) {
+    if any(block, |byte| byte < 0x20) {
+        return block.iter().for_each(|&byte| write_byte(out, byte));
+    }
+    let start = out.len();
+    out.extend_from_slice(&[b'\\'; 2 * BLOCK]);
+    let (room, mut end) = (&mut out[start..start + 2 * BLOCK], 0);
+    for &byte in block {
+        end += usize::from((byte == b'"') | (byte == b'\\'));
+        room[end % (2 * BLOCK)] = byte;
+        end += 1;
+    }
+    out.truncate(start + end);
+}
+
+#[inline(always)]
+fn write_byte(out: &mut Vec<u8>, byte: u8) {
+    if needs_escape(byte) { write_escape(out, byte) } else { out.push(byte) }
+}
+
+fn write_escape(out: &mut Vec<u8>, byte: u8) {
+    let hex = |digit: u8| b"0123456789abcdef"[usize::from(digit)];
+    match byte {
+        b'"' | b'\\' => out.extend_from_slice(&[b'\\', byte]),
+        0x08 => out.extend_from_slice(b"\\b"),
+        0x0c => out.extend_from_slice(b"\\f"),
+        b'\n' => out.extend_from_slice(b"\\n"),
+        b'\r' => out.extend_from_slice(b"\\r"),
+        b'\t' => out.extend_from_slice(b"\\t"),
+        _ => out.extend_from_slice(&[b'\\', b'u', b'0', b'0', hex(byte >> 4), hex(byte & 15)]),
+    }
 }
 
 #[cfg(test)]
@@ -52,14 +73,16 @@ mod tests {
     fn agrees_with_serde_json() {
         let mut rng = fastrand::Rng::with_seed(2);
         for _ in 0..2000 {
+            let (length, rarity) = (rng.usize(..70), rng.choice([0, 4, 30, 255]).unwrap());
             let draw = |_| {
-                if rng.u8(..) < 12 {
-                    rng.char('\0'..'#')
+                if rng.u8(..) < rarity {
+                    let odd = [rng.char('\0'..'#'), '"', '\\'];
+                    rng.choice(odd).unwrap()
                 } else {
-                    rng.choice(['a', '\\', '汉', 'b', 'c']).unwrap()
+                    rng.choice(['a', '汉', 'b', 'c']).unwrap()
                 }
             };
-            let text: String = (0..70).map(draw).collect();
+            let text: String = (0..length).map(draw).collect();
             let mut out = Vec::new();
             super::write_json_string(&mut out, text.as_bytes());
             assert_eq!(out, serde_json::to_vec(&text).unwrap());

@@ -58,6 +58,21 @@ impl Messages {
         self.size = 0;
     }
 
+    /// Drops all but the buffer's bytes, for [`Self::reclaim`].
+    pub fn release(&mut self) {
+        self.entries.clear();
+        self.changes.clear();
+    }
+
+    /// Clears it for this thread to fill. Another has read it, and taking its cache lines back in one sweep costs much
+    /// less than one by one.
+    pub fn reclaim(&mut self) {
+        self.bytes.truncate(Self::LARGE);
+        self.bytes.fill(0);
+        std::hint::black_box(&self.bytes);
+        self.clear();
+    }
+
     #[inline]
     pub fn push(&mut self, topic: TopicId, draft: Draft<'_>) {
         self.size += size_of::<Entry>() + draft.message().size();

@@ -107,6 +107,10 @@ pub trait Partitioned {
     /// creates nothing.
     fn topic_limits(&self, names: &[String]) -> Result<Vec<Result<usize>>>;
 
+    /// Creates those of these topics that are missing, at once, as [`Sink::open_topic`] would with their names and
+    /// `compacts`. One that the cluster refuses is left to that call.
+    fn create_topics(&mut self, topics: &[(String, bool)]) -> Result<()>;
+
     /// From now on the topic's keys go to the partitions of `known`, and the sink fails if the topic is deleted.
     /// `partitions` is how many it has now. A topic that is opened without this is kept as it is found.
     fn keep(&mut self, name: &str, known: TopicState, partitions: usize);

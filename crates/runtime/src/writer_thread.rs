@@ -107,7 +107,9 @@ impl Output for Queue {
         self.queued_bytes += BATCH_BYTES + batch.messages.size();
         self.batches.send(batch).map_err(|_| writer_ended())?;
         self.await_at_most(QUEUE_BYTES)?;
-        Ok(self.spares.pop().unwrap_or_default())
+        let mut spare = self.spares.pop().unwrap_or_default();
+        spare.reclaim();
+        Ok(spare)
     }
 
     fn await_writer(&mut self) -> Result<()> {
@@ -119,6 +121,11 @@ impl Output for Queue {
             let mut sink = self.sink.lock();
             Ok((sink.open_topic(name, compacts)?, sink.partitioned().and_then(|topics| topics.kept(name))))
         })
+    }
+
+    fn create_topics(&mut self, topics: &[(String, bool)]) -> Result<()> {
+        let create = || self.sink.lock().partitioned().map_or(Ok(()), |sink| sink.create_topics(topics));
+        self.monitor.activity.during(Side::Sink, create)
     }
 
     fn reader(&mut self) -> Result<Option<Box<dyn ReadBack>>> {
@@ -157,7 +164,7 @@ impl WriterLoop {
                     if is_barrier {
                         self.commit(writer, store)?;
                     }
-                    batch.messages.clear();
+                    batch.messages.release();
                     _ = self.returned.send((batch.messages, size));
                 }
                 Err(RecvTimeoutError::Timeout) => store.add(&Writes::new())?,

@@ -128,6 +128,16 @@ impl Partitioned for Producer {
         Ok(vec![Ok(MAX_MESSAGE); names.len()])
     }
 
+    fn create_topics(&mut self, topics: &[(String, bool)]) -> Result<()> {
+        let world = &mut *self.world.borrow_mut();
+        for (name, _) in topics {
+            if world.kafka.state(name).is_none() && !self.kept.contains_key(name) {
+                world.kafka.create(name, world.rng.usize(1..4));
+            }
+        }
+        Ok(())
+    }
+
     fn keep(&mut self, name: &str, known: TopicState, _: usize) {
         self.kept.insert(name.to_owned(), known);
     }
@@ -228,6 +238,10 @@ impl Output for Queue {
     fn open_topic(&mut self, name: &str, compacts: bool) -> Result<(OpenTopic, Option<TopicState>)> {
         let producer = &mut self.0.borrow_mut().producer;
         Ok((producer.open_topic(name, compacts)?, producer.kept(name)))
+    }
+
+    fn create_topics(&mut self, topics: &[(String, bool)]) -> Result<()> {
+        self.0.borrow_mut().producer.create_topics(topics)
     }
 
     fn reader(&mut self) -> Result<Option<Box<dyn ReadBack>>> {

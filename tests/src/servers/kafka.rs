@@ -19,6 +19,15 @@ use crate::process::{Folder, Process, free_port, run};
 use crate::{Context, Result, wait_for, wait_until};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// What Kafka's own start script gives the JVM.
+const AS_SHIPPED: [&str; 5] = [
+    "-Xms1g",
+    "-XX:+UseG1GC",
+    "-XX:MaxGCPauseMillis=20",
+    "-XX:InitiatingHeapOccupancyPercent=35",
+    "-XX:MaxInlineLevel=15",
+];
+const QUICK_START: [&str; 2] = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"];
 
 /// A message, with its key and value parsed. A missing one is `null`.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -159,7 +168,7 @@ impl Kafka {
 
     fn java(&self, class: &str) -> Command {
         let mut java = Command::new("java");
-        java.args((!self.is_tuned).then_some("-XX:TieredStopAtLevel=1")).args(["-Xmx1g", "-XX:+UseSerialGC"]);
+        java.arg("-Xmx1g").args(if self.is_tuned { &AS_SHIPPED[..] } else { &QUICK_START });
         java.current_dir(&self.folder.path).arg("-cp").arg(&self.class_path).arg(class);
         java
     }

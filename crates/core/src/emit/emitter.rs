@@ -134,11 +134,11 @@ impl Emitter {
         }
         delta.add(RecordKey::Layout, &mut self.layouts);
         delta.add(RecordKey::Topic, &mut self.topics);
-        let count = |output: Rc<TableOutput>| {
-            (output.table.name.clone(), output.rows.take(), output.destination.bytes.take())
-        };
-        let tables = self.uncounted.drain(..).map(count).collect();
-        let sent = Sent { messages: 0, tables, source_times: std::mem::take(&mut self.source_times) };
+        let mut sent = Sent { source_times: std::mem::take(&mut self.source_times), ..Sent::default() };
+        sent.tables.reserve(self.uncounted.len());
+        for output in self.uncounted.drain(..) {
+            sent.count(output.table.name.clone(), output.rows.take(), output.destination.bytes.take());
+        }
         self.outbox.mark(Mark { head, delta, sent, urgency })
     }
 

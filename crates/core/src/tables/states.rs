@@ -152,6 +152,10 @@ impl Tables {
         self.snapshots.keys().chain(self.repairs.keys())
     }
 
+    pub fn awaiting_snapshot(&self) -> impl Iterator<Item = &TableName> {
+        self.snapshots.keys()
+    }
+
     pub fn has_snapshot(&self, name: &TableName) -> bool {
         self.snapshots.contains_key(name)
     }

@@ -7,6 +7,7 @@ use tailrace_model::{Change, Content, Draft, Origin, Registry, Result, Route};
 
 use super::append::AppendJson;
 use super::writer::{Buffers, EmitDdl, EnvelopeWriter, reset};
+use crate::label::Label;
 use crate::partition::java_hash;
 use crate::plan::json_string;
 use crate::{Emit, Extra, FormatOptions, Place, SchemaChange, Subject, TablePlan, ddl, json_schema};
@@ -43,7 +44,10 @@ impl Parts {
         if options.array_keys {
             key.open = [b"[", &db[..], b",", name, b",["].concat();
             key.relabel(&table.columns, |name| [b"{", &json_string(&name.to_lowercase())[..], b":"].concat());
-            key.fields.iter_mut().skip(1).for_each(|field| field.label.insert(0, b'}'));
+            key.fields
+                .iter_mut()
+                .skip(1)
+                .for_each(|field| field.label = Label::new([b"}", field.label.text()].concat()));
             key.close = if key.fields.is_empty() { b"]]".to_vec() } else { b"}]]".to_vec() };
         } else {
             key.open = [br#"{"database":"#, &db[..], br#","table":"#, name, b","].concat();
@@ -51,7 +55,7 @@ impl Parts {
                 [&json_string(&format!("pk.{}", name.to_lowercase()))[..], b":"].concat()
             });
         }
-        let nulls = key.fields.iter().flat_map(|field| [&field.label[..], b"null"].concat());
+        let nulls = key.fields.iter().flat_map(|field| [field.label.text(), b"null"].concat());
         let null_key = key.open.iter().copied().chain(nulls).chain(key.close.clone()).collect();
         Self { has_key_values: options.fields.contains(&Extra::PrimaryKey), before_data, null_key }
     }

@@ -164,7 +164,7 @@ impl Monitor {
         let mut shared = self.lock();
         let Shared { status, counts, checkpoint, .. } = &mut *shared;
         status.messages += sent.messages;
-        for (name, rows, bytes) in sent.tables {
+        for (name, (rows, bytes)) in sent.tables {
             let table = counts.table(&name);
             table.rows += rows;
             table.bytes += bytes;

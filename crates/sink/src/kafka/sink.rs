@@ -16,7 +16,7 @@ use super::state_topic::{self, StateTopic};
 use super::topic_watch::TopicWatch;
 use super::topics::{Admin, Fit, Surveyed};
 
-/// For this long after the start has looked at all topics at once, one is opened with no request of its own.
+/// For this long after many topics were looked at together, one of them is opened with no request of its own.
 const SURVEY_LIFE: Duration = Duration::from_secs(5);
 
 /// The largest message in a topic that takes such batches. The rest is the headers, and room for compression to grow
@@ -204,6 +204,15 @@ impl Partitioned for KafkaSink {
             Ok(fit.max_batch)
         };
         Ok(names.iter().zip(found).map(note).collect())
+    }
+
+    fn create_topics(&mut self, topics: &[(String, bool)]) -> Result<()> {
+        // One that the pipeline knows must be found missing, so that it is filled again. Of several tables in one topic,
+        // the first decides.
+        let new = topics.iter().rev().filter(|(name, _)| self.watch.kept(name).is_none());
+        let created = self.admin.create_data_topics(&new.cloned().collect())?;
+        created.iter().for_each(|name| tracing::info!("created the topic {name}"));
+        self.topic_limits(&created).map(drop)
     }
 
     fn keep(&mut self, name: &str, known: TopicState, partitions: usize) {

@@ -1,6 +1,6 @@
 //! Finds and creates topics.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -132,14 +132,34 @@ impl Admin {
         }
     }
 
+    /// That topic with compaction, if `compacts` and the config allow it.
+    fn compacted_topic<'a>(&self, name: &'a str, compacts: bool) -> Option<NewTopic<'a>> {
+        let settings = COMPACTION.map(|(key, value)| (key, value.to_owned())).into();
+        (compacts && self.kafka.options.topics.chooses_compaction())
+            .then(|| NewTopic { settings, ..self.data_topic(name) })
+    }
+
     /// Creates a topic of rows, which with `compacts` is compacted if the config and the cluster allow that.
     pub fn create_data_topic(&self, name: &str, compacts: bool) -> Result<()> {
-        let mut forms = vec![self.data_topic(name)];
-        if compacts && self.kafka.options.topics.chooses_compaction() {
-            let settings = COMPACTION.map(|(key, value)| (key, value.to_owned())).into();
-            forms.insert(0, NewTopic { settings, ..self.data_topic(name) });
-        }
-        self.create_any(&forms, false)
+        let forms = self.compacted_topic(name, compacts).into_iter().chain([self.data_topic(name)]);
+        self.create_any(&Vec::from_iter(forms), false)
+    }
+
+    /// Creates the missing ones among these topics of rows in one request. Returns those that the cluster took, once it
+    /// knows them.
+    pub fn create_data_topics(&self, topics: &BTreeMap<String, bool>) -> Result<Vec<String>> {
+        let found = self.describe(&Vec::from_iter(topics.keys().cloned()))?;
+        let missing =
+            topics.iter().filter(|(name, _)| found.get(*name).is_some_and(|it| it.access == Access::Missing));
+        let forms = missing
+            .map(|(name, &compacts)| self.compacted_topic(name, compacts).unwrap_or(self.data_topic(name)));
+        let forms = Vec::from_iter(forms);
+        let refused = self.create(&forms, false)?;
+        let created =
+            forms.iter().map(|form| form.name.to_owned()).filter(|name| !refused.contains_key(name));
+        let created = Vec::from_iter(created);
+        created.last().map(|name| self.await_topic(name)).transpose()?;
+        Ok(created)
     }
 
     /// Without `compacts`, it first undoes a compaction that [`Self::create_data_topic`] has chosen: that would refuse
