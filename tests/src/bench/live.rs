@@ -110,8 +110,8 @@ impl<'a> Probe<'a> {
             note("of those 5,000, MySQL took", &busy, |window| window.rate);
             note("p99 at 100 a second, ms", &self.windows(100, runs)?, |window| window.p99);
         } else {
-            self.windows(1000, warm_up)?;
-            self.window(300)?;
+            self.windows(1000, 3)?;
+            self.windows(300, warm_up)?;
             let windows = self.windows(300, runs)?;
             note("p99 at 300 a second on 600 partitions, ms", &windows, |window| window.p99);
             note("the broker then, % of a core", &windows, |window| window.broker);
@@ -156,17 +156,14 @@ impl<'a> Probe<'a> {
 }
 
 pub(super) fn application(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
-    let pipeline = bench.tailrace("")?;
-    let mut probe = Probe::new(bench, &pipeline.name, Shape::APPLICATION)?;
-    let process = pipeline.start()?;
-    probe.measure(TAILRACE, 8, report)?;
-    drop((process, probe));
-    if bench.options.alone {
-        return Ok(());
+    if !bench.options.alone {
+        let peer = bench.debezium(LOW_LATENCY)?;
+        let (mut probe, _process) = (Probe::new(bench, &peer.name, Shape::APPLICATION)?, peer.start()?);
+        probe.measure("Debezium, tuned for latency", 12, report)?;
     }
-    let peer = bench.debezium(LOW_LATENCY)?;
-    let (mut probe, _process) = (Probe::new(bench, &peer.name, Shape::APPLICATION)?, peer.start()?);
-    probe.measure("Debezium, tuned for latency", 8, report)
+    let pipeline = bench.tailrace("")?;
+    let (mut probe, _process) = (Probe::new(bench, &pipeline.name, Shape::APPLICATION)?, pipeline.start()?);
+    probe.measure(TAILRACE, 12, report)
 }
 
 /// The first windows of a broker that has served nothing but the pipeline's start.

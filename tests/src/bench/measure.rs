@@ -34,7 +34,9 @@ fn threads(process: &Process) -> impl Iterator<Item = (std::ffi::OsString, (Stri
     tasks.filter_map(|task| {
         let read = |name| std::fs::read_to_string(task.path().join(name)).ok();
         let nanoseconds: f64 = read("schedstat")?.split(' ').next()?.parse().ok()?;
-        Some((task.file_name(), (read("comm")?.trim().to_owned(), nanoseconds / 1e9)))
+        // The core runs on one of tokio's threads for blocking work.
+        let name = read("comm")?.trim().replace("tokio-rt-worker", "core");
+        Some((task.file_name(), (name, nanoseconds / 1e9)))
     })
 }
 

@@ -213,7 +213,7 @@ pub(super) struct Sink {
     /// For a file or standard output: write `{"topic":…,"key":…,"value":…}`, tombstones included.
     #[serde(default)]
     pub with_key: bool,
-    /// Properties for librdkafka, such as `"security.protocol"`. `"compression.type"` is `"lz4"` by default.
+    /// Properties of the Kafka clients, under librdkafka's names, such as `"security.protocol"`. `"compression.type"` is `"lz4"` by default.
     #[serde(default)]
     #[schemars(with = "Option<BTreeMap<String, serde_json::Value>>", !default)]
     pub properties: BTreeMap<String, toml::Value>,
