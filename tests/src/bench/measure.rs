@@ -18,6 +18,8 @@ use crate::{Result, ensure};
 /// The share of a backlog that warms a JVM up, and is not measured.
 const WARM_UP: f64 = 0.3;
 const SAMPLE: Duration = Duration::from_millis(50);
+/// A JVM that takes fewer CPU seconds in 40 samples has nothing to do.
+const IDLE_CPU: f64 = 0.3;
 
 fn children_cpu() -> Result<f64> {
     let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
@@ -108,22 +110,20 @@ impl Followed {
         rows: u64,
         expected: Tally,
     ) -> Result<Self> {
-        let consumer = bench.cluster.first().consumer("read_uncommitted")?;
-        let (mut samples, mut reached, mut grew_at) = (Vec::new(), 0, Instant::now());
+        let (mut samples, mut busy_at) = (Vec::new(), Instant::now());
         loop {
             for _ in 0..40 {
                 samples.push((now(), process.cpu_seconds()?, bench.cluster.cpu_seconds()?));
                 std::thread::sleep(SAMPLE);
             }
-            // Transactions' markers have offsets too, so the count alone does not show the end.
-            let offsets = topics.offsets(&consumer).unwrap_or(reached);
-            if offsets > reached {
-                (reached, grew_at) = (offsets, Instant::now());
-            } else if reached >= expected.messages {
+            // Asking the broker would disturb a program at work. Transactions' markers have offsets too.
+            if samples[samples.len() - 1].1 - samples[samples.len() - 40].1 > IDLE_CPU {
+                busy_at = Instant::now();
+            } else if topics.offsets().is_ok_and(|offsets| offsets >= expected.messages) {
                 break;
             }
-            let is_alive = process.ended()?.is_none() && grew_at.elapsed().as_secs() < 600;
-            ensure!(is_alive, "it has stopped at {reached} messages:\n{}", process.log());
+            let is_alive = process.ended()?.is_none() && busy_at.elapsed().as_secs() < 120;
+            ensure!(is_alive, "it has stopped: {:?}\n{}", topics.offsets(), process.log());
         }
         Ok(Self { samples, memory: process.peak_memory()?, times: topics.verify(expected)?.times, rows })
     }

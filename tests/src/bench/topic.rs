@@ -61,8 +61,7 @@ impl<'a> Topics<'a> {
         let (topics, kafka) = (Self::named(cluster, pipeline, shape), cluster.first());
         kafka.create_topics(&topics.names, shape.partitions, cluster.brokers.len())?;
 
-        let consumer = kafka.consumer("read_uncommitted")?;
-        wait_until("every partition's log", || Ok(topics.offsets(&consumer).is_ok()))?;
+        wait_until("every partition's log", || Ok(topics.offsets().is_ok()))?;
         Ok(topics)
     }
 
@@ -75,8 +74,10 @@ impl<'a> Topics<'a> {
     }
 
     /// The sum of all end offsets.
-    pub fn offsets(&self, consumer: &BaseConsumer) -> Result<u64> {
-        let ends = consumer.offsets_for_times(self.each_partition(Offset::End)?, Duration::from_secs(2))?;
+    pub fn offsets(&self) -> Result<u64> {
+        // A consumer remembers a topic as missing, so each look has its own.
+        let consumer = self.kafka.consumer("read_uncommitted")?;
+        let ends = consumer.offsets_for_times(self.each_partition(Offset::End)?, Duration::from_secs(10))?;
         let end = |partition: &TopicPartitionListElem<'_>| match partition.offset() {
             Offset::Offset(end) if partition.error().is_ok() => Ok(end as u64),
             _ => bail!("`{}` has no end yet", partition.topic()),
