@@ -30,8 +30,9 @@ use crate::output::{Batch, Mark, Sent, Urgency};
 /// partition that it has touched, so between these bounds it is [`WAIT_PER_COST`] times what the last one took.
 const LONGEST_WAIT: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(4)];
 const WAIT_PER_COST: u32 = 8;
-/// When the source is idle, commits begin this many times their usual cost apart, up to [`LONGEST_PERIOD`].
-const PERIOD_PER_COST: u32 = 4;
+/// When the source is idle, commits begin their usual cost apart for each table that the last one had, up to this many
+/// times and [`LONGEST_PERIOD`]. With few tables the cost is round trips, which the broker does not feel.
+const PERIOD_PER_COST: usize = 4;
 const LONGEST_PERIOD: Duration = Duration::from_millis(30);
 /// A gap of this length in a backlog is a reason to commit.
 const BACKLOG_GAP: Duration = Duration::from_millis(25);
@@ -172,7 +173,8 @@ impl Writer {
             })?;
             self.commit_cost = self.context.now().saturating_sub(began);
             self.usual_cost = (self.usual_cost * 7 + self.commit_cost.min(LONGEST_PERIOD)) / 8;
-            self.next_idle_commit = began + (self.usual_cost * PERIOD_PER_COST).min(LONGEST_PERIOD);
+            let period = self.usual_cost * sent.tables.len().min(PERIOD_PER_COST) as u32;
+            self.next_idle_commit = began + period.min(LONGEST_PERIOD);
             if !is_saved {
                 observer.failpoint("after-commit")?;
                 store.add(&writes)?;
