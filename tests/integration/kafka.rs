@@ -170,6 +170,31 @@ fn every_codec_carries_small_full_and_large_batches_within_the_topics_limit() ->
 }
 
 #[test]
+fn a_snapshot_of_many_tables_creates_their_topics_ahead_as_each_would_have_it() -> Result<()> {
+    let (kafka, mysql) = (Kafka::shared(), with_table(&[], 3)?);
+    let copies: String = (0..12)
+        .map(|at| {
+            format!(
+                "CREATE TABLE d.c{at} LIKE d.t; INSERT INTO d.c{at} SELECT * FROM d.t; ANALYZE TABLE d.c{at};"
+            )
+        })
+        .collect();
+    mysql.execute(&format!(
+        "{copies} CREATE TABLE d.empty LIKE d.t; CREATE TABLE d.keyless SELECT * FROM d.t; ANALYZE TABLE d.keyless"
+    ))?;
+    let pipeline = Pipeline::new(&mysql)?.to_kafka(kafka);
+    let (log, topic) = (pipeline.catch_up()?, |table| format!("{}.d.{table}", pipeline.name));
+    let created = log.find(&format!("created the topic {}", topic("keyless")));
+    assert!(
+        created.is_some() && created < log.find("read `d.c0`") && !log.contains(&topic("empty")),
+        "{log}"
+    );
+    assert_eq!(kafka.topic_setting(&topic("c7"), "cleanup.policy")?, "compact");
+    assert_eq!(kafka.topic_setting(&topic("keyless"), "cleanup.policy")?, "delete");
+    is_unbroken(&pipeline, &mysql)
+}
+
+#[test]
 fn the_checkpoint_moves_while_captured_tables_are_idle() -> Result<()> {
     let (kafka, mysql) = (Kafka::shared(), with_table(&[], 1)?);
     mysql.execute("CREATE TABLE d.other LIKE d.t")?;

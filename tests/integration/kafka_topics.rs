@@ -73,6 +73,7 @@ fn keys_keep_their_partitions_until_new_ones_are_adopted() -> Result<()> {
 fn keys_move_to_adopted_partitions_even_if_their_table_comes_back_after_a_gap() -> Result<()> {
     let (mysql, pipeline, topic) = started(20, "sink.partitions = 2; source.on_purged = 'snapshot'")?;
     mysql.execute("CREATE TABLE d.u LIKE d.t")?;
+    pipeline.catch_up()?;
     let pipeline = pipeline.with("source.tables = ['d.u']");
     pipeline.catch_up()?;
     Kafka::shared().grow_topic(&topic, 5)?;

@@ -5,8 +5,7 @@ use std::collections::VecDeque;
 use kafka_protocol::messages::TopicName;
 use tailrace_model::Message;
 
-use super::Partition;
-use super::batch::Records;
+use super::batch::{Filled, Partition, Records};
 
 /// A broker's work for a batch hardly depends on its size. Busy partitions share this many bytes, and each gets
 /// [`LEAST_BATCH`] at least.
@@ -42,13 +41,6 @@ impl Slot {
         let next = self.sequence.wrapping_add(count) & i32::MAX;
         std::mem::replace(&mut self.sequence, next)
     }
-}
-
-/// The records of one batch.
-pub(super) struct Filled {
-    pub partition: Partition,
-    pub sequence: i32,
-    pub records: Records,
 }
 
 pub(super) struct Accumulator {

@@ -1,10 +1,9 @@
 //! Kafka's record batch, version 2. `kafka-protocol` would have each record in allocations of its own.
 
 use bytes::BufMut;
+use kafka_protocol::messages::TopicName;
 use tailrace_model::Message;
 
-use super::Partition;
-use super::accumulator::Filled;
 use super::compression::Compressor;
 
 const HEADER_BYTES: usize = 61;
@@ -12,6 +11,12 @@ const HEADER_BYTES: usize = 61;
 const AFTER_LENGTH: usize = 12;
 const AFTER_CHECKSUM: usize = 21;
 const IN_TRANSACTION: i16 = 0x10;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Partition {
+    pub topic: TopicName,
+    pub index: i32,
+}
 
 /// Who writes a batch.
 #[derive(Clone, Copy, Default)]
@@ -130,6 +135,13 @@ fn put_headers(out: &mut Vec<u8>, message: Message<'_>) {
     }
 }
 
+/// The records of one batch.
+pub(super) struct Filled {
+    pub partition: Partition,
+    pub sequence: i32,
+    pub records: Records,
+}
+
 /// A batch as the broker gets it.
 pub(super) struct Batch {
     pub partition: Partition,
@@ -196,7 +208,6 @@ impl Batch {
 
 #[cfg(test)]
 mod tests {
-    use kafka_protocol::messages::TopicName;
     use kafka_protocol::records::RecordBatchDecoder;
 
     use super::super::compression::Compression;

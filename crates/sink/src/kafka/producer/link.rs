@@ -9,8 +9,7 @@ use kafka_protocol::messages::{BrokerId, ProduceRequest, ProduceResponse};
 use kafka_protocol::protocol::Request;
 use tailrace_model::Result;
 
-use super::Partition;
-use super::batch::Batch;
+use super::batch::{Batch, Partition};
 use super::brokers::Brokers;
 use super::connection::Connection;
 use super::retry::{Attempt, Failure};

@@ -17,6 +17,7 @@ mod brokers;
 mod compression;
 mod connection;
 mod link;
+mod properties;
 mod retry;
 mod sasl;
 mod sender;
@@ -26,9 +27,9 @@ mod transaction;
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use accumulator::Accumulator;
 pub(super) use accumulator::Slots;
-use accumulator::{Accumulator, Filled};
-use batch::{Batch, Identity};
+use batch::{Batch, Filled, Identity};
 use brokers::Brokers;
 use compression::Compressor;
 use kafka_protocol::messages::TopicName;
@@ -44,12 +45,6 @@ const SHARE: usize = 900_000;
 const MOST_THREADS: usize = 4;
 /// A value of this size is compressed from where it lies, and the producer waits for its acknowledgement.
 const LARGE_VALUE: usize = 4 << 20;
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Partition {
-    topic: TopicName,
-    index: i32,
-}
 
 pub(super) struct Producer {
     brokers: Brokers,

@@ -9,7 +9,7 @@ use openssl::pkey::PKey;
 use openssl::sign::Signer;
 use tailrace_model::Secret;
 
-use super::settings::{Properties, unusable};
+use super::properties::{Properties, unusable};
 
 /// Kafka stores no password with fewer. With more, a login would take seconds.
 const ITERATIONS: std::ops::RangeInclusive<usize> = 4096..=1_000_000;

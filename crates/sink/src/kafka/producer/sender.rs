@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use kafka_protocol::messages::BrokerId;
 use tailrace_model::Result;
 
-use super::Partition;
-use super::batch::Batch;
+use super::batch::{Batch, Partition};
 use super::brokers::Brokers;
 use super::link::Link;
 use super::retry::{Attempt, Failure, Retry};

@@ -1,13 +1,11 @@
-//! What `[sink.properties]` says to the producer. librdkafka reads them, so their names and defaults are its own.
-
-use std::str::FromStr;
+//! What `[sink.properties]` says to the producer.
 
 use kafka_protocol::messages::TransactionalId;
 use kafka_protocol::protocol::StrBytes;
-use rdkafka::config::NativeClientConfig;
-use tailrace_model::{Code, Error, Result};
+use tailrace_model::Result;
 
 use super::compression::Compression;
+use super::properties::Properties;
 use super::sasl::Login;
 use super::tls::Tls;
 use crate::kafka::Delivery;
@@ -16,26 +14,6 @@ use crate::kafka::client::KafkaContext;
 /// A broker remembers a producer's last five batches in each partition, and so knows only those if they come again.
 const MOST_IN_FLIGHT: usize = 5;
 const DEFAULT_PORT: u16 = 9092;
-
-pub(super) struct Properties(NativeClientConfig);
-
-impl Properties {
-    pub fn get(&self, key: &str) -> Option<String> {
-        self.0.get(key).ok().filter(|value| !value.is_empty())
-    }
-
-    pub fn is(&self, key: &str, value: &str) -> bool {
-        self.get(key).is_some_and(|found| found == value)
-    }
-
-    fn number<T: FromStr>(&self, key: &str) -> Option<T> {
-        self.get(key)?.parse().ok()
-    }
-}
-
-pub(super) fn unusable(what: impl std::fmt::Display) -> Error {
-    Error::new(Code::Config, what.to_string()).fix("correct it in `[sink.properties]`")
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Address {

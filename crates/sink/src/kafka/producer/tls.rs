@@ -12,7 +12,7 @@ use openssl::x509::X509;
 use openssl::x509::store::{X509Lookup, X509StoreBuilder};
 use openssl::x509::verify::X509VerifyFlags;
 
-use super::settings::{Properties, unusable};
+use super::properties::{Properties, unusable};
 
 type Applied = Result<(), Box<dyn Error>>;
 

@@ -10,8 +10,7 @@ use kafka_protocol::messages::{
 };
 use tailrace_model::Result;
 
-use super::Partition;
-use super::batch::Identity;
+use super::batch::{Identity, Partition};
 use super::brokers::Brokers;
 use super::connection::Connection;
 use super::retry::{Attempt, Failure};
