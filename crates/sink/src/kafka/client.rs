@@ -55,6 +55,14 @@ pub(super) fn refuses_property(key: &str, value: &str) -> Option<String> {
     }
 }
 
+/// Whether an error is a broker's TLS alert about the client's certificate. In TLS 1.3 that comes after the handshake,
+/// as a failure to read.
+pub(super) fn refuses_certificate(reason: &str) -> bool {
+    ["alert bad certificate", "alert certificate", "alert unknown ca"]
+        .iter()
+        .any(|alert| reason.contains(alert))
+}
+
 /// `topic` is its name in backticks, or words for it.
 pub(super) fn deleted(topic: &str) -> Error {
     Error::new(Code::TopicDeleted, format!("the topic {topic} has been deleted"))
@@ -159,7 +167,7 @@ impl KafkaContext {
     pub fn refused_login(&self, cause: impl std::fmt::Display) -> Error {
         Error::new(Code::KafkaAuth, format!("cannot log in to Kafka at {}", self.options.brokers)).cause(cause).fix(
             "correct security.protocol, ssl.ca.location, sasl.mechanism, sasl.username and sasl.password in \
-             `[sink.properties]`",
+             `[sink.properties]`, or the client's certificate there",
         )
     }
 
@@ -303,7 +311,9 @@ impl ClientContext for Callbacks {
         let is_outage =
             ["transport", "Disconnected", "imed out", "reset"].iter().any(|sign| reason.contains(sign));
         match error.rdkafka_error_code() {
-            Some(Kind::Authentication | Kind::SSL) if !is_outage => {
+            kind if matches!(kind, Some(Kind::Authentication | Kind::SSL)) && !is_outage
+                || refuses_certificate(reason) =>
+            {
                 self.fatal.get_or_init(|| self.kafka.refused_login(reason));
             }
             Some(Kind::AllBrokersDown | Kind::PartitionEOF | Kind::UnknownTopicOrPartition) => {}

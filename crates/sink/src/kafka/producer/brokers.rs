@@ -13,7 +13,7 @@ use tailrace_model::{Error, Result};
 use super::connection::Connection;
 use super::retry::{Attempt, Failure, Retry};
 use super::settings::{Address, Settings};
-use crate::kafka::client::{Callbacks, KafkaContext};
+use crate::kafka::client::{Callbacks, KafkaContext, refuses_certificate};
 
 pub(super) struct Brokers {
     pub settings: Settings,
@@ -38,7 +38,12 @@ impl Brokers {
     }
 
     pub fn connect(&self, address: &Address) -> Attempt<Connection> {
-        Connection::open(address, &self.settings, &self.kafka)
+        Connection::open(address, &self.settings, &self.kafka).map_err(|failure| match failure {
+            Failure::Passing(reason) if refuses_certificate(&reason) => {
+                Failure::Lasting(self.kafka.refused_login(reason))
+            }
+            other => other,
+        })
     }
 
     pub fn address(&self, id: BrokerId) -> Attempt<&Address> {
