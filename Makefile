@@ -31,6 +31,7 @@ down:
 lint:
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
+	cargo clippy --workspace --test interop --test large --test install --all-features --locked -- -D warnings
 	shellcheck .ci/run packaging/*.sh tests/*.sh tests/*/*.sh
 	checkstyle -c /google_checks.xml tests/servers/*.java | { ! grep '^\['; }
 	tests/page/lint.sh

@@ -3,7 +3,6 @@
 use std::process::Command;
 
 use serde_json::{Value, json};
-use tailrace_model::Registry as _;
 use tailrace_sink::RegistryOptions;
 use tailrace_tests::pipeline::{Pipeline, mentions, parse_line};
 use tailrace_tests::process::{output, run};
