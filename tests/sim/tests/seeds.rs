@@ -23,6 +23,8 @@ fn seeds_that_have_found_a_fault_pass() {
     passes([747, 2295, 201_943]);
     // A table failed while its topic was being cleared.
     passes([203_741]);
+    // A start found the server still committing what it had sent.
+    passes([600_955]);
     // Cascades and repairs.
     passes([101, 129, 457, 667, 931, 1321, 1333, 1739]);
 }

@@ -4,6 +4,8 @@
 //! another it takes every published GTID. A GTID can be given out twice, after a reset or a restore, so the last one
 //! must also stand for the same transaction.
 
+use std::time::Duration;
+
 use tailrace_binlog::DumpFrom;
 use tailrace_model::{Code, Error, Gtid, GtidSet, Position, Result};
 use tailrace_state::{CommitTime, Resume, Witness};
@@ -136,6 +138,20 @@ fn on_own_server(source: &mut dyn Source, resume: &Resume, has_gtids: bool) -> R
     by_history(source, resume)
 }
 
+/// A server sends a transaction before it counts it as executed. With semi-synchronous replication, ten seconds can lie
+/// between the two.
+fn executed_once_committed(source: &mut dyn Source, published: &GtidSet) -> Result<GtidSet> {
+    let deadline = source.context().now() + Duration::from_secs(15);
+    loop {
+        let is_committing = !source.context().server.dialect.mariadb && source.is_committing()?;
+        let executed = source.executed()?;
+        if !is_committing || published.minus(&executed).is_empty() || source.context().now() > deadline {
+            return Ok(executed);
+        }
+        source.sleep(Duration::from_millis(50))?;
+    }
+}
+
 fn by_history(source: &mut dyn Source, resume: &Resume) -> Result<Verdict> {
     let context = source.context().clone();
     let server = &context.server;
@@ -143,7 +159,7 @@ fn by_history(source: &mut dyn Source, resume: &Resume) -> Result<Verdict> {
     if let Some(Ok(begun)) = resume.partial.as_ref().map(|partial| partial.transaction.parse::<GtidSet>()) {
         published.extend(&begun);
     }
-    let executed = source.executed()?;
+    let executed = executed_once_committed(source, &published)?;
     let lacking = published.minus(&executed);
     if !lacking.is_empty() {
         let error = Error::server_behind(&server.host, format_args!("it has not executed {lacking}"));
