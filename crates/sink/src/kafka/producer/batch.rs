@@ -179,6 +179,7 @@ impl Batch {
         let mut bytes = Vec::with_capacity(HEADER_BYTES + records.size());
         bytes.resize(HEADER_BYTES, 0);
         let codec = compressor.append(&[&records.bytes, rest[0], rest[1]], &mut bytes)?;
+        bytes.shrink_to_fit();
         let mut header = &mut bytes[AFTER_CHECKSUM..];
         header.put_i16(codec | if identity.is_transactional { IN_TRANSACTION } else { 0 });
         header.put_i32(records.count - 1);

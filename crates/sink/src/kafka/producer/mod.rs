@@ -40,8 +40,10 @@ use transaction::Transaction;
 
 use super::client::Callbacks;
 
-/// How many bytes of records each thread compresses at a time.
-const SHARE: usize = 900_000;
+/// The least and the most bytes of records that one thread compresses at a time.
+const SHARE: [usize; 2] = [16_000, 900_000];
+/// The queue's size is at least this many batches, since those that are compressed or in flight come on top of it.
+const BATCHES_IN_QUEUE: usize = 10;
 const MOST_THREADS: usize = 4;
 /// A value of this size is compressed from where it lies, and the producer waits for its acknowledgement.
 const LARGE_VALUE: usize = 4 << 20;
@@ -51,6 +53,7 @@ pub(super) struct Producer {
     accumulator: Accumulator,
     /// One for each thread that compresses.
     compressors: Vec<Compressor>,
+    share: usize,
     sender: Sender,
     transaction: Transaction,
     /// The time that messages get, in milliseconds since 1970.
@@ -63,8 +66,11 @@ impl Producer {
         let settings = Settings::of(&events.kafka)?;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let threads = (cores / 2).clamp(1, MOST_THREADS);
+        let queue_size = events.kafka.options.queue_size();
+        let batch_size = (queue_size / BATCHES_IN_QUEUE).max(SHARE[0]);
         Ok(Self {
-            accumulator: Accumulator::new(settings.batch_size, events.kafka.options.queue_size()),
+            accumulator: Accumulator::new(settings.batch_size.min(batch_size), queue_size),
+            share: (batch_size * 9 / 10 / threads).clamp(SHARE[0], SHARE[1]),
             compressors: (0..threads).map(|_| Compressor::new(settings.compression)).collect(),
             sender: Sender::default(),
             transaction: Transaction::new(&settings),
@@ -99,7 +105,7 @@ impl Producer {
             return self.push_large(slot, message);
         }
         self.accumulator.push(slot, message, self.now);
-        if self.accumulator.filled_bytes() >= SHARE * self.compressors.len() {
+        if self.accumulator.filled_bytes() >= self.share * self.compressors.len() {
             self.send_filled()?;
         }
         Ok(())
@@ -127,7 +133,7 @@ impl Producer {
     fn send_filled(&mut self) -> Result<()> {
         while self.accumulator.filled_bytes() > 0 {
             let identity = self.transaction.identity(&mut self.brokers)?;
-            let shares = self.compressors.iter().map(|_| self.accumulator.take_filled(SHARE)).collect();
+            let shares = self.compressors.iter().map(|_| self.accumulator.take_filled(self.share)).collect();
             let batches = compress(shares, identity, &mut self.compressors).map_err(cannot_compress)?;
             self.send(batches)?;
         }
