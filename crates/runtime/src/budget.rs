@@ -60,6 +60,11 @@ impl Budget {
         settings.output.limit_queue(self.queue_bytes);
     }
 
+    /// How much may wait for a pipeline's writer.
+    pub(crate) fn writer_bytes(&self) -> usize {
+        (self.queue_bytes / 8).min(2 * MIB)
+    }
+
     pub(crate) fn limits(&self) -> Limits {
         Limits {
             chunk_bytes: self.reader_bytes / 3 * 2,

@@ -195,7 +195,8 @@ impl Supervisor<'_> {
         self.has_warned = true;
 
         let registry = settings.registry.as_ref().map(RegistryOptions::client).transpose()?;
-        let (queue, writer_loop) = writer_thread::queue(sink, registry, reader, monitor);
+        let (queue, writer_loop) =
+            writer_thread::queue(sink, registry, reader, monitor, options.budget.writer_bytes());
         let (wake, woken) = crossbeam_channel::bounded(1);
         let workers = Box::new(Threads::new(&source, &options.budget, wake));
         let binlog = BinlogReader::open(&source, resume.dump_from(), self.dump_id)?;

@@ -13,8 +13,6 @@ use tailrace_model::{
 use crate::monitor::Monitor;
 use crate::system::SystemClock;
 
-/// The core encodes on until this much waits for the writer.
-const QUEUE_BYTES: usize = 2 << 20;
 /// What a batch counts as besides its messages.
 const BATCH_BYTES: usize = 4 << 10;
 const SPARE_BUFFERS: usize = 8;
@@ -39,6 +37,8 @@ pub(crate) struct Queue {
     /// Each batch's buffer comes back once the writer has dealt with it, with the bytes that it counted as.
     returned: Receiver<(Messages, usize)>,
     queued_bytes: usize,
+    /// The core encodes on until this much waits for the writer.
+    limit: usize,
     spares: Vec<Messages>,
     sink: SharedSink,
     registry: Option<Box<dyn Registry>>,
@@ -58,6 +58,7 @@ pub(crate) fn queue(
     registry: Option<Box<dyn Registry>>,
     reader: Box<NewReader>,
     monitor: &Monitor,
+    limit: usize,
 ) -> (Queue, WriterLoop) {
     let (to_writer, from_core) = crossbeam_channel::unbounded();
     let (to_core, from_writer) = crossbeam_channel::unbounded();
@@ -70,6 +71,7 @@ pub(crate) fn queue(
             batches: to_writer,
             returned: from_writer,
             queued_bytes: 0,
+            limit,
             spares: Vec::new(),
             sink,
             registry,
@@ -106,7 +108,7 @@ impl Output for Queue {
     fn write(&mut self, batch: Batch) -> Result<Messages> {
         self.queued_bytes += BATCH_BYTES + batch.messages.size();
         self.batches.send(batch).map_err(|_| writer_ended())?;
-        self.await_at_most(QUEUE_BYTES)?;
+        self.await_at_most(self.limit)?;
         let mut spare = self.spares.pop().unwrap_or_default();
         spare.reclaim();
         Ok(spare)
