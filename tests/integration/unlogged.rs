@@ -276,3 +276,27 @@ fn a_row_with_no_key_that_went_while_a_column_was_away_stays_gone() -> Result<()
     assert_eq!(outline(&pipeline.records()?), "r1 r2 d1 d2 c2");
     is_whole(&pipeline, &mysql).map(drop)
 }
+
+#[test]
+fn a_key_that_is_no_date_on_the_calendar_keeps_its_row_through_a_new_type_and_a_new_key() -> Result<()> {
+    let mysql = Mysql::start(&[])?;
+    mysql.execute(
+        "CREATE DATABASE d; CREATE TABLE d.t (day DATE PRIMARY KEY, id INT NOT NULL); SET sql_mode = '';
+         INSERT INTO d.t VALUES ('0000-00-00', 1), ('2024-00-00', 2); CREATE TABLE d.u LIKE d.t; INSERT INTO d.u SELECT * FROM d.t",
+    )?;
+    let (pipeline, ogg) =
+        (Pipeline::new(&mysql)?, Pipeline::new(&mysql)?.with("format.envelope = 'ogg-json'"));
+    pipeline.catch_up()?;
+    ogg.catch_up()?;
+    mysql.execute(
+        "SET sql_mode = ''; ALTER TABLE d.t MODIFY day VARCHAR(10); ALTER TABLE d.u DROP PRIMARY KEY, ADD PRIMARY KEY (id)",
+    )?;
+    pipeline.catch_up()?;
+    ogg.catch_up()?;
+    assert_eq!(outline(&of_table(&pipeline.records()?, "d.t")), "r1 r2 d1 c1 d2 c2");
+    assert_eq!(outline(&of_table(&pipeline.records()?, "d.u")), "r1 r2 d1 d2 c1 c2");
+    let kinds: Vec<_> =
+        of_table(&ogg.records()?, "d.t").iter().map(|record| record.value["op_type"].clone()).collect();
+    assert_eq!(kinds, ["I", "I", "U", "U"]);
+    is_whole(&pipeline, &mysql).map(drop)
+}

@@ -43,13 +43,41 @@ impl CanonicalRow {
     pub const OLD_ROW: [u8; 2] = [Self::OLD_KEY; 2];
 
     /// For a key that has a NULL: its column has been renamed since, or holds a date that only the message's key spells
-    /// out.
-    pub fn add_message_key(&mut self, key: Option<&[u8]>) {
-        if let Some(key) = key {
-            self.key.push(b' ');
-            self.key.extend_from_slice(key);
+    /// out. That text takes the NULL's place, so a key stays the same when its column becomes a VARCHAR.
+    pub fn complete_key(&mut self, message_key: Option<&[u8]>) {
+        let Some(message_key) = message_key else { return };
+        let start = usize::from(self.old_key.is_some());
+        match with_spelt_dates(&self.key[start..], message_key) {
+            Some(key) => drop(self.key.splice(start.., key.into_bytes())),
+            None => self.key.extend([b" ", message_key].concat()),
         }
     }
+}
+
+/// `key` with the message key's text for each NULL, if that has them all.
+fn with_spelt_dates(key: &[u8], message_key: &[u8]) -> Option<String> {
+    let own: Members<'_> = serde_json::from_slice(key).ok()?;
+    let message_key = str::from_utf8(message_key).ok()?;
+    // An object, or Maxwell's array of them. OGG joins the values with `_`.
+    let objects = serde_json::from_str::<Members<'_>>(message_key)
+        .map(|object| vec![object])
+        .or_else(|_| serde_json::from_str::<(Text<'_>, Text<'_>, _)>(message_key).map(|array| array.2));
+    let joined: Vec<_> =
+        message_key.split('_').map(|text| serde_json::Value::from(text).to_string()).collect();
+    let spelt = |at: usize, column: &str| match &objects {
+        Ok(objects) => {
+            let members = objects.iter().flat_map(Members::iter);
+            let named =
+                members.filter(|(name, _)| is_named(column, name.strip_prefix("pk.").unwrap_or(name)));
+            named.last().map(|(_, json)| json).filter(|json| *json != "null")
+        }
+        Err(_) if joined.len() == own.count() => Some(joined[at].as_str()),
+        Err(_) => None,
+    };
+    let members = own.iter().enumerate();
+    let members =
+        members.map(|(at, (name, json))| Some((name, if json == "null" { spelt(at, name)? } else { json })));
+    Some(object(members.collect::<Option<Vec<_>>>()?.into_iter()))
 }
 
 /// Makes the canonical rows of one table.
@@ -163,7 +191,10 @@ impl Canonicalizer {
         if !old_key.is_empty() {
             out.key = [&[CanonicalRow::OLD_KEY], object(old_key.iter().copied()).as_bytes()].concat();
             out.row = object(row.iter()).into_bytes();
-            out.old_key = Some(old_key.into_iter().map(|(name, _)| name.to_owned()).collect());
+            out.old_key = Some(old_key.iter().map(|(name, _)| (*name).to_owned()).collect());
+            if old_key.iter().any(|(_, json)| *json == "null") {
+                out.complete_key(message_key);
+            }
             return;
         }
         self.write(0..self.columns.len(), row, &mut out.row);
@@ -173,7 +204,7 @@ impl Canonicalizer {
         } else if self.key.is_empty() {
             out.key.clone_from(&out.row);
         } else if self.write(self.key.iter().copied(), row, &mut out.key) {
-            out.add_message_key(message_key);
+            out.complete_key(message_key);
         }
     }
 }

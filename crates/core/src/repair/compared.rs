@@ -179,7 +179,7 @@ impl RowCanonicalizer {
             && table.has_text_keys
         {
             let published = self.published(table, row)?;
-            self.row.add_message_key(published.address().0);
+            self.row.complete_key(published.address().0);
         }
         Ok(&self.row)
     }
