@@ -277,20 +277,36 @@ fn equal_ids_of_two_shards_stay_apart_in_both_consumers() -> Result<()> {
 }
 
 #[test]
-fn a_date_beyond_clickhouses_range_becomes_the_nearest_in_every_envelope() -> Result<()> {
+fn a_date_that_clickhouse_cannot_hold_stops_its_table_until_the_nearest_is_chosen() -> Result<()> {
     let mysql = Mysql::start(&[])?;
     mysql.execute(
-        "CREATE DATABASE d; CREATE TABLE d.t (id INT PRIMARY KEY, day DATE); SET sql_mode = '';
-         INSERT INTO d.t VALUES (1, '1000-01-01'), (2, '9999-12-31'), (3, '0000-00-00')",
+        "CREATE DATABASE d; USE d; SET sql_mode = 'ALLOW_INVALID_DATES';
+         CREATE TABLE days (id INT PRIMARY KEY, v DATE); CREATE TABLE times (id INT PRIMARY KEY, v DATETIME);
+         CREATE TABLE fits (id INT PRIMARY KEY, day DATE, v DATETIME);
+         INSERT INTO days VALUES (1, '0079-08-24'), (2, '9999-12-31'); INSERT INTO times VALUES (1, '9999-12-31 23:59:59');
+         INSERT INTO fits VALUES (1, '1900-01-01', '1900-01-01'), (2, '2299-12-31', '2299-12-31 23:59:59'),
+           (3, '0000-00-00', '3000-02-29'), (4, '1900-02-29', '2000-02-29')",
     )?;
     for keys in ["format.values =", "format.values =; format.envelope = 'maxwell-json'"] {
         let (pipeline, mut clickhouse) =
             (Pipeline::new(&mysql)?.to_kafka(Kafka::shared()).with(keys), ClickHouse::start()?);
         pipeline.catch_up()?;
         clickhouse.run(&pipeline.exits(0, "ddl clickhouse t.toml")?)?;
-        let select = "SELECT day FROM d.t FINAL ORDER BY id";
-        wait_until("ClickHouse", || Ok(clickhouse.run(select)?.lines().count() == 3))?;
-        assert_eq!(clickhouse.run(select)?, "1900-01-01\n2299-12-31\n\\N\n", "{keys}");
+        wait_until("ClickHouse", || Ok(clickhouse.run("SELECT count() FROM d.fits FINAL")? == "4\n"))?;
+        let fits = "1900-01-01\t1900-01-01 00:00:00\n2299-12-31\t2299-12-31 23:59:59\n\\N\t\\N\n\\N\t2000-02-29 00:00:00\n";
+        assert_eq!(clickhouse.run("SELECT day, v FROM d.fits FINAL ORDER BY id")?, fits, "{keys}");
+        for (table, nearest) in [("d.days", "1900\n2299\n"), ("d.times", "2299\n")] {
+            let advice = format!(
+                "SELECT extract(arrayStringConcat(exceptions.text), 'of `{table}` has a date .*? run: (.*?\\\\))') AS advice
+                 FROM system.kafka_consumers WHERE advice != '' FORMAT TabSeparatedRaw"
+            );
+            wait_until("the view to stop", || Ok(!clickhouse.run(&advice)?.is_empty()))?;
+            let select = format!("SELECT toYear(v) FROM {table} FINAL ORDER BY id");
+            assert_eq!(clickhouse.run(&select)?, "", "{keys}");
+            let advice = clickhouse.run(&advice)?;
+            clickhouse.run(&advice)?;
+            wait_until("the nearest dates", || Ok(clickhouse.run(&select)? == nearest))?;
+        }
     }
     Ok(())
 }

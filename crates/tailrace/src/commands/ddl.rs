@@ -115,7 +115,7 @@ pub(crate) enum Ddl {
         /// Where to start: earliest, latest, offsets as 0:42,1:7, or a time in RFC 3339.
         #[arg(long, default_value = "earliest", value_parser = start)]
         from: Start,
-        /// End at the offsets that the topics have when a job starts.
+        /// End at the offsets that the topics have when a job starts. It needs Flink's Kafka connector 3.3.0 or later.
         #[arg(long)]
         bounded: bool,
         /// Add a watermark, for rows that are at most this late.

@@ -1,5 +1,6 @@
 //! Brings the tables of an earlier [`super::script`] up to date.
 
+use super::dates::create_nearest_dates;
 use super::intake::intake_names;
 use super::quoting::{literal, quote, quoted};
 use super::target::Target;
@@ -160,6 +161,7 @@ pub(crate) fn diff(schema: &PublishedSchema, text: &str) -> Result<Drift, String
             continue;
         }
         drift.findings.extend(findings.iter().map(|what| format!("`{}`: {what}", table.name())));
+        drift.correction.once(create_nearest_dates(schema));
         let [queue, ..] = intake_names(schema, topic.name);
         if !queues.contains(&queue) {
             drift.correction.statements.push(format!("DETACH TABLE {queue} SYNC"));

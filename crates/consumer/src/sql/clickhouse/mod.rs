@@ -2,6 +2,7 @@
 //! From there a view for each MySQL table feeds a ReplacingMergeTree. The Kafka table's view comes last, since
 //! consuming begins with it.
 
+mod dates;
 mod diff;
 mod intake;
 mod quoting;
@@ -63,6 +64,7 @@ pub fn script(schema: &PublishedSchema, is_chosen: &dyn Fn(&TableName) -> bool) 
         for db in [&schema.name].into_iter().chain(keyed.iter().map(|table| &table.name().db)) {
             script.once(format!("CREATE DATABASE IF NOT EXISTS {}", quote(db)));
         }
+        script.once(dates::create_nearest_dates(schema));
         let (tables, reader) = intake(schema, topic.name);
         objects.extend(
             tables

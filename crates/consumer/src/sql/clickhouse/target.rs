@@ -1,6 +1,6 @@
 //! The ReplacingMergeTree of one MySQL table, and the view that feeds it.
 
-use tailrace_format::{DateTimeForm, Envelope, PartitionBy, PublishedTable};
+use tailrace_format::{Envelope, PartitionBy, PublishedTable};
 use tailrace_model::TableName;
 
 use super::intake::intake_names;
@@ -22,7 +22,7 @@ pub(super) struct Target<'a> {
 impl<'a> Target<'a> {
     pub fn new(schema: &PublishedSchema, topic: &Topic<'_>, table: &'a PublishedTable) -> Self {
         let name = table.name();
-        let is_wall = schema.options.datetime() == DateTimeForm::WallClock;
+
         let free = |name| unused(name, |name| table.plan.fields().any(|(column, _)| column.name == name));
         let [version, deleted, image, order] = ["_version", "_deleted", "_image", "_order"].map(free);
         let mut columns = Vec::new();
@@ -32,8 +32,8 @@ impl<'a> Target<'a> {
                 &format!("{image}.1[{}]", literal(&column.name)),
                 column,
                 field,
-                schema.zone,
-                is_wall,
+                name,
+                schema,
             );
             values.push(format!("{value} AS {}", quote(&column.name)));
             columns.push((column.name.clone(), ty));

@@ -1,9 +1,11 @@
 //! Each column's type in ClickHouse, and the expression that makes it of the value's text.
 
-use tailrace_format::{BinaryForm, DecimalForm, Fallback, Field, Form, Temporal, Unit};
-use tailrace_model::{Column, ColumnType, Zone};
+use tailrace_format::{BinaryForm, DateTimeForm, DecimalForm, Fallback, Field, Form, Temporal, Unit};
+use tailrace_model::{Column, ColumnType, TableName, Zone};
 
+use super::dates;
 use super::quoting::literal;
+use crate::sql::schema::PublishedSchema;
 
 pub(super) fn zone_name(zone: Zone) -> String {
     match zone {
@@ -16,9 +18,6 @@ pub(super) fn zone_name(zone: Zone) -> String {
         Zone::Named(_) => format!("'{zone}'"),
     }
 }
-
-/// A day before 1900 or after 2299, which ClickHouse moves to the end of its range.
-const BEYOND_RANGE: &str = "^(1[0-8]|2[3-9]|[3-9][0-9])[0-9][0-9]-(0[1-9]|1[0-2])-(0[1-9]|[123])";
 
 /// Without `Nullable`.
 fn bare_type(column: &Column, form: Form, zone: Zone) -> String {
@@ -84,10 +83,12 @@ pub(super) fn conversion(
     it: &str,
     column: &Column,
     field: &Field,
-    zone: Zone,
-    is_wall: bool,
+    table: &TableName,
+    schema: &PublishedSchema,
 ) -> (String, String) {
     use ColumnType as T;
+    let zone = schema.zone;
+    let is_wall = schema.options.datetime() == DateTimeForm::WallClock;
     let ty = bare_type(column, field.form, zone);
     let bytes = format!("base64Decode({it})");
     let is_bytes = matches!(column.ty, T::Spatial(_) | T::Vector { .. }) || column.is_binary();
@@ -103,17 +104,19 @@ pub(super) fn conversion(
         )
     };
     let value = match (&column.ty, field.form) {
-        (T::Time { .. }, Form::Temporal(form)) => temporal(it, &column.ty, form, zone, is_wall),
-        // ClickHouse would take 31 February for a day in March.
-        (_, Form::Temporal(form @ (Temporal::Text { .. } | Temporal::Wall { .. })))
-            if field.fallback == Fallback::Text =>
-        {
-            format!(
-                "if(toString(toDate32OrNull(left({it}, 10))) = left({it}, 10) OR match({it}, '{BEYOND_RANGE}'), {}, NULL)",
-                temporal(it, &column.ty, form, zone, is_wall)
-            )
+        (_, Form::Temporal(form)) => {
+            let mut value = temporal(it, &column.ty, form, zone, is_wall);
+            let is_text = matches!(form, Temporal::Text { .. } | Temporal::Wall { .. });
+            if is_text && field.fallback == Fallback::Text && !matches!(column.ty, T::Time { .. }) {
+                value = format!("if({}, {value}, NULL)", dates::is_on_calendar(it));
+            }
+            if let T::Date | T::DateTime { .. } = column.ty {
+                let shown_in = zone_name(if is_wall { Zone::UTC } else { zone });
+                let is_moved = dates::is_moved(it, &column.ty, form, &shown_in);
+                value = dates::guarded(&value, &is_moved, schema, table, &column.name);
+            }
+            value
         }
-        (_, Form::Temporal(form)) => temporal(it, &column.ty, form, zone, is_wall),
         (T::Decimal { scale, .. }, Form::Decimal(DecimalForm::Base64)) => {
             unscaled(&format!("Decimal256({scale})"))
         }
