@@ -24,8 +24,10 @@ mod row_bytes;
 mod rows;
 mod schemas;
 mod settings;
+mod side_work;
 mod source;
 pub mod start;
+mod table_events;
 mod tables;
 mod writer;
 

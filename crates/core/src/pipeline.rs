@@ -26,7 +26,9 @@ use crate::router::Router;
 use crate::rows::{RowDecoders, RowPath, TransactionCursor};
 use crate::schemas::{Followed, Inspection, Inspector, Schemas, follow};
 use crate::settings::{OnTableError, Startup};
+use crate::side_work::SideWork;
 use crate::source::Source;
+use crate::table_events::TableEvents;
 use crate::tables::{Here, TableEvent, Tables};
 
 pub struct Pipeline<'a> {
@@ -109,12 +111,7 @@ impl<'a> Pipeline<'a> {
         self.inspector = Inspector::Waiting(Box::new(inspection));
         self.check_tables(problems)?;
         for name in self.router.tables.misnamed(&self.schemas.catalog) {
-            self.router.lose_place(
-                &name,
-                "its rules changed during its snapshot",
-                Here::at(&self.log.resume),
-                &mut *self.source,
-            );
+            self.table_events().lose_place(&name, "its rules changed during its snapshot");
         }
         // After a handover, consumers have the definitions already.
         if is_first_start && !matches!(self.context.settings.startup, Startup::Handover(_)) {
@@ -163,10 +160,10 @@ impl<'a> Pipeline<'a> {
         )?;
         self.router.reads.poll_chunks()?;
         self.serve_chunks()?;
-        if self.router.serve_whole(&mut self.schemas, &self.log.resume, &mut *self.source)? {
+        if self.side_work().serve_whole()? {
             self.context.observer.failpoint("after-chunk")?;
         }
-        self.router.start_reads(&mut self.schemas, &self.log.resume, &mut *self.source)?;
+        self.side_work().start_reads()?;
         let has_news =
             self.schemas.has_news() || self.router.tables.has_news() || self.router.emitter.has_news();
         if has_news || self.head.resume.as_ref() != Some(&self.log.resume) {
@@ -220,7 +217,7 @@ impl<'a> Pipeline<'a> {
                 tracing::warn!("ignoring the request to read `{name}`, which this pipeline does not capture");
             }
         }
-        self.apply_events()?;
+        self.table_events().apply()?;
         self.commit()
     }
 
@@ -408,17 +405,22 @@ impl<'a> Pipeline<'a> {
             &self.log.resume.position,
             &mut *self.source,
         )?;
-        self.apply_events()
+        self.table_events().apply()
     }
 
-    fn apply_events(&mut self) -> Result<()> {
-        self.router.apply_events(&mut self.schemas, Here::at(&self.log.resume), &mut *self.source)
+    fn table_events(&mut self) -> TableEvents<'_, 'a> {
+        let Self { router, schemas, log, source, .. } = self;
+        TableEvents { router, schemas, here: Here::at(&log.resume), source: &mut **source }
+    }
+
+    fn side_work(&mut self) -> SideWork<'_, 'a> {
+        let Self { router, schemas, log, source, .. } = self;
+        SideWork { router, schemas, resume: &log.resume, source: &mut **source }
     }
 
     fn catch_up(&mut self) -> Result<()> {
         for is_committed in [false, true] {
-            let step =
-                self.router.catch_up(&mut self.schemas, &self.log.resume, is_committed, &mut *self.source)?;
+            let step = self.side_work().catch_up(is_committed)?;
             if step == Step::Done || is_committed {
                 break;
             }
@@ -428,7 +430,7 @@ impl<'a> Pipeline<'a> {
     }
 
     fn serve_chunks(&mut self) -> Result<()> {
-        while self.router.serve_chunk(&mut self.schemas, &self.log.resume, &mut *self.source)? {
+        while self.side_work().serve_chunk()? {
             self.context.observer.failpoint("after-chunk")?;
             self.mark(self.urgency(true))?;
         }
@@ -568,7 +570,7 @@ impl<'a> Pipeline<'a> {
 
     /// Sends what waits in queues for the tables that a statement is about to change.
     fn hurry(&mut self, is_named: &dyn Fn(&TableName) -> bool, is_truncate: bool) -> Result<()> {
-        while self.router.hurry_whole(is_named, &self.log.resume, &mut *self.source)? {
+        while self.side_work().hurry_whole(is_named)? {
             if self.router.emitter.outbox.must_split() {
                 self.mark(Urgency::Barrier)?;
             }
@@ -637,7 +639,8 @@ impl<'a> Pipeline<'a> {
 
     fn apply_statement_events(&mut self, transaction: &Transaction) -> Result<()> {
         let origin = transaction.statement_origin();
-        let here = Here { is_after_ddl: true, origin: Some(&origin), ..Here::at(&self.log.resume) };
-        self.router.apply_events(&mut self.schemas, here, &mut *self.source)
+        let mut events = self.table_events();
+        events.here = Here { is_after_ddl: true, origin: Some(&origin), ..events.here };
+        events.apply()
     }
 }

@@ -21,6 +21,7 @@ use crate::log::{Transaction, incomplete};
 use crate::router::{Routed, Router, Way};
 use crate::schemas::{Decoders, Schemas, TableMapEntry};
 use crate::source::Source;
+use crate::table_events::TableEvents;
 use crate::tables::Here;
 
 type Entry = TableMapEntry<Rc<TableOutput>>;
@@ -298,7 +299,7 @@ impl RowPath<'_, '_> {
             origin: None,
             rows,
         };
-        self.router.apply_events(self.schemas, here, self.source)
+        TableEvents { router: self.router, schemas: self.schemas, here, source: self.source }.apply()
     }
 
     /// `None` if the table's rows are not published.
