@@ -51,10 +51,15 @@ impl GtidSet {
     }
 
     pub fn insert_range(&mut self, source: Uuid, tag: &str, first: u64, last: u64) {
-        let ranges = self.mysql.entry((source, tag.to_owned())).or_default();
-        if let Some((_, end)) = ranges.last_mut().filter(|(_, end)| end.checked_add(1) == Some(first)) {
+        // Nearly every transaction takes this way. A look-up would compare two empty tags, which is slow in glibc.
+        if tag.is_empty()
+            && let Some((_, ranges)) =
+                self.mysql.iter_mut().find(|((own, tag), _)| *own == source && tag.is_empty())
+            && let Some((_, end)) = ranges.last_mut().filter(|(_, end)| end.checked_add(1) == Some(first))
+        {
             return *end = last;
         }
+        let ranges = self.mysql.entry((source, tag.to_owned())).or_default();
         let from = ranges.partition_point(|range| range.1.saturating_add(1) < first);
         let to = ranges.partition_point(|range| range.0 <= last.saturating_add(1));
         if from < to {

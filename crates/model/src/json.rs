@@ -28,6 +28,9 @@ pub fn write_json_string(out: &mut Vec<u8>, text: &[u8]) {
             out.truncate(out.len() - (BLOCK - rest.len()));
             out.extend_from_slice(last);
         }
+        None if !rest.iter().fold(false, |any, &byte| any | needs_escape(byte)) => {
+            out.extend_from_slice(rest)
+        }
         _ => rest.iter().for_each(|&byte| write_byte(out, byte)),
     }
     out.push(b'"');

@@ -8,23 +8,24 @@ use crate::{Change, Column, Content, Draft, Message, OwnedOrigin, ReadMark, Rout
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TopicId(pub usize);
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 enum StoredValue {
     Tombstone,
     /// With its length in the shared buffer.
-    Shared(usize),
-    /// A large value keeps the buffer that it was written in.
-    Own(Vec<u8>),
+    Shared(u32),
+    /// It is the next of the large values.
+    Large,
 }
 
-#[derive(Debug)]
+/// It is small, since each one passes from one core's cache to another's.
+#[derive(Clone, Copy, Debug)]
 struct Entry {
-    topic: TopicId,
-    key_length: Option<usize>,
+    topic: u32,
+    key_length: Option<u32>,
     value: StoredValue,
-    header: Option<Box<(&'static str, Vec<u8>)>>,
     route: Route,
     content: Content,
+    has_header: bool,
 }
 
 #[derive(Debug, Default)]
@@ -32,6 +33,9 @@ pub struct Messages {
     /// Each entry's key and value, one after another.
     bytes: Vec<u8>,
     entries: Vec<Entry>,
+    /// A large value keeps the buffer that it was written in.
+    large: Vec<Vec<u8>>,
+    headers: Vec<(&'static str, Vec<u8>)>,
     /// What a sink that takes rows gets in the place of messages.
     pub changes: Vec<RowChange>,
     size: usize,
@@ -54,13 +58,14 @@ impl Messages {
         self.bytes.clear();
         self.bytes.shrink_to(Self::LARGE);
         self.entries.clear();
-        self.changes.clear();
+        self.release();
         self.size = 0;
     }
 
-    /// Drops all but the buffer's bytes, for [`Self::reclaim`].
+    /// Frees what is not used again. Only [`Self::reclaim`] may follow.
     pub fn release(&mut self) {
-        self.entries.clear();
+        self.large.clear();
+        self.headers.clear();
         self.changes.clear();
     }
 
@@ -69,7 +74,10 @@ impl Messages {
     pub fn reclaim(&mut self) {
         self.bytes.truncate(Self::LARGE);
         self.bytes.fill(0);
-        std::hint::black_box(&self.bytes);
+        if let Some(&first) = self.entries.first() {
+            self.entries.fill(first);
+        }
+        std::hint::black_box(&mut *self);
         self.clear();
     }
 
@@ -79,19 +87,23 @@ impl Messages {
         self.bytes.extend_from_slice(draft.key.unwrap_or_default());
         let value = match draft.value {
             None => StoredValue::Tombstone,
-            Some(value) if value.len() >= Self::LARGE => StoredValue::Own(std::mem::take(value)),
+            Some(value) if value.len() >= Self::LARGE => {
+                self.large.push(std::mem::take(value));
+                StoredValue::Large
+            }
             Some(value) => {
                 self.bytes.extend_from_slice(value);
-                StoredValue::Shared(value.len())
+                StoredValue::Shared(value.len() as u32)
             }
         };
+        self.headers.extend(draft.header.map(|(name, value)| (name, value.to_vec())));
         self.entries.push(Entry {
-            topic,
-            key_length: draft.key.map(<[u8]>::len),
+            topic: topic.0 as u32,
+            key_length: draft.key.map(|key| key.len() as u32),
             value,
-            header: draft.header.map(|(name, value)| Box::new((name, value.to_vec()))),
             route: draft.route,
             content: draft.content,
+            has_header: draft.header.is_some(),
         });
     }
 
@@ -102,15 +114,21 @@ impl Messages {
 
     pub fn iter(&self) -> impl Iterator<Item = (TopicId, Message<'_>)> {
         let mut rest = &self.bytes[..];
+        let mut large = self.large.iter();
+        let mut headers = self.headers.iter();
         self.entries.iter().map(move |entry| {
-            let key = entry.key_length.and_then(|length| rest.split_off(..length));
-            let value = match &entry.value {
+            let key = entry.key_length.and_then(|length| rest.split_off(..length as usize));
+            let value = match entry.value {
                 StoredValue::Tombstone => None,
-                StoredValue::Shared(length) => rest.split_off(..*length),
-                StoredValue::Own(value) => Some(&value[..]),
+                StoredValue::Shared(length) => rest.split_off(..length as usize),
+                StoredValue::Large => large.next().map(Vec::as_slice),
             };
-            let header = entry.header.as_deref().map(|(name, value)| (*name, &value[..]));
-            (entry.topic, Message { key, value, header, route: entry.route, content: entry.content })
+            let header = if entry.has_header { headers.next() } else { None };
+            let header = header.map(|(name, value)| (*name, &value[..]));
+            (
+                TopicId(entry.topic as usize),
+                Message { key, value, header, route: entry.route, content: entry.content },
+            )
         })
     }
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use tailrace_core::Limits;
 use tailrace_model::{Code, Error, Result};
+use tailrace_sink::DEFAULT_QUEUE_BYTES;
 
 use crate::settings::Settings;
 
@@ -15,8 +16,7 @@ const MIB: usize = 1 << 20;
 const BASE: usize = 48 * MIB;
 /// What a stream takes with a backlog, besides the messages that wait for Kafka.
 const STREAM: usize = 20 * MIB;
-/// The most that those messages are given.
-const QUEUE: usize = 32 * MIB;
+
 /// The least and the most that a snapshot is given.
 const READER: (usize, usize) = (32 * MIB, 96 * MIB);
 /// How long a snapshot may go on while another waits.
@@ -34,7 +34,7 @@ pub struct Budget {
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { queue_bytes: QUEUE, reader_bytes: READER.1, readers: 1, line: Arc::default() }
+        Self { queue_bytes: DEFAULT_QUEUE_BYTES, reader_bytes: READER.1, readers: 1, line: Arc::default() }
     }
 }
 
@@ -49,7 +49,7 @@ impl Budget {
             let what = format!("`--memory` is too little for this many pipelines, which is {pipelines}");
             return Err(Error::new(Code::Config, what).fix(format!("give it {} or more", least / MIB)));
         };
-        let queue_bytes = (MIB + spare / 8 / pipelines).min(QUEUE);
+        let queue_bytes = (MIB + spare / 8 / pipelines).min(DEFAULT_QUEUE_BYTES);
         let rest = limit - BASE - pipelines * (STREAM + 2 * queue_bytes);
         let readers = (rest / (READER.0 + 8 * MIB)).clamp(1, pipelines);
         Ok(Self { queue_bytes, reader_bytes: (rest / readers).min(READER.1), readers, line: Arc::default() })

@@ -16,6 +16,10 @@ use crate::system::SystemClock;
 /// What a batch counts as besides its messages.
 const BATCH_BYTES: usize = 4 << 10;
 const SPARE_BUFFERS: usize = 8;
+/// After a batch of this size the writer sleeps for [`NAP`], and takes the next few together. Waking it for each one
+/// would cost a fifth of a backlog's CPU.
+const FULL_BATCH: usize = 64 << 10;
+const NAP: Duration = Duration::from_millis(1);
 const TICK: Duration = Duration::from_millis(100);
 const WATCH_TOPICS: Duration = Duration::from_millis(500);
 
@@ -149,11 +153,16 @@ impl WriterLoop {
     fn serve(&self, writer: &mut Writer, store: &mut dyn LocalStore) -> Result<()> {
         let activity = &self.monitor.activity;
         let mut watched_at = Instant::now();
+        let mut expects_more = false;
         loop {
             let patience =
                 writer.commit_at(false).map_or(TICK, |at| at.saturating_sub(SystemClock.now()).min(TICK));
             activity.set_writing(false);
+            if expects_more && self.batches.is_empty() {
+                std::thread::sleep(patience.min(NAP));
+            }
             let received = self.batches.recv_timeout(patience);
+            expects_more = received.as_ref().is_ok_and(|batch| batch.messages.size() >= FULL_BATCH);
             activity.set_writing(true);
             match received {
                 Ok(mut batch) => {

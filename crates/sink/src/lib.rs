@@ -8,7 +8,7 @@ mod pravega;
 mod registry;
 
 pub use connector::{Connector, OpenSink};
-pub use kafka::{Delivery, Group, Kafka, KafkaOptions, TopicOptions, TopicReader};
+pub use kafka::{DEFAULT_QUEUE_BYTES, Delivery, Group, Kafka, KafkaOptions, TopicOptions, TopicReader};
 pub use output::Output;
 pub use pravega::{GroupOptions, Policy, PravegaOptions, stream_name};
 pub use registry::RegistryOptions;

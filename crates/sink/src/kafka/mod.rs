@@ -15,5 +15,5 @@ mod topics;
 
 pub use cluster::Kafka;
 pub use group::Group;
-pub use options::{Delivery, KafkaOptions, TopicOptions};
+pub use options::{DEFAULT_QUEUE_BYTES, Delivery, KafkaOptions, TopicOptions};
 pub use reader::TopicReader;

@@ -1,8 +1,9 @@
 //! Writes messages as lines.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fs::{File, OpenOptions};
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io::{self, IoSlice, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -14,7 +15,8 @@ use tailrace_model::{
     write_json_string,
 };
 
-const BUFFER: usize = 64 << 10;
+/// The lines of one write. It takes 1,024 parts at most, and an end between two writes must cut no line in half.
+const LINES: usize = 200;
 
 pub(super) struct LineSink {
     out: File,
@@ -25,8 +27,6 @@ pub(super) struct LineSink {
     /// How each topic's lines begin, with keys.
     openings: Vec<Vec<u8>>,
     by_name: HashMap<String, TopicId>,
-    /// Only whole lines, so that an end between two writes cuts none in half.
-    lines: Vec<u8>,
 }
 
 fn failed(path: Option<&str>, error: io::Error) -> Error {
@@ -39,33 +39,23 @@ fn failed(path: Option<&str>, error: io::Error) -> Error {
 }
 
 #[inline]
-fn write_json(line: &mut Vec<u8>, bytes: Option<&[u8]>, content: Content) {
+fn json(bytes: Option<&[u8]>, content: Content) -> Cow<'_, [u8]> {
+    let string = |text: &[u8]| {
+        let mut json = Vec::new();
+        write_json_string(&mut json, text);
+        Cow::Owned(json)
+    };
     match (bytes, content) {
-        (None, _) => line.extend_from_slice(b"null"),
-        (Some(json), Content::Json) => line.extend_from_slice(json),
-        (Some(text), Content::TextKey) => write_json_string(line, text),
-        (Some(bytes), Content::Binary) => write_json_string(line, BASE64_STANDARD.encode(bytes).as_bytes()),
+        (None, _) => Cow::Borrowed(b"null"),
+        (Some(json), Content::Json) => Cow::Borrowed(json),
+        (Some(text), Content::TextKey) => string(text),
+        (Some(bytes), Content::Binary) => string(BASE64_STANDARD.encode(bytes).as_bytes()),
     }
 }
 
 impl LineSink {
     fn new(out: File, path: Option<String>, length: u64, with_key: bool) -> Self {
-        Self { out, path, length, with_key, openings: Vec::new(), by_name: HashMap::new(), lines: Vec::new() }
-    }
-
-    fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.out.write_all(bytes).map_err(|error| failed(self.path.as_deref(), error))?;
-        self.length += bytes.len() as u64;
-        Ok(())
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        let mut lines = std::mem::take(&mut self.lines);
-        self.write(&lines)?;
-        lines.clear();
-        lines.shrink_to(4 * BUFFER);
-        self.lines = lines;
-        Ok(())
+        Self { out, path, length, with_key, openings: Vec::new(), by_name: HashMap::new() }
     }
 
     pub fn stdout(with_key: bool) -> Result<Self> {
@@ -120,32 +110,41 @@ impl LineSink {
         Ok(Self::new(file, Some(name), length, with_key))
     }
 
-    fn push(&mut self, topic: TopicId, message: Message<'_>) -> Result<()> {
+    /// Adds the parts of a message's line, most of them where they lie.
+    #[inline]
+    fn add_line<'a>(&'a self, topic: TopicId, message: Message<'a>, parts: &mut Vec<Cow<'a, [u8]>>) {
         let value_content = if message.content == Content::Binary { Content::Binary } else { Content::Json };
-        let large = message.value.filter(|value| value.len() > 16 * BUFFER && value_content == Content::Json);
+        let value = json(message.value, value_content);
         if self.with_key {
-            self.lines.extend_from_slice(&self.openings[topic.0]);
-            write_json(&mut self.lines, message.key, message.content);
-            self.lines.extend_from_slice(br#","value":"#);
-        } else if message.value.is_none() {
-            return Ok(());
+            let end = match message.header {
+                Some((name, value)) => {
+                    [br#","headers":{""#, name.as_bytes(), br#"":"#, value, b"}}\n"].concat().into()
+                }
+                None => b"}\n".into(),
+            };
+            let opening = Cow::Borrowed(&self.openings[topic.0][..]);
+            parts.extend([opening, json(message.key, message.content), br#","value":"#.into(), value, end]);
+        } else if message.value.is_some() {
+            parts.extend([value, b"\n".into()]);
         }
-        match large {
-            // It is not copied, and the end of its line follows at once.
-            Some(value) => self.flush().and_then(|()| self.write(value))?,
-            None => write_json(&mut self.lines, message.value, value_content),
-        }
-        let line = &mut self.lines;
-        if self.with_key {
-            if let Some((name, value)) = message.header {
-                line.extend_from_slice(
-                    &[br#","headers":{""#, name.as_bytes(), br#"":"#, value, b"}"].concat(),
-                );
+    }
+
+    /// Returns the number of bytes.
+    fn write(&self, parts: &[Cow<'_, [u8]>]) -> io::Result<u64> {
+        let mut slices = Vec::from_iter(parts.iter().map(|part| IoSlice::new(part)));
+        let (mut rest, mut total) = (&mut slices[..], 0);
+        while !rest.is_empty() {
+            match (&self.out).write_vectored(rest) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(count) => {
+                    IoSlice::advance_slices(&mut rest, count);
+                    total += count as u64;
+                }
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
             }
-            line.push(b'}');
         }
-        line.push(b'\n');
-        if line.len() >= BUFFER || large.is_some() { self.flush() } else { Ok(()) }
+        Ok(total)
     }
 }
 
@@ -162,7 +161,16 @@ impl Sink for LineSink {
     }
 
     fn send(&mut self, messages: &Messages) -> Result<()> {
-        messages.iter().try_for_each(|(topic, message)| self.push(topic, message))
+        let mut messages = messages.iter().peekable();
+        while messages.peek().is_some() {
+            let mut parts = Vec::with_capacity(2 * LINES);
+            messages
+                .by_ref()
+                .take(LINES)
+                .for_each(|(topic, message)| self.add_line(topic, message, &mut parts));
+            self.length += self.write(&parts).map_err(|error| failed(self.path.as_deref(), error))?;
+        }
+        Ok(())
     }
 
     fn partitioned(&mut self) -> Option<&mut dyn Partitioned> {
@@ -170,11 +178,10 @@ impl Sink for LineSink {
     }
 
     fn output(&self) -> Option<(String, u64)> {
-        self.path.clone().map(|path| (path, self.length + self.lines.len() as u64))
+        self.path.clone().map(|path| (path, self.length))
     }
 
     fn commit(&mut self, _: &Writes, _: &mut dyn FnMut() -> Result<()>) -> Result<()> {
-        self.flush()?;
         self.path
             .as_deref()
             .map_or(Ok(()), |path| self.out.sync_data().map_err(|error| failed(Some(path), error)))
@@ -192,7 +199,12 @@ mod tests {
         let write = |checkpoint: Option<&(String, u64)>, value: &[u8]| {
             let mut sink = LineSink::file(&path, false, checkpoint)?;
             let topic = sink.open_topic("t", false)?.id;
-            sink.push(topic, Message { value: Some(value), ..Message::default() })?;
+            let mut messages = Messages::default();
+            messages.push(
+                topic,
+                tailrace_model::Draft { value: Some(&mut value.to_vec()), ..Default::default() },
+            );
+            sink.send(&messages)?;
             sink.commit(&Writes::new(), &mut || Ok(())).map(|()| sink.output())
         };
         let first = write(None, b"1").unwrap();

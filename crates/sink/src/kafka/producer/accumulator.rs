@@ -49,8 +49,8 @@ pub(super) struct Accumulator {
     limit: usize,
     slots: Vec<Slot>,
     bytes: usize,
-    /// The slots that have had records since all were last closed.
-    busy: Vec<usize>,
+    /// The slots that have had records since they last made room, the earliest first.
+    busy: VecDeque<usize>,
     /// A batch is closed at this size, with that many busy slots.
     target: usize,
     filled: VecDeque<Filled>,
@@ -64,7 +64,7 @@ impl Accumulator {
             limit,
             slots: Vec::new(),
             bytes: 0,
-            busy: Vec::new(),
+            busy: VecDeque::new(),
             target: SHARED_BYTES,
             filled: VecDeque::new(),
             filled_bytes: 0,
@@ -87,7 +87,7 @@ impl Accumulator {
     pub fn push(&mut self, at: usize, message: Message<'_>, now: i64) {
         let slot = &mut self.slots[at];
         if !std::mem::replace(&mut slot.is_busy, true) {
-            self.busy.push(at);
+            self.busy.push_back(at);
             self.target = (SHARED_BYTES / self.busy.len()).max(LEAST_BATCH);
         }
         let room = slot.limit.min(self.target);
@@ -98,7 +98,7 @@ impl Accumulator {
         }
         self.bytes += self.slots[at].records.push(message, now);
         if self.bytes > self.limit {
-            self.close_all();
+            self.close_oldest();
         }
     }
 
@@ -107,6 +107,17 @@ impl Accumulator {
         self.close(at);
         let slot = &mut self.slots[at];
         (slot.partition.clone(), slot.number(1))
+    }
+
+    /// Makes a little room. Taking turns gives each partition batches twice as large as closing them all would.
+    #[cold]
+    fn close_oldest(&mut self) {
+        while self.bytes > self.limit - self.limit / 32
+            && let Some(at) = self.busy.pop_front()
+        {
+            self.slots[at].is_busy = false;
+            self.close(at);
+        }
     }
 
     pub fn close_all(&mut self) {
