@@ -1,14 +1,16 @@
 //! What MySQL and the broker alone allow: it reads the binlog and drops it, and meanwhile sends ready-made batches.
 
-use std::io::{Read, Write};
+mod commits;
+mod wire;
+
+use std::io::Write;
 use std::net::TcpStream;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::{Bytes, BytesMut};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use kafka_protocol::messages::{ProduceRequest, ProduceResponse, RequestHeader, TopicName};
-use kafka_protocol::protocol::{Decodable, Encodable, Request};
-use kafka_protocol::records::{Compression, Record, RecordBatchEncoder, RecordEncodeOptions, TimestampType};
+use kafka_protocol::messages::{ProduceRequest, TopicName};
+use kafka_protocol::records::{Compression, RecordBatchEncoder, RecordEncodeOptions};
 use lz4_flex::frame::{BlockSize, FrameEncoder, FrameInfo};
 use tailrace_binlog::DumpFrom;
 use tailrace_model::{Position, Stop};
@@ -32,24 +34,9 @@ fn read(url: &str, from: &Position, to: &Position) -> Result<()> {
 
 /// Each line is a key, a tab and a value.
 fn batch(lines: &[&str]) -> Result<Bytes> {
-    let timestamp = std::time::UNIX_EPOCH.elapsed()?.as_millis() as i64;
     let record = |(line, offset): (&&str, i32)| {
         let (key, value) = line.split_once('\t')?;
-        Some(Record {
-            transactional: false,
-            control: false,
-            delete_horizon: false,
-            partition_leader_epoch: -1,
-            producer_id: -1,
-            producer_epoch: -1,
-            timestamp_type: TimestampType::Creation,
-            offset: offset.into(),
-            sequence: offset - 1,
-            timestamp,
-            key: Some(key.to_owned().into()),
-            value: Some(value.to_owned().into()),
-            headers: Default::default(),
-        })
+        Some(wire::record(key.to_owned().into(), value.to_owned().into(), offset))
     };
     let records: Vec<_> =
         lines.iter().zip(0..).map(record).collect::<Option<_>>().context("a line has no tab")?;
@@ -77,25 +64,14 @@ fn request(partitions: &[(&str, i32)], batch: &Bytes) -> Result<Vec<u8>> {
             .with_partition_data(partitions.iter().map(data).collect())
     };
     let topics = partitions.chunk_by(|a, b| a.0 == b.0).map(topic).collect();
-    let mut body = Vec::new();
-    RequestHeader::default()
-        .with_request_api_key(ProduceRequest::KEY)
-        .with_request_api_version(VERSION)
-        .encode(&mut body, 1)?;
-    ProduceRequest::default()
-        .with_acks(-1)
-        .with_timeout_ms(30_000)
-        .with_topic_data(topics)
-        .encode(&mut body, VERSION)?;
-    Ok([&(body.len() as u32).to_be_bytes(), &body[..]].concat())
+    wire::framed(
+        &ProduceRequest::default().with_acks(-1).with_timeout_ms(30_000).with_topic_data(topics),
+        VERSION,
+    )
 }
 
 fn await_answer(broker: &mut TcpStream) -> Result<()> {
-    let mut size = [0; 4];
-    broker.read_exact(&mut size)?;
-    let mut answer = vec![0; u32::from_be_bytes(size) as usize];
-    broker.read_exact(&mut answer)?;
-    let answer = ProduceResponse::decode(&mut Bytes::from(answer).slice(4..), VERSION)?;
+    let answer = wire::answer::<ProduceRequest>(broker, VERSION)?;
     let mut results = answer.responses.iter().flat_map(|topic| &topic.partition_responses);
     ensure!(results.all(|result| result.error_code == 0), "{answer:?}");
     Ok(())
@@ -129,8 +105,14 @@ fn send(broker: &str, sample: &str, rows: usize, partitions: &[(&str, i32)]) -> 
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
+    if let ["commits", url, broker, rows, partitions, ref topics @ ..] = arguments[..] {
+        return commits::follow(url, broker, rows.parse()?, partitions.parse()?, topics);
+    }
     let [url, file, offset, end_file, end, ref kafka @ ..] = arguments[..] else {
-        bail!("usage: floor URL FILE OFFSET FILE OFFSET [BROKER SAMPLE ROWS PARTITIONS TOPIC...]")
+        bail!(
+            "usage: floor URL FILE OFFSET FILE OFFSET [BROKER SAMPLE ROWS PARTITIONS TOPIC...]\n       \
+               floor commits URL BROKER ROWS PARTITIONS TOPIC..."
+        )
     };
     let (from, to) = (Position::new(file, offset.parse()?), Position::new(end_file, end.parse()?));
     let [broker, sample, rows, count, topics @ ..] = kafka else { return read(url, &from, &to) };

@@ -11,7 +11,6 @@ use super::topic::{Tally, Topics};
 use super::workloads::{COLUMNS, Shape, Workload, fill};
 use super::{Bench, Part, floor_program};
 use crate::pipeline::Pipeline;
-use crate::servers::PASSWORD;
 use crate::{Result, ensure};
 
 /// So many runs on a new cluster only warm its JVMs up.
@@ -81,7 +80,7 @@ fn floor(
 ) -> Result<Vec<Cost>> {
     let run = |at| {
         let mut floor = Command::new(floor_program()?);
-        floor.arg(format!("mysql://cdc:{PASSWORD}@127.0.0.1:{}", bench.mysql.port));
+        floor.arg(bench.url());
         floor.args(
             binlog.iter().flat_map(|position| [position.file.to_string(), position.offset.to_string()]),
         );

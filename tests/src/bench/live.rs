@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 use rdkafka::consumer::BaseConsumer;
 
-use super::Bench;
 use super::report::{DEBEZIUM, Report, TAILRACE};
 use super::topic::{Topics, id};
 use super::workloads::{Shape, TRANSACTION_ROWS, VALUES};
+use super::{Bench, floor_program};
 use crate::process::Process;
 use crate::{Context, Result, ensure};
 
@@ -23,7 +24,7 @@ struct Probe<'a> {
     shape: Shape,
     consumer: BaseConsumer,
     next_id: u64,
-    _topics: Topics<'a>,
+    topics: Topics<'a>,
 }
 
 /// What one window has shown.
@@ -40,7 +41,7 @@ impl<'a> Probe<'a> {
     fn new(bench: &'a Bench<'a>, pipeline: &str, shape: Shape) -> Result<Self> {
         shape.create_tables().iter().try_for_each(|sql| bench.mysql.execute(sql))?;
         let topics = Topics::create(bench.cluster, pipeline, shape)?;
-        Ok(Self { bench, shape, consumer: topics.consumer(500)?, next_id: 0, _topics: topics })
+        Ok(Self { bench, shape, consumer: topics.consumer(500)?, next_id: 0, topics })
     }
 
     /// When each of these rows comes. Fails if another does, or one twice.
@@ -57,9 +58,13 @@ impl<'a> Probe<'a> {
         Ok(self.arrivals(id..id + 1)?[0])
     }
 
+    fn transaction_rows(&self) -> u64 {
+        if self.shape == Shape::ONE { 1 } else { TRANSACTION_ROWS }
+    }
+
     /// Commits `rate` transactions a second, or as many as MySQL takes.
     fn window(&mut self, rate: u64) -> Result<Window> {
-        let rows = if self.shape == Shape::ONE { 1 } else { TRANSACTION_ROWS };
+        let rows = self.transaction_rows();
         let ids = self.next_id..self.next_id + rows * rate * WINDOW.as_secs();
         self.next_id = ids.end;
         let mut session = self.bench.mysql.session()?;
@@ -155,6 +160,18 @@ impl<'a> Probe<'a> {
     }
 }
 
+/// The same windows for a program that only commits ready-made rows.
+fn floor(bench: &Bench<'_>, shape: Shape, warm_up: u64, report: &mut Report) -> Result<()> {
+    let mut probe = Probe::new(bench, &format!("floor{}", bench.mysql.port), shape)?;
+    let mut floor = Command::new(floor_program()?);
+    floor.args(["commits", &bench.url(), &bench.cluster.first().brokers()]);
+    floor.args([probe.transaction_rows(), shape.partitions as u64].map(|count| count.to_string()));
+    let mut process =
+        Process::spawn(floor.args(&probe.topics.names), &bench.mysql.folder.path.join("floor"), None)?;
+    process.wait_for_log("following")?;
+    probe.measure("ready-made transactions", warm_up, report).with_context(|| process.log())
+}
+
 pub(super) fn application(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
     if !bench.options.alone {
         let peer = bench.debezium(LOW_LATENCY)?;
@@ -162,8 +179,10 @@ pub(super) fn application(bench: &Bench<'_>, report: &mut Report) -> Result<()> 
         probe.measure("Debezium, tuned for latency", 12, report)?;
     }
     let pipeline = bench.tailrace("")?;
-    let (mut probe, _process) = (Probe::new(bench, &pipeline.name, Shape::APPLICATION)?, pipeline.start()?);
-    probe.measure(TAILRACE, 12, report)
+    let (mut probe, process) = (Probe::new(bench, &pipeline.name, Shape::APPLICATION)?, pipeline.start()?);
+    probe.measure(TAILRACE, 12, report)?;
+    drop((process, probe));
+    floor(bench, Shape::APPLICATION, 2, report)
 }
 
 /// The first windows of a broker that has served nothing but the pipeline's start.
@@ -184,6 +203,7 @@ pub(super) fn latency(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
         let (mut probe, _process) = (Probe::new(bench, &pipeline.name, Shape::ONE)?, pipeline.start()?);
         probe.measure(program, warm_up, report)?;
     }
+    floor(bench, Shape::ONE, 1, report)?;
     for (program, keys) in [(DEBEZIUM, ""), ("Debezium, tuned for latency", LOW_LATENCY)] {
         if bench.options.alone {
             break;

@@ -20,7 +20,7 @@ use report::Report;
 
 use crate::pipeline::Pipeline;
 use crate::process::free_port;
-use crate::servers::{Debezium, Flavor, GTIDS, Mysql};
+use crate::servers::{Debezium, Flavor, GTIDS, Mysql, PASSWORD};
 use crate::{Context, Result, ensure};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -100,6 +100,10 @@ impl Bench<'_> {
         let pipeline = Pipeline::new(&self.mysql)?.to_kafka(self.cluster.first());
         let defaults = "format.values =; sink.path =; sink.with_key =; source.databases = ['b']";
         Ok(pipeline.with(defaults).with(keys).with(&self.options.set))
+    }
+
+    fn url(&self) -> String {
+        format!("mysql://cdc:{PASSWORD}@127.0.0.1:{}", self.mysql.port)
     }
 
     fn debezium(&self, keys: &str) -> Result<Debezium> {
