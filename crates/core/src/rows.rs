@@ -134,7 +134,7 @@ impl Counts {
     }
 
     /// Publishes what a route has left of a change to the table at this place, and returns whether that was anything.
-    #[inline]
+    #[inline(always)]
     fn publish(
         &mut self,
         at: usize,
@@ -505,7 +505,7 @@ fn keys_of(
     Ok(keys)
 }
 
-#[inline]
+#[inline(always)]
 fn publish_row(
     group: &Group<'_>,
     images: &[RowBuf; 2],

@@ -8,7 +8,7 @@ use tailrace_model::{
     write_json_string,
 };
 
-use crate::label::Label;
+use crate::label::{Label, append_short};
 use crate::partition::Partitioner;
 use crate::value::{Form, Temporal, write_array, write_stored};
 use crate::{FormatOptions, InvalidDates, Projection};
@@ -187,12 +187,12 @@ impl TablePlan {
         out: &mut Vec<u8>,
         warnings: &mut Vec<Warning>,
     ) -> Result<()> {
-        out.extend_from_slice(&object.open);
+        append_short(out, &object.open);
         for field in &object.fields {
             field.label.write(out);
             self.write_field(field, row.get(field.column), out, warnings)?;
         }
-        out.extend_from_slice(&object.close);
+        append_short(out, &object.close);
         row.release();
         Ok(())
     }

@@ -112,6 +112,7 @@ impl Messages {
         self.changes.push(change);
     }
 
+    #[inline]
     pub fn iter(&self) -> impl Iterator<Item = (TopicId, Message<'_>)> {
         let mut rest = &self.bytes[..];
         let mut large = self.large.iter();

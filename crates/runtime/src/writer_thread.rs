@@ -15,7 +15,7 @@ use crate::system::SystemClock;
 
 /// What a batch counts as besides its messages.
 const BATCH_BYTES: usize = 4 << 10;
-const SPARE_BUFFERS: usize = 8;
+
 /// After a batch of this size the writer sleeps for [`NAP`], and takes the next few together. Waking it for each one
 /// would cost a fifth of a backlog's CPU.
 const FULL_BATCH: usize = 64 << 10;
@@ -100,7 +100,7 @@ impl Queue {
                 .during(Side::Sink, || self.returned.recv())
                 .map_err(|_| writer_ended())?;
             self.queued_bytes -= size;
-            if self.spares.len() < SPARE_BUFFERS {
+            if self.spares.len() <= self.limit / (2 * FULL_BATCH) {
                 self.spares.push(buffer);
             }
         }

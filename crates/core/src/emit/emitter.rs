@@ -255,7 +255,7 @@ impl Emitter {
     }
 
     /// The same, with the addresses of the row before the change and of the row after it.
-    #[inline]
+    #[inline(always)]
     pub fn change_at(
         &mut self,
         output: &Rc<TableOutput>,

@@ -158,6 +158,7 @@ impl Repairs {
     }
 
     /// See [`Pass::change`].
+    #[inline(always)]
     pub fn change(
         &mut self,
         output: &Rc<TableOutput>,

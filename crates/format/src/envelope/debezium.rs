@@ -7,6 +7,7 @@ use super::append::AppendJson;
 use super::records::{Record, RecordWriter, TRUNCATE};
 use super::source_block::{SourceBlock, transaction_id};
 use super::writer::{Buffers, EnvelopeWriter, reset};
+use crate::label::append_short;
 use crate::{Emit, FormatOptions, Place, Subject, TablePlan, connect_schema, json_schema};
 
 #[derive(Debug)]
@@ -94,17 +95,21 @@ impl RecordWriter for Debezium {
         plan.write_key(row, &mut out.key)
     }
 
+    #[inline(always)]
     fn write_value(&self, plan: &TablePlan, record: Record<'_>, buffers: &mut Buffers) -> Result<()> {
         let Wrapper(wrapper) = plan.parts();
         let out = &mut buffers.value;
         out.clear();
-        out.extend_from_slice(wrapper);
-        for (label, image) in [(r#"{"before":"#, record.before), (r#","after":"#, record.after)] {
-            out.extend_from_slice(label.as_bytes());
-            match image {
-                Some(row) => plan.write(&plan.row, row, out, &mut buffers.warnings)?,
-                None => out.extend_from_slice(b"null"),
-            }
+        append_short(out, wrapper);
+        out.extend_from_slice(br#"{"before":"#);
+        match record.before {
+            Some(row) => plan.write(&plan.row, row, out, &mut buffers.warnings)?,
+            None => out.extend_from_slice(b"null"),
+        }
+        out.extend_from_slice(br#","after":"#);
+        match record.after {
+            Some(row) => plan.write(&plan.row, row, out, &mut buffers.warnings)?,
+            None => out.extend_from_slice(b"null"),
         }
         out.extend_from_slice(br#","source":"#);
         self.source.write(out, record.snapshot, record.place.row);

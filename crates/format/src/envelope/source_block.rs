@@ -4,6 +4,7 @@ use tailrace_model::Origin;
 
 use super::append::AppendJson;
 use super::writer::reset;
+use crate::label::append_short;
 use crate::plan::json_string;
 use crate::value::write_integer;
 
@@ -55,7 +56,7 @@ impl SourceBlock {
     #[inline]
     pub fn write(&self, out: &mut Vec<u8>, snapshot: &str, row: u32) {
         out.extend_from_slice(&self.before_snapshot);
-        out.extend_from_slice(snapshot.as_bytes());
+        append_short(out, snapshot.as_bytes());
         out.extend_from_slice(&self.before_row);
         write_integer(out, row);
         out.extend_from_slice(&self.after_row);

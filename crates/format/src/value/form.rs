@@ -10,6 +10,7 @@ use super::json::{
 use super::number::{rounded, unscaled, write_double, write_float, write_integer};
 use super::spatial::Spatial;
 use super::temporal::Temporal;
+use crate::label::append_short;
 use crate::{BinaryForm, DecimalForm, Envelope, FormatOptions, UnsignedForm};
 
 /// How a column's values are written, where its type and the options leave a choice.
@@ -152,7 +153,7 @@ impl Form {
             (Value::Decimal(text), Self::Decimal(DecimalForm::Double)) => {
                 write_double(out, text.parse().or(Err(Unfit))?)
             }
-            (Value::Decimal(text), _) => quoted(out, |out| out.extend_from_slice(text.as_bytes())),
+            (Value::Decimal(text), _) => quoted(out, |out| append_short(out, text.as_bytes())),
             (Value::Bytes(bytes), _) => self.write_bytes(bytes, out),
             (_, Self::Temporal(temporal)) => temporal.write(value, out)?,
             _ => return Err(Unfit),

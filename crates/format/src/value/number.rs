@@ -3,9 +3,11 @@
 use num_bigint::BigInt;
 use tailrace_model::number::Digits;
 
+use crate::label::append_short;
+
 #[inline]
 pub(crate) fn write_integer(out: &mut Vec<u8>, number: impl itoa::Integer) {
-    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+    append_short(out, itoa::Buffer::new().format(number).as_bytes());
 }
 
 pub(crate) fn rounded(number: f32, places: usize) -> f64 {

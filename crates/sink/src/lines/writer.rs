@@ -111,7 +111,7 @@ impl LineSink {
     }
 
     /// Adds the parts of a message's line, most of them where they lie.
-    #[inline]
+    #[inline(always)]
     fn add_line<'a>(&'a self, topic: TopicId, message: Message<'a>, parts: &mut Vec<Cow<'a, [u8]>>) {
         let value_content = if message.content == Content::Binary { Content::Binary } else { Content::Json };
         let value = json(message.value, value_content);
@@ -125,7 +125,8 @@ impl LineSink {
             let opening = Cow::Borrowed(&self.openings[topic.0][..]);
             parts.extend([opening, json(message.key, message.content), br#","value":"#.into(), value, end]);
         } else if message.value.is_some() {
-            parts.extend([value, b"\n".into()]);
+            parts.push(value);
+            parts.push(b"\n".into());
         }
     }
 
