@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 use rdkafka::consumer::BaseConsumer;
 
+use super::cluster::Cluster;
 use super::report::{DEBEZIUM, Report, TAILRACE};
 use super::topic::{Topics, id};
 use super::workloads::{Shape, TRANSACTION_ROWS, VALUES};
@@ -16,6 +17,7 @@ use crate::process::Process;
 use crate::{Context, Result, ensure};
 
 const WINDOW: Duration = Duration::from_secs(4);
+const FLOOR: &str = "ready-made transactions";
 const LOW_LATENCY: &str = "poll.interval.ms=1\nproducer.override.linger.ms=0";
 
 /// Writes rows, and sees them arrive.
@@ -160,16 +162,21 @@ impl<'a> Probe<'a> {
     }
 }
 
-/// The same windows for a program that only commits ready-made rows.
-fn floor(bench: &Bench<'_>, shape: Shape, warm_up: u64, report: &mut Report) -> Result<()> {
-    let mut probe = Probe::new(bench, &format!("floor{}", bench.mysql.port), shape)?;
+/// Starts a program that only commits ready-made rows.
+fn start_floor<'a>(bench: &'a Bench<'a>, shape: Shape) -> Result<(Probe<'a>, Process)> {
+    let probe = Probe::new(bench, &format!("floor{}", bench.mysql.port), shape)?;
     let mut floor = Command::new(floor_program()?);
     floor.args(["commits", &bench.url(), &bench.cluster.first().brokers()]);
     floor.args([probe.transaction_rows(), shape.partitions as u64].map(|count| count.to_string()));
     let mut process =
         Process::spawn(floor.args(&probe.topics.names), &bench.mysql.folder.path.join("floor"), None)?;
     process.wait_for_log("following")?;
-    probe.measure("ready-made transactions", warm_up, report).with_context(|| process.log())
+    Ok((probe, process))
+}
+
+fn floor(bench: &Bench<'_>, shape: Shape, warm_up: u64, report: &mut Report) -> Result<()> {
+    let (mut probe, process) = start_floor(bench, shape)?;
+    probe.measure(FLOOR, warm_up, report).with_context(|| process.log())
 }
 
 pub(super) fn application(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
@@ -185,12 +192,29 @@ pub(super) fn application(bench: &Bench<'_>, report: &mut Report) -> Result<()> 
     floor(bench, Shape::APPLICATION, 2, report)
 }
 
-/// The first windows of a broker that has served nothing but the pipeline's start.
+/// The first three windows of brokers that have served nothing but a program's start.
 pub(super) fn cold_broker(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
-    let pipeline = bench.tailrace("")?;
-    let (mut probe, _process) = (Probe::new(bench, &pipeline.name, Shape::APPLICATION)?, pipeline.start()?);
-    let delays = probe.windows(300, bench.options.runs)?.iter().map(|window| window.p99).collect();
-    report.figures("that p99 on a broker that has just started, ms", TAILRACE, delays);
+    let names = [
+        "p99 on a broker that has just started, seconds 0 to 4, ms",
+        "the same, seconds 4 to 8",
+        "the same, seconds 8 to 12",
+    ];
+    for program in [TAILRACE, FLOOR] {
+        let run = |_| {
+            let cluster = Cluster::of(1)?;
+            let bench = Bench { cluster: &cluster, ..*bench };
+            let pipeline = bench.tailrace("")?;
+            let (mut probe, _process) = match program {
+                FLOOR => start_floor(&bench, Shape::APPLICATION)?,
+                _ => (Probe::new(&bench, &pipeline.name, Shape::APPLICATION)?, pipeline.start()?),
+            };
+            probe.windows(300, names.len() as u64)
+        };
+        let runs: Vec<_> = (0..bench.options.runs).map(run).collect::<Result<_>>()?;
+        for (at, name) in names.into_iter().enumerate() {
+            report.figures(name, program, runs.iter().map(|windows| windows[at].p99).collect());
+        }
+    }
     Ok(())
 }
 

@@ -62,7 +62,7 @@ impl Part {
         match self {
             Self::Distant => Some(Cluster::distant(Duration::from_millis(10))),
             Self::Replicated => Some(Cluster::of(3)),
-            Self::ColdBroker => Some(Cluster::of(1)),
+
             _ => None,
         }
     }
@@ -91,13 +91,13 @@ struct Bench<'a> {
     cluster: &'a Cluster,
     /// The cluster has had no work yet.
     is_cold: bool,
-    mysql: Mysql,
+    mysql: &'a Mysql,
 }
 
 impl Bench<'_> {
     /// A pipeline with Tailrace's defaults, which captures the database `b`.
     fn tailrace(&self, keys: &str) -> Result<Pipeline> {
-        let pipeline = Pipeline::new(&self.mysql)?.to_kafka(self.cluster.first());
+        let pipeline = Pipeline::new(self.mysql)?.to_kafka(self.cluster.first());
         let defaults = "format.values =; sink.path =; sink.with_key =; source.databases = ['b']";
         Ok(pipeline.with(defaults).with(keys).with(&self.options.set))
     }
@@ -107,7 +107,7 @@ impl Bench<'_> {
     }
 
     fn debezium(&self, keys: &str) -> Result<Debezium> {
-        Debezium::new(&self.mysql, self.cluster.first(), &format!("database.include.list=b\n{keys}"))
+        Debezium::new(self.mysql, self.cluster.first(), &format!("database.include.list=b\n{keys}"))
     }
 
     /// Has InnoDB write out what a load has changed, which it would otherwise do during a run.
@@ -151,7 +151,7 @@ pub fn run(options: &Options) -> Result<()> {
             shared = Some(Cluster::of(1)?);
         }
         let cluster = own.as_ref().or(shared.as_ref()).context("no cluster")?;
-        let bench = Bench { options, cluster, is_cold, mysql };
+        let bench = Bench { options, cluster, is_cold, mysql: &mysql };
         bench.mysql.execute(&workloads::helpers())?;
         let outcome = match part {
             Part::Snapshot => snapshots::one_table(&bench, &mut report),
