@@ -224,8 +224,10 @@ impl<'a> Pipeline<'a> {
     /// No checkpoint has the request, so each attempt must be given it until it has an outcome.
     pub fn repair(&mut self, request: RepairRequest) {
         let refusal = self.failed_repairs.remove(&request.id);
-        for table in request.tables.iter().filter(|_| refusal.is_none()) {
-            self.router.resume_clearing(&table.name, &self.context);
+        if refusal.is_none() {
+            for table in &request.tables {
+                self.router.resume_clearing(&table.name, &self.context);
+            }
         }
         self.router.repairs.request(request, refusal);
     }

@@ -43,7 +43,8 @@ fn write_block(out: &mut Vec<u8>, block: &[u8; BLOCK]) {
     }
     let start = out.len();
     out.extend_from_slice(&[b'\\'; 2 * BLOCK]);
-    let (room, mut end) = (&mut out[start..start + 2 * BLOCK], 0);
+    let room = &mut out[start..start + 2 * BLOCK];
+    let mut end = 0;
     for &byte in block {
         end += usize::from((byte == b'"') | (byte == b'\\'));
         room[end % (2 * BLOCK)] = byte;

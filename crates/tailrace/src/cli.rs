@@ -69,7 +69,7 @@ enum Command {
     Ddl(Ddl),
     /// Print the fields of sample messages, with their Flink types.
     Infer(Infer),
-    /// Show tracked schemas and their changes, or hold a consumer's SQL against the source.
+    /// Show tracked schemas and their changes, or compare a consumer's SQL with the source.
     #[command(subcommand)]
     Schema(Schema),
     /// List the pipeline's topics, with their sizes and their tables.

@@ -1,7 +1,7 @@
 //! Row images to values.
 //!
-//! A [`RowDecoder`] is compiled once for each table version, from a definition that has been held
-//! against the table map. After that, a row costs no lookup and no allocation.
+//! A [`RowDecoder`] is compiled once for each table version, from a definition that has been compared
+//! with the table map. After that, a row costs no lookup and no allocation.
 
 mod column;
 pub(crate) mod decimal;

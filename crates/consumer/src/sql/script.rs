@@ -35,7 +35,7 @@ impl Script {
 /// How a consumer's SQL differs from the source.
 #[derive(Debug, Default)]
 pub struct Drift {
-    /// How many of its tables were held against the source.
+    /// How many of its tables were compared with the source.
     pub compared: usize,
     pub findings: Vec<String>,
     /// A sentence for each table that may read this pipeline, and was not compared.

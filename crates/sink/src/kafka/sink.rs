@@ -197,7 +197,8 @@ impl Partitioned for KafkaSink {
     }
 
     fn topic_limits(&self, names: &[String]) -> Result<Vec<Result<usize>>> {
-        let (found, now) = (self.admin.survey(names)?, Instant::now());
+        let found = self.admin.survey(names)?;
+        let now = Instant::now();
         let note = |(name, found): (&String, Result<Surveyed>)| {
             let (state, fit) = found?;
             self.surveyed.borrow_mut().extend(state.map(|state| (name.clone(), (now, state, fit))));

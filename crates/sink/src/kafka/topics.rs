@@ -75,7 +75,8 @@ pub(super) struct Admin {
 
 impl Admin {
     pub fn new(kafka: &KafkaContext) -> Result<Self> {
-        let (config, failed) = (kafka.config(&[]), |error| kafka.failed("connect", &error));
+        let config = kafka.config(&[]);
+        let failed = |error| kafka.failed("connect", &error);
         Ok(Self {
             producer: config.create_with_context(Callbacks::new(kafka)).map_err(failed)?,
             admin: Arc::new(config.create_with_context(Callbacks::new(kafka)).map_err(failed)?),
@@ -167,7 +168,7 @@ impl Admin {
     pub fn fit(&self, topic: &str, compacts: bool) -> Result<Fit> {
         let found = self.settings(&[topic])?.remove(topic);
         let fit = self.fit_of(found.as_ref());
-        let Some(found) = found.filter(|_| !fit.suits(compacts)) else { return Ok(fit) };
+        let (Some(found), false) = (found, fit.suits(compacts)) else { return Ok(fit) };
         self.end_compaction(topic, &found)?;
         Ok(Fit { is_compacted: false, is_compacted_by_choice: false, ..fit })
     }

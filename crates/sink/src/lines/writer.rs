@@ -133,7 +133,8 @@ impl LineSink {
     /// Returns the number of bytes.
     fn write(&self, parts: &[Cow<'_, [u8]>]) -> io::Result<u64> {
         let mut slices = Vec::from_iter(parts.iter().map(|part| IoSlice::new(part)));
-        let (mut rest, mut total) = (&mut slices[..], 0);
+        let mut rest = &mut slices[..];
+        let mut total = 0;
         while !rest.is_empty() {
             match (&self.out).write_vectored(rest) {
                 Ok(0) => return Err(io::ErrorKind::WriteZero.into()),

@@ -178,7 +178,7 @@ pub(crate) enum Schema {
         #[arg(long)]
         json: bool,
     },
-    /// Hold Flink's CREATE TABLE statements, or what `ddl clickhouse` printed, against the source.
+    /// Compare Flink's CREATE TABLE statements, or what `ddl clickhouse` printed, with the source.
     Diff {
         #[command(flatten)]
         config: Target,

@@ -61,7 +61,8 @@ pub(super) fn guarded(
     table: &TableName,
     column: &str,
 ) -> String {
-    let (set, name) = (nearest_dates(schema), literal(&table.to_string()));
+    let set = nearest_dates(schema);
+    let name = literal(&table.to_string());
     let message = format!(
         "`{column}` of `{table}` has a date outside 1900 to 2299, which this ClickHouse cannot hold. Upgrade it, \
          or to store the nearest date run: INSERT INTO {set} VALUES ({name})"

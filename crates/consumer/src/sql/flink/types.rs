@@ -165,9 +165,9 @@ fn temporal(ty: &ColumnType, form: Temporal, is_wall: bool) -> Reading {
 /// `is_wall` says that a DATETIME's number is its wall clock, counted as if it were UTC.
 pub(super) fn reading(column: &Column, field: &Field, is_wall: bool) -> Reading {
     use ColumnType as T;
-    let (of, bytes) = (Reading::of, |expression: &str| {
-        Reading::of("STRING").then("bytes", &format!("CAST({expression} AS BYTES)"), "BYTES")
-    });
+    let of = Reading::of;
+    let bytes =
+        |expression: &str| of("STRING").then("bytes", &format!("CAST({expression} AS BYTES)"), "BYTES");
     let is_bytes = matches!(column.ty, T::Spatial(_) | T::Vector { .. }) || column.is_binary();
     match (&column.ty, field.form) {
         (T::Time { .. }, Form::Temporal(form)) => temporal(&column.ty, form, is_wall),

@@ -68,7 +68,8 @@ impl Records {
             self.first_time = now;
         }
         self.latest_time = self.latest_time.max(now);
-        let (delay, offset) = (now - self.first_time, i64::from(self.count));
+        let delay = now - self.first_time;
+        let offset = i64::from(self.count);
         let header_bytes = message
             .header
             .map_or(0, |(name, value)| part_bytes(Some(name.as_bytes())) + part_bytes(Some(value)));
@@ -162,7 +163,8 @@ impl Batch {
         identity: Identity,
         compressor: &mut Compressor,
     ) -> std::io::Result<Self> {
-        let (mut records, mut headers) = (Records::default(), Vec::new());
+        let mut records = Records::default();
+        let mut headers = Vec::new();
         records.put_before_value(message, now);
         put_headers(&mut headers, message);
         let rest = [message.value.unwrap_or_default(), &headers];

@@ -161,7 +161,8 @@ impl Connection {
     }
 
     fn log_in(&mut self, login: &Login) -> Attempt<()> {
-        let (kafka, address) = (self.kafka.clone(), self.address.clone());
+        let kafka = self.kafka.clone();
+        let address = self.address.clone();
         let refused =
             |reason: &str| Failure::Lasting(kafka.refused_login(format_args!("{address}: {reason}")));
         let handshake = SaslHandshakeRequest::default().with_mechanism(login.mechanism.clone().into());
@@ -212,7 +213,8 @@ impl Connection {
     }
 
     pub fn call<R: Request>(&mut self, request: &R, versions: RangeInclusive<i16>) -> Attempt<R::Response> {
-        let (version, mut body) = (self.version(R::KEY, versions)?, Vec::new());
+        let version = self.version(R::KEY, versions)?;
+        let mut body = Vec::new();
         request.encode(&mut body, version).map_err(|error| broken(&self.address, error))?;
         self.send::<R>(version, &[&body])?;
         self.receive::<R>(version)

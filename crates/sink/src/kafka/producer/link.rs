@@ -119,7 +119,10 @@ impl Link {
 
     /// The first unsent batch of each partition that may be sent one, in the order of their topics.
     fn next_request(&mut self) -> Vec<Batch> {
-        let (mut batches, mut held, mut seen, mut size) = (Vec::new(), VecDeque::new(), HashSet::new(), 0);
+        let mut batches = Vec::new();
+        let mut held = VecDeque::new();
+        let mut seen = HashSet::new();
+        let mut size = 0;
         while let Some(batch) = self.unsent.pop_front() {
             if !seen.insert(batch.partition.clone()) || self.is_known.get(&batch.partition) == Some(&false) {
                 held.push_back(batch);
@@ -187,7 +190,8 @@ fn frame(batches: &[Batch], settings: &Settings) -> (Vec<u8>, Vec<usize>) {
         out.put_slice(text.unwrap_or_default().as_bytes());
     };
     let topics = batches.chunk_by(|a, b| a.partition.topic == b.partition.topic);
-    let (mut out, mut ends) = (Vec::new(), Vec::new());
+    let mut out = Vec::new();
+    let mut ends = Vec::new();
     put_text(&mut out, settings.transactional_id.as_ref().map(|id| id.as_str()));
     // acks=all
     out.put_i16(-1);

@@ -49,7 +49,8 @@ impl<'a> Retry<'a> {
     /// Returns when it is time for the next try, or fails if there is to be none.
     pub fn after(&mut self, reason: &str, kafka: &KafkaContext) -> Result<()> {
         kafka.stop.check(STOP_GRACE)?;
-        let (what, time) = (self.what, self.since.elapsed());
+        let what = self.what;
+        let time = self.since.elapsed();
         if time > PATIENCE {
             return Err(kafka.unreachable(format_args!("cannot {what}: {reason}")));
         }

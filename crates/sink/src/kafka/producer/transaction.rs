@@ -115,7 +115,8 @@ impl Transaction {
         if !self.is_open() {
             return Ok(());
         }
-        let (what, request) = ("commit a transaction", self.ending(true));
+        let what = "commit a transaction";
+        let request = self.ending(true);
         brokers.retry(what, |brokers| {
             let mut connection = self.connect(brokers, what)?;
             // A request whose answer is lost may still be on its way, and would commit a part of the next transaction.
