@@ -158,6 +158,23 @@ fn an_edit_that_would_split_or_mix_a_history_is_refused_and_adopting_it_leaves_t
 }
 
 #[test]
+fn a_table_that_is_created_again_after_an_adoption_leaves_none_of_its_old_rows() -> Result<()> {
+    for edit in ["", "format.values = 'debezium'"] {
+        let (mysql, pipeline, _) = started(3, "")?;
+        mysql.execute("CREATE TABLE d.u (PRIMARY KEY (id)) SELECT * FROM d.t; DROP TABLE d.u")?;
+        pipeline.catch_up()?;
+        let pipeline = pipeline.with(edit);
+        pipeline.exits(0, "state adopt t.toml")?;
+        pipeline.catch_up()?;
+        mysql.execute("CREATE TABLE d.u (PRIMARY KEY (id)) SELECT * FROM d.t LIMIT 1")?;
+        pipeline.catch_up()?;
+        assert_eq!(live_keys(&format!("{}.d.u", pipeline.name))?.len(), 1, "{edit}");
+        is_equal(&pipeline)?;
+    }
+    Ok(())
+}
+
+#[test]
 fn a_table_that_is_removed_and_added_again_loses_no_delete() -> Result<()> {
     let (mysql, mut pipeline, _) = started(4, "")?;
     let mut file = Pipeline::new(&mysql)?;

@@ -25,6 +25,8 @@ fn seeds_that_have_found_a_fault_pass() {
     passes([203_741]);
     // A start found the server still committing what it had sent.
     passes([600_955]);
+    // An adoption came between the drop of a table and its creation.
+    passes([2058]);
     // Cascades and repairs.
     passes([101, 129, 457, 667, 931, 1321, 1333, 1739]);
 }

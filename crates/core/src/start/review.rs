@@ -154,6 +154,7 @@ impl Review<'_> {
     /// Returns the tables that move to another topic.
     fn follow_edits(&mut self) -> Result<Vec<TableName>> {
         let mut moved = Vec::new();
+        let mut has_new_form = false;
         for (name, new, edit) in edits(self.source, self.checkpoint)? {
             if self.intent.is_none() {
                 return Err(edit.refusal(&name, &new.topic));
@@ -163,16 +164,24 @@ impl Review<'_> {
                 self.schedule(&name, Snapshot::default());
                 moved.push(name);
             } else {
+                has_new_form = true;
                 self.checkpoint.layouts.set(&name, Some(new));
                 self.take_over(&name, "its topic has it in another form", vec![WayBack::Clear]);
             }
         }
-        if self.intent.is_some() {
-            for (name, _) in self.checkpoint.layouts.clone() {
-                // Nothing can be compared with the layout of a table that is gone.
-                if self.checkpoint.catalog.table(&name).is_none() {
-                    self.checkpoint.layouts.set(&name, None);
+        if let Some(intent) = self.intent {
+            for (name, layout) in self.checkpoint.layouts.clone() {
+                if self.checkpoint.catalog.table(&name).is_some() {
+                    continue;
                 }
+                // The topic of a table that is gone keeps its rows, and the next table of that name must take them back.
+                // With no definition its form can't be compared, so it is taken to change if another table's does.
+                let has_rows = layout.topic == self.context.topic_of(&name)
+                    && self.context.publishes_unlogged(&name)
+                    && !intent.keeps_rows;
+                let ways_back = if has_new_form { Some(vec![WayBack::Clear]) } else { layout.ways_back };
+                let kept = Layout { settings: BTreeMap::new(), ways_back, ..layout };
+                self.checkpoint.layouts.set(&name, has_rows.then_some(kept));
             }
             for (name, mut aside) in self.checkpoint.aside.clone() {
                 if aside.ways_back.last().is_some_and(|last| !matches!(last, WayBack::Clear | WayBack::Read))
