@@ -286,7 +286,19 @@ impl<'a> Round<'a> {
         (self.workload, self.process) = (None, None);
         let pipeline = self.pipeline.with("snapshot.rows_per_second =");
         let mut last = pipeline.spawn(&["--until-caught-up"], None)?;
-        ends_with(&mut last, 0).with_context(|| {
+        // On a slow machine the writers leave minutes of DDL behind, so only a standstill counts as a failure.
+        let place = || pipeline.status().checkpoint.map(|resume| resume.position);
+        let mut catch_up = || {
+            while last.ended()?.is_none() {
+                let before = place();
+                crate::wait_until("the checkpoint to move", || {
+                    Ok(last.ended()?.is_some() || place() != before)
+                })
+                .with_context(|| last.log())?;
+            }
+            ends_with(&mut last, 0)
+        };
+        catch_up().with_context(|| {
             let running =
                 self.servers[0].0.session().and_then(|mut session| session.texts("SHOW FULL PROCESSLIST"));
             format!("{:?}\n{running:?}", pipeline.status())
