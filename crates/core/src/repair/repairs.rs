@@ -155,6 +155,8 @@ impl Repairs {
     /// Gives up a table's pass. Another begins in its time.
     pub fn cancel(&mut self, name: &TableName) {
         self.passes.remove(name);
+        // The table may have a definition now. DDL then waits for its repair, so that must not wait for the DDL.
+        self.not_before.remove(name);
     }
 
     /// See [`Pass::change`].
