@@ -83,8 +83,18 @@ pub fn sabotage() -> Result<()> {
     {
         for seed in 0..5 {
             let mut round = Round::start(&mut broker, seed, true, 3, Some(safeguard))?;
-            (0..5).try_for_each(|_| round.inject(fault).map(drop))?;
-            if let Err(found) = round.check()? {
+            let verdict =
+                match (0..5).try_for_each(|_| round.inject(fault).map(drop)).and_then(|()| round.check()) {
+                    // A start from a stale sled writes changes that do not fit the state topic, and the next start can find that.
+                    Err(error)
+                        if safeguard == "trust-sled"
+                            && format!("{error:#}").contains("error[state-damaged]") =>
+                    {
+                        Err(error)
+                    }
+                    outcome => outcome?,
+                };
+            if let Err(found) = verdict {
                 let cause = found.root_cause().to_string();
                 println!(
                     "{safeguard}: the check fails, as it must: {}",
