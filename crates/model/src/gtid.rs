@@ -51,10 +51,13 @@ impl GtidSet {
     }
 
     pub fn insert_range(&mut self, source: Uuid, tag: &str, first: u64, last: u64) {
-        // Nearly every transaction takes this way. A look-up would compare two empty tags, which is slow in glibc.
+        // Nearly every transaction takes this way. The search is for the UUID just below, since one for the source itself
+        // would compare two empty tags, which is slow in glibc.
+        let below = (Uuid::from_u128(source.as_u128().saturating_sub(1)), String::new());
         if tag.is_empty()
-            && let Some((_, ranges)) =
-                self.mysql.iter_mut().find(|((own, tag), _)| *own == source && tag.is_empty())
+            && let Some(((own, own_tag), ranges)) = self.mysql.range_mut(below..).next()
+            && *own == source
+            && own_tag.is_empty()
             && let Some((_, end)) = ranges.last_mut().filter(|(_, end)| end.checked_add(1) == Some(first))
         {
             return *end = last;
