@@ -5,14 +5,14 @@ use std::sync::Arc;
 use tailrace_model::{Code, Error, Result, Table, TableName};
 use tailrace_state::{Progress, Resume};
 
-use crate::reads::{Downstream, Served};
+use crate::jobs::Workers;
+use crate::reads::{Downstream, Reads, Served};
 use crate::repair::{Parts, Step};
+use crate::router::Router;
 use crate::schemas::{Lookup, Schemas};
 use crate::source::Source;
-use crate::tables::{Here, TableState};
-
-use crate::router::Router;
 use crate::table_events::TableEvents;
+use crate::tables::{Here, TableState};
 
 /// Does a piece of that work, between two transactions.
 pub(crate) struct SideWork<'a, 's> {
@@ -69,44 +69,30 @@ impl SideWork<'_, '_> {
     /// Sends a slice of the rows and changes of a table with no key, if DDL is about to change it. Returns false once there
     /// are none.
     pub fn hurry_whole(&mut self, is_named: &dyn Fn(&TableName) -> bool) -> Result<bool> {
-        let Router { tables, reads, emitter, repairs, cascades, .. } = &mut *self.router;
-        if !reads.whole_table().is_some_and(is_named) {
+        if !self.router.reads.whole_table().is_some_and(is_named) {
             return Ok(false);
         }
-        reads
-            .hurry_whole(&mut Downstream {
-                tables,
-                repairs,
-                cascades,
-                emitter,
-                source: self.source,
-                resume: self.resume,
-            })
-            .map(|_| true)
+        self.serve(|reads, downstream, _| reads.hurry_whole(downstream)).map(|_| true)
     }
 
     /// Publishes the next chunk, if its place has come. Returns whether there was one.
     pub fn serve_chunk(&mut self) -> Result<bool> {
-        let Router { tables, reads, emitter, workers, repairs, cascades, .. } = &mut *self.router;
-        let served = reads.serve_chunk(
-            &mut Downstream { tables, repairs, cascades, emitter, source: self.source, resume: self.resume },
-            &mut **workers,
-        )?;
+        let served = self.serve(Reads::serve_chunk)?;
         self.take_served(served)
     }
 
     /// The same for a slice of a table with no key.
     pub fn serve_whole(&mut self) -> Result<bool> {
-        let Router { tables, reads, emitter, repairs, cascades, .. } = &mut *self.router;
-        let served = reads.serve_whole(&mut Downstream {
-            tables,
-            repairs,
-            cascades,
-            emitter,
-            source: self.source,
-            resume: self.resume,
-        })?;
+        let served = self.serve(|reads, downstream, _| reads.serve_whole(downstream))?;
         self.take_served(served)
+    }
+
+    /// Lends the reads the parts that their rows go to.
+    fn serve<T>(&mut self, step: impl FnOnce(&mut Reads, &mut Downstream<'_>, &mut dyn Workers) -> T) -> T {
+        let Router { tables, reads, emitter, workers, repairs, cascades, .. } = &mut *self.router;
+        let mut downstream =
+            Downstream { tables, repairs, cascades, emitter, source: self.source, resume: self.resume };
+        step(reads, &mut downstream, &mut **workers)
     }
 
     fn take_served(&mut self, served: Served) -> Result<bool> {

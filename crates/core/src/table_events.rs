@@ -4,6 +4,7 @@ use tailrace_model::{Origin, Result, TableName, WarningKind};
 use tailrace_state::{Layout, Snapshot, WayBack};
 
 use crate::repair::{Parts, start_over};
+use crate::router::Router;
 use crate::schemas::Schemas;
 use crate::settings::Startup;
 use crate::source::Source;
@@ -11,7 +12,6 @@ use crate::tables::{
     Here, ReadMode, TableEvent, TableState, in_place_of_snapshot, until_caught_up, until_cleared,
 };
 
-use crate::router::Router;
 /// Moves tables from one state to another, at one point in the stream.
 pub(crate) struct TableEvents<'a, 's> {
     pub router: &'a mut Router,

@@ -16,7 +16,6 @@ const MIB: usize = 1 << 20;
 const BASE: usize = 48 * MIB;
 /// What a stream takes with a backlog, besides the messages that wait for Kafka.
 const STREAM: usize = 20 * MIB;
-
 /// The least and the most that a snapshot is given.
 const READER: (usize, usize) = (32 * MIB, 96 * MIB);
 /// How long a snapshot may go on while another waits.

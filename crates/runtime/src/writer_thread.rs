@@ -15,9 +15,8 @@ use crate::system::SystemClock;
 
 /// What a batch counts as besides its messages.
 const BATCH_BYTES: usize = 4 << 10;
-
 /// After a batch of this size the writer sleeps for [`NAP`], and takes the next few together. Waking it for each one
-/// would cost a fifth of a backlog's CPU.
+/// would cost both threads time in the kernel.
 const FULL_BATCH: usize = 64 << 10;
 const NAP: Duration = Duration::from_millis(1);
 const TICK: Duration = Duration::from_millis(100);

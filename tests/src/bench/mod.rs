@@ -62,7 +62,6 @@ impl Part {
         match self {
             Self::Distant => Some(Cluster::distant(Duration::from_millis(10))),
             Self::Replicated => Some(Cluster::of(3)),
-
             _ => None,
         }
     }

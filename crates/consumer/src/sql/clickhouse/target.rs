@@ -22,7 +22,6 @@ pub(super) struct Target<'a> {
 impl<'a> Target<'a> {
     pub fn new(schema: &PublishedSchema, topic: &Topic<'_>, table: &'a PublishedTable) -> Self {
         let name = table.name();
-
         let free = |name| unused(name, |name| table.plan.fields().any(|(column, _)| column.name == name));
         let [version, deleted, image, order] = ["_version", "_deleted", "_image", "_order"].map(free);
         let mut columns = Vec::new();

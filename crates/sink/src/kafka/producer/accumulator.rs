@@ -98,7 +98,7 @@ impl Accumulator {
         }
         self.bytes += self.slots[at].records.push(message, now);
         if self.bytes > self.limit {
-            self.close_oldest();
+            self.make_room();
         }
     }
 
@@ -111,20 +111,20 @@ impl Accumulator {
 
     /// Makes a little room. Taking turns gives each partition batches twice as large as closing them all would.
     #[cold]
-    fn close_oldest(&mut self) {
-        while self.bytes > self.limit - self.limit / 32
-            && let Some(at) = self.busy.pop_front()
-        {
-            self.slots[at].is_busy = false;
-            self.close(at);
-        }
+    fn make_room(&mut self) {
+        while self.bytes > self.limit - self.limit / 32 && self.close_oldest() {}
     }
 
     pub fn close_all(&mut self) {
-        for at in std::mem::take(&mut self.busy) {
-            self.slots[at].is_busy = false;
-            self.close(at);
-        }
+        while self.close_oldest() {}
+    }
+
+    /// Returns false if no slot is busy.
+    fn close_oldest(&mut self) -> bool {
+        let Some(at) = self.busy.pop_front() else { return false };
+        self.slots[at].is_busy = false;
+        self.close(at);
+        true
     }
 
     fn close(&mut self, at: usize) {
