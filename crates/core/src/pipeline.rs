@@ -64,7 +64,7 @@ impl<'a> Pipeline<'a> {
         let Retries { failures, ahead, failed_repairs, .. } = retries;
         let first_head = source.head()?;
         let mut router = Router {
-            tables: Tables::new(&context, snapshots, early, aside, gone),
+            tables: Tables::new(&context, snapshots, early, aside, gone, head.resume.is_none()),
             reads: Reads::new(&context, first_head.clone()),
             repairs: Repairs::new(&context),
             ways_back: WaysBack::default(),

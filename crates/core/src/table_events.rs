@@ -8,9 +8,7 @@ use crate::router::Router;
 use crate::schemas::Schemas;
 use crate::settings::Startup;
 use crate::source::Source;
-use crate::tables::{
-    Here, ReadMode, TableEvent, TableState, in_place_of_snapshot, until_caught_up, until_cleared,
-};
+use crate::tables::{Here, TableEvent, in_place_of_snapshot, until_caught_up, until_cleared};
 
 /// Moves tables from one state to another, at one point in the stream.
 pub(crate) struct TableEvents<'a, 's> {
@@ -307,8 +305,6 @@ impl TableEvents<'_, '_> {
     /// Whether consumers may have rows under a name.
     fn has_messages(&self, name: &TableName) -> bool {
         let is_taken_over = matches!(self.source.context().settings.startup, Startup::Handover(_));
-        let is_unread = self.router.tables.state(name) == TableState::Reading(ReadMode::First)
-            && self.router.tables.read(name).is_some_and(Snapshot::has_sent_nothing);
-        (is_taken_over || self.router.emitter.layouts.contains_key(name)) && !is_unread
+        self.router.tables.has_messages(name, is_taken_over || self.router.emitter.layouts.contains_key(name))
     }
 }

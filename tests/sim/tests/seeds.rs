@@ -27,6 +27,10 @@ fn seeds_that_have_found_a_fault_pass() {
     passes([600_955]);
     // An adoption came between the drop of a table and its creation.
     passes([2058]);
+    // An inspection showed a table that the stream had dropped since.
+    passes([373]);
+    // Rows of a first snapshot left before a crash, at least once, and then went with no row events.
+    passes([51_134]);
     // Cascades and repairs.
     passes([101, 129, 457, 667, 931, 1321, 1333, 1739]);
 }

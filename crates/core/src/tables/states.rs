@@ -47,6 +47,8 @@ pub(crate) struct Tables {
     hidden_progress: BTreeMap<TableName, Key>,
     /// Names that have been gone for so long that they are forgotten. The caller drains them.
     pub forgotten: Vec<TableName>,
+    /// An earlier attempt may have sent rows that the checkpoint does not show.
+    may_have_leaked: bool,
 }
 
 fn key_columns(table: &Table) -> Vec<&Column> {
@@ -75,6 +77,7 @@ impl Tables {
         early: Tracked<EarlyRow, u32>,
         aside: Tracked<TableName, SetAside>,
         gone: Tracked<TableName, u64>,
+        is_first_start: bool,
     ) -> Self {
         let mut hidden_progress = BTreeMap::new();
         for (name, snapshot) in snapshots.clone() {
@@ -97,9 +100,9 @@ impl Tables {
             .filter(|(_, aside)| matches!(aside.ways_back.first(), Some(WayBack::Snapshot { .. })))
             .map(|(name, _)| name);
         let early = EarlyRows::new(early, begun.chain(waiting));
-        let context = context.clone();
         Self {
-            context,
+            context: context.clone(),
+            may_have_leaked: !context.sink.is_exact && !is_first_start,
             snapshots,
             early,
             aside,
@@ -145,6 +148,15 @@ impl Tables {
 
     pub fn gone(&self) -> impl Iterator<Item = &TableName> {
         self.gone.keys()
+    }
+
+    /// Whether consumers may have rows under a name. `is_published` is what the checkpoint says of that.
+    pub fn has_messages(&self, name: &TableName, is_published: bool) -> bool {
+        let first = self.snapshots.get(name).filter(|snapshot| !snapshot.repeat);
+        if self.may_have_leaked && (first.is_some() || self.gone.contains_key(name)) {
+            return true;
+        }
+        is_published && !first.is_some_and(Snapshot::has_sent_nothing)
     }
 
     /// The tables that are to be read, in their order.
@@ -346,7 +358,7 @@ impl Tables {
         self.early.clear(name);
         let had_sent_nothing =
             self.snapshots.remove(name).is_some_and(|snapshot| snapshot.has_sent_nothing());
-        if had_sent_nothing || !self.context.captures(name) {
+        if had_sent_nothing && !self.may_have_leaked || !self.context.captures(name) {
             return;
         }
         let number = self.gone.values().max().map_or(0, |latest| latest + 1);
