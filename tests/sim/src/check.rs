@@ -144,7 +144,12 @@ impl Consumer {
     pub fn check_commit(&self, checkpoint: &Checkpoint, mysql: &Mysql) -> Result<(), String> {
         let Some(resume) = &checkpoint.head.resume else { return Ok(()) };
         let passed = mysql.passed(resume);
+        let logged = passed + usize::from(resume.partial.is_some());
         for table in checkpoint.captured() {
+            if ![passed, logged].iter().any(|at| mysql.state(*at).catalog.tables.contains_key(table)) {
+                return Err(format!("the checkpoint has `{table}`, which does not exist at its position"));
+            }
+
             if checkpoint.aside.contains_key(table) || self.excused.contains_key(table) {
                 continue;
             }

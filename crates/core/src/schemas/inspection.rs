@@ -1,6 +1,7 @@
 //! Inspects the server now and then for what its binlog does not say: tables that have come into view, DDL with the
 //! binlog turned off, and transactions that are in no file.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tailrace_binlog::catalog::Catalog;
@@ -104,25 +105,35 @@ impl Inspection {
         at: &Position,
         source: &mut dyn Source,
     ) -> Result<()> {
-        let is_unseen = |db: &&String| !schemas.catalog.databases.contains_key(*db);
-        let unseen: Vec<_> = self.catalog.databases.keys().filter(is_unseen).cloned().collect();
-        if !unseen.is_empty() {
-            // The binlog's filter may leave such a database out.
-            if let Some(problem) = source.unmet_requirements()?.into_iter().next() {
-                return Err(problem);
-            }
-            // The stream may just have dropped it.
-            let present = source.columns(&unseen)?.databases;
+        let context = source.context().clone();
+        let known = &schemas.catalog;
+        let new_databases: Vec<_> =
+            self.catalog.databases.keys().filter(|db| !known.databases.contains_key(*db)).collect();
+        let is_new = |name: &&TableName| {
+            context.settings.snapshot.new_tables && !known.tables.contains_key(name) && !tables.is_aside(name)
+        };
+        let new_tables: Vec<_> = self.catalog.captured(&context.filter).filter(is_new).collect();
+        // The binlog's filter may leave a new database out.
+        if !new_databases.is_empty()
+            && let Some(problem) = source.unmet_requirements()?.into_iter().next()
+        {
+            return Err(problem);
+        }
+        let databases: BTreeSet<_> =
+            new_databases.iter().copied().chain(new_tables.iter().map(|name| &name.db)).cloned().collect();
+        if !databases.is_empty() {
+            // The stream may have dropped or renamed any of them since the inspection.
+            let present = source.columns(&Vec::from_iter(databases))?;
             schemas.look_ahead(at, source)?;
-            for (db, collation) in present {
-                if unseen.contains(&db) && schemas.ahead.databases.get(&db) <= Some(at) {
+            for (db, collation) in present.databases {
+                if new_databases.contains(&&db) && schemas.ahead.databases.get(&db) <= Some(at) {
                     schemas.catalog.databases.insert(db, collation);
                 }
             }
-        }
-        for name in self.catalog.captured(&source.context().filter) {
-            if !schemas.catalog.tables.contains_key(name) && !tables.is_aside(name) {
-                schemas.discover(name);
+            for name in new_tables {
+                if present.tables.contains_key(name) && !schemas.ahead.is_replaced_after(name, at) {
+                    schemas.discover(name);
+                }
             }
         }
         // A database that the account can't see at all is not among those that were inspected.
