@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Kind};
 use rdkafka::message::BorrowedMessage;
+use rdkafka::topic_partition_list::TopicPartitionListElem;
 use rdkafka::{Message, Offset, TopicPartitionList};
 use tailrace_model::{Code, Error, Extent, ReadBack, ReadFrom, Received, Result, Take};
 
@@ -26,6 +27,14 @@ fn received<'a>(topic: &'a str, message: &'a BorrowedMessage<'_>) -> Received<'a
         value: message.payload(),
         binary_key: None,
     }
+}
+
+fn each_partition(topic: &str, count: usize) -> TopicPartitionList {
+    let mut list = TopicPartitionList::with_capacity(count);
+    for partition in 0..count {
+        list.add_partition(topic, partition as i32);
+    }
+    list
 }
 
 pub struct TopicReader {
@@ -52,13 +61,35 @@ impl TopicReader {
         self.kafka.failed_to_read(topic, error)
     }
 
+    /// The offset of one end of each partition, by one request to each broker.
+    fn bounds(
+        &self,
+        consumer: &BaseConsumer<Callbacks>,
+        topic: &str,
+        count: usize,
+        end: Offset,
+    ) -> Result<Vec<i64>> {
+        let ask = || {
+            if count == 0 {
+                return Ok(Vec::new());
+            }
+            let mut list = each_partition(topic, count);
+            list.set_all_offsets(end)?;
+            let found = consumer.offsets_for_times(list, TIMEOUT)?;
+            let offset = |partition: &TopicPartitionListElem<'_>| match partition.offset() {
+                Offset::Offset(offset) => partition.error().map(|()| offset),
+                _ => partition.error().and(Err(KafkaError::MetadataFetch(Kind::LeaderNotAvailable))),
+            };
+            found.elements().iter().map(offset).collect()
+        };
+        ask().map_err(|error| self.failed(topic, &error))
+    }
+
     /// Where each partition's reading begins.
     fn starts(&self, Extent { topic, partitions, .. }: &Extent, from: ReadFrom) -> Result<Vec<i64>> {
         let failed = |error| self.failed(topic, &error);
-        let mut list = TopicPartitionList::new();
-        if !partitions.is_empty() {
-            list.add_partition_range(topic, 0, partitions.len() as i32 - 1);
-        }
+        let mut list = each_partition(topic, partitions.len());
+
         let (found, otherwise) = match from {
             ReadFrom::Time(time) if list.count() > 0 => {
                 list.set_all_offsets(Offset::Offset(time.max(0))).map_err(failed)?;
@@ -80,11 +111,11 @@ impl TopicReader {
 
     fn assign(&self, places: &[(&str, i32, i64)]) -> Result<()> {
         let mut list = TopicPartitionList::new();
+        if let Some((topic, ..)) = places.first() {
+            // A partition whose leader is not known yet waits for the next look at the metadata.
+            drop(self.committed.fetch_metadata(Some(topic), SLICE));
+        }
         for &(topic, partition, offset) in places {
-            if partition == 0 {
-                // A partition whose leader is not known yet waits for the next look at the metadata.
-                drop(self.committed.fetch_metadata(Some(topic), SLICE));
-            }
             list.add_partition_offset(topic, partition, Offset::Offset(offset))
                 .map_err(|error| self.failed(topic, &error))?;
         }
@@ -114,26 +145,20 @@ impl TopicReader {
     /// Waits until every transaction that was open within the extent has ended.
     fn settle(&self, Extent { topic, partitions, .. }: &Extent) -> Result<()> {
         let began = Instant::now();
-        for (range, at) in partitions.iter().zip(0..).filter(|(range, _)| !range.is_empty()) {
-            let stable = || {
-                self.committed
-                    .fetch_watermarks(topic, at, TIMEOUT)
-                    .map_err(|error| self.failed(topic, &error))
-            };
-            while stable()?.1 < range.end {
-                if began.elapsed() > SETTLE {
-                    return Err(Error::new(
-                        Code::KafkaRefused,
-                        format!("a transaction on `{topic}` does not end"),
-                    )
-                    .fix(
-                        "start the pipeline, which settles its own; kafka-transactions.sh finds any other",
-                    ));
-                }
-                self.kafka.stop.sleep(Duration::from_millis(50))?;
+        loop {
+            let stable = self.bounds(&self.committed, topic, partitions.len(), Offset::End)?;
+            if partitions.iter().zip(stable).all(|(range, stable)| range.is_empty() || stable >= range.end) {
+                return Ok(());
             }
+            if began.elapsed() > SETTLE {
+                return Err(Error::new(
+                    Code::KafkaRefused,
+                    format!("a transaction on `{topic}` does not end"),
+                )
+                .fix("start the pipeline, which settles its own; kafka-transactions.sh finds any other"));
+            }
+            self.kafka.stop.sleep(Duration::from_millis(20))?;
         }
-        Ok(())
     }
 }
 
@@ -141,10 +166,10 @@ impl ReadBack for TopicReader {
     fn extent(&self, topic: &str) -> Result<Extent> {
         // A consumer hears of a refused login only when it is polled.
         drop(self.uncommitted.poll(Duration::ZERO));
-        let count = partitions(self.uncommitted.client(), topic)?.unwrap_or(0) as i32;
-        let range = |at| self.uncommitted.fetch_watermarks(topic, at, TIMEOUT).map(|(low, high)| low..high);
-        let partitions: Vec<_> =
-            (0..count).map(range).collect::<Result<_, _>>().map_err(|error| self.failed(topic, &error))?;
+        let count = partitions(self.uncommitted.client(), topic)?.unwrap_or(0);
+        let starts = self.bounds(&self.uncommitted, topic, count, Offset::Beginning)?;
+        let ends = self.bounds(&self.uncommitted, topic, count, Offset::End)?;
+        let partitions: Vec<_> = starts.into_iter().zip(ends).map(|(start, end)| start..end).collect();
         Ok(Extent {
             topic: topic.to_owned(),
             at_most: partitions.iter().map(|range| range.end - range.start).sum(),
