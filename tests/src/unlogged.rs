@@ -25,14 +25,18 @@ pub fn create_tables() -> String {
     )
 }
 
-/// For a session that uses [`DATABASE`]. The server refuses some.
-pub fn statement(rng: &mut Rng) -> String {
+/// For a session that uses [`DATABASE`]. One in `ddl_rarity` is DDL. The server refuses some.
+pub fn statement(rng: &mut Rng, ddl_rarity: u8) -> String {
+    if rng.u8(..ddl_rarity) == 0 {
+        return ddl(rng);
+    }
+
     let [id, other, v] = [20, 20, 1000].map(|limit| rng.u32(..limit));
     let [code, other_code] = [(); 2].map(|()| ["de", "DE", "dé", "de ", "fr", "FR", "it"][rng.usize(..7)]);
     let any = |table: &str| {
         format!("(SELECT id FROM (SELECT id FROM {table} ORDER BY (id + {other}) % 20 LIMIT 1) chosen)")
     };
-    match rng.u8(..100) {
+    match rng.u8(..87) {
         0..10 => format!("INSERT INTO customer VALUES ({id}, {v}) ON DUPLICATE KEY UPDATE v = {v}"),
         10..14 => format!("INSERT IGNORE INTO country VALUES ('{code}')"),
         14..22 => format!("REPLACE INTO orders VALUES ({id}, {}, '{code}')", any("customer")),
@@ -51,8 +55,7 @@ pub fn statement(rng: &mut Rng) -> String {
         83 => format!(
             "SET foreign_key_checks = 0; DELETE FROM customer WHERE id = {id}; SET foreign_key_checks = 1"
         ),
-        84..87 => format!("DELETE FROM price WHERE id = {id}"),
-        _ => ddl(rng),
+        _ => format!("DELETE FROM price WHERE id = {id}"),
     }
 }
 

@@ -1,5 +1,7 @@
 //! The Makefile's longer targets.
 
+use std::process::ExitCode;
+
 use clap::Parser;
 use tailrace_tests::{Result, bench, chaos, demo, random};
 
@@ -37,8 +39,18 @@ enum Task {
     },
 }
 
-fn main() -> Result<()> {
-    match Task::parse() {
+/// The causes of a failure are the last lines of a log, with no backtrace after them.
+fn main() -> ExitCode {
+    let Err(error) = run(Task::parse()) else { return ExitCode::SUCCESS };
+    for cause in error.chain() {
+        eprintln!("error: {cause}");
+    }
+    eprintln!("failed: {}", error.to_string().lines().next().unwrap_or_default());
+    ExitCode::FAILURE
+}
+
+fn run(task: Task) -> Result<()> {
+    match task {
         Task::Demo => demo::demo(),
         Task::Up => demo::up(),
         Task::Down => demo::down(),

@@ -64,6 +64,17 @@ pub(super) struct Round<'a> {
     rng: Rng,
 }
 
+/// As [`ends_with`]. A slow machine can leave the pipeline minutes behind, so only a standstill counts as a failure.
+fn await_end(process: &mut Process, pipeline: &Pipeline, code: i32) -> Result<String> {
+    let place = || pipeline.status().checkpoint.map(|resume| resume.position);
+    while process.ended()?.is_none() {
+        let before = place();
+        crate::wait_until("the checkpoint to move", || Ok(process.ended()?.is_some() || place() != before))
+            .with_context(|| process.log())?;
+    }
+    ends_with(process, code)
+}
+
 impl<'a> Round<'a> {
     pub fn start(
         broker: &'a mut Broker,
@@ -251,7 +262,7 @@ impl<'a> Round<'a> {
             }
         }
         replica.map(|replica| replica.follow(primary)).transpose()?;
-        mentions(&ends_with(&mut process, 1)?, &["error[binlog-purged]"])?;
+        mentions(&await_end(&mut process, &self.pipeline, 1)?, &["error[binlog-purged]"])?;
         let repair = self.pipeline.output(&["verify", "t.toml", "--repair"])?;
         mentions(&String::from_utf8([repair.stdout, repair.stderr].concat())?, &["now past the gap"])?;
         drop(paused);
@@ -286,19 +297,7 @@ impl<'a> Round<'a> {
         (self.workload, self.process) = (None, None);
         let pipeline = self.pipeline.with("snapshot.rows_per_second =");
         let mut last = pipeline.spawn(&["--until-caught-up"], None)?;
-        // On a slow machine the writers leave minutes of DDL behind, so only a standstill counts as a failure.
-        let place = || pipeline.status().checkpoint.map(|resume| resume.position);
-        let mut catch_up = || {
-            while last.ended()?.is_none() {
-                let before = place();
-                crate::wait_until("the checkpoint to move", || {
-                    Ok(last.ended()?.is_some() || place() != before)
-                })
-                .with_context(|| last.log())?;
-            }
-            ends_with(&mut last, 0)
-        };
-        catch_up().with_context(|| {
+        await_end(&mut last, &pipeline, 0).with_context(|| {
             let running =
                 self.servers[0].0.session().and_then(|mut session| session.texts("SHOW FULL PROCESSLIST"));
             format!("{:?}\n{running:?}", pipeline.status())

@@ -132,7 +132,8 @@ pub fn possible_ddl() -> String {
 /// The columns that DDL adds stay NULL, so it changes no value that a message has.
 fn transaction(rng: &mut Rng, writer: u64, added: &mut Option<String>) -> String {
     if writer == UNLOGGED_WRITER {
-        return format!("USE {}; {}", unlogged::DATABASE, unlogged::statement(rng));
+        // About one repair a second. With more, the pipeline would be behind for the whole round, in few of its states.
+        return format!("USE {}; {}", unlogged::DATABASE, unlogged::statement(rng, 40));
     }
     let (first, second) = (change(rng), change(rng));
     match rng.u8(..100) {

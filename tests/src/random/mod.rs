@@ -169,7 +169,7 @@ pub fn run(seed: u64, statements: usize) -> Result<Tally> {
     }
     while tally.ddl + tally.dml < statements {
         if rng.bool() {
-            drop(family.execute(&unlogged::statement(&mut rng)));
+            drop(family.execute(&unlogged::statement(&mut rng, 8)));
         }
         let statement = generator.next(&tracker.catalog);
         let context = || format!("seed {seed}, after {}", statement.sql);
