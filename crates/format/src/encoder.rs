@@ -55,6 +55,11 @@ impl Encoder {
         Self { options, zone, envelope, notices, buffers: Buffers::default(), images: Default::default() }
     }
 
+    /// From now on a message may lack its key.
+    pub fn skip_keys(&mut self) {
+        self.buffers.skips_keys = true;
+    }
+
     pub fn zone(&self) -> Zone {
         self.zone
     }

@@ -30,8 +30,10 @@ struct Entry {
 
 #[derive(Debug, Default)]
 pub struct Messages {
-    /// Each entry's key and value, one after another.
+    /// Each entry's key and value, one after another, with a line feed after each value.
     bytes: Vec<u8>,
+    /// `bytes` has more or less than the values, or they are not JSON.
+    is_mixed: bool,
     entries: Vec<Entry>,
     /// A large value keeps the buffer that it was written in.
     large: Vec<Vec<u8>>,
@@ -59,6 +61,7 @@ impl Messages {
         self.bytes.shrink_to(Self::LARGE);
         self.entries.clear();
         self.release();
+        self.is_mixed = false;
         self.size = 0;
     }
 
@@ -84,15 +87,22 @@ impl Messages {
     #[inline]
     pub fn push(&mut self, topic: TopicId, draft: Draft<'_>) {
         self.size += size_of::<Entry>() + draft.message().size();
-        self.bytes.extend_from_slice(draft.key.unwrap_or_default());
+        self.is_mixed |= draft.key.is_some() || draft.content == Content::Binary;
+        if let Some(key) = draft.key {
+            self.bytes.extend_from_slice(key);
+        }
+
         let value = match draft.value {
             None => StoredValue::Tombstone,
             Some(value) if value.len() >= Self::LARGE => {
+                self.is_mixed = true;
                 self.large.push(std::mem::take(value));
                 StoredValue::Large
             }
             Some(value) => {
                 self.bytes.extend_from_slice(value);
+                self.bytes.push(b'\n');
+
                 StoredValue::Shared(value.len() as u32)
             }
         };
@@ -112,6 +122,11 @@ impl Messages {
         self.changes.push(change);
     }
 
+    /// The values as JSON lines, if they lie so already.
+    pub fn lines(&self) -> Option<&[u8]> {
+        (!self.is_mixed).then_some(&self.bytes)
+    }
+
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = (TopicId, Message<'_>)> {
         let mut rest = &self.bytes[..];
@@ -121,7 +136,9 @@ impl Messages {
             let key = entry.key_length.and_then(|length| rest.split_off(..length as usize));
             let value = match entry.value {
                 StoredValue::Tombstone => None,
-                StoredValue::Shared(length) => rest.split_off(..length as usize),
+                StoredValue::Shared(length) => {
+                    rest.split_off(..=length as usize).map(|line| &line[..length as usize])
+                }
                 StoredValue::Large => large.next().map(Vec::as_slice),
             };
             let header = if entry.has_header { headers.next() } else { None };
@@ -194,5 +211,12 @@ mod tests {
             })
             .collect();
         assert_eq!(seen, ["1 k  3", "2 k x 1048577", "3 k - 1", "4 - v 1"]);
+        assert_eq!(messages.lines(), None);
+
+        messages.clear();
+        for mut value in [Some(b"1".to_vec()), None, Some(b"2".to_vec())] {
+            messages.push(TopicId(1), Draft { value: value.as_mut(), ..Draft::default() });
+        }
+        assert_eq!(messages.lines(), Some(&b"1\n2\n"[..]));
     }
 }

@@ -94,8 +94,12 @@ impl Emitter {
         let may_have_leaked = !context.sink.is_exact && settings.format.has_versions();
         let version = head.version + if may_have_leaked { VERSION_GAP } else { 0 };
         let counts_transactions = settings.transaction_topic.is_some();
-        let encoder =
+        let mut encoder =
             Encoder::resuming(&settings.name, settings.format.clone(), zone, counts_transactions, version);
+        if !context.sink.keeps_keys {
+            encoder.skip_keys();
+        }
+
         Self {
             context: context.clone(),
             encoder,

@@ -39,15 +39,18 @@ pub(crate) trait RecordWriter {
         emit: &mut Emit<'_>,
     ) -> Result<u64> {
         let mut send = |record: Record<'_>, keyed_by: Row<'_>, header: Option<(&'static str, &[u8])>| {
-            self.write_key(plan, keyed_by, out)?;
+            let has_key = plan.has_key() && !out.skips_keys;
+            if has_key {
+                self.write_key(plan, keyed_by, out)?;
+            }
             self.write_value(plan, record, out)?;
-            let key = plan.has_key().then_some(&out.key[..]);
+            let key = has_key.then_some(&out.key[..]);
             let route = plan.partitioner.route(keyed_by, &mut out.scratch);
             emit(Draft { key, value: Some(&mut out.value), header, route, content: Self::CONTENT })?;
             // A tombstone with no key deletes nothing, but Debezium sends one.
             if record.op == b'd'
                 && self.options().tombstones
-                && (key.is_some() || self.options().like_debezium())
+                && (plan.has_key() || self.options().like_debezium())
             {
                 return emit(Draft { key, value: None, header, route, content: Self::CONTENT });
             }

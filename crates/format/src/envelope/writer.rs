@@ -53,6 +53,8 @@ pub(crate) struct Buffers {
     pub value: Vec<u8>,
     pub scratch: Vec<u8>,
     pub warnings: Vec<Warning>,
+    /// The sink has no use for keys, so they need not be written.
+    pub skips_keys: bool,
 }
 
 /// Empties a piece of the text that the rows of one event share. A long statement must not hold its memory for good.

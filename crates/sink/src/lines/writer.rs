@@ -131,10 +131,28 @@ impl LineSink {
     }
 
     /// Returns the number of bytes.
+    fn write_messages(&self, messages: &Messages) -> io::Result<u64> {
+        if let Some(lines) = messages.lines().filter(|_| !self.with_key) {
+            return self.write(&[lines.into()]);
+        }
+        let mut messages = messages.iter().peekable();
+        let mut total = 0;
+        while messages.peek().is_some() {
+            let mut parts = Vec::new();
+            for (topic, message) in messages.by_ref().take(LINES) {
+                self.add_line(topic, message, &mut parts);
+            }
+            total += self.write(&parts)?;
+        }
+        Ok(total)
+    }
+
     fn write(&self, parts: &[Cow<'_, [u8]>]) -> io::Result<u64> {
         let mut slices = Vec::from_iter(parts.iter().map(|part| IoSlice::new(part)));
         let mut rest = &mut slices[..];
         let mut total = 0;
+        // This drops an empty part, which would be taken for a full disk.
+        IoSlice::advance_slices(&mut rest, 0);
         while !rest.is_empty() {
             match (&self.out).write_vectored(rest) {
                 Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
@@ -163,15 +181,7 @@ impl Sink for LineSink {
     }
 
     fn send(&mut self, messages: &Messages) -> Result<()> {
-        let mut messages = messages.iter().peekable();
-        while messages.peek().is_some() {
-            let mut parts = Vec::with_capacity(2 * LINES);
-            messages
-                .by_ref()
-                .take(LINES)
-                .for_each(|(topic, message)| self.add_line(topic, message, &mut parts));
-            self.length += self.write(&parts).map_err(|error| failed(self.path.as_deref(), error))?;
-        }
+        self.length += self.write_messages(messages).map_err(|error| failed(self.path.as_deref(), error))?;
         Ok(())
     }
 
