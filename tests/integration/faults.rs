@@ -47,7 +47,7 @@ fn a_half_open_connection_to_kafka_or_for_queries_is_noticed() -> Result<()> {
     let (server, mut connection) = Server::connect(&endpoint, &endpoint.hosts[0], &Default::default())?;
     proxy.silence();
     let error = server.head(&mut connection).unwrap_err();
-    assert!(error.is_retryable() && error.summary().contains("does not answer"), "{error}");
+    assert!(error.is_retryable() && error.summary().contains("has gone silent"), "{error}");
 
     pipeline.sync(&mut process, &mysql)?;
     mentions(&process.log(), &["no answer from Kafka"])?;

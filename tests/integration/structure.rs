@@ -24,9 +24,9 @@ fn the_core_depends_on_no_socket_thread_or_store() -> Result<()> {
     };
     let core = tree("tailrace-core")?;
     let runtime = tree("tailrace-runtime")?;
-    assert!(core.contains("tailrace-model"));
+    assert!(core.contains("tailrace-model") && !core.contains("tokio"));
     for name in
-        "tailrace-mysql tailrace-sink tailrace-consumer sled redb rdkafka tokio ureq crossbeam-channel"
+        "tailrace-mysql tailrace-sink tailrace-consumer sled redb rdkafka ureq crossbeam-channel"
             .split(' ')
     {
         assert!(runtime.contains(name) && !core.contains(name), "{name}");

@@ -1,25 +1,20 @@
 //! A blocking connection for queries.
 
-use std::cell::Cell;
-use std::pin::pin;
+use std::ops::Range;
 use std::str::FromStr;
 use std::time::Duration;
 
-use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, DriverError, Opts, OptsBuilder, QueryResult, SslOpts, TextProtocol, Value};
-use tailrace_model::{Code, Error, Result, Stop};
-use tokio::runtime::Runtime;
-use tokio::time::timeout;
+use mysql_common::io::ParseBuf;
+use tailrace_model::{Error, Result, Stop};
 
-use crate::endpoint::CONNECT_TIMEOUT;
-use crate::{Endpoint, Host, TlsMode, failure};
+use crate::login::log_in;
+use crate::wire::{MAX_PACKET, Wire, refusal};
+use crate::{Endpoint, Host, failure};
 
-const TICK: Duration = Duration::from_millis(250);
-/// After this many silent ticks, a second connection asks whether the query still runs.
-const SILENT_TICKS: u32 = 40;
 /// A server that is still sending may have one huge row for a slow link, or a peer that is gone.
 const SENDING_LOOKUPS: u32 = 30;
-const STOP_GRACE: Duration = Duration::from_secs(2);
+const COM_QUIT: u8 = 1;
+const COM_QUERY: u8 = 3;
 
 /// Values come back as they are stored, and nothing in the server's defaults may cut a read short. But a SELECT
 /// holds up DDL until its last row is sent, so the server gives up on one that nobody takes rows from.
@@ -30,14 +25,16 @@ const SESSION: &str = "SET NAMES utf8mb4, character_set_results = binary, time_z
     /*!80030 , show_gipk_in_create_table_and_information_schema = ON */";
 
 /// One row of a result.
-pub(crate) struct Record(Vec<Value>);
+#[derive(Clone, Default)]
+pub(crate) struct Record {
+    packet: Vec<u8>,
+    /// Where each value lies in the packet, unless it is NULL.
+    values: Vec<Option<Range<usize>>>,
+}
 
 impl Record {
     pub fn bytes(&self, at: usize) -> Option<&[u8]> {
-        match self.0.get(at) {
-            Some(Value::Bytes(bytes)) => Some(bytes),
-            _ => None,
-        }
+        self.packet.get(self.values.get(at)?.clone()?)
     }
 
     /// NULL reads as empty.
@@ -48,6 +45,19 @@ impl Record {
     pub fn number<T: FromStr>(&self, at: usize) -> Option<T> {
         number(self.bytes(at)?)
     }
+
+    /// Finds the values in the packet. `None` unless it has exactly this many.
+    fn split(&mut self, columns: u64) -> Option<()> {
+        self.values.clear();
+        let mut rest = ParseBuf(&self.packet);
+        for _ in 0..columns {
+            let is_null = rest.0.first() == Some(&0xfb);
+            let length = rest.checked_eat_lenenc_str()?.len();
+            let end = self.packet.len() - rest.len();
+            self.values.push((!is_null).then_some(end - length..end));
+        }
+        rest.is_empty().then_some(())
+    }
 }
 
 pub(crate) fn number<T: FromStr>(text: &[u8]) -> Option<T> {
@@ -55,120 +65,32 @@ pub(crate) fn number<T: FromStr>(text: &[u8]) -> Option<T> {
 }
 
 pub struct Connection {
-    /// `None` once a call has failed or been abandoned part way.
-    conn: Option<Conn>,
-    watch: Watch,
+    host: Host,
+    /// `None` once a call has failed, or a result has been left part way.
+    wire: Option<Wire>,
     /// The session's time zone, as SQL, unless it is UTC.
     zone: Option<String>,
 }
 
-/// Runs a connection's futures, and tells a slow query from a dead peer.
-struct Watch {
-    runtime: Runtime,
-    opts: Opts,
-    host: Host,
-    id: u32,
-    stop: Stop,
-    /// Set by whatever hears from the server.
-    heard: Cell<bool>,
-}
-
-impl Watch {
-    fn run<T>(&self, work: impl Future<Output = mysql_async::Result<T>>) -> Result<T> {
-        self.runtime.block_on(async {
-            let mut work = pin!(work);
-            let mut silent = 0;
-            let mut lookups = 0;
-            loop {
-                if let Ok(result) = timeout(TICK, &mut work).await {
-                    return result.map_err(|error| failure::from_driver(&self.host, error));
-                }
-                self.stop.check(STOP_GRACE)?;
-                (silent, lookups) = if self.heard.take() { (0, 0) } else { (silent + 1, lookups) };
-                if silent >= SILENT_TICKS {
-                    lookups += 1;
-                    let running = matches!(
-                        timeout(CONNECT_TIMEOUT, self.is_running(lookups <= SENDING_LOOKUPS)).await,
-                        Ok(Ok(true))
-                    );
-                    // One more tick lets an answer that is on its way arrive.
-                    if !running && silent > SILENT_TICKS {
-                        return Err(failure::lost(&self.host, "the server does not answer"));
-                    }
-                    silent = if running { 0 } else { silent };
-                }
-            }
-        })
-    }
-
-    async fn is_running(&self, may_be_sending: bool) -> mysql_async::Result<bool> {
-        if self.id == 0 {
-            return Ok(false);
-        }
-        let mut conn = Conn::new(self.opts.clone()).await?;
-        let sql = format!(
-            "SELECT 1 FROM information_schema.PROCESSLIST WHERE ID = {} AND COMMAND = 'Query' \
-             AND ({may_be_sending} OR STATE NOT IN ('Sending to client', 'Writing to net'))",
-            self.id
-        );
-        let found = conn.query_first::<mysql_async::Row, _>(sql).await?.is_some();
-        conn.disconnect().await?;
-        Ok(found)
-    }
-}
-
-fn options(endpoint: &Endpoint) -> Result<Opts> {
-    if let Some(known) = endpoint.driver.0.get() {
-        return Ok(known.clone());
-    }
-    let mode = endpoint.tls.mode();
-    let mut tls = SslOpts::default()
-        .with_danger_accept_invalid_certs(mode < TlsMode::VerifyCa)
-        .with_danger_skip_domain_validation(mode < TlsMode::VerifyIdentity);
-    if let Some(pem) = crate::endpoint::read_ca(endpoint)? {
-        tls = tls.with_root_certs(vec![pem.into()]).with_disable_built_in_roots(true);
-    }
-    let builder = OptsBuilder::default()
-        .user(Some(&endpoint.user))
-        .pass(Some(endpoint.password.expose()))
-        // The server's socket path may belong to another server on this machine.
-        .prefer_socket(false)
-        .max_allowed_packet(Some(1 << 30))
-        .wait_timeout(Some(86_400))
-        .ssl_opts((mode != TlsMode::Disabled).then_some(tls));
-    Ok(endpoint.driver.0.get_or_init(|| builder.into()).clone())
-}
-
 impl Connection {
     pub(crate) fn open(endpoint: &Endpoint, host: &Host, stop: &Stop) -> Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(|error| failure::lost(host, error))?;
-        let mode = endpoint.tls.mode();
-        let opts =
-            OptsBuilder::from_opts(options(endpoint)?).ip_or_hostname(&host.name).tcp_port(host.port).into();
-        let mut watch =
-            Watch { runtime, opts, host: host.clone(), id: 0, stop: stop.clone(), heard: Cell::new(false) };
-        let secured = watch.run(async {
-            match Conn::new(watch.opts.clone()).await {
-                Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer))
-                    if mode == TlsMode::Preferred =>
-                {
-                    Ok(None)
-                }
-                other => other.map(Some),
-            }
-        })?;
-        let conn = if let Some(conn) = secured {
-            conn
-        } else {
-            watch.opts = OptsBuilder::from_opts(watch.opts.clone()).ssl_opts(None).into();
-            watch.run(Conn::new(watch.opts.clone()))?
-        };
-        watch.id = conn.id();
-        let mut connection = Self { conn: Some(conn), watch, zone: None };
+        let mut wire = log_in(endpoint, host, stop)?;
+        let lookup =
+            Lookup { endpoint: endpoint.clone(), host: host.clone(), stop: stop.clone(), id: wire.id };
+        wire.is_at_work = Box::new(move |count| lookup.is_running(count <= SENDING_LOOKUPS).unwrap_or(false));
+        let mut connection = Self::over(wire);
         connection.query(SESSION)?;
         connection.query("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")?;
         Ok(connection)
+    }
+
+    /// With the server's own settings for a session.
+    pub(crate) fn over(wire: Wire) -> Self {
+        Self { host: wire.host.clone(), wire: Some(wire), zone: None }
+    }
+
+    pub(crate) fn into_wire(mut self) -> Result<Wire> {
+        self.wire.take().ok_or_else(|| closed(&self.host))
     }
 
     /// The TLS version in use, if any.
@@ -188,74 +110,130 @@ impl Connection {
 
     /// False once it must be replaced.
     pub fn is_usable(&self) -> bool {
-        self.conn.is_some()
+        self.wire.is_some()
     }
 
     pub fn limit_lock_wait(&mut self, time: Duration) -> Result<()> {
         self.query(&format!("SET lock_wait_timeout = {}", time.as_secs())).map(drop)
     }
 
-    /// Closes the socket without waiting for what the server may still send.
-    pub fn abandon(&mut self) {
-        self.conn = None;
-    }
-
-    fn closed(watch: &Watch) -> Error {
-        failure::lost(&watch.host, "the connection is closed")
-    }
-
     pub(crate) fn query(&mut self, sql: &str) -> Result<Vec<Record>> {
-        let mut records = Vec::new();
-        let outcome = self.cursor(sql).and_then(|mut cursor| {
-            cursor.pull(|values| {
-                records.push(Record(values));
-                true
-            })
-        });
-        if outcome.as_ref().is_err_and(|error| error.is_retryable() || error.code() == Code::Interrupted) {
-            self.abandon();
-        }
-        outcome.map(|_| records)
+        self.cursor(sql)?.rest()
     }
 
     pub(crate) fn first(&mut self, sql: &str) -> Result<Record> {
-        Ok(self.query(sql)?.into_iter().next().unwrap_or(Record(Vec::new())))
+        Ok(self.query(sql)?.into_iter().next().unwrap_or_default())
     }
 
-    /// Starts a query. If its rows are not all pulled, call [`Self::abandon`].
-    pub(crate) fn cursor<'a>(&'a mut self, sql: &str) -> Result<Cursor<'a>> {
-        let conn = self.conn.as_mut().ok_or_else(|| Self::closed(&self.watch))?;
-        Ok(Cursor { result: self.watch.run(conn.query_iter(sql.to_owned()))?, watch: &self.watch })
+    /// Starts a query.
+    pub(crate) fn cursor(&mut self, sql: &str) -> Result<Cursor<'_>> {
+        let mut cursor = Cursor { connection: self, columns: 0, record: Record::default(), has_ended: false };
+        cursor.start(sql)?;
+        Ok(cursor)
     }
 }
 
 impl Drop for Connection {
     /// Without a goodbye, the server counts and logs an aborted client.
     fn drop(&mut self) {
-        if let Some(conn) = self.conn.take() {
-            drop(self.watch.runtime.block_on(async { timeout(TICK, conn.disconnect()).await }));
+        if let Some(wire) = &mut self.wire {
+            drop(wire.command(COM_QUIT, &[]));
         }
     }
 }
 
-/// A result that is still arriving.
+fn closed(host: &Host) -> Error {
+    failure::lost(host, "the connection is closed")
+}
+
+/// Tells a slow query from a dead peer, over a second connection.
+struct Lookup {
+    endpoint: Endpoint,
+    host: Host,
+    stop: Stop,
+    id: u32,
+}
+
+impl Lookup {
+    fn is_running(&self, may_be_sending: bool) -> Result<bool> {
+        let sql = format!(
+            "SELECT 1 FROM information_schema.PROCESSLIST WHERE ID = {} AND COMMAND = 'Query' \
+             AND ({may_be_sending} OR STATE NOT IN ('Sending to client', 'Writing to net'))",
+            self.id
+        );
+        Ok(!Connection::over(log_in(&self.endpoint, &self.host, &self.stop)?).query(&sql)?.is_empty())
+    }
+}
+
+/// A result that is still arriving. Dropping it before its end closes the connection, so that the server gives up its locks.
 pub struct Cursor<'a> {
-    result: QueryResult<'a, 'static, TextProtocol>,
-    watch: &'a Watch,
+    connection: &'a mut Connection,
+    columns: u64,
+    record: Record,
+    has_ended: bool,
 }
 
 impl Cursor<'_> {
-    /// Hands rows to `take` until it returns false. Returns true if the result has ended.
-    pub(crate) fn pull(&mut self, mut take: impl FnMut(Vec<Value>) -> bool) -> Result<bool> {
-        self.watch.run(async {
-            while let Some(row) = self.result.next().await? {
-                self.watch.heard.set(true);
-                if !take(row.unwrap()) {
-                    return Ok(false);
-                }
+    fn start(&mut self, sql: &str) -> Result<()> {
+        let Connection { wire, host, .. } = self.connection;
+        wire.as_mut().ok_or_else(|| closed(host))?.command(COM_QUERY, sql.as_bytes())?;
+        self.read_packet()?;
+        self.columns =
+            ParseBuf(&self.record.packet).checked_eat_lenenc_int().ok_or_else(|| self.garbled())?;
+        self.has_ended = self.columns == 0;
+        // The columns' definitions.
+        while !self.has_ended && self.read_packet()? {}
+        Ok(())
+    }
+
+    /// Returns false for the packet that ends a list.
+    fn read_packet(&mut self) -> Result<bool> {
+        let Connection { wire, host, .. } = self.connection;
+        let wire = wire.as_mut().ok_or_else(|| closed(host))?;
+        let whole = &mut self.record.packet;
+        whole.clear();
+        whole.shrink_to(MAX_PACKET / 16);
+        loop {
+            let part = wire.packet()?;
+            whole.extend_from_slice(part);
+            if part.len() < MAX_PACKET {
+                break;
             }
-            Ok(true)
-        })
+        }
+        if let Some(error) = refusal(host, whole) {
+            self.has_ended = !error.is_retryable();
+            return Err(error);
+        }
+        Ok(whole.first() != Some(&0xfe) || whole.len() >= 9)
+    }
+
+    fn garbled(&self) -> Error {
+        failure::lost(&self.connection.host, "the server's answer cannot be read")
+    }
+
+    pub(crate) fn next_record(&mut self) -> Result<Option<&Record>> {
+        self.has_ended = self.has_ended || !self.read_packet()?;
+        if self.has_ended {
+            return Ok(None);
+        }
+        self.record.split(self.columns).ok_or_else(|| self.garbled())?;
+        Ok(Some(&self.record))
+    }
+
+    pub(crate) fn rest(mut self) -> Result<Vec<Record>> {
+        let mut records = Vec::new();
+        while let Some(record) = self.next_record()? {
+            records.push(record.clone());
+        }
+        Ok(records)
+    }
+}
+
+impl Drop for Cursor<'_> {
+    fn drop(&mut self) {
+        if !self.has_ended {
+            self.connection.wire = None;
+        }
     }
 }
 
@@ -263,4 +241,16 @@ impl Cursor<'_> {
 /// set for names it can use the dictionary's indexes.
 pub(crate) fn literal(text: &str) -> String {
     format!("_utf8 x'{}'", hex::encode(text))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_row_has_exactly_its_columns_and_null_is_not_empty() {
+        let mut record = Record { packet: b"\x02ab\xfb\x00".to_vec(), ..Record::default() };
+        assert_eq!([2, 4, 3].map(|columns| record.split(columns).is_some()), [false, false, true]);
+        assert_eq!([0, 1, 2].map(|at| record.bytes(at)), [Some(&b"ab"[..]), None, Some(&b""[..])]);
+    }
 }

@@ -2,8 +2,6 @@
 
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use openssl::x509::X509;
 use percent_encoding::percent_decode_str;
@@ -62,18 +60,6 @@ pub struct Endpoint {
     /// The URL's path.
     pub database: Option<String>,
     pub tls: TlsOptions,
-    /// Shared by all connections, since making its TLS context parses the system's certificates.
-    pub(crate) driver: Arc<DriverOptions>,
-}
-
-#[derive(Default)]
-pub(crate) struct DriverOptions(pub OnceLock<mysql_async::Opts>);
-
-impl fmt::Debug for DriverOptions {
-    /// They hold the password.
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("..")
-    }
 }
 
 impl Endpoint {
@@ -106,7 +92,6 @@ impl Endpoint {
             password: Secret::new(decode(password)?),
             database: Some(decode(database)?).filter(|name| !name.is_empty()),
             tls,
-            driver: Arc::default(),
         })
     }
 }
@@ -139,8 +124,6 @@ pub(crate) fn read_ca(endpoint: &Endpoint) -> Result<Option<Vec<u8>>> {
     X509::from_pem(&pem).map_err(|error| unusable(error.to_string()))?;
     Ok(Some(pem))
 }
-
-pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[cfg(test)]
 mod tests {

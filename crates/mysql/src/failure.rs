@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 
-use mysql_async::{DriverError, IoError};
 use tailrace_model::{Code, Error};
 
 use crate::Host;
@@ -104,18 +103,5 @@ fn dump_refused(host: &Host, message: &str, cause: String) -> Error {
             "check the file with mysqlbinlog; read from a replica that has it whole, or run \
              `tailrace state reset` for a new snapshot",
         )
-    }
-}
-
-pub(crate) fn from_driver(host: &Host, error: mysql_async::Error) -> Error {
-    match error {
-        mysql_async::Error::Server(error) => refused(host, error.code, &error.message),
-        mysql_async::Error::Io(IoError::Tls(error)) => tls(host, error),
-        mysql_async::Error::Io(IoError::Io(error)) => lost(host, error),
-        mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer) => no_tls(host),
-        mysql_async::Error::Driver(
-            error @ (DriverError::UnknownAuthPlugin { .. } | DriverError::CleartextPluginDisabled),
-        ) => auth(host, error),
-        other => lost(host, other),
     }
 }

@@ -10,12 +10,14 @@ mod endpoint;
 mod failure;
 mod key_order;
 mod labels;
+mod login;
 mod maxwell;
 mod requirements;
 mod retention;
 mod server;
 mod table_reader;
 mod triggers;
+mod wire;
 mod zone;
 
 pub use access::{may_read, may_read_all, unreadable};

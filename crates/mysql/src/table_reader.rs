@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use mysql_async::Value as Raw;
 use tailrace_binlog::{Charset, Charsets};
 use tailrace_model::{
     Code, Column, ColumnType, Date, DateTime, Error, Key, Result, RowBuf, Table, TableLock, TableName, Value,
     Zone, parse_time, quote_name,
 };
 
-use crate::connection::{literal, number};
+use crate::connection::{Record, literal, number};
 use crate::{Connection, Cursor, KeyOrder, access};
 
 #[derive(Debug)]
@@ -98,11 +97,7 @@ impl TableReader {
         rows: u64,
     ) -> Result<Option<Key>> {
         let sql = format!("{} LIMIT 2 OFFSET {}", self.range(&self.key, lower, None), rows.saturating_sub(1));
-        let mut found = Vec::new();
-        self.start(connection, &sql)?.pull(|values| {
-            found.push(values);
-            true
-        })?;
+        let found = self.start(connection, &sql)?.rest()?;
         let [last, _] = &found[..] else { return Ok(None) };
         let mut row = RowBuf::default();
         self.push_row(&self.key, last, &mut row, &mut Vec::new())?;
@@ -134,14 +129,15 @@ impl TableReader {
         lossy: &mut Vec<usize>,
         (max_rows, max_bytes): (u64, usize),
     ) -> Result<bool> {
-        let mut outcome = Ok(());
         let mut rows = 0;
-        let ended = cursor.pull(|values| {
-            outcome = self.push_row(&self.all, &values, out, lossy);
+        while let Some(record) = cursor.next_record()? {
+            self.push_row(&self.all, record, out, lossy)?;
             rows += 1;
-            outcome.is_ok() && rows < max_rows && out.size() < max_bytes
-        })?;
-        outcome.map(|()| ended)
+            if rows >= max_rows || out.size() >= max_bytes {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     fn select(&self, columns: &[usize]) -> String {
@@ -166,12 +162,11 @@ impl TableReader {
     fn push_row(
         &self,
         columns: &[usize],
-        values: &[Raw],
+        record: &Record,
         out: &mut RowBuf,
         lossy: &mut Vec<usize>,
     ) -> Result<()> {
-        let mut values =
-            values.iter().map(|raw| if let Raw::Bytes(bytes) = raw { Some(&bytes[..]) } else { None });
+        let mut values = (0..).map(|at| record.bytes(at));
         for &at in columns {
             let column = &self.table.columns[at];
             let stored = values.next().flatten();

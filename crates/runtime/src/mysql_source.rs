@@ -159,14 +159,11 @@ impl Charsets for MysqlSource {
 struct Rows<'a> {
     reader: &'a TableReader,
     cursor: mysql::Cursor<'a>,
-    has_ended: bool,
 }
 
 impl Cursor for Rows<'_> {
     fn fill(&mut self, page: &mut Page, max_rows: u64, max_bytes: usize) -> Result<bool> {
-        self.has_ended =
-            self.reader.fill(&mut self.cursor, &mut page.rows, &mut page.lossy, (max_rows, max_bytes))?;
-        Ok(self.has_ended)
+        self.reader.fill(&mut self.cursor, &mut page.rows, &mut page.lossy, (max_rows, max_bytes))
     }
 }
 
@@ -310,14 +307,7 @@ impl Source for MysqlSource {
             }
             None => reader.select_all(connection)?,
         };
-        let mut rows = Rows { reader: &reader, cursor, has_ended: false };
-        let outcome = take(&mut rows);
-        let has_ended = rows.has_ended;
-        drop(rows);
-        if !has_ended {
-            connection.abandon();
-        }
-        outcome
+        take(&mut Rows { reader: &reader, cursor })
     }
 
     fn lock_table(&mut self, name: &TableName) -> Result<TableLock> {

@@ -1,7 +1,8 @@
-//! Connects, secures and authenticates the dump's connection.
+//! Connects, secures and authenticates, for queries and for the binlog alike.
 
+use std::collections::VecDeque;
 use std::net::{TcpStream, ToSocketAddrs};
-use std::time::Duration;
+use std::time::Instant;
 
 use mysql_common::constants::CapabilityFlags as Flags;
 use mysql_common::io::ParseBuf;
@@ -12,31 +13,36 @@ use openssl::error::ErrorStack;
 use openssl::rsa::{Padding, Rsa};
 use openssl::ssl::{HandshakeError, Ssl, SslContext, SslMethod, SslVerifyMode, SslVersion};
 use openssl::x509::X509;
-use tailrace_model::Result;
+use tailrace_model::{Result, Stop};
 
-use super::wire::{Records, Wire};
-use crate::endpoint::{CONNECT_TIMEOUT, read_ca};
+use crate::endpoint::read_ca;
+use crate::wire::{PATIENCE, Records, STOP_GRACE, Wire, is_timeout};
 use crate::{Endpoint, Host, TlsMode, failure};
 
-/// The server sends a heartbeat every second.
-const SILENCE: Duration = Duration::from_secs(15);
 const MAX_EVENT: u32 = 1 << 30;
 const UTF8MB4: u8 = 45;
 
-fn connect(host: &Host) -> std::io::Result<TcpStream> {
-    let mut outcome = Err(std::io::Error::other("the name has no address"));
-    for address in (host.name.as_str(), host.port).to_socket_addrs()? {
-        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
+/// Tries each of the host's addresses in turn, in short attempts, so that a stop need not wait.
+fn connect(host: &Host, stop: &Stop) -> Result<TcpStream> {
+    let began = Instant::now();
+    let addresses = (host.name.as_str(), host.port).to_socket_addrs();
+    let mut addresses = VecDeque::from_iter(addresses.map_err(|error| failure::lost(host, error))?);
+    let mut cause = std::io::Error::other("the name has no address");
+    while let Some(address) = addresses.pop_front() {
+        match TcpStream::connect_timeout(&address, STOP_GRACE) {
+            Ok(socket) => return Ok(socket),
+            Err(error) => cause = error,
+        }
+        if is_timeout(&cause) && began.elapsed() < PATIENCE {
+            stop.check(STOP_GRACE)?;
+            addresses.push_back(address);
+        }
     }
-    let socket = outcome?;
-    socket.set_nodelay(true)?;
-    socket.set_read_timeout(Some(SILENCE))?;
-    socket.set_write_timeout(Some(SILENCE))?;
-    Ok(socket)
+    Err(failure::lost(host, cause))
 }
 
 /// OpenSSL's ready-made connector would parse all the system's certificates for each connection.
-fn secure(endpoint: &Endpoint, wire: &mut Wire, socket: TcpStream) -> Result<()> {
+fn secure(endpoint: &Endpoint, wire: &mut Wire) -> Result<()> {
     let mode = endpoint.tls.mode();
     let host = &wire.host;
     let ca = read_ca(endpoint)?;
@@ -66,10 +72,19 @@ fn secure(endpoint: &Endpoint, wire: &mut Wire, socket: TcpStream) -> Result<()>
         Ok(session)
     };
     let session = configure().map_err(|error: ErrorStack| failure::tls(host, error))?;
-    wire.socket = Box::new(session.connect(Records::new(socket)).map_err(|error| match error {
-        HandshakeError::WouldBlock(_) => failure::lost(host, "the server has gone silent"),
-        other => failure::tls(host, other),
-    })?);
+    let began = Instant::now();
+    let mut handshake =
+        session.connect(Records::new(wire.tcp.try_clone().map_err(|error| wire.lost(error))?));
+    wire.socket = loop {
+        handshake = match handshake {
+            Ok(secured) => break Box::new(secured),
+            Err(HandshakeError::WouldBlock(_)) if began.elapsed() > PATIENCE => return Err(wire.silent()),
+            Err(HandshakeError::WouldBlock(unfinished)) => {
+                wire.stop.check(STOP_GRACE).map(|()| unfinished.handshake())?
+            }
+            Err(error) => return Err(failure::tls(host, error)),
+        };
+    };
     Ok(())
 }
 
@@ -79,13 +94,12 @@ fn serialized(packet: &impl MySerialize) -> Vec<u8> {
     bytes
 }
 
-/// Returns the logged-in connection, and a handle by which another thread can close it.
-pub(super) fn log_in(endpoint: &Endpoint, host: &Host) -> Result<(Wire, TcpStream)> {
-    let socket = connect(host).map_err(|error| failure::lost(host, error))?;
-    let handle = || socket.try_clone().map_err(|error| failure::lost(host, error));
-    let mut wire = Wire::new(host, Box::new(handle()?));
+pub(crate) fn log_in(endpoint: &Endpoint, host: &Host, stop: &Stop) -> Result<Wire> {
+    let mut wire = Wire::new(host, connect(host, stop)?, stop).map_err(|error| failure::lost(host, error))?;
     let greeting = wire.reply()?;
     let greeting: HandshakePacket<'_> = ParseBuf(&greeting).parse(()).map_err(|error| wire.lost(error))?;
+
+    wire.id = greeting.connection_id();
 
     let mut flags = Flags::CLIENT_PROTOCOL_41
         | Flags::CLIENT_SECURE_CONNECTION
@@ -96,7 +110,7 @@ pub(super) fn log_in(endpoint: &Endpoint, host: &Host) -> Result<(Wire, TcpStrea
     if secured {
         flags |= Flags::CLIENT_SSL;
         wire.write(&serialized(&SslRequest::new(flags, MAX_EVENT, UTF8MB4)))?;
-        secure(endpoint, &mut wire, handle()?)?;
+        secure(endpoint, &mut wire)?;
     } else if mode > TlsMode::Preferred {
         return Err(failure::no_tls(host));
     }
@@ -127,7 +141,7 @@ pub(super) fn log_in(endpoint: &Endpoint, host: &Host) -> Result<(Wire, TcpStrea
     loop {
         let packet = wire.reply()?;
         match &packet[..] {
-            [0, ..] => return Ok((wire, socket)),
+            [0, ..] => return Ok(wire),
             [0xfe, ..] => {
                 let switch: AuthSwitchRequest<'_> =
                     ParseBuf(&packet).parse(()).map_err(|error| wire.lost(error))?;

@@ -1,30 +1,29 @@
 //! The binlog as batches of whole events, each with its checksum verified and its 64-bit position.
-//!
-//! mysql_async's stream is not used: it verifies no checksum, inflates a compressed transaction in memory,
-//! and wraps offsets at 4 GiB.
-
-mod login;
-mod wire;
 
 use std::fs::File;
 use std::io::{Seek, Write};
-use std::net::{Shutdown, TcpStream};
+use std::net::Shutdown;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use tailrace_binlog::event::{self, HEADER_SIZE, Header, code};
 use tailrace_binlog::{DumpFrom, EventBatch, Frame, Malformed};
-use tailrace_model::{Error, Position, Result};
-use wire::{MAX_PACKET, Wire};
+use tailrace_model::{Error, Position, Result, Stop};
 
-use crate::{Server, failure};
+use crate::login::log_in;
+use crate::wire::{self, MAX_PACKET, Wire};
+use crate::{Connection, Server, failure};
+
+/// The server sends a heartbeat every second.
+const SILENCE: Duration = Duration::from_secs(15);
 
 /// How much of a spooled event stays in memory: enough for its header fields.
 const SPOOLED_PREFIX: usize = 4096;
 
 pub struct Dump {
     wire: Wire,
-    socket: TcpStream,
+
     folder: PathBuf,
     reading: Reading,
 }
@@ -52,15 +51,15 @@ impl Dump {
 
     /// The server ends any other dump that has the same `id`, such as one behind a link that has gone silent.
     pub fn open_as(server: &Server, from: DumpFrom<'_>, folder: &Path, id: u32) -> Result<Self> {
-        let (mut wire, socket) = login::log_in(&server.endpoint, &server.host)?;
-        server.check_identity(&wire.query(&server.identity_query)?)?;
+        let mut connection = Connection::over(log_in(&server.endpoint, &server.host, &Stop::default())?);
+        server.check_identity(&connection.first(&server.identity_query)?.text(0))?;
         // The write timeout is the longest there is: a Kafka outage stalls this reader.
-        wire.query(
+        connection.query(
             "SET @master_binlog_checksum = @@GLOBAL.binlog_checksum, @master_heartbeat_period = 1000000000, \
              @source_binlog_checksum = @@GLOBAL.binlog_checksum, @source_heartbeat_period = 1000000000, \
              @mariadb_slave_capability = 4, net_write_timeout = 31536000",
         )?;
-        let checksums = wire.query("SELECT @master_binlog_checksum")? != "NONE";
+        let checksums = connection.first("SELECT @master_binlog_checksum")?.text(0) != "NONE";
         let replica_id = id.to_le_bytes();
         let by_position = |file: &str, offset: u64| {
             let offset = u32::try_from(offset).unwrap_or(Position::FIRST_OFFSET as u32);
@@ -69,30 +68,33 @@ impl Dump {
             [&offset.to_le_bytes()[..], &flags, &replica_id, file.as_bytes()].concat()
         };
         let mut skip_through = None;
-        match from {
+        let (command, request) = match from {
             DumpFrom::Position(position) => {
                 skip_through = (position.offset > u32::MAX.into()).then(|| position.clone());
-                wire.command(0x12, &by_position(&position.file, position.offset))?;
+                (0x12, by_position(&position.file, position.offset))
             }
             DumpFrom::After(gtids) if server.dialect.mariadb => {
-                wire.query(&format!("SET @slave_connect_state = '{gtids}'"))?;
-                wire.command(0x12, &by_position("", Position::FIRST_OFFSET))?;
+                connection.query(&format!("SET @slave_connect_state = '{gtids}'"))?;
+                (0x12, by_position("", Position::FIRST_OFFSET))
             }
             DumpFrom::After(gtids) => {
                 let set = event::encode_gtid_set(gtids);
                 let offset = Position::FIRST_OFFSET.to_le_bytes();
                 let length = (set.len() as u32).to_le_bytes();
-                wire.command(0x1e, &[&[4, 0][..], &replica_id, &[0; 4], &offset, &length, &set].concat())?;
+                (0x1e, [&[4, 0][..], &replica_id, &[0; 4], &offset, &length, &set].concat())
             }
-        }
+        };
+        let mut wire = connection.into_wire()?;
+        wire.patience = SILENCE;
+        wire.command(command, &request)?;
         let position = Position::start_of("");
         let reading = Reading { position, file_created: 0, checksums, skip_through, next_file: None };
-        Ok(Self { wire, socket, folder: folder.to_owned(), reading })
+        Ok(Self { wire, folder: folder.to_owned(), reading })
     }
 
     /// Returns a function that makes a blocked [`Self::next_batch`] fail at once.
     pub fn closer(&self) -> Result<impl FnOnce() + Send + use<>> {
-        let socket = self.socket.try_clone().map_err(|error| self.wire.lost(error))?;
+        let socket = self.wire.tcp.try_clone().map_err(|error| self.wire.lost(error))?;
         Ok(move || drop(socket.shutdown(Shutdown::Both)))
     }
 

@@ -5,20 +5,26 @@ use std::net::TcpStream;
 use std::time::Duration;
 
 use openssl::ssl::SslStream;
-use tailrace_model::{Error, Result};
+use tailrace_model::{Error, Result, Stop};
 
 use crate::{Host, failure};
 
 /// A packet of this size is continued by the next.
-pub(super) const MAX_PACKET: usize = 0xff_ffff;
+pub(crate) const MAX_PACKET: usize = 0xff_ffff;
 const BUFFER: usize = 256 << 10;
+
+/// How long one read may block.
+pub(crate) const TICK: Duration = Duration::from_millis(250);
+/// How long a server may take to answer.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
+pub(crate) const STOP_GRACE: Duration = Duration::from_secs(2);
 
 /// A server that has just sent this much is sending a backlog, in small writes.
 const BULK: std::ops::Range<usize> = 8 << 10..BUFFER / 2;
 /// Lets those gather, which costs less than waking for each.
 const GATHER: Duration = Duration::from_micros(500);
 
-pub(super) trait Socket: Read + Write + Send {
+pub(crate) trait Socket: Read + Write + Send {
     /// Whether more has arrived than the last read gave.
     fn has_more(&self) -> bool {
         false
@@ -29,7 +35,7 @@ impl Socket for TcpStream {}
 
 /// What TLS reads from: it asks for one record at a time, and this takes all that have arrived.
 #[derive(Debug)]
-pub(super) struct Records(BufReader<TcpStream>);
+pub(crate) struct Records(BufReader<TcpStream>);
 
 impl Records {
     pub fn new(socket: TcpStream) -> Self {
@@ -59,10 +65,19 @@ impl Socket for SslStream<Records> {
     }
 }
 
-pub(super) struct Wire {
+pub(crate) struct Wire {
     pub host: Host,
+    /// The server's number for the connection.
+    pub id: u32,
+    /// What lies under `socket`. Another thread can close it through a copy.
+    pub tcp: TcpStream,
     pub socket: Box<dyn Socket>,
-    pub sequence: u8,
+    pub stop: Stop,
+    /// After a silence of this length the connection counts as lost, unless the server is at work.
+    pub patience: Duration,
+    /// It is told how many times in a row it has been asked.
+    pub is_at_work: Box<dyn FnMut(u32) -> bool + Send>,
+    sequence: u8,
     buffer: Vec<u8>,
     start: usize,
     end: usize,
@@ -71,25 +86,46 @@ pub(super) struct Wire {
 }
 
 impl Wire {
-    pub fn new(host: &Host, socket: Box<dyn Socket>) -> Self {
-        Self { host: host.clone(), socket, sequence: 0, buffer: vec![0; BUFFER], start: 0, end: 0, last: 0 }
+    pub fn new(host: &Host, tcp: TcpStream, stop: &Stop) -> io::Result<Self> {
+        tcp.set_nodelay(true)?;
+        tcp.set_read_timeout(Some(TICK))?;
+        tcp.set_write_timeout(Some(PATIENCE))?;
+        Ok(Self {
+            host: host.clone(),
+            id: 0,
+            socket: Box::new(tcp.try_clone()?),
+            tcp,
+            stop: stop.clone(),
+            patience: PATIENCE,
+            is_at_work: Box::new(|_| false),
+            sequence: 0,
+            buffer: vec![0; BUFFER],
+            start: 0,
+            end: 0,
+            last: 0,
+        })
     }
 
     pub fn lost(&self, error: io::Error) -> Error {
-        match error.kind() {
-            ErrorKind::WouldBlock | ErrorKind::TimedOut => {
-                failure::lost(&self.host, "the server has gone silent")
-            }
-            _ => failure::lost(&self.host, error),
-        }
+        if is_timeout(&error) { self.silent() } else { failure::lost(&self.host, error) }
+    }
+
+    pub fn silent(&self) -> Error {
+        failure::lost(&self.host, "the server has gone silent")
     }
 
     pub fn write(&mut self, payload: &[u8]) -> Result<()> {
-        let mut packet = (payload.len() as u32).to_le_bytes().to_vec();
-        packet[3] = self.sequence;
-        packet.extend_from_slice(payload);
-        self.sequence = self.sequence.wrapping_add(1);
-        self.socket.write_all(&packet).map_err(|error| self.lost(error))
+        self.last = 0;
+        // The last packet is a short one, even if it is empty.
+        for start in (0..=payload.len()).step_by(MAX_PACKET) {
+            let part = &payload[start..payload.len().min(start + MAX_PACKET)];
+            let mut packet = (part.len() as u32).to_le_bytes().to_vec();
+            packet[3] = self.sequence;
+            packet.extend_from_slice(part);
+            self.sequence = self.sequence.wrapping_add(1);
+            self.socket.write_all(&packet).map_err(|error| self.lost(error))?;
+        }
+        Ok(())
     }
 
     pub fn command(&mut self, code: u8, body: &[u8]) -> Result<()> {
@@ -119,6 +155,9 @@ impl Wire {
     pub fn packet(&mut self) -> Result<&[u8]> {
         while !self.has_packet() {
             self.read_more()?;
+            if self.needed() > BUFFER {
+                self.stop.check(STOP_GRACE)?;
+            }
         }
         let from = self.start + 4;
         let to = self.start + self.needed();
@@ -141,12 +180,7 @@ impl Wire {
             std::thread::sleep(GATHER);
         }
         let before = self.end;
-        match self.socket.read(&mut self.buffer[self.end..]) {
-            Ok(0) => return Err(failure::lost(&self.host, "the server closed the connection")),
-            Ok(count) => self.end += count,
-            Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Err(error) => return Err(self.lost(error)),
-        }
+        self.end += self.await_bytes()?;
         // An error here comes again with the next call, after what the server said before it.
         while self.socket.has_more()
             && self.end < size
@@ -158,32 +192,43 @@ impl Wire {
         Ok(())
     }
 
+    /// Reads into the buffer, and returns how much has come.
+    fn await_bytes(&mut self) -> Result<usize> {
+        let mut silence = Duration::ZERO;
+        let mut lookups = 0;
+        loop {
+            match self.socket.read(&mut self.buffer[self.end..]) {
+                Ok(0) => return Err(failure::lost(&self.host, "the server closed the connection")),
+                Ok(count) => return Ok(count),
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                // One more read after a look-up lets an answer that is on its way arrive.
+                Err(error) if is_timeout(&error) && silence < self.patience => {
+                    self.stop.check(STOP_GRACE)?;
+                    silence += TICK;
+                    if silence >= self.patience {
+                        lookups += 1;
+                        if (self.is_at_work)(lookups) {
+                            silence = Duration::ZERO;
+                        }
+                    }
+                }
+                Err(error) => return Err(self.lost(error)),
+            }
+        }
+    }
+
     /// The next packet, unless it reports an error.
     pub fn reply(&mut self) -> Result<Vec<u8>> {
         let packet = self.packet()?.to_vec();
         refusal(&self.host, &packet).map_or(Ok(packet), Err)
     }
-
-    /// Runs a statement, and returns the one short value that it selects, if it does.
-    pub fn query(&mut self, sql: &str) -> Result<String> {
-        self.command(3, sql.as_bytes())?;
-        if self.reply()?.first() == Some(&0) {
-            return Ok(String::new());
-        }
-        // The column's definition and the row each end in an EOF packet.
-        let mut value = Vec::new();
-        let mut ends = 0;
-        while ends < 2 {
-            match self.reply()? {
-                packet if packet.first() == Some(&0xfe) && packet.len() < 9 => ends += 1,
-                packet => value = packet,
-            }
-        }
-        Ok(String::from_utf8_lossy(value.get(1..).unwrap_or_default()).into_owned())
-    }
 }
 
-pub(super) fn refusal(host: &Host, packet: &[u8]) -> Option<Error> {
+pub(crate) fn is_timeout(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut)
+}
+
+pub(crate) fn refusal(host: &Host, packet: &[u8]) -> Option<Error> {
     let [0xff, low, high, rest @ ..] = packet else { return None };
     let message = if rest.first() == Some(&b'#') { rest.get(6..).unwrap_or_default() } else { rest };
     Some(failure::refused(host, u16::from_le_bytes([*low, *high]), &String::from_utf8_lossy(message)))
