@@ -1,6 +1,6 @@
 //! The state of each table, and how events change it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tailrace_binlog::catalog::Catalog;
@@ -48,7 +48,10 @@ pub(crate) struct Tables {
     /// Names that have been gone for so long that they are forgotten. The caller drains them.
     pub forgotten: Vec<TableName>,
     /// An earlier attempt may have sent rows that the checkpoint does not show.
-    may_have_leaked: bool,
+        may_have_leaked: bool,
+    /// The tables for which a TRUNCATE message has taken those back.
+    emptied: BTreeSet<TableName>,
+
 }
 
 fn key_columns(table: &Table) -> Vec<&Column> {
@@ -103,6 +106,8 @@ impl Tables {
         Self {
             context: context.clone(),
             may_have_leaked: !context.sink.is_exact && !is_first_start,
+            emptied: BTreeSet::new(),
+
             snapshots,
             early,
             aside,
@@ -150,10 +155,22 @@ impl Tables {
         self.gone.keys()
     }
 
+        fn may_have_leaked(&self, name: &TableName) -> bool {
+        self.may_have_leaked && !self.emptied.contains(name)
+    }
+
+    /// Call it once a table has had a TRUNCATE message.
+    pub fn note_emptied(&mut self, name: &TableName) {
+        self.early.clear(name);
+        if self.may_have_leaked {
+            self.emptied.insert(name.clone());
+        }
+    }
+
     /// Whether consumers may have rows under a name. `is_published` is what the checkpoint says of that.
     pub fn has_messages(&self, name: &TableName, is_published: bool) -> bool {
         let first = self.snapshots.get(name).filter(|snapshot| !snapshot.repeat);
-        if self.may_have_leaked && (first.is_some() || self.gone.contains_key(name)) {
+        if self.may_have_leaked(name) && (first.is_some() || self.gone.contains_key(name)) {
             return true;
         }
         is_published && !first.is_some_and(Snapshot::has_sent_nothing)
@@ -358,7 +375,7 @@ impl Tables {
         self.early.clear(name);
         let had_sent_nothing =
             self.snapshots.remove(name).is_some_and(|snapshot| snapshot.has_sent_nothing());
-        if had_sent_nothing && !self.may_have_leaked || !self.context.captures(name) {
+        if had_sent_nothing && !self.may_have_leaked(name) || !self.context.captures(name) {
             return;
         }
         let number = self.gone.values().max().map_or(0, |latest| latest + 1);
@@ -368,6 +385,7 @@ impl Tables {
                 self.gone.iter().min_by_key(|(_, number)| **number).map(|(name, _)| name.clone())
         {
             self.gone.remove(&oldest);
+                        self.emptied.remove(&oldest);
             self.forgotten.push(oldest);
         }
     }
