@@ -11,7 +11,7 @@ use bytes::{Bytes, BytesMut};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{ProduceRequest, TopicName};
 use kafka_protocol::records::{Compression, RecordBatchEncoder, RecordEncodeOptions};
-use lz4_flex::frame::{BlockSize, FrameEncoder, FrameInfo};
+use lz4::{BlockMode, BlockSize, ContentChecksum, EncoderBuilder};
 use tailrace_binlog::DumpFrom;
 use tailrace_model::{Position, Stop};
 use tailrace_mysql::{Dump, Endpoint, Server};
@@ -41,11 +41,16 @@ fn batch(lines: &[&str]) -> Result<Bytes> {
     let records: Vec<_> =
         lines.iter().zip(0..).map(record).collect::<Option<_>>().context("a line has no tab")?;
     let compress = |records: &mut BytesMut, out: &mut BytesMut, _| {
-        let mut encoder =
-            FrameEncoder::with_frame_info(FrameInfo::new().block_size(BlockSize::Max64KB), Vec::new());
+        let mut encoder = EncoderBuilder::new()
+            .block_size(BlockSize::Max64KB)
+            .block_mode(BlockMode::Independent)
+            .block_checksum(lz4::liblz4::BlockChecksum::NoBlockChecksum)
+            .checksum(ContentChecksum::NoChecksum)
+            .build(Vec::new())?;
         encoder.write_all(records)?;
-        out.extend_from_slice(&encoder.finish()?);
-        Ok(())
+        let (frame, outcome) = encoder.finish();
+        out.extend_from_slice(&frame);
+        Ok(outcome?)
     };
     let (mut out, options) =
         (BytesMut::new(), RecordEncodeOptions { version: 2, compression: Compression::Lz4 });

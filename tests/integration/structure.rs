@@ -26,8 +26,7 @@ fn the_core_depends_on_no_socket_thread_or_store() -> Result<()> {
     let runtime = tree("tailrace-runtime")?;
     assert!(core.contains("tailrace-model") && !core.contains("tokio"));
     for name in
-        "tailrace-mysql tailrace-sink tailrace-consumer sled redb rdkafka ureq crossbeam-channel"
-            .split(' ')
+        "tailrace-mysql tailrace-sink tailrace-consumer sled redb rdkafka ureq crossbeam-channel".split(' ')
     {
         assert!(runtime.contains(name) && !core.contains(name), "{name}");
     }

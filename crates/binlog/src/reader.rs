@@ -50,6 +50,7 @@ impl<'a> Reader<'a> {
         Ok(self.array::<1>()?[0])
     }
 
+    #[inline]
     pub fn u32(&mut self) -> Parsed<u32> {
         Ok(u32::from_le_bytes(self.array()?))
     }
@@ -82,6 +83,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The protocol's length-encoded integer.
+    #[inline]
     pub fn packed(&mut self) -> Parsed<u64> {
         match self.u8()? {
             small @ ..=250 => Ok(small.into()),

@@ -539,7 +539,7 @@ impl<'a> Pipeline<'a> {
         if transaction.body.events.size() == 0 && !is_bracketed {
             return Ok(());
         }
-        let mut cursor = TransactionCursor::new(transaction, done, &self.log.resume, &context);
+        let mut cursor = TransactionCursor::new(transaction, done, &mut self.row_path());
         transaction.body.events.replay(|offset, bytes| {
             if self.router.emitter.outbox.must_split() {
                 self.split(&cursor)?;

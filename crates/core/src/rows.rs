@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use tailrace_binlog::Malformed;
 use tailrace_binlog::event::{Event, Header, Rows, RowsKind};
 use tailrace_binlog::row::{Note, RowDecoder, Scratch};
@@ -24,7 +25,10 @@ use crate::source::Source;
 use crate::table_events::TableEvents;
 use crate::tables::Here;
 
+const KEPT_TABLES: usize = 256;
+
 type Entry = TableMapEntry<Rc<TableOutput>>;
+type TableMaps = HashMap<u64, Rc<Entry>>;
 type Decoder = Rc<(RowDecoder, Rc<TableOutput>)>;
 
 /// What lasts from one transaction to the next.
@@ -34,6 +38,8 @@ pub(crate) struct RowDecoders {
     children: BTreeMap<TableName, Rc<TableOutput>>,
     images: [RowBuf; 2],
     scratch: Scratch,
+    /// The memory of the last transaction's cursor.
+    spare: (TableMaps, Counts),
 }
 
 impl RowDecoders {
@@ -43,6 +49,7 @@ impl RowDecoders {
             children: BTreeMap::new(),
             images: Default::default(),
             scratch: Scratch::default(),
+            spare: Default::default(),
         }
     }
 
@@ -82,7 +89,7 @@ pub(crate) struct TransactionCursor<'t> {
     transaction: &'t Transaction,
     /// Every transaction before it, if the envelope lists them.
     earlier: Option<GtidSet>,
-    maps: BTreeMap<u64, Rc<Entry>>,
+    maps: TableMaps,
     /// The text of the statement whose events these are, and whether any of them has had rows.
     query: Option<String>,
     has_rows: bool,
@@ -113,7 +120,7 @@ struct Group<'a> {
 #[derive(Default)]
 struct Counts {
     /// The index of each table's cursor.
-    places: BTreeMap<Rc<TableName>, usize>,
+    places: HashMap<Rc<TableName>, usize>,
     tables: Vec<TableCursor>,
     /// The records of all tables.
     records: u64,
@@ -129,8 +136,9 @@ impl Counts {
         })
     }
 
+    /// In the order of their names.
     fn iter(&self) -> impl Iterator<Item = (&Rc<TableName>, &TableCursor)> {
-        self.places.iter().map(|(name, &at)| (name, &self.tables[at]))
+        BTreeMap::from_iter(&self.places).into_iter().map(|(name, &at)| (name, &self.tables[at]))
     }
 
     /// Publishes what a route has left of a change to the table at this place, and returns whether that was anything.
@@ -172,8 +180,8 @@ struct Pending<'a> {
 
 impl<'t> TransactionCursor<'t> {
     /// `done` is what was committed of it before a restart.
-    pub fn new(transaction: &'t Transaction, done: Partial, resume: &Resume, context: &Context) -> Self {
-        let mut counts = Counts::default();
+    pub fn new(transaction: &'t Transaction, done: Partial, path: &mut RowPath<'_, '_>) -> Self {
+        let (maps, mut counts) = std::mem::take(&mut path.decoders.spare);
         for (name, rows) in done.rows {
             let at = counts.place(&Rc::new(name));
             counts.tables[at].done = rows;
@@ -183,8 +191,9 @@ impl<'t> TransactionCursor<'t> {
             counts.tables[at].records = records;
             counts.records += records;
         }
-        let earlier = context.settings.format.lists_earlier_gtids().then(|| resume.gtids.clone());
-        Self { transaction, earlier, maps: BTreeMap::new(), query: None, has_rows: false, counts }
+        let earlier =
+            path.source.context().settings.format.lists_earlier_gtids().then(|| path.resume.gtids.clone());
+        Self { transaction, earlier, maps, query: None, has_rows: false, counts }
     }
 
     /// Whether a restart would not make the last message again.
@@ -268,7 +277,7 @@ impl<'t> TransactionCursor<'t> {
     }
 
     /// Call it after the transaction's last event.
-    pub fn end(self, path: &mut RowPath<'_, '_>) -> Result<()> {
+    pub fn end(mut self, path: &mut RowPath<'_, '_>) -> Result<()> {
         let settings = &path.source.context().settings;
         let emitter = &mut path.router.emitter;
         emitter.end_transaction()?;
@@ -285,6 +294,13 @@ impl<'t> TransactionCursor<'t> {
         if path.decoders.images[0].size() >= 1 << 20 {
             path.decoders.images = Default::default();
             path.decoders.scratch = Scratch::default();
+        }
+        // Clearing a map takes time by its capacity.
+        if self.maps.capacity().max(self.counts.places.capacity()) <= KEPT_TABLES {
+            self.maps.clear();
+            self.counts.places.clear();
+            self.counts.tables.clear();
+            path.decoders.spare = (self.maps, Counts { records: 0, is_last_cascaded: false, ..self.counts });
         }
         Ok(())
     }

@@ -20,7 +20,15 @@ pub(crate) struct TableEvents<'a, 's> {
 
 impl TableEvents<'_, '_> {
     /// Takes what has happened to tables, and what cascades have missed.
+    #[inline]
     pub fn apply(&mut self) -> Result<()> {
+        let is_idle = self.schemas.events.is_empty()
+            && self.router.cascades.missed.is_empty()
+            && !self.router.tables.has_too_many_early();
+        if is_idle { Ok(()) } else { self.apply_all() }
+    }
+
+    fn apply_all(&mut self) -> Result<()> {
         if !self.schemas.events.is_empty() {
             self.router.follow_foreign_keys(self.schemas);
         }

@@ -64,6 +64,8 @@ fn with_spelt_dates(key: &[u8], message_key: &[u8]) -> Option<String> {
         .or_else(|_| serde_json::from_str::<(Text<'_>, Text<'_>, _)>(message_key).map(|array| array.2));
     let joined: Vec<_> =
         message_key.split('_').map(|text| serde_json::Value::from(text).to_string()).collect();
+    // A value can have that character too.
+    let start = |at: usize| own.iter().take(at).map(|(_, json)| json.split('_').count()).sum::<usize>();
     let spelt = |at: usize, column: &str| match &objects {
         Ok(objects) => {
             let members = objects.iter().flat_map(Members::iter);
@@ -71,7 +73,7 @@ fn with_spelt_dates(key: &[u8], message_key: &[u8]) -> Option<String> {
                 members.filter(|(name, _)| is_named(column, name.strip_prefix("pk.").unwrap_or(name)));
             named.last().map(|(_, json)| json).filter(|json| *json != "null")
         }
-        Err(_) if joined.len() == own.count() => Some(joined[at].as_str()),
+        Err(_) if joined.len() == start(own.count()) => Some(joined[start(at)].as_str()),
         Err(_) => None,
     };
     let members = own.iter().enumerate();
@@ -218,4 +220,13 @@ fn object<'a>(members: impl Iterator<Item = (&'a str, &'a str)>) -> String {
     let members: Vec<_> =
         members.map(|(name, json)| format!("{}:{json}", serde_json::Value::from(name))).collect();
     format!("{{{}}}", members.join(","))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_date_is_found_in_a_joined_key_whose_other_values_have_the_separator() {
+        let key = super::with_spelt_dates(br#"{"a":"x_y","d":null,"b":"_"}"#, b"x_y_0000-00-00__");
+        assert_eq!(key.unwrap(), r#"{"a":"x_y","d":"0000-00-00","b":"_"}"#);
+    }
 }

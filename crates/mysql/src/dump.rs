@@ -18,6 +18,7 @@ use crate::{Connection, Server, failure};
 /// The server sends a heartbeat every second.
 const SILENCE: Duration = Duration::from_secs(15);
 
+const USUAL_EVENT: usize = 64;
 /// How much of a spooled event stays in memory: enough for its header fields.
 const SPOOLED_PREFIX: usize = 4096;
 
@@ -109,9 +110,13 @@ impl Dump {
                 }
                 self.reading.position = next;
             }
-            let outcome = self.read_event(&mut bytes);
-            bytes.reserve_exact(self.wire.unread());
-            frames.extend(outcome.map_err(|error| self.placed(error))?);
+            let is_first = frames.is_empty();
+            self.read_event(&mut bytes, &mut frames).map_err(|error| self.placed(error))?;
+            if is_first {
+                bytes.reserve_exact(self.wire.unread());
+                frames.reserve(self.wire.unread() / USUAL_EVENT);
+            }
+
             let is_over = self.reading.next_file.is_some() && !frames.is_empty();
             let is_ready = self.reading.next_file.is_none() && self.reading.skip_through.is_none();
             if is_over || is_ready && !self.wire.has_packet() {
@@ -127,8 +132,8 @@ impl Dump {
         if error.is_retryable() || position.file.is_empty() { error } else { error.at(position) }
     }
 
-    /// Appends the next event to `bytes`, unless it only moves the position.
-    fn read_event(&mut self, bytes: &mut Vec<u8>) -> Result<Option<Frame>> {
+    /// Appends the next event to a batch, unless it only moves the position.
+    fn read_event(&mut self, bytes: &mut Vec<u8>, frames: &mut Vec<Frame>) -> Result<()> {
         let start = bytes.len();
         let packet = self.wire.packet()?;
         let mut continues = packet.len() == MAX_PACKET;
@@ -158,15 +163,16 @@ impl Dump {
             bytes.truncate(start + length);
         }
         if self.reading.advance(&header, &bytes[start..])? {
-            return Ok(Some(Frame {
+            frames.push(Frame {
                 header,
                 end: self.reading.position.offset,
                 spool,
                 range: start..bytes.len(),
-            }));
+            });
+        } else {
+            bytes.truncate(start);
         }
-        bytes.truncate(start);
-        Ok(None)
+        Ok(())
     }
 
     /// Copies the rest of a large event to a file, and verifies it on the way.

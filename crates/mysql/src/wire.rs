@@ -152,6 +152,7 @@ impl Wire {
     }
 
     /// The next packet, whatever it says.
+    #[inline]
     pub fn packet(&mut self) -> Result<&[u8]> {
         while !self.has_packet() {
             self.read_more()?;

@@ -17,6 +17,7 @@ pub struct TransactionStart {
 }
 
 impl TransactionStart {
+    #[inline]
     pub(super) fn mysql(mut body: Reader<'_>, anonymous: bool) -> Parsed<Self> {
         const HAS_ORIGINAL: u64 = 1 << 55;
         body.take(1)?;

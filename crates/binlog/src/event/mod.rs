@@ -51,6 +51,8 @@ pub enum Event<'a> {
 }
 
 impl<'a> Event<'a> {
+    /// Returning an event through memory would cost more than parsing it.
+    #[inline(always)]
     pub fn parse(header: &Header, event: &'a [u8]) -> Parsed<Self> {
         let mut body = Reader(event);
         body.take(HEADER_SIZE)?;

@@ -36,6 +36,7 @@ pub struct Session {
 }
 
 impl<'a> Query<'a> {
+    #[inline]
     pub(super) fn parse(
         header: &Header,
         mut body: Reader<'a>,

@@ -28,6 +28,7 @@ pub struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
+    #[inline]
     pub(super) fn parse(code: u8, mut body: Reader<'a>) -> Parsed<Self> {
         let kind = match code {
             23 | 30 | 166 | 169 => RowsKind::Insert,

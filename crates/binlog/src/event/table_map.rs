@@ -77,6 +77,7 @@ pub struct Layout<'a> {
 }
 
 impl<'a> TableMap<'a> {
+    #[inline]
     pub(super) fn parse(mut body: Reader<'a>) -> Parsed<Self> {
         let table_id = body.le(6)?;
         body.take(2)?;

@@ -41,6 +41,13 @@ fn bit(bitmap: &[u8], at: usize) -> bool {
     bitmap.get(at / 8).is_some_and(|byte| byte >> (at % 8) & 1 != 0)
 }
 
+/// Whether the first `count` bits are set.
+#[inline]
+fn has_all(bitmap: &[u8], count: usize) -> bool {
+    let last = bitmap.get(count / 8).map_or(0, |byte| byte.trailing_ones() as usize);
+    bitmap.iter().take(count / 8).all(|byte| *byte == u8::MAX) && last >= count % 8
+}
+
 impl RowDecoder {
     /// `table` and `layout` must have no [`mismatch`].
     pub fn new(
@@ -63,7 +70,25 @@ impl RowDecoder {
     }
 
     /// Starts on an event's rows. `data` is [`Rows::data`].
+    #[inline]
     pub fn rows<'a>(&'a self, event: &'a Rows<'a>, data: &'a [u8]) -> Result<RowCursor<'a>> {
+        let is_whole = event.width == self.columns.len()
+            && event.present.iter().all(|present| has_all(present, event.width));
+        let null_bytes =
+            if is_whole { [event.width.div_ceil(8); 2] } else { self.null_bytes_of_part(event)? };
+        Ok(RowCursor {
+            decoder: self,
+            event,
+            reader: Reader(data),
+            null_bytes,
+            documents: Vec::new(),
+            large: Vec::new(),
+        })
+    }
+
+    /// Fails unless the event lacks only hidden columns.
+    #[cold]
+    fn null_bytes_of_part(&self, event: &Rows<'_>) -> Result<[usize; 2]> {
         if event.width != self.columns.len() {
             return Err(Malformed("its rows and their table map differ in width").into());
         }
@@ -81,15 +106,7 @@ impl RowDecoder {
                 ));
         }
         let count = |present: &[u8]| (0..event.width).filter(|&at| bit(present, at)).count().div_ceil(8);
-        let null_bytes = event.present.map(count);
-        Ok(RowCursor {
-            decoder: self,
-            event,
-            reader: Reader(data),
-            null_bytes,
-            documents: Vec::new(),
-            large: Vec::new(),
-        })
+        Ok(event.present.map(count))
     }
 }
 

@@ -83,7 +83,7 @@ pub(crate) fn start_over(
         return Err(error.of_table(name));
     }
     tracing::info!("sent a TRUNCATE message for `{name}`: {why}, and {obstacle}");
-        parts.tables.note_emptied(name);
+    parts.tables.note_emptied(name);
     parts.emitter.note_difference(name, None);
     Ok(true)
 }

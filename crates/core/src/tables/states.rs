@@ -48,10 +48,9 @@ pub(crate) struct Tables {
     /// Names that have been gone for so long that they are forgotten. The caller drains them.
     pub forgotten: Vec<TableName>,
     /// An earlier attempt may have sent rows that the checkpoint does not show.
-        may_have_leaked: bool,
+    may_have_leaked: bool,
     /// The tables for which a TRUNCATE message has taken those back.
     emptied: BTreeSet<TableName>,
-
 }
 
 fn key_columns(table: &Table) -> Vec<&Column> {
@@ -155,7 +154,7 @@ impl Tables {
         self.gone.keys()
     }
 
-        fn may_have_leaked(&self, name: &TableName) -> bool {
+    fn may_have_leaked(&self, name: &TableName) -> bool {
         self.may_have_leaked && !self.emptied.contains(name)
     }
 
@@ -238,9 +237,13 @@ impl Tables {
         self.early.change(before, after)
     }
 
+    pub fn has_too_many_early(&self) -> bool {
+        self.early.counts.len() > self.context.limits.early_rows
+    }
+
     /// The table that must do without its early rows, if there are too many.
     pub fn overflowing(&self) -> Option<TableName> {
-        if self.early.counts.len() <= self.context.limits.early_rows {
+        if !self.has_too_many_early() {
             return None;
         }
         let begun = self.snapshots.iter().filter(|(_, snapshot)| snapshot.early_form.is_some());
@@ -385,7 +388,7 @@ impl Tables {
                 self.gone.iter().min_by_key(|(_, number)| **number).map(|(name, _)| name.clone())
         {
             self.gone.remove(&oldest);
-                        self.emptied.remove(&oldest);
+            self.emptied.remove(&oldest);
             self.forgotten.push(oldest);
         }
     }

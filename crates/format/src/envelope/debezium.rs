@@ -3,7 +3,7 @@
 use serde_json::json;
 use tailrace_model::{Change, Content, Origin, Registry, Result, Row};
 
-use super::append::AppendJson;
+use super::append::{AppendJson, coarser};
 use super::records::{Record, RecordWriter, TRUNCATE};
 use super::source_block::{SourceBlock, transaction_id};
 use super::writer::{Buffers, EnvelopeWriter, reset};
@@ -59,9 +59,11 @@ impl EnvelopeWriter for Debezium {
     fn begin(&mut self, plan: &TablePlan, origin: &Origin<'_>, now: i64) {
         self.source.set(&plan.names, origin);
         let clock = reset(&mut self.clock);
-        clock.number(r#"","ts_ms":"#, now / 1_000_000);
-        clock.number(r#","ts_us":"#, now / 1000);
-        clock.number(r#","ts_ns":"#, now);
+        let mut digits = itoa::Buffer::new();
+        let nanos = digits.format(now);
+        clock.raw(r#"","ts_ms":"#, coarser(nanos, 6));
+        clock.raw(r#","ts_us":"#, coarser(nanos, 3));
+        clock.raw(r#","ts_ns":"#, nanos.as_bytes());
         clock.push(b'}');
         if self.counts_transactions {
             reset(&mut self.transaction).text(r#","transaction":{"id":"#, Some(&transaction_id(origin)));

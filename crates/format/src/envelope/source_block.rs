@@ -2,7 +2,7 @@
 
 use tailrace_model::Origin;
 
-use super::append::AppendJson;
+use super::append::{AppendJson, coarser};
 use super::writer::reset;
 use crate::label::append_short;
 use crate::plan::json_string;
@@ -31,15 +31,17 @@ impl SourceBlock {
 
     /// The names are JSON.
     pub fn set(&mut self, [db, table]: &[Vec<u8>; 2], origin: &Origin<'_>) {
+        let mut digits = itoa::Buffer::new();
+        let nanos = digits.format(origin.time.saturating_mul(1000));
         let out = reset(&mut self.before_snapshot);
         out.extend_from_slice(&self.producer);
-        out.number(r#","ts_ms":"#, origin.time / 1000);
+        out.raw(r#","ts_ms":"#, coarser(nanos, 6));
         out.extend_from_slice(br#","snapshot":""#);
 
         let out = reset(&mut self.before_row);
         out.raw(r#"","db":"#, db);
-        out.number(r#","sequence":null,"ts_us":"#, origin.time);
-        out.number(r#","ts_ns":"#, origin.time.saturating_mul(1000));
+        out.raw(r#","sequence":null,"ts_us":"#, coarser(nanos, 3));
+        out.raw(r#","ts_ns":"#, nanos.as_bytes());
         out.raw(r#","table":"#, table);
         out.number(r#","server_id":"#, origin.server_id);
         out.gtid(r#","gtid":"#, origin);

@@ -2,11 +2,18 @@
 
 use std::io::Write;
 
-use lz4_flex::frame::{BlockSize, FrameEncoder, FrameInfo};
+use lz4::block::{CompressionMode, compress_to_buffer};
 use zstd::zstd_safe::{CCtx, CParameter};
 
 /// Fewer bytes gain little, and the broker would set a decoder up for them.
 const LEAST_BYTES: usize = 2 << 10;
+
+/// A broker allocates by the size of a block.
+const LZ4_BLOCK: usize = 64 << 10;
+/// The start of a frame of such blocks, each on its own and with no checksum, as Kafka's own producer writes it.
+const LZ4_HEADER: [u8; 7] = [0x04, 0x22, 0x4d, 0x18, 0x60, 0x40, 0x82];
+/// Messages repeat each other in long runs, which a coarser search still finds.
+const LZ4_ACCELERATION: i32 = 4;
 
 /// A level of `None` is the codec's default.
 #[derive(Clone, Copy)]
@@ -23,7 +30,8 @@ pub(super) enum Compressor {
     None,
     Gzip(flate2::Compression),
     Snappy(Box<snap::raw::Encoder>),
-    Lz4(Box<FrameEncoder<Vec<u8>>>),
+    /// With room for one block.
+    Lz4(Vec<u8>),
     Zstd(CCtx<'static>, i32),
 }
 
@@ -35,11 +43,7 @@ impl Compressor {
                 level.map_or_else(Default::default, |level| flate2::Compression::new(level.min(9))),
             ),
             Compression::Snappy => Self::Snappy(Box::new(snap::raw::Encoder::new())),
-            Compression::Lz4 => {
-                // A broker allocates by the size of a block.
-                let frame = FrameInfo::new().block_size(BlockSize::Max64KB);
-                Self::Lz4(Box::new(FrameEncoder::with_frame_info(frame, Vec::new())))
-            }
+            Compression::Lz4 => Self::Lz4(vec![0; 2 * LZ4_BLOCK]),
             Compression::Zstd(level) => Self::Zstd(CCtx::create(), level.unwrap_or(0) as i32),
         }
     }
@@ -60,15 +64,7 @@ impl Compressor {
                 out.extend(encoder.compress_vec(&parts.concat())?);
                 Ok(2)
             }
-            Self::Lz4(encoder) => {
-                std::mem::swap(encoder.get_mut(), out);
-                write(encoder)?;
-                // This keeps the content's size out of the frame's header, as Kafka's own producer does.
-                encoder.flush()?;
-                encoder.try_finish()?;
-                std::mem::swap(encoder.get_mut(), out);
-                Ok(3)
-            }
+            Self::Lz4(room) => append_lz4(parts, room, out).map(|()| 3),
             Self::Zstd(context, level) => {
                 let mut encoder = zstd::Encoder::with_context(out, context);
                 encoder.set_parameter(CParameter::CompressionLevel(*level))?;
@@ -77,5 +73,37 @@ impl Compressor {
                 encoder.finish().map(|_| 4)
             }
         }
+    }
+}
+
+/// The `lz4` crate's own frames have no acceleration, and copy each block twice.
+fn append_lz4(parts: &[&[u8]], room: &mut [u8], out: &mut Vec<u8>) -> std::io::Result<()> {
+    const IS_STORED: u32 = 1 << 31;
+    out.extend_from_slice(&LZ4_HEADER);
+    for block in parts.iter().flat_map(|part| part.chunks(LZ4_BLOCK)) {
+        let size = compress_to_buffer(block, Some(CompressionMode::FAST(LZ4_ACCELERATION)), false, room)?;
+        let (bytes, flag) = if size < block.len() { (&room[..size], 0) } else { (block, IS_STORED) };
+        out.extend_from_slice(&(bytes.len() as u32 | flag).to_le_bytes());
+        out.extend_from_slice(bytes);
+    }
+    out.extend_from_slice(&[0; 4]);
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use super::*;
+
+    #[test]
+    fn liblz4_reads_a_frame_of_compressed_and_stored_blocks() {
+        let mut noise = vec![0; LZ4_BLOCK + 1];
+        fastrand::Rng::with_seed(1).fill(&mut noise);
+        let parts = [&b"abc".repeat(LZ4_BLOCK)[..], b"", &noise];
+        let (mut frame, mut read) = (Vec::new(), Vec::new());
+        Compressor::new(Compression::Lz4).append(&parts, &mut frame).unwrap();
+        lz4::Decoder::new(&frame[..]).unwrap().read_to_end(&mut read).unwrap();
+        assert!(read == parts.concat() && frame.len() < noise.len() + 2000);
     }
 }
