@@ -6,11 +6,15 @@ use kafka_protocol::messages::TopicName;
 use tailrace_model::Message;
 
 use super::batch::{Filled, Partition, Records};
+use super::compression::{Compression, Lz4};
 
 /// A broker's work for a batch hardly depends on its size. Busy partitions share this many bytes, and each gets
 /// [`LEAST_BATCH`] at least.
 const SHARED_BYTES: usize = 2 << 20;
-const LEAST_BATCH: usize = 32 << 10;
+const LEAST_BATCH: usize = 40 << 10;
+/// Where that least is all that they get, records are compressed while they wait, in blocks between these sizes. The same
+/// memory then gives batches of twice the records.
+const BLOCK: [usize; 2] = [4 << 10, 16 << 10];
 
 /// Where a topic's partitions are in the accumulator.
 #[derive(Clone, Copy)]
@@ -53,12 +57,16 @@ pub(super) struct Accumulator {
     busy: VecDeque<usize>,
     /// A batch is closed at this size, with that many busy slots.
     target: usize,
+    /// `None` for a codec that has no blocks.
+    lz4: Option<Lz4>,
+    /// Records are compressed at this size.
+    block: usize,
     filled: VecDeque<Filled>,
     filled_bytes: usize,
 }
 
 impl Accumulator {
-    pub fn new(batch_size: usize, limit: usize) -> Self {
+    pub fn new(batch_size: usize, limit: usize, compression: Compression) -> Self {
         Self {
             batch_size,
             limit,
@@ -66,6 +74,8 @@ impl Accumulator {
             bytes: 0,
             busy: VecDeque::new(),
             target: SHARED_BYTES,
+            lz4: matches!(compression, Compression::Lz4).then(Lz4::new),
+            block: usize::MAX,
             filled: VecDeque::new(),
             filled_bytes: 0,
         }
@@ -84,22 +94,39 @@ impl Accumulator {
     }
 
     #[inline]
-    pub fn push(&mut self, at: usize, message: Message<'_>, now: i64) {
-        let slot = &mut self.slots[at];
-        if !std::mem::replace(&mut slot.is_busy, true) {
-            self.busy.push_back(at);
-            self.target = (SHARED_BYTES / self.busy.len()).max(LEAST_BATCH);
+    pub fn push(&mut self, at: usize, message: Message<'_>, now: i64) -> std::io::Result<()> {
+        if !std::mem::replace(&mut self.slots[at].is_busy, true) {
+            self.note_busy(at);
         }
-        let room = slot.limit.min(self.target);
-        if slot.records.size() + message.size() + Records::OVERHEAD > room && slot.records.size() > 0 {
+        let Slot { records, limit, .. } = &self.slots[at];
+        let size = message.size() + Records::OVERHEAD;
+        if records.size() > 0 && (records.size() + size > *limit || records.memory() + size > self.target) {
+            let room = self.target.min(self.block).min(*limit);
             self.close(at);
             // It has filled one batch, so it will probably fill the next.
             self.slots[at].records.reserve(room);
         }
-        self.bytes += self.slots[at].records.push(message, now);
+        let records = &mut self.slots[at].records;
+        self.bytes -= records.memory();
+        if let Some(lz4) = self.lz4.as_mut().filter(|_| records.plain_size() + size > self.block) {
+            records.compress(lz4)?;
+        }
+        records.push(message, now);
+        self.bytes += records.memory();
         if self.bytes > self.limit {
             self.make_room();
         }
+        Ok(())
+    }
+
+    fn note_busy(&mut self, at: usize) {
+        self.busy.push_back(at);
+        self.target = (SHARED_BYTES / self.busy.len()).max(LEAST_BATCH);
+        self.block = if self.lz4.is_some() && self.target == LEAST_BATCH {
+            (self.limit / self.busy.len() / 2).clamp(BLOCK[0], BLOCK[1])
+        } else {
+            usize::MAX
+        };
     }
 
     /// Numbers one record that does not pass through here. It must be sent after all that is filled.
@@ -131,7 +158,7 @@ impl Accumulator {
         let slot = &mut self.slots[at];
         let records = std::mem::take(&mut slot.records);
         if records.size() > 0 {
-            self.bytes -= records.size();
+            self.bytes -= records.memory();
             self.filled_bytes += records.size();
             let sequence = slot.number(records.count());
             self.filled.push_back(Filled { partition: slot.partition.clone(), sequence, records });
@@ -169,13 +196,15 @@ mod tests {
 
     #[test]
     fn batches_stay_within_their_topics_limit_and_are_numbered_with_no_gap() {
-        let mut accumulator = Accumulator::new(1_000_000, 50_000);
+        let mut accumulator = Accumulator::new(1_000_000, 50_000, Compression::Lz4);
         let slots = accumulator.open(TopicName("t".into()), 40, 3000);
         let (mut random, mut pushed) = (fastrand::Rng::with_seed(1), [0; 40]);
         for _ in 0..5000 {
             let (partition, value) =
                 (random.usize(..40), vec![0; random.usize(..4000) / random.usize(1..40)]);
-            accumulator.push(slots.of(partition), Message { value: Some(&value), ..Message::default() }, 0);
+            accumulator
+                .push(slots.of(partition), Message { value: Some(&value), ..Message::default() }, 0)
+                .unwrap();
             pushed[partition] += 1;
             assert!(accumulator.bytes <= 50_000);
         }
@@ -190,8 +219,21 @@ mod tests {
     }
 
     #[test]
+    fn many_partitions_get_batches_larger_than_their_share_of_memory() {
+        let mut accumulator = Accumulator::new(1_000_000, 1 << 20, Compression::Lz4);
+        let slots = accumulator.open(TopicName("t".into()), 100, 1_000_000);
+        let message = Message { value: Some(&[b'x'; 1000]), ..Message::default() };
+        for at in 0..10_000 {
+            accumulator.push(slots.of(at % 100), message, 0).unwrap();
+        }
+        accumulator.close_all();
+        let counts = accumulator.take_filled(usize::MAX).into_iter().map(|filled| filled.records.count());
+        assert_eq!((Vec::from_iter(counts), accumulator.bytes), (vec![100; 100], 0));
+    }
+
+    #[test]
     fn sequence_numbers_wrap_to_zero() {
-        let mut accumulator = Accumulator::new(1000, 1000);
+        let mut accumulator = Accumulator::new(1000, 1000, Compression::None);
         accumulator.open(TopicName("t".into()), 1, 1000);
         accumulator.slots[0].sequence = i32::MAX - 1;
         assert_eq!([(); 3].map(|()| accumulator.reserve(0).1), [i32::MAX - 1, i32::MAX, 0]);

@@ -4,7 +4,7 @@ use bytes::BufMut;
 use kafka_protocol::messages::TopicName;
 use tailrace_model::Message;
 
-use super::compression::Compressor;
+use super::compression::{Compressor, Lz4};
 
 const HEADER_BYTES: usize = 61;
 /// The batch's length counts from here, and its checksum from there.
@@ -29,6 +29,9 @@ pub(super) struct Identity {
 /// Encoded records of one partition.
 #[derive(Default)]
 pub(super) struct Records {
+    /// The earlier records, if they have been compressed while they waited, and their size before that.
+    blocks: Vec<u8>,
+    compressed_size: usize,
     bytes: Vec<u8>,
     count: i32,
     first_time: i64,
@@ -39,9 +42,29 @@ impl Records {
     /// The most that a record adds to its message's size.
     pub const OVERHEAD: usize = 42;
 
+    /// As a consumer sees them.
     #[inline]
     pub fn size(&self) -> usize {
+        self.compressed_size + self.bytes.len()
+    }
+
+    /// As they are held.
+    #[inline]
+    pub fn memory(&self) -> usize {
+        self.blocks.len() + self.bytes.len()
+    }
+
+    /// Of those that are not compressed yet.
+    #[inline]
+    pub fn plain_size(&self) -> usize {
         self.bytes.len()
+    }
+
+    pub fn compress(&mut self, lz4: &mut Lz4) -> std::io::Result<()> {
+        lz4.append_blocks(&self.bytes, &mut self.blocks)?;
+        self.compressed_size += self.bytes.len();
+        self.bytes.clear();
+        Ok(())
     }
 
     pub fn count(&self) -> i32 {
@@ -52,14 +75,11 @@ impl Records {
         self.bytes.reserve_exact(bytes);
     }
 
-    /// Returns the bytes that it has added.
     #[inline]
-    pub fn push(&mut self, message: Message<'_>, now: i64) -> usize {
-        let before = self.size();
+    pub fn push(&mut self, message: Message<'_>, now: i64) {
         self.put_before_value(message, now);
         self.bytes.extend_from_slice(message.value.unwrap_or_default());
         put_headers(&mut self.bytes, message);
-        self.size() - before
     }
 
     #[inline]
@@ -178,9 +198,9 @@ impl Batch {
         identity: Identity,
         compressor: &mut Compressor,
     ) -> std::io::Result<Self> {
-        let mut bytes = Vec::with_capacity(HEADER_BYTES + records.size());
+        let mut bytes = Vec::with_capacity(HEADER_BYTES + records.memory());
         bytes.resize(HEADER_BYTES, 0);
-        let codec = compressor.append(&[&records.bytes, rest[0], rest[1]], &mut bytes)?;
+        let codec = compressor.append(&records.blocks, &[&records.bytes, rest[0], rest[1]], &mut bytes)?;
         bytes.shrink_to_fit();
         let mut header = &mut bytes[AFTER_CHECKSUM..];
         header.put_i16(codec | if identity.is_transactional { IN_TRANSACTION } else { 0 });
@@ -227,7 +247,9 @@ mod tests {
         ];
         let mut records = Records::default();
         for (message, now) in messages {
-            assert!(records.push(message, now) <= message.size() + Records::OVERHEAD);
+            let before = records.size();
+            records.push(message, now);
+            assert!(records.size() - before <= message.size() + Records::OVERHEAD);
         }
         let compressor = &mut Compressor::new(Compression::None);
         let all =

@@ -12,6 +12,7 @@ const LEAST_BYTES: usize = 2 << 10;
 const LZ4_BLOCK: usize = 64 << 10;
 /// The start of a frame of such blocks, each on its own and with no checksum, as Kafka's own producer writes it.
 const LZ4_HEADER: [u8; 7] = [0x04, 0x22, 0x4d, 0x18, 0x60, 0x40, 0x82];
+const LZ4_END: [u8; 4] = [0; 4];
 /// Messages repeat each other in long runs, which a coarser search still finds.
 const LZ4_ACCELERATION: i32 = 4;
 
@@ -30,8 +31,7 @@ pub(super) enum Compressor {
     None,
     Gzip(flate2::Compression),
     Snappy(Box<snap::raw::Encoder>),
-    /// With room for one block.
-    Lz4(Vec<u8>),
+    Lz4(Lz4),
     Zstd(CCtx<'static>, i32),
 }
 
@@ -43,18 +43,19 @@ impl Compressor {
                 level.map_or_else(Default::default, |level| flate2::Compression::new(level.min(9))),
             ),
             Compression::Snappy => Self::Snappy(Box::new(snap::raw::Encoder::new())),
-            Compression::Lz4 => Self::Lz4(vec![0; 2 * LZ4_BLOCK]),
+            Compression::Lz4 => Self::Lz4(Lz4::new()),
             Compression::Zstd(level) => Self::Zstd(CCtx::create(), level.unwrap_or(0) as i32),
         }
     }
 
-    /// Appends the parts as one stream, and returns Kafka's number for the codec that it has used.
-    pub fn append(&mut self, parts: &[&[u8]], out: &mut Vec<u8>) -> std::io::Result<i16> {
+    /// Appends the parts as one stream, and returns Kafka's number for the codec that it has used. The stream begins with
+    /// `blocks`, which only lz4 has.
+    pub fn append(&mut self, blocks: &[u8], parts: &[&[u8]], out: &mut Vec<u8>) -> std::io::Result<i16> {
         let size: usize = parts.iter().map(|part| part.len()).sum();
         let write = |to: &mut dyn Write| parts.iter().try_for_each(|part| to.write_all(part));
         match self {
             Self::None => write(out).map(|()| 0),
-            _ if size < LEAST_BYTES => write(out).map(|()| 0),
+            _ if size < LEAST_BYTES && blocks.is_empty() => write(out).map(|()| 0),
             Self::Gzip(level) => {
                 let mut encoder = flate2::write::GzEncoder::new(out, *level);
                 write(&mut encoder)?;
@@ -64,7 +65,13 @@ impl Compressor {
                 out.extend(encoder.compress_vec(&parts.concat())?);
                 Ok(2)
             }
-            Self::Lz4(room) => append_lz4(parts, room, out).map(|()| 3),
+            Self::Lz4(lz4) => {
+                out.extend_from_slice(&LZ4_HEADER);
+                out.extend_from_slice(blocks);
+                parts.iter().try_for_each(|part| lz4.append_blocks(part, out))?;
+                out.extend_from_slice(&LZ4_END);
+                Ok(3)
+            }
             Self::Zstd(context, level) => {
                 let mut encoder = zstd::Encoder::with_context(out, context);
                 encoder.set_parameter(CParameter::CompressionLevel(*level))?;
@@ -76,18 +83,32 @@ impl Compressor {
     }
 }
 
-/// The `lz4` crate's own frames have no acceleration, and copy each block twice.
-fn append_lz4(parts: &[&[u8]], room: &mut [u8], out: &mut Vec<u8>) -> std::io::Result<()> {
-    const IS_STORED: u32 = 1 << 31;
-    out.extend_from_slice(&LZ4_HEADER);
-    for block in parts.iter().flat_map(|part| part.chunks(LZ4_BLOCK)) {
-        let size = compress_to_buffer(block, Some(CompressionMode::FAST(LZ4_ACCELERATION)), false, room)?;
-        let (bytes, flag) = if size < block.len() { (&room[..size], 0) } else { (block, IS_STORED) };
-        out.extend_from_slice(&(bytes.len() as u32 | flag).to_le_bytes());
-        out.extend_from_slice(bytes);
+/// Makes the blocks of a frame. The `lz4` crate's own frames have no acceleration, and can't be put aside half made.
+pub(super) struct Lz4 {
+    room: Vec<u8>,
+}
+
+impl Lz4 {
+    pub fn new() -> Self {
+        Self { room: vec![0; 2 * LZ4_BLOCK] }
     }
-    out.extend_from_slice(&[0; 4]);
-    Ok(())
+
+    pub fn append_blocks(&mut self, bytes: &[u8], out: &mut Vec<u8>) -> std::io::Result<()> {
+        const IS_STORED: u32 = 1 << 31;
+        for block in bytes.chunks(LZ4_BLOCK) {
+            let size = compress_to_buffer(
+                block,
+                Some(CompressionMode::FAST(LZ4_ACCELERATION)),
+                false,
+                &mut self.room,
+            )?;
+            let (bytes, flag) = if size < block.len() { (&self.room[..size], 0) } else { (block, IS_STORED) };
+            out.reserve_exact(4 + bytes.len());
+            out.extend_from_slice(&(bytes.len() as u32 | flag).to_le_bytes());
+            out.extend_from_slice(bytes);
+        }
+        Ok(())
+    }
 }
 
 #[cfg(test)]
@@ -102,7 +123,9 @@ mod tests {
         fastrand::Rng::with_seed(1).fill(&mut noise);
         let parts = [&b"abc".repeat(LZ4_BLOCK)[..], b"", &noise];
         let (mut frame, mut read) = (Vec::new(), Vec::new());
-        Compressor::new(Compression::Lz4).append(&parts, &mut frame).unwrap();
+        let mut blocks = Vec::new();
+        Lz4::new().append_blocks(parts[0], &mut blocks).unwrap();
+        Compressor::new(Compression::Lz4).append(&blocks, &parts[1..], &mut frame).unwrap();
         lz4::Decoder::new(&frame[..]).unwrap().read_to_end(&mut read).unwrap();
         assert!(read == parts.concat() && frame.len() < noise.len() + 2000);
     }

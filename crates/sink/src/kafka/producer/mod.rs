@@ -69,7 +69,11 @@ impl Producer {
         let queue_size = events.kafka.options.queue_size();
         let batch_size = (queue_size / BATCHES_IN_QUEUE).max(SHARE[0]);
         Ok(Self {
-            accumulator: Accumulator::new(settings.batch_size.min(batch_size), queue_size),
+            accumulator: Accumulator::new(
+                settings.batch_size.min(batch_size),
+                queue_size,
+                settings.compression,
+            ),
             share: (batch_size * 9 / 10 / threads).clamp(SHARE[0], SHARE[1]),
             compressors: (0..threads).map(|_| Compressor::new(settings.compression)).collect(),
             sender: Sender::default(),
@@ -104,7 +108,7 @@ impl Producer {
         if message.value.is_some_and(|value| value.len() >= LARGE_VALUE) {
             return self.push_large(slot, message);
         }
-        self.accumulator.push(slot, message, self.now);
+        self.accumulator.push(slot, message, self.now).map_err(cannot_compress)?;
         if self.accumulator.filled_bytes() >= self.share * self.compressors.len() {
             self.send_filled()?;
         }
@@ -198,15 +202,17 @@ mod tests {
     #[test]
     fn batches_keep_their_order_on_any_number_of_threads() {
         let batches = |threads: usize| {
-            let mut accumulator = Accumulator::new(10_000, 1 << 20);
+            let mut accumulator = Accumulator::new(10_000, 1 << 20, Compression::Lz4);
             let slots = accumulator.open(TopicName("t".into()), 2, 10_000);
             for at in 0..400 {
                 let value = at.to_string().repeat(100);
-                accumulator.push(
-                    slots.of(at % 2),
-                    Message { value: Some(value.as_bytes()), ..Message::default() },
-                    7,
-                );
+                accumulator
+                    .push(
+                        slots.of(at % 2),
+                        Message { value: Some(value.as_bytes()), ..Message::default() },
+                        7,
+                    )
+                    .unwrap();
             }
             accumulator.close_all();
             let shares = (0..threads).map(|_| accumulator.take_filled(200_000 / threads)).collect();
