@@ -23,6 +23,8 @@ pub struct Pipeline {
     keys: BTreeMap<String, String>,
     pub environment: Vec<(&'static str, String)>,
     pub folder: Folder,
+    /// Another build of `tailrace`.
+    pub program: Option<PathBuf>,
 }
 
 /// `TAILRACE_BIN`, or else the build with fault points that lies beside this program.
@@ -53,8 +55,13 @@ impl Pipeline {
     pub fn new(mysql: &Mysql) -> Result<Self> {
         let name = format!("p{}-", COUNT.fetch_add(1, Relaxed));
         let environment = vec![("MYSQL_PASSWORD", PASSWORD.to_owned())];
-        let pipeline =
-            Self { name: name.clone(), keys: BTreeMap::new(), environment, folder: Folder::new()? };
+        let pipeline = Self {
+            name: name.clone(),
+            keys: BTreeMap::new(),
+            environment,
+            folder: Folder::new()?,
+            program: None,
+        };
         Ok(pipeline.with(&format!("name = '{name}'; source.url = {}", url(&[mysql.port]))).with(
             "format.values = 'text'; sink.kind = 'file'; sink.path = 'out.jsonl'; sink.with_key = true",
         ))
@@ -88,7 +95,7 @@ impl Pipeline {
     /// The same pipeline on a machine that has no state.
     pub fn elsewhere(&self) -> Result<Self> {
         let (name, keys, environment) = (self.name.clone(), self.keys.clone(), self.environment.clone());
-        Ok(Self { name, keys, environment, folder: Folder::new()? })
+        Ok(Self { name, keys, environment, folder: Folder::new()?, program: self.program.clone() })
     }
 
     pub fn state_folder(&self) -> PathBuf {
@@ -102,7 +109,7 @@ impl Pipeline {
         if std::fs::read_to_string(&path).ok().as_ref() != Some(&config) {
             std::fs::write(path, config)?;
         }
-        let mut command = Command::new(program()?);
+        let mut command = Command::new(self.program.clone().map_or_else(program, Ok)?);
         command.current_dir(&self.folder.path).args(arguments).envs(self.environment.clone());
         Ok(command)
     }

@@ -6,7 +6,7 @@ use tailrace_model::Position;
 
 use super::measure::{Followed, catch_up, deliver, whole_run};
 use super::peers::{Held, throughput};
-use super::report::{Cost, Report, TAILRACE};
+use super::report::{BASELINE, Cost, Report, TAILRACE};
 use super::topic::{Tally, Topics};
 use super::workloads::{COLUMNS, Shape, Workload, fill};
 use super::{Bench, Part, floor_program};
@@ -20,13 +20,17 @@ pub(super) fn drain(bench: &Bench<'_>, part: Part, report: &mut Report) -> Resul
     let Workload { name, shape, setup, load, rows, expected } = Workload::of(part);
     let (mut session, discards) = (bench.mysql.session()?, part == Part::Discarded);
     setup.iter().try_for_each(|sql| session.execute(sql))?;
-    let primed = |_| {
-        let pipeline = bench.tailrace("source.startup = 'latest'")?;
-        let pipeline = pipeline.with(if discards { "sink.kind = 'stdout'; sink.brokers =" } else { "" });
-        pipeline.catch_up().map(|_| pipeline)
-    };
+    let keys = format!(
+        "source.startup = 'latest'; {}",
+        if discards { "sink.kind = 'stdout'; sink.brokers =" } else { "" }
+    );
     let unmeasured = if bench.is_cold { WARM_UP_RUNS } else { 0 };
-    let pipelines: Vec<_> = (0..unmeasured + bench.options.runs).map(primed).collect::<Result<_>>()?;
+    let mut pipelines = Vec::new();
+    for run in 0..unmeasured + bench.options.runs {
+        pipelines.push(bench.tailrace(&keys)?);
+        pipelines.extend(bench.baseline(&keys)?.filter(|_| run >= unmeasured));
+    }
+    pipelines.iter().try_for_each(|pipeline| pipeline.catch_up().map(drop))?;
     let transform = if discards { "transforms=drop\ntransforms.drop.type=Discard" } else { "" };
     let (keys, start) = (format!("{}\n{transform}", throughput(shape)), session.head()?);
     let peers = if bench.options.alone { &[] } else { part.peers() };
@@ -42,10 +46,17 @@ pub(super) fn drain(bench: &Bench<'_>, part: Part, report: &mut Report) -> Resul
         let followed = Followed::until_done(bench, &mut process, &topics, rows, expected);
         followed.map(|followed| report.costs(name, label, &followed.windows(bench.options.runs)))
     };
+    let mut baseline = Vec::new();
     for pipeline in &pipelines {
+        let is_baseline = pipeline.program.is_some();
+        let costs = if is_baseline { &mut baseline } else { &mut costs };
         if discards {
             costs.push(catch_up(bench, pipeline, rows)?);
-            ensure!(pipeline.status().messages == expected.messages, "{:?}", pipeline.status());
+            ensure!(
+                is_baseline || pipeline.status().messages == expected.messages,
+                "{:?}",
+                pipeline.status()
+            );
         } else {
             let topics = Topics::create(bench.cluster, &pipeline.name, shape)?;
             let (cost, delivered) = deliver(bench, pipeline, &topics, rows, expected)?;
@@ -53,12 +64,13 @@ pub(super) fn drain(bench: &Bench<'_>, part: Part, report: &mut Report) -> Resul
             sample = delivered.sample;
         }
         // The peers run between Tailrace's runs, since the machine's speed drifts.
-        if costs.len() as u64 > unmeasured {
+        if !is_baseline && costs.len() as u64 > unmeasured {
             peers.next().map(&mut run_peer).transpose()?;
         }
     }
     peers.try_for_each(run_peer)?;
     report.costs(name, TAILRACE, &costs[unmeasured as usize..]);
+    report.costs(name, BASELINE, &baseline);
     if matches!(part, Part::Application | Part::Backlog | Part::Wide) {
         report.threads(name, &costs[unmeasured as usize..]);
     }

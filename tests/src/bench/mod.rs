@@ -77,6 +77,9 @@ pub struct Options {
     /// Leave the other programs out.
     #[arg(long)]
     alone: bool,
+    /// Another release build of Tailrace, which takes turns with this one at backlogs and at the snapshot of one table.
+    #[arg(long)]
+    baseline: Option<PathBuf>,
     /// More keys for Tailrace's config, as `a.b = 1; c = 'd'`.
     #[arg(long, default_value = "")]
     set: String,
@@ -99,6 +102,14 @@ impl Bench<'_> {
         let pipeline = Pipeline::new(self.mysql)?.to_kafka(self.cluster.first());
         let defaults = "format.values =; sink.path =; sink.with_key =; source.databases = ['b']";
         Ok(pipeline.with(defaults).with(keys).with(&self.options.set))
+    }
+
+    /// The same for the baseline, if there is one.
+    fn baseline(&self, keys: &str) -> Result<Option<Pipeline>> {
+        let Some(program) = &self.options.baseline else { return Ok(None) };
+        let mut pipeline = self.tailrace(keys)?;
+        pipeline.program = Some(program.canonicalize()?);
+        Ok(Some(pipeline))
     }
 
     fn url(&self) -> String {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
+pub(super) const BASELINE: &str = "the baseline";
 pub(super) const TAILRACE: &str = "Tailrace";
 pub(super) const DEBEZIUM: &str = "Debezium";
 
@@ -72,6 +73,9 @@ pub(super) struct Report {
 
 impl Report {
     pub fn costs(&mut self, workload: &'static str, program: &'static str, costs: &[Cost]) {
+        if costs.is_empty() {
+            return;
+        }
         let throughput = Throughput {
             workload,
             program,

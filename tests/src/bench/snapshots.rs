@@ -3,7 +3,7 @@
 use super::Bench;
 use super::measure::{Followed, catch_up, deliver, whole_run};
 use super::peers::throughput;
-use super::report::{DEBEZIUM, Report, TAILRACE};
+use super::report::{BASELINE, DEBEZIUM, Report, TAILRACE};
 use super::topic::{Tally, Topics};
 use super::workloads::{COLUMNS, Shape, VALUES, fill};
 use crate::Result;
@@ -14,7 +14,13 @@ pub(super) fn one_table(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
     bench.settle()?;
     let expected = Tally::of(0..rows);
     let mut costs = Vec::new();
+    let mut baseline = Vec::new();
     for run in 0..bench.options.runs {
+        if let Some(pipeline) = bench.baseline("")? {
+            let topics = Topics::create(bench.cluster, &pipeline.name, Shape::ONE)?;
+            baseline.push(deliver(bench, &pipeline, &topics, rows, expected)?.0);
+        }
+
         let pipeline = bench.tailrace("")?;
         let topics = Topics::create(bench.cluster, &pipeline.name, Shape::ONE)?;
         costs.push(deliver(bench, &pipeline, &topics, rows, expected)?.0);
@@ -31,6 +37,7 @@ pub(super) fn one_table(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
         }
     }
     report.costs(name, TAILRACE, &costs);
+    report.costs(name, BASELINE, &baseline);
     Ok(())
 }
 
