@@ -43,6 +43,14 @@ pub struct EventBatch {
 }
 
 impl EventBatch {
+    /// Brings it into this core's cache. Another thread has filled it, and one sweep costs much less than a miss for each event.
+    pub fn prefetch(&self) {
+        const CACHE_LINE: usize = 64;
+        let codes = self.frames.iter().map(|frame| frame.header.code);
+        let bytes = self.bytes.iter().take(256 << 10).step_by(CACHE_LINE).copied();
+        std::hint::black_box(codes.chain(bytes).fold(0, u8::wrapping_add));
+    }
+
     pub fn event(&self, frame: &Frame) -> &[u8] {
         &self.bytes[frame.range.clone()]
     }

@@ -129,6 +129,7 @@ impl<'a> Pipeline<'a> {
         if !batch.frames.is_empty() || !self.router.reads.awaits_chunk() {
             self.context.observer.note_progress();
         }
+        batch.prefetch();
         for frame in &batch.frames {
             if std::mem::take(&mut self.schemas.has_new_parents) {
                 self.log.forget_tables();
