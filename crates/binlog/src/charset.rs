@@ -46,7 +46,7 @@ impl Charset {
     }
 
     /// Pushes a stored string. Returns false if a character has no Unicode form, and so became `?`.
-    #[inline]
+    #[inline(always)]
     pub fn push(&self, stored: &[u8], row: &mut RowBuf) -> bool {
         match self.unchanged(stored) {
             Some(text) => {
@@ -90,7 +90,7 @@ impl Charset {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn unchanged<'a>(&self, stored: &'a [u8]) -> Option<&'a str> {
         match self {
             Self::Utf8 => crate::reader::utf8(stored).ok(),

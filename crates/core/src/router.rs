@@ -96,7 +96,7 @@ impl Router {
     }
 
     /// Sends a change on its way. One that `is_cascaded` is not in the binlog.
-    #[inline]
+    #[inline(always)]
     pub fn route(
         &mut self,
         way: &Way,
@@ -141,7 +141,7 @@ impl Router {
     }
 
     /// Returns how many records the change counts as in its transaction.
-    #[inline]
+    #[inline(always)]
     pub fn publish(
         &mut self,
         output: &Rc<TableOutput>,

@@ -100,7 +100,7 @@ impl Encoder {
 
     /// Returns how many records the change counts as in its transaction. The caller leaves out those that the plan
     /// [skips](TablePlan::skips).
-    #[inline]
+    #[inline(always)]
     pub fn change(
         &mut self,
         plan: &TablePlan,

@@ -3,9 +3,10 @@
 /// Bytes looked at in one step. The compiler turns the test of a whole block into vector instructions.
 const BLOCK: usize = 16;
 
-#[inline]
+/// A control character, a quote or a backslash, in one comparison: flipping that bit moves the quote next to the first.
+#[inline(always)]
 fn needs_escape(byte: u8) -> bool {
-    (byte < 0x20) | (byte == b'"') | (byte == b'\\')
+    (byte ^ 2).saturating_sub(0x20).min(byte ^ b'\\') == 0
 }
 
 #[inline(always)]
@@ -19,6 +20,13 @@ pub fn write_json_string(out: &mut Vec<u8>, text: &[u8]) {
     out.reserve(text.len() + 2);
     out.push(b'"');
     let (blocks, rest) = text.as_chunks::<BLOCK>();
+    if text.last_chunk().is_some_and(|last| !any(last, needs_escape))
+        && blocks.len() > 2
+        && !blocks.iter().any(|block| any(block, needs_escape))
+    {
+        out.extend_from_slice(text);
+        return out.push(b'"');
+    }
     for block in blocks {
         if any(block, needs_escape) { write_block(out, block) } else { out.extend_from_slice(block) }
     }
@@ -73,6 +81,12 @@ fn write_escape(out: &mut Vec<u8>, byte: u8) {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn only_control_characters_quotes_and_backslashes_are_escaped() {
+        let escaped = (0..=u8::MAX).filter(|&byte| super::needs_escape(byte));
+        assert!(escaped.eq((0..0x20).chain(*b"\"\\")));
+    }
+
     #[test]
     fn agrees_with_serde_json() {
         let mut rng = fastrand::Rng::with_seed(2);

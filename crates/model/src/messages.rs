@@ -84,7 +84,7 @@ impl Messages {
         self.clear();
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, topic: TopicId, draft: Draft<'_>) {
         self.size += size_of::<Entry>() + draft.message().size();
         self.is_mixed |= draft.key.is_some() || draft.content == Content::Binary;

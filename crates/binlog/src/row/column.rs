@@ -127,7 +127,7 @@ impl ColumnDecoder {
         Ok(None)
     }
 
-    #[inline]
+    #[inline(always)]
     fn string(&self, stored: &[u8], compressed: bool, out: &mut RowBuf) -> Parsed<Option<Note>> {
         match &self.meaning {
             Meaning::Text(charset) if !compressed => {

@@ -124,6 +124,7 @@ pub struct RowCursor<'a> {
 impl RowCursor<'_> {
     /// Decodes the next row into `images`: an update fills both, any other row the first. Returns false
     /// after the last row.
+    #[inline]
     pub fn next(&mut self, images: &mut [RowBuf; 2], scratch: &mut Scratch) -> Parsed<bool> {
         if self.reader.is_empty() {
             return Ok(false);

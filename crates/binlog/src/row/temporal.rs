@@ -38,6 +38,7 @@ pub(crate) fn unpack_time(bits: u64, micros: u64) -> i64 {
     clock(bits >> 12 & 0x3ff, bits >> 6 & 63, bits & 63, micros)
 }
 
+#[inline(always)]
 pub(super) fn datetime(reader: &mut Reader<'_>, digits: u8) -> Parsed<DateTime> {
     Ok(unpack_datetime(reader.be(5)?, read_fraction(reader, digits)?))
 }

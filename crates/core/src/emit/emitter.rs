@@ -253,7 +253,7 @@ impl Emitter {
     }
 
     /// Returns how many records the change counts as in its transaction.
-    #[inline]
+    #[inline(always)]
     pub fn change(&mut self, output: &Rc<TableOutput>, change: Change<'_>, place: Place) -> Result<u64> {
         self.change_at(output, change, place, None)
     }

@@ -134,7 +134,7 @@ impl Outbox {
         )
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn send(&mut self, to: &Destination, table: &TableName, message: Draft<'_>) -> Result<()> {
         let size = message.message().size();
         if size > to.topic.max_size {

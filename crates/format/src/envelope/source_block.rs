@@ -55,7 +55,7 @@ impl SourceBlock {
         out.push(b'}');
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, out: &mut Vec<u8>, snapshot: &str, row: u32) {
         out.extend_from_slice(&self.before_snapshot);
         append_short(out, snapshot.as_bytes());
