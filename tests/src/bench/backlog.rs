@@ -52,11 +52,7 @@ pub(super) fn drain(bench: &Bench<'_>, part: Part, report: &mut Report) -> Resul
         let costs = if is_baseline { &mut baseline } else { &mut costs };
         if discards {
             costs.push(catch_up(bench, pipeline, rows)?);
-            ensure!(
-                is_baseline || pipeline.status().messages == expected.messages,
-                "{:?}",
-                pipeline.status()
-            );
+            ensure!(pipeline.status().messages == expected.messages, "{:?}", pipeline.status());
         } else {
             let topics = Topics::create(bench.cluster, &pipeline.name, shape)?;
             let (cost, delivered) = deliver(bench, pipeline, &topics, rows, expected)?;
