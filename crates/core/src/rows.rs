@@ -25,6 +25,7 @@ use crate::source::Source;
 use crate::table_events::TableEvents;
 use crate::tables::Here;
 
+/// A cursor's memory is kept for the next transaction only up to this many tables.
 const KEPT_TABLES: usize = 256;
 
 type Entry = TableMapEntry<Rc<TableOutput>>;

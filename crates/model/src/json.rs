@@ -20,10 +20,8 @@ pub fn write_json_string(out: &mut Vec<u8>, text: &[u8]) {
     out.reserve(text.len() + 2);
     out.push(b'"');
     let (blocks, rest) = text.as_chunks::<BLOCK>();
-    if text.last_chunk().is_some_and(|last| !any(last, needs_escape))
-        && blocks.len() > 2
-        && !blocks.iter().any(|block| any(block, needs_escape))
-    {
+    // One copy of a long text costs less than one for each block.
+    if blocks.len() > 2 && !blocks.iter().chain(text.last_chunk()).any(|block| any(block, needs_escape)) {
         out.extend_from_slice(text);
         return out.push(b'"');
     }

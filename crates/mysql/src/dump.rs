@@ -18,13 +18,13 @@ use crate::{Connection, Server, failure};
 /// The server sends a heartbeat every second.
 const SILENCE: Duration = Duration::from_secs(15);
 
+/// The size by which a batch's number of events is guessed.
 const USUAL_EVENT: usize = 64;
 /// How much of a spooled event stays in memory: enough for its header fields.
 const SPOOLED_PREFIX: usize = 4096;
 
 pub struct Dump {
     wire: Wire,
-
     folder: PathBuf,
     reading: Reading,
 }

@@ -14,7 +14,7 @@ pub(crate) const MAX_PACKET: usize = 0xff_ffff;
 const BUFFER: usize = 256 << 10;
 
 /// How long one read may block.
-pub(crate) const TICK: Duration = Duration::from_millis(250);
+const TICK: Duration = Duration::from_millis(250);
 /// How long a server may take to answer.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
 pub(crate) const STOP_GRACE: Duration = Duration::from_secs(2);

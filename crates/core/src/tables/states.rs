@@ -106,7 +106,6 @@ impl Tables {
             context: context.clone(),
             may_have_leaked: !context.sink.is_exact && !is_first_start,
             emptied: BTreeSet::new(),
-
             snapshots,
             early,
             aside,

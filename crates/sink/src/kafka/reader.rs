@@ -30,9 +30,9 @@ fn received<'a>(topic: &'a str, message: &'a BorrowedMessage<'_>) -> Received<'a
 }
 
 fn each_partition(topic: &str, count: usize) -> TopicPartitionList {
-    let mut list = TopicPartitionList::with_capacity(count);
-    for partition in 0..count {
-        list.add_partition(topic, partition as i32);
+    let mut list = TopicPartitionList::new();
+    if count > 0 {
+        list.add_partition_range(topic, 0, count as i32 - 1);
     }
     list
 }

@@ -31,7 +31,7 @@ pub(super) struct Identity {
 pub(super) struct Records {
     /// The earlier records, if they have been compressed while they waited, and their size before that.
     blocks: Vec<u8>,
-    compressed_size: usize,
+    size_in_blocks: usize,
     bytes: Vec<u8>,
     count: i32,
     first_time: i64,
@@ -45,7 +45,7 @@ impl Records {
     /// As a consumer sees them.
     #[inline]
     pub fn size(&self) -> usize {
-        self.compressed_size + self.bytes.len()
+        self.size_in_blocks + self.bytes.len()
     }
 
     /// As they are held.
@@ -62,7 +62,7 @@ impl Records {
 
     pub fn compress(&mut self, lz4: &mut Lz4) -> std::io::Result<()> {
         lz4.append_blocks(&self.bytes, &mut self.blocks)?;
-        self.compressed_size += self.bytes.len();
+        self.size_in_blocks += self.bytes.len();
         self.bytes.clear();
         Ok(())
     }
