@@ -27,6 +27,7 @@ mod settings;
 mod side_work;
 mod source;
 pub mod start;
+mod statements;
 mod table_events;
 mod tables;
 mod writer;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_binlog::EventBatch;
-use tailrace_binlog::ddl::{Ddl, Dml, Logged, Statement};
+use tailrace_binlog::ddl::{Ddl, Dml, Statement};
 use tailrace_format::{DdlKind, SchemaChange, TableChange};
 use tailrace_model::{Code, Error, Origin, Position, Result, Table, TableName};
 use tailrace_state::{Checkpoint, Delta, Head, Resume};
@@ -17,17 +17,18 @@ use crate::cascade::Cascades;
 use crate::context::Context;
 use crate::emit::{Emitter, TopicsAhead};
 use crate::jobs::Workers;
-use crate::log::{Log, Transaction, check_resume, table_name};
+use crate::log::{Log, Transaction, check_resume};
 use crate::output::{Output, Urgency};
 use crate::reads::{Estimate, Reads};
 use crate::repair::{RepairOutcome, RepairRequest, Repairs, Step, VerifyResult, WaysBack};
 use crate::retries::{Failures, Retries};
 use crate::router::Router;
 use crate::rows::{RowDecoders, RowPath, TransactionCursor};
-use crate::schemas::{Followed, Inspection, Inspector, Schemas, follow};
+use crate::schemas::{Inspection, Inspector, Schemas};
 use crate::settings::{OnTableError, Startup};
 use crate::side_work::SideWork;
 use crate::source::Source;
+use crate::statements::Statements;
 use crate::table_events::TableEvents;
 use crate::tables::{Here, TableEvent, Tables};
 
@@ -120,8 +121,8 @@ impl<'a> Pipeline<'a> {
         self.commit()
     }
 
-    /// Takes the binlog's next events, or the error that has ended the dump.
-    pub fn take_binlog(&mut self, batch: Result<EventBatch>) -> Result<()> {
+    /// Takes the binlog's next events, or the error that has ended the dump. Returns the batch, for its memory.
+    pub fn take_binlog(&mut self, batch: Result<EventBatch>) -> Result<EventBatch> {
         let batch = self.or_mark(batch)?;
         let begun = self.log.begin_batch(&batch);
         self.or_mark(begun)?;
@@ -140,7 +141,7 @@ impl<'a> Pipeline<'a> {
             }
         }
         self.log.end_batch(&batch);
-        Ok(())
+        Ok(batch)
     }
 
     /// Does the work that is due, and hands all that there is to the writer. Call it after each input, after each of a
@@ -400,7 +401,7 @@ impl<'a> Pipeline<'a> {
 
     fn follow_drift(&mut self, inspection: &Inspection) -> Result<()> {
         let Router { tables, emitter, .. } = &self.router;
-        let has_messages = |name: &TableName| emitter.layouts.contains_key(name);
+        let has_messages = |name: &TableName| tables.has_messages(name, emitter.layouts.contains_key(name));
         inspection.follow_drift(
             &mut self.schemas,
             tables,
@@ -485,7 +486,11 @@ impl<'a> Pipeline<'a> {
     fn publish(&mut self, transaction: &mut Transaction) -> Result<()> {
         let context = self.context.clone();
         let is_skipped = transaction.commits() && transaction.is_among(&context.settings.skip_transactions);
-        let skipped = if is_skipped { self.skipped_tables(transaction)? } else { BTreeSet::new() };
+        let mut skipped = BTreeSet::new();
+        if is_skipped {
+            skipped = self.statements(transaction).changed_tables()?;
+            self.hurry(&|name| skipped.contains(name), false)?;
+        }
         self.log.resolve(transaction, &mut *self.source)?;
         let is_published = |name: &TableName| context.captures(name) && self.router.is_followed(name);
         let Schemas { catalog, ahead, .. } = &mut self.schemas;
@@ -499,7 +504,12 @@ impl<'a> Pipeline<'a> {
             .unwrap_or_default();
         for logged in transaction.statements.iter().skip(done.statements as usize) {
             if let Statement::Ddl(ddl) = &logged.statement {
-                self.follow_ddl(logged, ddl, transaction)?;
+                let named = if let Ddl::Truncate(name) = ddl { vec![name] } else { ddl.tables() };
+                let is_named =
+                    |name: &TableName| named.contains(&name) || ddl.emptied_database() == Some(&name.db);
+                self.hurry(&is_named, matches!(ddl, Ddl::Truncate(_)))?;
+                self.log.completeness = Default::default();
+                self.statements(transaction).follow_ddl(logged, ddl)?;
             }
             context.observer.failpoint("after-ddl")?;
         }
@@ -508,31 +518,10 @@ impl<'a> Pipeline<'a> {
                 && context.captures(name)
             {
                 self.hurry(&|other| other == name, false)?;
-                self.schemas.events.push((name.clone(), TableEvent::Truncated));
-                self.apply_statement_events(transaction)?;
+                self.statements(transaction).follow_delete_all(name)?;
             }
         }
-        for dml in &transaction.body.dml {
-            // Only one to a table that is not published gets here.
-            let names = match dml {
-                Dml::Table(name) | Dml::DeleteAll(name) => std::slice::from_ref(name),
-                Dml::Join(names) => names,
-                Dml::Anything => &[],
-            };
-            for name in names {
-                self.router.cascades.drop_index(name);
-                self.router.cascades.miss_descendants(name, true);
-            }
-        }
-        for name in skipped {
-            self.router.cascades.miss_descendants(&name, true);
-            if context.publishes_unlogged(&name) {
-                self.schemas
-                    .events
-                    .push((name, TableEvent::ValuesChanged("a transaction was skipped".to_owned())));
-            }
-        }
-        self.apply_statement_events(transaction)?;
+        self.statements(transaction).follow_unseen(skipped)?;
         let is_bracketed = context.settings.transaction_topic.is_some()
             && context.settings.format.brackets_empty_transactions()
             && transaction.xid.is_some()
@@ -548,6 +537,11 @@ impl<'a> Pipeline<'a> {
             cursor.take_event(offset, bytes, &mut self.row_path())
         })?;
         cursor.end(&mut self.row_path())
+    }
+
+    fn statements<'s>(&'s mut self, transaction: &'s Transaction) -> Statements<'s, 'a> {
+        let Self { decoders, schemas, router, source, log, .. } = self;
+        Statements { transaction, decoders, schemas, router, source: &mut **source, resume: &log.resume }
     }
 
     fn row_path(&mut self) -> RowPath<'_, 'a> {
@@ -588,62 +582,5 @@ impl<'a> Pipeline<'a> {
             }
         }
         Ok(())
-    }
-
-    /// The tables that a transaction in `skip_transactions` may have changed.
-    fn skipped_tables(&mut self, transaction: &Transaction) -> Result<BTreeSet<TableName>> {
-        let context = self.context.clone();
-        let is_known = |names: &BTreeSet<TableName>| {
-            transaction.body.dml.is_empty()
-                || names
-                    .iter()
-                    .all(|name| context.captures(name) && self.schemas.catalog.tables.contains_key(name))
-        };
-        let mut names = match transaction.changed_tables(|map| table_name(map, &context))?.filter(is_known) {
-            Some(names) => names,
-            None => self.schemas.catalog.captured(&context.filter).cloned().collect(),
-        };
-        for logged in &transaction.statements {
-            if let Statement::Ddl(Ddl::CreateTable { name, .. }) = &logged.statement {
-                names.insert(name.clone());
-            }
-        }
-        self.hurry(&|name| names.contains(name), false)?;
-        Ok(names)
-    }
-
-    fn follow_ddl(&mut self, logged: &Logged, ddl: &Ddl, transaction: &Transaction) -> Result<()> {
-        let named = if let Ddl::Truncate(name) = ddl { vec![name] } else { ddl.tables() };
-        self.hurry(
-            &|name| named.contains(&name) || ddl.emptied_database() == Some(&name.db),
-            matches!(ddl, Ddl::Truncate(_)),
-        )?;
-        self.log.completeness = Default::default();
-        let Followed { affected, notice, changes } =
-            follow(&mut self.schemas, logged, ddl, transaction, &mut *self.source)?;
-        self.router.emitter.idle_rules.strike(ddl.tables());
-        self.schemas.changed.extend(ddl.tables().into_iter().chain(&affected).cloned());
-        self.router.follow_foreign_keys(&mut self.schemas);
-        self.decoders.forget_changed(&mut self.schemas);
-        self.apply_statement_events(transaction)?;
-        let Some((kind, db)) = notice else { return Ok(()) };
-        let catalog = &self.schemas.catalog;
-        let change = SchemaChange {
-            kind,
-            db: &db,
-            collation: catalog.databases.get(&db).and_then(Option::as_ref),
-            sql: &logged.sql,
-            named: affected.iter().filter(|name| self.context.captures(name)).collect(),
-            tables: changes,
-            from_snapshot: false,
-        };
-        self.router.emitter.schema_change(change, &transaction.statement_origin(), catalog)
-    }
-
-    fn apply_statement_events(&mut self, transaction: &Transaction) -> Result<()> {
-        let origin = transaction.statement_origin();
-        let mut events = self.table_events();
-        events.here = Here { is_after_ddl: true, origin: Some(&origin), ..events.here };
-        events.apply()
     }
 }
