@@ -41,6 +41,35 @@ fn a_table_that_may_not_be_read_is_named_and_read_once_it_may() -> Result<()> {
 }
 
 #[test]
+fn a_table_that_is_set_aside_starts_over_only_if_rows_may_have_left_before_a_crash() -> Result<()> {
+    let mysql = with_table(&[], 3)?;
+    let keys = "sink.kind = 'stdout'; source.on_table_error = 'set-aside'";
+    let crashed = Pipeline::new(&mysql)?.with(keys);
+    assert!(!crashed.spawn(&[], Some("before-commit:2"))?.wait()?.success());
+    assert_eq!(outline(&crashed.records()?), "r0 r1 r2");
+    let widened = Pipeline::new(&mysql)?.with(keys).with("source.exclude_tables = ['d.t']");
+    mysql.execute("CREATE TABLE d.u LIKE d.t")?;
+    widened.catch_up()?;
+    let widened = widened.with("source.exclude_tables =");
+
+    mysql.execute(
+        "REVOKE SELECT ON *.* FROM cdc; GRANT SELECT (id) ON d.t TO cdc; GRANT SELECT ON d.u TO cdc",
+    )?;
+    for pipeline in [&crashed, &widened] {
+        pipeline.spawn(&["--until-caught-up"], None)?.wait()?;
+        assert_eq!(pipeline.status().set_aside.len(), 1);
+    }
+    mysql.execute("DELETE FROM d.t WHERE id = 1; GRANT SELECT ON *.* TO cdc")?;
+    for (pipeline, expected) in [(&crashed, "r0 r1 r2 t r0 r2"), (&widened, "r0 r2")] {
+        pipeline.spawn(&["--until-caught-up"], None)?.wait()?;
+        pipeline.exits(0, "snapshot t.toml d.t")?;
+        pipeline.catch_up()?;
+        assert_eq!(outline(&pipeline.records()?), expected);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_create_that_did_nothing_costs_no_table_its_snapshot() -> Result<()> {
     let mysql = with_narrow_grant()?;
     let pipeline = Pipeline::new(&mysql)?.with("source.databases = ['d']");

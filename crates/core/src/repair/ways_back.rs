@@ -183,7 +183,7 @@ fn read_afresh(name: &TableName, parts: &mut Parts<'_, '_>) -> Result<()> {
     let context = parts.source.context().clone();
     let why = parts.tables.aside().get(name).map(|aside| aside.fault.what.clone()).unwrap_or_default();
     let origin = Origin::read(&parts.resume.position, context.unix_micros());
-    let has_messages = parts.emitter.layouts.contains_key(name);
+    let has_messages = parts.tables.has_messages(name, parts.emitter.layouts.contains_key(name));
     if context.publishes_unlogged(name)
         && (!has_messages
             || start_over(name, [&why, "its topic does not show which rows they hold"], &origin, parts)?)

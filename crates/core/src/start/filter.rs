@@ -51,11 +51,12 @@ pub(super) fn learn(
 }
 
 /// Notes what consumers will need if the table is ever captured again.
-fn leave_out(checkpoint: &mut Checkpoint, name: &TableName, resume: &Resume) {
+fn leave_out(context: &Context, checkpoint: &mut Checkpoint, name: &TableName, resume: &Resume) {
     let snapshot = checkpoint.snapshots.remove(name);
     let aside = checkpoint.aside.remove(name);
     let Some(layout) = checkpoint.layouts.get(name).cloned() else { return };
-    let is_unread = snapshot.as_ref().is_some_and(|snapshot| snapshot.has_sent_nothing());
+    // Another sink may have had rows after the checkpoint.
+    let is_unread = context.sink.is_exact && snapshot.as_ref().is_some_and(Snapshot::has_sent_nothing);
     let compare = WayBack::Compare { then_read: false };
     let replay = |then_read| replay_from(resume, then_read);
     let ways = match (aside, snapshot) {
@@ -89,7 +90,7 @@ pub(super) fn follow(
     })?;
     let removed: Vec<_> = checkpoint.captured().filter(|name| !filter.captures(name)).cloned().collect();
     for name in &removed {
-        leave_out(checkpoint, name, resume);
+        leave_out(&context, checkpoint, name, resume);
     }
     let mut unread = Vec::new();
     for name in added(checkpoint, &context) {

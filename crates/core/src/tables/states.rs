@@ -49,8 +49,8 @@ pub(crate) struct Tables {
     pub forgotten: Vec<TableName>,
     /// An earlier attempt may have sent rows that the checkpoint does not show.
     may_have_leaked: bool,
-    /// The tables for which a TRUNCATE message has taken those back.
-    emptied: BTreeSet<TableName>,
+    /// The tables that have no such rows: this start has taken them in, or a TRUNCATE message has taken the rows back.
+    unleaked: BTreeSet<TableName>,
 }
 
 fn key_columns(table: &Table) -> Vec<&Column> {
@@ -102,10 +102,11 @@ impl Tables {
             .filter(|(_, aside)| matches!(aside.ways_back.first(), Some(WayBack::Snapshot { .. })))
             .map(|(name, _)| name);
         let early = EarlyRows::new(early, begun.chain(waiting));
+        let is_unread = |name: &&TableName| snapshots.get(name).is_some_and(Snapshot::has_sent_nothing);
         Self {
             context: context.clone(),
             may_have_leaked: !context.sink.is_exact && !is_first_start,
-            emptied: BTreeSet::new(),
+            unleaked: snapshots.changes().iter().filter(is_unread).cloned().collect(),
             snapshots,
             early,
             aside,
@@ -154,21 +155,22 @@ impl Tables {
     }
 
     fn may_have_leaked(&self, name: &TableName) -> bool {
-        self.may_have_leaked && !self.emptied.contains(name)
+        self.may_have_leaked && !self.unleaked.contains(name)
     }
 
     /// Call it once a table has had a TRUNCATE message.
     pub fn note_emptied(&mut self, name: &TableName) {
         self.early.clear(name);
         if self.may_have_leaked {
-            self.emptied.insert(name.clone());
+            self.unleaked.insert(name.clone());
         }
     }
 
     /// Whether consumers may have rows under a name. `is_published` is what the checkpoint says of that.
     pub fn has_messages(&self, name: &TableName, is_published: bool) -> bool {
         let first = self.snapshots.get(name).filter(|snapshot| !snapshot.repeat);
-        if self.may_have_leaked(name) && (first.is_some() || self.gone.contains_key(name)) {
+        let is_behind = self.aside.get(name).is_some_and(|aside| !aside.was_unread);
+        if self.may_have_leaked(name) && (first.is_some() || is_behind || self.gone.contains_key(name)) {
             return true;
         }
         is_published && !first.is_some_and(Snapshot::has_sent_nothing)
@@ -387,7 +389,7 @@ impl Tables {
                 self.gone.iter().min_by_key(|(_, number)| **number).map(|(name, _)| name.clone())
         {
             self.gone.remove(&oldest);
-            self.emptied.remove(&oldest);
+            self.unleaked.remove(&oldest);
             self.forgotten.push(oldest);
         }
     }
@@ -425,7 +427,7 @@ impl Tables {
         let has_sent_nothing = self.snapshots.get(name).map_or(is_unseen, Snapshot::has_sent_nothing);
         let aside = SetAside {
             fault: error.report(self.context.unix_seconds()),
-            was_unread: has_sent_nothing && self.context.sink.is_exact,
+            was_unread: has_sent_nothing && !self.may_have_leaked(name),
             ways_back: Vec::new(),
         };
         error.log();
