@@ -14,7 +14,7 @@ use crate::pipeline::Pipeline;
 use crate::{Result, ensure};
 
 /// So many runs on a new cluster only warm its JVMs up.
-const WARM_UP_RUNS: u64 = 2;
+const WARM_UP_RUNS: u64 = 4;
 
 pub(super) fn drain(bench: &Bench<'_>, part: Part, report: &mut Report) -> Result<()> {
     let Workload { name, shape, setup, load, rows, expected } = Workload::of(part);

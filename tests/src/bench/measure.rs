@@ -44,16 +44,23 @@ fn threads(process: &Process) -> impl Iterator<Item = (std::ffi::OsString, (Stri
 
 /// Runs a program from its start to its exit, with its standard output discarded.
 pub(super) fn whole_run(bench: &Bench<'_>, command: &mut Command, rows: u64) -> Result<Cost> {
+    sampled_run(bench, command, rows).map(|(cost, _)| cost)
+}
+
+/// The same, with the brokers' CPU seconds so far from moment to moment.
+fn sampled_run(bench: &Bench<'_>, command: &mut Command, rows: u64) -> Result<(Cost, Vec<(i64, f64)>)> {
     let broker_before = bench.cluster.cpu_seconds()?;
     let (folder, null) = (Folder::new()?, File::create("/dev/null")?);
     let (began, cpu, mut memory) = (Instant::now(), children_cpu()?, 0);
     let mut process = Process::spawn(command, &folder.path.join("log"), Some(null))?;
     let (mut by_id, mut sampled_at) = (BTreeMap::new(), began);
+    let mut samples = vec![(now(), 0.0)];
     let status = loop {
         if sampled_at.elapsed() >= SAMPLE {
             sampled_at = Instant::now();
             memory = process.peak_memory().unwrap_or(memory);
             by_id.extend(threads(&process));
+            samples.push((now(), bench.cluster.cpu_seconds()? - broker_before));
         }
         if let Some(status) = process.ended()? {
             break status;
@@ -63,21 +70,25 @@ pub(super) fn whole_run(bench: &Bench<'_>, command: &mut Command, rows: u64) -> 
     ensure!(status.success(), "{}", process.log());
     let mut threads = BTreeMap::new();
     by_id.into_values().for_each(|(name, seconds)| *threads.entry(name).or_default() += seconds);
-    Ok(Cost {
+    let cost = Cost {
         rows,
         seconds: began.elapsed().as_secs_f64(),
         cpu: children_cpu()? - cpu,
         broker_cpu: bench.cluster.cpu_seconds()? - broker_before,
         memory,
         threads,
-    })
+    };
+    Ok((cost, samples))
 }
+
+const CATCH_UP: [&str; 3] = ["run", "t.toml", "--until-caught-up"];
 
 pub(super) fn catch_up(bench: &Bench<'_>, pipeline: &Pipeline, rows: u64) -> Result<Cost> {
-    whole_run(bench, &mut pipeline.command(&["run", "t.toml", "--until-caught-up"])?, rows)
+    whole_run(bench, &mut pipeline.command(&CATCH_UP)?, rows)
 }
 
-/// Like [`catch_up`], but it checks the topics, and time counts from the first message.
+/// Like [`catch_up`], but it checks the topics, and time counts from the first message. The brokers' CPU is taken
+/// after the warm-up, as a peer's is, and scaled to all rows.
 pub(super) fn deliver(
     bench: &Bench<'_>,
     pipeline: &Pipeline,
@@ -86,9 +97,13 @@ pub(super) fn deliver(
     expected: Tally,
 ) -> Result<(Cost, Delivered)> {
     let began = now();
-    let mut cost = catch_up(bench, pipeline, rows)?;
+    let (mut cost, samples) = sampled_run(bench, &mut pipeline.command(&CATCH_UP)?, rows)?;
     let delivered = topics.verify(expected)?;
     cost.seconds -= (delivered.times[0] - began) as f64 / 1000.0;
+    let warm_at = delivered.times[(delivered.times.len() as f64 * WARM_UP) as usize];
+    let (at, spent) = samples[samples.partition_point(|(at, _)| *at <= warm_at).max(1) - 1];
+    let later = delivered.times.len() - delivered.times.partition_point(|time| *time < at);
+    cost.broker_cpu = (cost.broker_cpu - spent) * delivered.times.len() as f64 / later as f64;
     Ok((cost, delivered))
 }
 
