@@ -7,6 +7,9 @@ use tailrace_model::{GtidSet, Position};
 
 use crate::event::Header;
 
+/// Only a batch with a large event has more.
+const USUAL_BYTES: usize = 256 << 10;
+
 #[derive(Clone, Copy, Debug)]
 pub enum DumpFrom<'a> {
     Position(&'a Position),
@@ -47,8 +50,15 @@ impl EventBatch {
     pub fn prefetch(&self) {
         const CACHE_LINE: usize = 64;
         let codes = self.frames.iter().map(|frame| frame.header.code);
-        let bytes = self.bytes.iter().take(256 << 10).step_by(CACHE_LINE).copied();
+        let bytes = self.bytes.iter().take(USUAL_BYTES).step_by(CACHE_LINE).copied();
         std::hint::black_box(codes.chain(bytes).fold(0, u8::wrapping_add));
+    }
+
+    /// Drops its events, and keeps as much memory as a usual batch takes.
+    pub fn empty(&mut self) {
+        self.frames.clear();
+        self.bytes.clear();
+        self.bytes.shrink_to(USUAL_BYTES);
     }
 
     pub fn event(&self, frame: &Frame) -> &[u8] {

@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use tailrace_model::{Code, Error, Result, RowBuf, Value};
+use tailrace_model::{Code, Error, Result, RowBuf};
 
 /// Gives the decoder for a character set's name.
 pub trait Charsets {
@@ -48,13 +48,13 @@ impl Charset {
     /// Pushes a stored string. Returns false if a character has no Unicode form, and so became `?`.
     #[inline(always)]
     pub fn push(&self, stored: &[u8], row: &mut RowBuf) -> bool {
-        match self.unchanged(stored) {
-            Some(text) => {
-                row.push(Value::text(text));
-                true
-            }
-            None => row.push_recoded(stored, |out| self.decode_into(stored, out)),
-        }
+        matches!(self, Self::Utf8) && row.push_text(stored, true) || self.push_other(stored, row)
+    }
+
+    #[inline(never)]
+    fn push_other(&self, stored: &[u8], row: &mut RowBuf) -> bool {
+        matches!(self, Self::Mapped(map) if map.keeps_ascii) && row.push_text(stored, false)
+            || row.push_recoded(stored, |out| self.decode_into(stored, out))
     }
 
     pub fn decode<'a>(&self, stored: &'a [u8]) -> Cow<'a, str> {
@@ -90,7 +90,6 @@ impl Charset {
         }
     }
 
-    #[inline(always)]
     fn unchanged<'a>(&self, stored: &'a [u8]) -> Option<&'a str> {
         match self {
             Self::Utf8 => crate::reader::utf8(stored).ok(),
@@ -215,6 +214,8 @@ impl CharMap {
 
 #[cfg(test)]
 mod tests {
+    use tailrace_model::Value;
+
     use super::*;
 
     #[test]

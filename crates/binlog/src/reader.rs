@@ -55,24 +55,33 @@ impl<'a> Reader<'a> {
         Ok(u32::from_le_bytes(self.array()?))
     }
 
+    /// The next eight bytes, with zeros for those that there are not.
+    #[inline(always)]
+    pub fn peek(&self) -> [u8; 8] {
+        #[cold]
+        fn padded(bytes: &[u8]) -> [u8; 8] {
+            std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0))
+        }
+        match self.0.first_chunk() {
+            Some(word) => *word,
+            None => padded(self.0),
+        }
+    }
+
     /// A little-endian number of up to eight bytes.
     #[inline]
     pub fn le(&mut self, bytes: usize) -> Parsed<u64> {
-        if let (Some(word), 1..=8) = (self.0.first_chunk(), bytes) {
-            self.0 = &self.0[bytes..];
-            return Ok(u64::from_le_bytes(*word) & u64::MAX >> (64 - 8 * bytes));
-        }
-        Ok(self.take(bytes)?.iter().rev().fold(0, |sum, &byte| sum << 8 | u64::from(byte)))
+        let word = u64::from_le_bytes(self.peek());
+        self.take(bytes)?;
+        Ok(word & !u64::MAX.unbounded_shl(8 * bytes as u32))
     }
 
     /// A big-endian number of up to eight bytes.
     #[inline]
     pub fn be(&mut self, bytes: usize) -> Parsed<u64> {
-        if let (Some(word), 1..=8) = (self.0.first_chunk(), bytes) {
-            self.0 = &self.0[bytes..];
-            return Ok(u64::from_be_bytes(*word) >> (64 - 8 * bytes));
-        }
-        Ok(self.take(bytes)?.iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte)))
+        let word = u64::from_be_bytes(self.peek());
+        self.take(bytes)?;
+        Ok(word.unbounded_shr(64_u32.saturating_sub(8 * bytes as u32)))
     }
 
     /// Bytes after their length, which itself takes `width` bytes.
@@ -110,32 +119,8 @@ impl<'a> Reader<'a> {
     }
 }
 
-const HIGH_BITS: u128 = u128::from_ne_bytes([0x80; 16]);
-
-#[inline]
-#[allow(unsafe_code)]
 pub(crate) fn utf8(bytes: &[u8]) -> Parsed<&str> {
-    // Most values are short and plain, and the full check costs several times this one.
-    let is_ascii = bytes.last_chunk().map_or_else(
-        || bytes.is_ascii(),
-        |last| {
-            let words = bytes.as_chunks().0.iter().map(|word| u128::from_ne_bytes(*word));
-            words.fold(u128::from_ne_bytes(*last), |any, word| any | word) & HIGH_BITS == 0
-        },
-    );
-    if !is_ascii && !is_utf8(bytes) {
-        return Err(Malformed("it has text that is not UTF-8"));
-    }
-    // SAFETY: it has just been checked, and ASCII is UTF-8.
-    Ok(unsafe { std::str::from_utf8_unchecked(bytes) })
-}
-
-/// simdutf8 takes a text of less than 64 bytes byte by byte. Zeros after a text make it neither valid nor invalid.
-fn is_utf8(bytes: &[u8]) -> bool {
-    let mut padded = [0; 64];
-    let Some(start) = padded.get_mut(..bytes.len()) else { return simdutf8::basic::from_utf8(bytes).is_ok() };
-    start.copy_from_slice(bytes);
-    simdutf8::basic::from_utf8(&padded).is_ok()
+    simdutf8::basic::from_utf8(bytes).or(Err(Malformed("it has text that is not UTF-8")))
 }
 
 /// Inflates a MariaDB event body or column: a header byte, the length, then zlib or bare deflate.
@@ -154,21 +139,4 @@ pub(crate) fn inflate(bytes: &[u8]) -> Parsed<Vec<u8>> {
         return Err(Malformed("its compressed data does not inflate"));
     }
     Ok(out)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_bad_byte_is_found_at_any_place() {
-        for (length, at) in (1..80).flat_map(|length| (0..length).map(move |at| (length, at))) {
-            let mut bytes = vec![b'a'; length];
-            assert!(utf8(&bytes).is_ok());
-            bytes[at] = 0x80;
-            assert!(utf8(&bytes).is_err(), "{at} of {length}");
-            bytes.splice(at..=at, "汉".bytes());
-            assert!(utf8(&bytes).is_ok() && utf8(&bytes[..at + 2]).is_err(), "{at} of {length}");
-        }
-    }
 }

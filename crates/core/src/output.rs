@@ -1,5 +1,7 @@
 //! What the pipeline hands to its writer, and what it asks of the sink.
 
+use std::sync::Arc;
+
 use tailrace_model::{Messages, OpenTopic, ReadBack, Registry, Result, TableName, TopicState};
 use tailrace_state::{Delta, Head};
 
@@ -23,13 +25,13 @@ pub struct Mark {
 pub struct Sent {
     pub messages: u64,
     /// Rows and bytes.
-    pub tables: foldhash::HashMap<TableName, (u64, u64)>,
+    pub tables: foldhash::HashMap<Arc<TableName>, (u64, u64)>,
     /// When each transaction with messages committed at the source, in microseconds since 1970.
     pub source_times: Vec<i64>,
 }
 
 impl Sent {
-    pub(crate) fn count(&mut self, table: TableName, rows: u64, bytes: u64) {
+    pub(crate) fn count(&mut self, table: Arc<TableName>, rows: u64, bytes: u64) {
         let counts = self.tables.entry(table).or_default();
         *counts = (counts.0 + rows, counts.1 + bytes);
     }

@@ -1,4 +1,6 @@
-//! Short text, such as the label before a column's value, copied with no call.
+//! The label before a column's value, copied with no call.
+
+use tailrace_model::tail::Tail;
 
 /// Copying a fixed number of bytes takes two instructions, and any other number a call.
 const BLOCK: usize = 32;
@@ -24,31 +26,7 @@ impl Label {
         if self.text.len() > BLOCK {
             return out.extend_from_slice(&self.text);
         }
-        let end = out.len() + self.text.len();
-        out.extend_from_slice(&self.block);
-        out.truncate(end);
-    }
-}
-
-/// Appends bytes that are usually few, with no call.
-#[inline(always)]
-pub(crate) fn append_short(out: &mut Vec<u8>, bytes: &[u8]) {
-    /// The first and the last `N` bytes cover up to twice as many.
-    #[inline(always)]
-    fn both_ends<const N: usize>(out: &mut Vec<u8>, bytes: &[u8]) {
-        let last = bytes.len() - N;
-        let start = out.len();
-        out.extend_from_slice(&bytes[..N]);
-        out.truncate(start + last);
-        out.extend_from_slice(&bytes[last..last + N]);
-    }
-    match bytes.len() {
-        0 => {}
-        1 => out.push(bytes[0]),
-        2..4 => both_ends::<2>(out, bytes),
-        4..8 => both_ends::<4>(out, bytes),
-        8..=16 => both_ends::<8>(out, bytes),
-        _ => out.extend_from_slice(bytes),
+        Tail::of(out, BLOCK).put_start(&self.block, self.text.len());
     }
 }
 
@@ -60,11 +38,8 @@ mod tests {
     fn a_label_of_any_length_is_written_whole_and_no_further() {
         for length in 0..2 * BLOCK as u8 {
             let (text, mut out) = (Vec::from_iter(1..=length), vec![0]);
-            let mut short = out.clone();
-            append_short(&mut short, &text);
             Label::new(text).write(&mut out);
             assert_eq!(out, Vec::from_iter(0..=length));
-            assert_eq!(short, out);
         }
     }
 }

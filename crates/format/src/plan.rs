@@ -3,12 +3,13 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use tailrace_model::tail::append_short;
 use tailrace_model::{
     Change, Code, Column, Error, Result, Row, Table, TableName, Value, Warning, WarningKind, Zone,
     write_json_string,
 };
 
-use crate::label::{Label, append_short};
+use crate::label::Label;
 use crate::partition::Partitioner;
 use crate::value::{Form, Temporal, write_array, write_stored};
 use crate::{FormatOptions, InvalidDates, Projection};
@@ -190,11 +191,24 @@ impl TablePlan {
         append_short(out, &object.open);
         for field in &object.fields {
             field.label.write(out);
-            self.write_field(field, row.get(field.column), out, warnings)?;
+            if !field.form.write_usual(row.get(field.column), out) {
+                self.write_column(field, row, out, warnings)?;
+            }
         }
         append_short(out, &object.close);
         row.release();
         Ok(())
+    }
+
+    #[inline(never)]
+    fn write_column(
+        &self,
+        field: &Field,
+        row: Row<'_>,
+        out: &mut Vec<u8>,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<()> {
+        self.write_field(field, row.get(field.column), out, warnings)
     }
 
     /// The columns of `before` that differ in `after`, or with `whole` all of them.

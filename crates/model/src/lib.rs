@@ -25,6 +25,7 @@ mod secret;
 mod sink;
 mod source;
 mod stop;
+pub mod tail;
 mod time;
 mod tracked;
 mod warning;

@@ -2,6 +2,101 @@
 
 use std::cmp::Ordering;
 
+use crate::tail::Tail;
+
+const BILLION: u64 = 1_000_000_000;
+/// The most room that [`put_unsigned`] and [`put_padded`] need.
+pub const NUMBER_ROOM: usize = 24;
+
+/// For each number below 1,000, its three digits, and then how many of them are leading zeros.
+static TRIPLES: [[u8; 4]; 1000] = {
+    let mut triples = [[0; 4]; 1000];
+    let mut at = 0;
+    while at < 1000 {
+        let zeros = (at < 100) as u8 + (at < 10) as u8;
+        triples[at] = [b'0' + (at / 100) as u8, b'0' + (at / 10 % 10) as u8, b'0' + (at % 10) as u8, zeros];
+        at += 1;
+    }
+    triples
+};
+
+/// Puts the three digits of a number below 1,000, without so many of the first.
+#[inline(always)]
+fn put_triple(tail: &mut Tail<'_>, number: u32, skipped: usize) {
+    let digits = u32::from_le_bytes(TRIPLES[number as usize]) >> (8 * skipped);
+    tail.put_start(&digits.to_le_bytes(), 3 - skipped);
+}
+
+/// Puts a number below a billion in one, two or three triples, without the digits that `skipped` counts in the first.
+#[inline(always)]
+fn put_triples(tail: &mut Tail<'_>, number: u32, count: usize, skipped: impl Fn(u32) -> usize) {
+    if count == 1 {
+        return put_triple(tail, number, skipped(number));
+    }
+    let high = number / 1000;
+    if count == 2 {
+        put_triple(tail, high, skipped(high));
+    } else {
+        put_triple(tail, high / 1000, skipped(high / 1000));
+        put_triple(tail, high % 1000, 0);
+    }
+    put_triple(tail, number % 1000, 0);
+}
+
+/// The `itoa` crate writes to a buffer of its own, and copying from there costs as much as making the digits.
+#[inline(always)]
+pub fn put_unsigned(tail: &mut Tail<'_>, number: u64) {
+    let first = if number < BILLION {
+        number
+    } else if number < BILLION * BILLION {
+        number / BILLION
+    } else {
+        number / BILLION / BILLION
+    };
+    let count = if first < 1000 {
+        1
+    } else if first < 1_000_000 {
+        2
+    } else {
+        3
+    };
+    put_triples(tail, first as u32, count, |triple| usize::from(TRIPLES[triple as usize][3] % 4));
+    if number >= BILLION * BILLION {
+        put_padded(tail, number / BILLION % BILLION, 9);
+    }
+    if number >= BILLION {
+        put_padded(tail, number % BILLION, 9);
+    }
+}
+
+/// Puts a number in one to nine places, which must be enough for it, with zeros before it.
+#[inline(always)]
+pub fn put_padded(tail: &mut Tail<'_>, number: u64, width: usize) {
+    let count = if width <= 3 {
+        1
+    } else if width <= 6 {
+        2
+    } else {
+        3
+    };
+    put_triples(tail, number as u32, count, |_| 3 * count - width);
+}
+
+/// For any integer of up to 64 bits.
+#[inline(always)]
+pub fn write_integer(out: &mut Vec<u8>, number: impl Into<i128>) {
+    #[inline]
+    fn write(out: &mut Vec<u8>, is_negative: bool, size: u64) {
+        let mut tail = Tail::of(out, 1 + NUMBER_ROOM);
+        if is_negative {
+            tail.put(b"-");
+        }
+        put_unsigned(&mut tail, size);
+    }
+    let number = number.into();
+    write(out, number < 0, number.unsigned_abs() as u64);
+}
+
 /// The shortest decimal digits that read back as a float: its value is `0.DIGITS * 10^point`.
 pub struct Digits {
     pub negative: bool,
@@ -70,6 +165,23 @@ pub fn compare_decimals(a: &str, b: &str) -> Ordering {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn integers_of_every_length_are_written_as_the_standard_library_does() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let edges = (0..20).flat_map(|power| [10_u64.pow(power) - 1, 10_u64.pow(power)]);
+        let drawn = (0..20_000).map(|at| rng.u64(..) >> (at % 64));
+        for number in
+            edges.chain(drawn).chain((0..1000).map(|triple| triple * 1_001_001)).chain([1 << 63, u64::MAX])
+        {
+            let (mut out, width) = (Vec::new(), number as usize % 9 + 1);
+            write_integer(&mut out, number);
+            write_integer(&mut out, number as i64);
+            let last = number % 10_u64.pow(width as u32);
+            put_padded(&mut Tail::of(&mut out, NUMBER_ROOM), last, width);
+            assert_eq!(String::from_utf8(out).unwrap(), format!("{number}{}{last:0width$}", number as i64));
+        }
+    }
 
     #[test]
     fn fixed_text_reads_back() {

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use crate::tail::append_text;
 use crate::{Date, DateTime};
 
 /// A value that a row holds by reference.
@@ -19,6 +20,8 @@ pub trait SharedValue: std::fmt::Debug + Send + Sync {
 
 /// One column's value, borrowed from a [`RowBuf`].
 #[derive(Clone, Copy, Debug, PartialEq)]
+// With every variant's fields aligned alike, the compiler keeps a value in registers.
+#[repr(u64)]
 pub enum Value<'a> {
     Null,
     /// A signed integer or a YEAR.
@@ -118,6 +121,7 @@ impl RowBuf {
     /// Whoever fills a buffer must stop before [`Self::size`] passes this.
     pub const MAX_SIZE: usize = u32::MAX as usize;
 
+    #[inline]
     pub fn clear(&mut self) {
         self.cells.clear();
         self.text.clear();
@@ -156,6 +160,28 @@ impl RowBuf {
             Value::Timestamp(micros) => Cell::Timestamp(micros),
         };
         self.cells.push(cell);
+    }
+
+    /// Pushes stored text if it is ASCII, or with `takes_utf8` if it is UTF-8, and returns whether it is.
+    #[inline(always)]
+    pub fn push_text(&mut self, stored: &[u8], takes_utf8: bool) -> bool {
+        self.push_checked(stored, takes_utf8, Cell::Utf8)
+    }
+
+    /// Pushes a decimal's text if it is ASCII, and returns whether it is.
+    #[inline(always)]
+    pub fn push_decimal(&mut self, text: &[u8]) -> bool {
+        self.push_checked(text, false, Cell::Decimal)
+    }
+
+    #[inline(always)]
+    fn push_checked(&mut self, text: &[u8], takes_utf8: bool, cell: impl FnOnce(Span) -> Cell) -> bool {
+        let start = self.text.len();
+        let is_kept = append_text(&mut self.text, text, takes_utf8);
+        if is_kept {
+            self.cells.push(cell(Span::new(start, start + text.len())));
+        }
+        is_kept
     }
 
     pub fn push_shared(&mut self, value: Arc<dyn SharedValue>) {

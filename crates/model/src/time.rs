@@ -2,6 +2,9 @@
 
 use chrono::{Datelike, NaiveDate};
 
+use crate::number::{NUMBER_ROOM, put_padded, write_integer};
+use crate::tail::Tail;
+
 /// Microseconds in a second.
 pub const MICROS: i64 = 1_000_000;
 const DAY: i64 = 86_400 * MICROS;
@@ -54,6 +57,7 @@ pub struct DateTime {
 
 impl DateTime {
     /// Microseconds since 1970, counting the wall clock as if it were UTC.
+    #[inline]
     pub fn epoch_micros(self) -> Option<i64> {
         Some(self.date.epoch_days()? * DAY + self.time)
     }
@@ -140,11 +144,13 @@ fn digits(text: &[u8]) -> Option<i64> {
     text.iter().try_fold(0, |sum, byte| byte.is_ascii_digit().then(|| sum * 10 + i64::from(byte - b'0')))
 }
 
+/// `width` is that of the shortest text, and six at most.
+#[inline(always)]
 fn write_padded(out: &mut Vec<u8>, number: u64, width: usize) {
-    let mut buffer = itoa::Buffer::new();
-    let text = buffer.format(number);
-    out.resize(out.len() + width.saturating_sub(text.len()), b'0');
-    out.extend_from_slice(text.as_bytes());
+    if number >= 10_u64.pow(width as u32) {
+        return write_integer(out, number);
+    }
+    put_padded(&mut Tail::of(out, NUMBER_ROOM), number, width);
 }
 
 #[cfg(test)]

@@ -80,6 +80,11 @@ impl<K: Ord + Clone, V> Tracked<K, V> {
         !self.changed.is_empty()
     }
 
+    /// The keys that [`Self::take_changes`] would return.
+    pub fn changes(&self) -> &BTreeSet<K> {
+        &self.changed
+    }
+
     /// The keys that have been set or removed since the last call.
     pub fn take_changes(&mut self) -> BTreeSet<K> {
         std::mem::take(&mut self.changed)

@@ -34,18 +34,7 @@ impl Zone {
         let as_utc = wall.epoch_micros()?;
         let offset = match self {
             Self::Fixed(offset) => offset,
-            Self::Named(zone) => {
-                let local = in_ruled_years(chrono::DateTime::from_timestamp_micros(as_utc)?.naive_utc())?;
-                // Step back out of a gap; the longest ever was a day.
-                (0..=48).find_map(|step| {
-                    match zone.offset_from_local_datetime(&(local - TimeDelta::minutes(30 * step))) {
-                        LocalResult::Single(offset) | LocalResult::Ambiguous(offset, _) => {
-                            Some(offset.fix().local_minus_utc())
-                        }
-                        LocalResult::None => None,
-                    }
-                })?
-            }
+            Self::Named(zone) => offset_of_wall(zone, as_utc)?,
         };
         Some(as_utc - i64::from(offset) * MICROS)
     }
@@ -60,6 +49,21 @@ impl Zone {
             }
         }
     }
+}
+
+/// Seconds east of UTC at a wall clock, which is counted as if it were UTC.
+#[inline(never)]
+fn offset_of_wall(zone: Tz, as_utc: i64) -> Option<i32> {
+    let local = in_ruled_years(chrono::DateTime::from_timestamp_micros(as_utc)?.naive_utc())?;
+    // Step back out of a gap; the longest ever was a day.
+    (0..=48).find_map(|step| {
+        match zone.offset_from_local_datetime(&(local - TimeDelta::minutes(30 * step))) {
+            LocalResult::Single(offset) | LocalResult::Ambiguous(offset, _) => {
+                Some(offset.fix().local_minus_utc())
+            }
+            LocalResult::None => None,
+        }
+    })
 }
 
 /// The same wall clock in a year that has rules and the same calendar.

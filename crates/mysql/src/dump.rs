@@ -27,6 +27,8 @@ pub struct Dump {
     wire: Wire,
     folder: PathBuf,
     reading: Reading,
+    /// The memory for the next batch.
+    spare: (Vec<u8>, Vec<Frame>),
 }
 
 /// What the events so far say about those to come.
@@ -90,7 +92,7 @@ impl Dump {
         wire.command(command, &request)?;
         let position = Position::start_of("");
         let reading = Reading { position, file_created: 0, checksums, skip_through, next_file: None };
-        Ok(Self { wire, folder: folder.to_owned(), reading })
+        Ok(Self { wire, folder: folder.to_owned(), reading, spare: Default::default() })
     }
 
     /// Returns a function that makes a blocked [`Self::next_batch`] fail at once.
@@ -99,10 +101,14 @@ impl Dump {
         Ok(move || drop(socket.shutdown(Shutdown::Both)))
     }
 
+    /// Takes an [emptied](EventBatch::empty) batch, whose memory the next one uses.
+    pub fn reuse(&mut self, batch: EventBatch) {
+        self.spare = (batch.bytes, batch.frames);
+    }
+
     /// Waits for one event, and returns it with all that have arrived behind it.
     pub fn next_batch(&mut self) -> Result<EventBatch> {
-        let mut bytes = Vec::new();
-        let mut frames = Vec::new();
+        let (mut bytes, mut frames) = std::mem::take(&mut self.spare);
         loop {
             if let Some(next) = self.reading.next_file.take() {
                 if next.file != self.reading.position.file {

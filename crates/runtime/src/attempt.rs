@@ -95,7 +95,10 @@ impl Attempt<'_> {
                 default(patience) => None,
             }
         });
-        batch.map_or(Ok(()), |batch| pipeline.take_binlog(batch))
+        if let Some(batch) = batch {
+            self.binlog.give_back(pipeline.take_binlog(batch)?);
+        }
+        Ok(())
     }
 
     fn take_requests(&mut self, pipeline: &mut Pipeline<'_>) -> Result<()> {

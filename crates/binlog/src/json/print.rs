@@ -1,6 +1,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use tailrace_model::number::Digits;
+use tailrace_model::number::{Digits, write_integer};
+use tailrace_model::tail::append_short;
 use tailrace_model::write_time;
 
 use super::edit::Tree;
@@ -36,17 +37,28 @@ impl<'o> Printer<'o> {
         }
     }
 
-    pub fn stored(&mut self, value: Stored<'_>, depth: usize) -> Parsed<()> {
-        if let Some(container) = value.container()? {
-            return self.members(container.is_object, container.count, depth, |printer, at| {
+    #[inline(never)]
+    fn container(&mut self, value: Stored<'_>, depth: usize) -> Parsed<()> {
+        let container = value.container()?.ok_or(BAD)?;
+        self.members(
+            container.is_object,
+            container.count,
+            depth,
+            #[inline(always)]
+            |printer, at| {
                 if container.is_object {
                     printer.key(container.key(at)?);
                 }
                 printer.stored(container.value(at)?, depth + 1)
-            });
-        }
+            },
+        )
+    }
+
+    #[inline(always)]
+    pub fn stored(&mut self, value: Stored<'_>, depth: usize) -> Parsed<()> {
         let mut data = Reader(value.data);
         match value.kind {
+            ..4 => self.container(value, depth)?,
             4 => self.put(["null", "true", "false"].get(usize::from(data.u8()?)).ok_or(BAD)?),
             5 => self.integer(data.le(2)? as i16),
             6 => self.integer(data.le(2)?),
@@ -62,6 +74,7 @@ impl<'o> Printer<'o> {
         Ok(())
     }
 
+    #[inline(always)]
     fn members(
         &mut self,
         is_object: bool,
@@ -83,24 +96,28 @@ impl<'o> Printer<'o> {
         Ok(())
     }
 
+    #[inline]
     fn put(&mut self, text: &str) {
-        self.out.extend_from_slice(text.as_bytes());
+        append_short(self.out, text.as_bytes());
     }
 
-    fn integer(&mut self, number: impl itoa::Integer) {
-        self.put(itoa::Buffer::new().format(number));
+    fn integer(&mut self, number: impl Into<i128>) {
+        write_integer(self.out, number);
     }
 
+    #[inline]
     fn key(&mut self, key: &[u8]) {
         self.string(key);
         self.put(": ");
     }
 
+    #[inline]
     fn string(&mut self, text: &[u8]) {
         tailrace_model::write_json_string(self.out, text);
     }
 
     /// The server uses an exponent outside 1e-15 to 1e15, unless there are digits after the point.
+    #[inline(never)]
     fn double(&mut self, number: f64) {
         let parts = Digits::of(number);
         let digits = parts.digits();
@@ -121,13 +138,13 @@ impl<'o> Printer<'o> {
     }
 
     /// A value of a column type that JSON lacks.
+    #[inline(never)]
     fn opaque(&mut self, column_type: u8, bytes: &[u8]) -> Parsed<()> {
         let mut data = Reader(bytes);
         if column_type == 246 {
             let precision = data.u8()?;
             let scale = data.u8()?;
-            self.put(decimal::read(&mut data, precision, scale, &mut [0; 84])?);
-            return Ok(());
+            return decimal::print(&mut data, precision, scale, self.out);
         }
         self.put("\"");
         if matches!(column_type, 7 | 10..=12) {
@@ -157,6 +174,7 @@ impl<'o> Printer<'o> {
 }
 
 /// Bytes after a length of seven bits to the byte.
+#[inline(always)]
 fn sized<'a>(data: &mut Reader<'a>) -> Parsed<&'a [u8]> {
     let mut length = 0;
     for shift in [0, 7, 14, 21, 28] {

@@ -20,14 +20,15 @@ impl<'a> Stored<'a> {
         bytes.split_first().map_or(Self { kind: 4, data: &[0] }, |(&kind, data)| Self { kind, data })
     }
 
+    #[inline(always)]
     pub fn container(self) -> Parsed<Option<Container<'a>>> {
         if self.kind > 3 {
             return Ok(None);
         }
         let width = if self.kind & 1 == 0 { 2 } else { 4 };
         let mut header = Reader(self.data);
-        let count = header.le(width)? as usize;
-        let size = header.le(width)? as usize;
+        let count = offset(&mut header, width)?;
+        let size = offset(&mut header, width)?;
         let data = self.data.get(..size).filter(|data| count <= data.len()).ok_or(BAD)?;
         Ok(Some(Container { is_object: self.kind < 2, count, width, data }))
     }
@@ -43,21 +44,30 @@ pub(super) struct Container<'a> {
 }
 
 impl<'a> Container<'a> {
+    #[inline(always)]
     fn at(&self, offset: usize) -> Parsed<Reader<'a>> {
         self.data.get(offset..).map(Reader).ok_or(BAD)
     }
 
+    #[inline(always)]
     pub fn key(&self, index: usize) -> Parsed<&'a [u8]> {
         let mut entry = self.at(2 * self.width + index * (self.width + 2))?;
-        self.at(entry.le(self.width)? as usize)?.take(entry.le(2)? as usize)
+        self.at(offset(&mut entry, self.width)?)?.take(offset(&mut entry, 2)?)
     }
 
+    #[inline(always)]
     pub fn value(&self, index: usize) -> Parsed<Stored<'a>> {
         let keys = if self.is_object { self.count * (self.width + 2) } else { 0 };
         let mut entry = self.at(2 * self.width + keys + index * (self.width + 1))?;
         let kind = entry.u8()?;
         let inline = matches!(kind, 4..=6) || self.width == 4 && matches!(kind, 7 | 8);
-        let data = if inline { entry.0 } else { self.at(entry.le(self.width)? as usize)?.0 };
+        let data = if inline { entry.0 } else { self.at(offset(&mut entry, self.width)?)?.0 };
         Ok(Stored { kind, data })
     }
+}
+
+/// An offset, a count or a size, of two or four bytes.
+#[inline(always)]
+fn offset(reader: &mut Reader<'_>, width: usize) -> Parsed<usize> {
+    Ok(if width == 2 { u16::from_le_bytes(reader.array()?).into() } else { reader.u32()? as usize })
 }

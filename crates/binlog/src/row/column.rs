@@ -79,52 +79,54 @@ impl ColumnDecoder {
         out: &mut RowBuf,
         text: &mut Vec<u8>,
     ) -> Parsed<Option<Note>> {
-        let digits = if let Meaning::Digits(digits) = self.meaning { digits } else { 0 };
-        let value = match self.wire {
+        // Each arm pushes its own value, so that the push is compiled for that one kind.
+        match self.wire {
             Wire::Int(bytes) => {
                 let number = reader.le(bytes.into())?;
                 let unused = 64 - 8 * u32::from(bytes);
                 match self.meaning {
-                    Meaning::Signed => Value::Int((number << unused) as i64 >> unused),
-                    _ => Value::UInt(number),
+                    Meaning::Signed => out.push(Value::Int((number << unused) as i64 >> unused)),
+                    _ => out.push(Value::UInt(number)),
                 }
             }
-            Wire::Float => Value::Float(f32::from_le_bytes(reader.array()?)),
-            Wire::Double => Value::Double(f64::from_le_bytes(reader.array()?)),
+            Wire::Float => out.push(Value::Float(f32::from_le_bytes(reader.array()?))),
+            Wire::Double => out.push(Value::Double(f64::from_le_bytes(reader.array()?))),
             Wire::Decimal { precision, scale } => {
-                out.push(Value::Decimal(decimal::read(reader, precision, scale, &mut [0; 84])?));
-                return Ok(None);
+                text.clear();
+                decimal::print(reader, precision, scale, text)?;
+                out.push_decimal(text).then_some(()).ok_or(decimal::BAD)?;
             }
-            Wire::Bit { bits } => Value::UInt(reader.be(bits.div_ceil(8).into())?),
-            Wire::Year => {
-                Value::Int(reader.u8().map(|year| if year == 0 { 0 } else { 1900 + i64::from(year) })?)
-            }
-            Wire::Date => Value::Date(temporal::date(reader)?),
-            Wire::Time(digits) => Value::Time(temporal::time(reader, digits)?),
-            Wire::DateTime(digits) => Value::DateTime(temporal::datetime(reader, digits)?),
-            Wire::Timestamp(digits) => Value::Timestamp(temporal::timestamp(reader, digits)?),
-            Wire::OldTime => Value::Time(temporal::old_time(reader, digits)?),
-            Wire::OldDateTime => Value::DateTime(temporal::old_datetime(reader, digits)?),
-            Wire::OldTimestamp => Value::Timestamp(temporal::old_timestamp(reader, digits)?),
-            Wire::Char { max_bytes } => {
-                return self.string(reader.prefixed(length_width(max_bytes))?, false, out);
-            }
+            Wire::Bit { bits } => out.push(Value::UInt(reader.be(bits.div_ceil(8).into())?)),
+            Wire::Year => out.push(Value::Int(
+                reader.u8().map(|year| if year == 0 { 0 } else { 1900 + i64::from(year) })?,
+            )),
+            Wire::Date => out.push(Value::Date(temporal::date(reader)?)),
+            Wire::Time(digits) => out.push(Value::Time(temporal::time(reader, digits)?)),
+            Wire::DateTime(digits) => out.push(Value::DateTime(temporal::datetime(reader, digits)?)),
+            Wire::Timestamp(digits) => out.push(Value::Timestamp(temporal::timestamp(reader, digits)?)),
+            Wire::OldTime => out.push(Value::Time(temporal::old_time(reader, self.digits())?)),
+            Wire::OldDateTime => out.push(Value::DateTime(temporal::old_datetime(reader, self.digits())?)),
+            Wire::OldTimestamp => out.push(Value::Timestamp(temporal::old_timestamp(reader, self.digits())?)),
+            Wire::Char { max_bytes } => return self.string(short_string(reader, max_bytes)?, false, out),
             Wire::VarChar { max_bytes, compressed } => {
-                return self.string(reader.prefixed(length_width(max_bytes))?, compressed, out);
+                return self.string(short_string(reader, max_bytes)?, compressed, out);
             }
             Wire::Blob { width, compressed } => {
                 return self.string(reader.prefixed(width.into())?, compressed, out);
             }
-            Wire::Spatial(width) | Wire::Vector(width) => Value::Bytes(reader.prefixed(width.into())?),
+            Wire::Spatial(width) | Wire::Vector(width) => out.push_padded(reader.prefixed(width.into())?, 0),
             Wire::Enum(width) | Wire::Set(width) => return self.labels(reader.le(width.into())?, out, text),
             Wire::Json(width) => {
                 text.clear();
                 json::print(reader.prefixed(width.into())?, style, text)?;
                 return Ok((!Charset::Utf8.push(text, out)).then_some(Note::LossyText));
             }
-        };
-        out.push(value);
+        }
         Ok(None)
+    }
+
+    fn digits(&self) -> u8 {
+        if let Meaning::Digits(digits) = self.meaning { digits } else { 0 }
     }
 
     #[inline(always)]
@@ -186,8 +188,11 @@ impl ColumnDecoder {
     }
 }
 
-fn length_width(max_bytes: u32) -> usize {
-    if max_bytes > 255 { 2 } else { 1 }
+/// A CHAR or a VARCHAR.
+#[inline(always)]
+fn short_string<'a>(reader: &mut Reader<'a>, max_bytes: u32) -> Parsed<&'a [u8]> {
+    let length = if max_bytes > 255 { u16::from_le_bytes(reader.array()?) } else { reader.u8()?.into() };
+    reader.take(length.into())
 }
 
 fn padded<const N: usize>(stored: &[u8]) -> Parsed<[u8; N]> {

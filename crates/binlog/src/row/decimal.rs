@@ -1,78 +1,83 @@
 //! MySQL's packed DECIMAL: groups of nine digits in four big-endian bytes, with shorter groups at both ends.
 
-use crate::reader::{Malformed, Parsed, Reader, utf8};
+use tailrace_model::number::{NUMBER_ROOM, put_padded, put_unsigned};
+use tailrace_model::tail::Tail;
 
-const GROUP_BYTES: [usize; 10] = [0, 1, 1, 2, 2, 3, 3, 4, 4, 4];
+use crate::reader::{Malformed, Parsed, Reader};
 
-/// `00` to `99`.
-const PAIRS: [[u8; 2]; 100] = {
-    let mut pairs = [[0; 2]; 100];
-    let mut at = 0;
-    while at < 100 {
-        pairs[at as usize] = [b'0' + at / 10, b'0' + at % 10];
-        at += 1;
+pub(super) const BAD: Malformed = Malformed("it has an impossible DECIMAL");
+/// That of a decimal inside JSON.
+const MOST_DIGITS: u8 = 81;
+
+/// For each number of digits in a group, its bytes and the first number that it can't hold.
+const GROUPS: [(usize, u32); 10] = [
+    (0, 1),
+    (1, 10),
+    (1, 100),
+    (2, 1000),
+    (2, 10_000),
+    (3, 100_000),
+    (3, 1_000_000),
+    (4, 10_000_000),
+    (4, 100_000_000),
+    (4, 1_000_000_000),
+];
+
+struct Groups<'a> {
+    reader: Reader<'a>,
+    /// The bits that are stored the other way in the next group, from its first on. A negative number has them all so,
+    /// and any number its first.
+    flipped: u64,
+    later_flipped: u64,
+}
+
+impl Groups<'_> {
+    #[inline(always)]
+    fn next(&mut self, digits: usize) -> Parsed<u64> {
+        let (bytes, limit) = GROUPS[digits];
+        let number = (u64::from_be_bytes(self.reader.peek()) ^ self.flipped) >> (64 - 8 * bytes);
+        self.reader.take(bytes)?;
+        self.flipped = self.later_flipped;
+        if number < limit.into() { Ok(number) } else { Err(BAD) }
     }
-    pairs
-};
+}
 
-/// Room for a sign, the 81 digits of a decimal inside JSON, a point and a leading zero.
-pub(crate) type DecimalText = [u8; 84];
-
-pub(crate) fn read<'t>(
-    reader: &mut Reader<'_>,
-    precision: u8,
-    scale: u8,
-    text: &'t mut DecimalText,
-) -> Parsed<&'t str> {
-    const BAD: Malformed = Malformed("it has an impossible DECIMAL");
-    if precision == 0 || precision > 81 || scale > precision {
+/// Appends its text, with its scale and no leading zeros.
+#[inline(never)]
+pub(crate) fn print(reader: &mut Reader<'_>, precision: u8, scale: u8, out: &mut Vec<u8>) -> Parsed<()> {
+    if precision == 0 || precision > MOST_DIGITS || scale > precision {
         return Err(BAD);
     }
-    let whole = usize::from(precision - scale);
-    let scale = usize::from(scale);
-    let negative = reader.0.first().is_some_and(|byte| byte & 0x80 == 0);
-    let mut sign_bit = 0x80_u32;
-    // The first two places are kept for a sign and a zero.
-    text[1] = b'0';
-    let mut end = 2;
-    let mut group = |digits: usize, end: &mut usize, text: &mut DecimalText| -> Parsed<()> {
-        let bytes = GROUP_BYTES[digits];
-        if bytes == 0 {
-            return Ok(());
-        }
-        let flipped = if negative { u32::MAX >> (32 - 8 * bytes) } else { 0 };
-        let mut number =
-            reader.be(bytes)? as u32 ^ flipped ^ std::mem::take(&mut sign_bit) << (8 * bytes - 8);
-        let (odd, pairs) = text[*end..*end + digits].as_rchunks_mut();
-        for pair in pairs.iter_mut().rev() {
-            *pair = PAIRS[(number % 100) as usize];
-            number /= 100;
-        }
-        if let [place] = odd {
-            *place = b'0' + (number % 10) as u8;
-            number /= 10;
-        }
-        *end += digits;
-        if number == 0 { Ok(()) } else { Err(BAD) }
-    };
-    group(whole % 9, &mut end, text)?;
+    let is_negative = reader.0.first().is_some_and(|byte| byte & 0x80 == 0);
+    let flipped = if is_negative { u64::MAX } else { 0 };
+    let mut groups = Groups { reader: *reader, flipped: flipped ^ 1 << 63, later_flipped: flipped };
+    let start = out.len();
+    let mut tail = Tail::of(out, usize::from(MOST_DIGITS) + NUMBER_ROOM);
+    let mut whole = precision - scale;
+    let mut first = 0;
+    while first == 0 && whole > 0 {
+        let digits = (whole - 1) % 9 + 1;
+        first = groups.next(digits.into())?;
+        whole -= digits;
+    }
+    tail.put_start(b"-", is_negative.into());
+    put_unsigned(&mut tail, first);
     for _ in 0..whole / 9 {
-        group(9, &mut end, text)?;
+        put_padded(&mut tail, groups.next(9)?, 9);
     }
-    let mut start = (1..end).find(|&at| text[at] != b'0').unwrap_or(end - 1);
-    if scale > 0 {
-        text[end] = b'.';
-        end += 1;
-        for _ in 0..scale / 9 {
-            group(9, &mut end, text)?;
-        }
-        group(scale % 9, &mut end, text)?;
+    let mut fraction = usize::from(scale);
+    tail.put_start(b".", fraction);
+    while fraction > 0 {
+        let digits = fraction.min(9);
+        put_padded(&mut tail, groups.next(digits)?, digits);
+        fraction -= digits;
     }
-    if negative && text[start..end].iter().any(|&digit| digit > b'0') {
-        start -= 1;
-        text[start] = b'-';
+    drop(tail);
+    if is_negative && out[start..].iter().all(|&digit| digit <= b'0') {
+        out.remove(start);
     }
-    utf8(&text[start..end])
+    *reader = groups.reader;
+    Ok(())
 }
 
 #[cfg(test)]
@@ -87,9 +92,15 @@ mod tests {
             ("800000", 5, 2, "0.00"),
             ("7ffb", 3, 3, "-0.004"),
             ("87", 1, 0, "7"),
+            ("7fffff", 5, 2, "0.00"),
+            ("8000000000000000000100000002", 30, 0, "1000000002"),
+            ("875bcd150000000100", 19, 19, "0.1234567890000000010"),
         ] {
             let bytes = hex::decode(bytes).unwrap();
-            assert_eq!(read(&mut Reader(&bytes), precision, scale, &mut [0; 84]), Ok(expected));
+            let mut text = Vec::new();
+            print(&mut Reader(&bytes), precision, scale, &mut text).unwrap();
+            assert_eq!(String::from_utf8(text).unwrap(), expected);
         }
+        assert_eq!(print(&mut Reader(&[0x8a]), 1, 0, &mut Vec::new()), Err(BAD));
     }
 }

@@ -8,7 +8,7 @@ pub(crate) mod decimal;
 mod layout;
 pub(crate) mod temporal;
 
-pub use column::Note;
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use column::ColumnDecoder;
@@ -18,7 +18,7 @@ use crate::event::{Layout, Rows, RowsKind, Wire};
 use crate::reader::{Malformed, Parsed, Reader};
 use crate::{Charset, Charsets, Dialect, json};
 
-pub use column::Scratch;
+pub use column::{Note, Scratch};
 pub use layout::{mismatch, table_from_metadata, with_logged_labels};
 
 /// A value of this size that an update leaves as it is, is held once for both images.
@@ -32,6 +32,8 @@ pub struct RowDecoder {
     table: Arc<Table>,
     /// The table's columns, then the hidden ones.
     columns: Vec<ColumnDecoder>,
+    /// How many of them are the table's.
+    visible: usize,
     json_columns: usize,
     style: json::Style,
 }
@@ -62,7 +64,8 @@ impl RowDecoder {
         };
         let columns: Vec<_> = layout.columns.iter().enumerate().map(decoder).collect::<Result<_>>()?;
         let json_columns = columns.iter().filter(|column| matches!(column.wire, Wire::Json(_))).count();
-        Ok(Self { table, columns, json_columns, style: json::Style::of(dialect) })
+        let visible = table.columns.len().min(columns.len());
+        Ok(Self { table, columns, visible, json_columns, style: json::Style::of(dialect) })
     }
 
     pub fn table(&self) -> &Arc<Table> {
@@ -81,7 +84,7 @@ impl RowDecoder {
             event,
             reader: Reader(data),
             null_bytes,
-            documents: Vec::new(),
+            documents: VecDeque::new(),
             large: Vec::new(),
         })
     }
@@ -115,8 +118,8 @@ pub struct RowCursor<'a> {
     event: &'a Rows<'a>,
     reader: Reader<'a>,
     null_bytes: [usize; 2],
-    /// In a partial update, the stored form of each JSON column of the first image.
-    documents: Vec<Option<&'a [u8]>>,
+    /// In a partial update, the stored form of each JSON column of the first image that the second has not passed.
+    documents: VecDeque<Option<&'a [u8]>>,
     /// The large values of the first image: each one's column, its bytes in the event, and itself.
     large: Vec<(usize, &'a [u8], Arc<LargeValue>)>,
 }
@@ -180,56 +183,100 @@ impl RowCursor<'_> {
         Ok(true)
     }
 
+    /// Reads a JSON value of a partial update, if it is logged as edits. Otherwise it returns false.
+    #[cold]
+    fn edited_value(
+        &mut self,
+        image: Image<'_>,
+        at: usize,
+        out: &mut RowBuf,
+        scratch: &mut Scratch,
+    ) -> Parsed<bool> {
+        let Wire::Json(width) = self.decoder.columns[at].wire else { return Ok(false) };
+        let is_null = bit(image.nulls, at);
+        if image.is_first {
+            let stored = (!is_null).then(|| self.reader.clone().prefixed(width.into()));
+            self.documents.push_back(stored.transpose()?);
+            return Ok(false);
+        }
+        let number = self.decoder.json_columns - self.documents.len();
+        let before = self.documents.pop_front().flatten();
+        if is_null || !bit(image.edited, number) {
+            return Ok(false);
+        }
+        let before = before.ok_or(Malformed("it edits a NULL document"))?;
+        scratch.text.clear();
+        json::print_edited(before, self.reader.prefixed(4)?, self.decoder.style, &mut scratch.text)?;
+        if !Charset::Utf8.push(&scratch.text, out) {
+            scratch.notes.push((at, Note::LossyText));
+        }
+        Ok(true)
+    }
+
+    /// Whether it has read the column as an edited value, or as a large one.
+    #[cold]
+    fn unusual_value(
+        &mut self,
+        image: Image<'_>,
+        at: usize,
+        out: &mut RowBuf,
+        scratch: &mut Scratch,
+    ) -> Parsed<bool> {
+        let is_partial = self.event.kind == RowsKind::PartialUpdate;
+        Ok(is_partial && self.edited_value(image, at, out, scratch)?
+            || !bit(image.nulls, at) && self.large_value(at, out, scratch)?)
+    }
+
     fn image(&mut self, which: usize, edited: &[u8], out: &mut RowBuf, scratch: &mut Scratch) -> Parsed<()> {
         let decoder = self.decoder;
-        let (visible, hidden) =
-            decoder.columns.split_at(decoder.table.columns.len().min(decoder.columns.len()));
         let nulls = self.reader.take(self.null_bytes[which])?;
-        let partial = self.event.kind == RowsKind::PartialUpdate;
-        let may_be_large = self.reader.0.len() >= LARGE_VALUE;
-        let mut documents = 0;
+        let image = Image { is_first: which == 0, nulls, edited };
+        let is_usual = self.event.kind != RowsKind::PartialUpdate && self.reader.0.len() < LARGE_VALUE;
         out.clear();
-        for (at, column) in visible.iter().enumerate() {
-            let null = bit(nulls, at);
-            if let (true, Wire::Json(width)) = (partial, column.wire) {
-                documents += 1;
-                if which == 0 {
-                    let stored = (!null).then(|| self.reader.clone().prefixed(width.into()));
-                    self.documents.push(stored.transpose()?);
-                } else if !null && bit(edited, documents - 1) {
-                    let before =
-                        self.documents[documents - 1].ok_or(Malformed("it edits a NULL document"))?;
-                    scratch.text.clear();
-                    json::print_edited(before, self.reader.prefixed(4)?, decoder.style, &mut scratch.text)?;
-                    if !Charset::Utf8.push(&scratch.text, out) {
-                        scratch.notes.push((at, Note::LossyText));
-                    }
-                    continue;
-                }
+        for (at, column) in decoder.columns[..decoder.visible].iter().enumerate() {
+            if !is_usual && self.unusual_value(image, at, out, scratch)? {
+                continue;
             }
-            if null {
+            if bit(nulls, at) {
                 out.push(Value::Null);
-            } else if !(may_be_large && self.large_value(at, out, scratch)?) {
-                match column.read(&mut self.reader, decoder.style, out, &mut scratch.text) {
-                    Ok(None) => {}
-                    Ok(Some(note)) => scratch.notes.push((at, note)),
-                    Err(fault) => {
-                        scratch.notes.push((at, Note::Unreadable));
-                        return Err(fault);
-                    }
+                continue;
+            }
+            match column.read(&mut self.reader, decoder.style, out, &mut scratch.text) {
+                Ok(None) => {}
+                Ok(Some(note)) => scratch.notes.push((at, note)),
+                Err(fault) => {
+                    scratch.notes.push((at, Note::Unreadable));
+                    return Err(fault);
                 }
             }
         }
-        let present =
-            hidden.iter().zip(visible.len()..).filter(|(_, at)| bit(self.event.present[which], *at));
-        for ((column, _), at) in present.zip(visible.len()..) {
-            if !bit(nulls, at) {
-                column.read(&mut self.reader, decoder.style, &mut RowBuf::default(), &mut scratch.text)?;
-            }
+        if decoder.columns.len() > decoder.visible {
+            self.pass_hidden(self.event.present[which], nulls, scratch)?;
         }
         if out.size() > RowBuf::MAX_SIZE {
             return Err(Malformed("one of its rows decodes to more than 4 GiB"));
         }
         Ok(())
     }
+
+    #[cold]
+    fn pass_hidden(&mut self, present: &[u8], nulls: &[u8], scratch: &mut Scratch) -> Parsed<()> {
+        let RowDecoder { columns, visible, style, .. } = self.decoder;
+        let logged = columns.iter().enumerate().skip(*visible).filter(|(at, _)| bit(present, *at));
+        for ((_, column), at) in logged.zip(*visible..) {
+            if !bit(nulls, at) {
+                column.read(&mut self.reader, *style, &mut RowBuf::default(), &mut scratch.text)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The bitmaps that come before an image's values.
+#[derive(Clone, Copy)]
+struct Image<'a> {
+    is_first: bool,
+    nulls: &'a [u8],
+    /// A bit for each JSON column.
+    edited: &'a [u8],
 }

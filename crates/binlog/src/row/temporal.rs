@@ -10,10 +10,12 @@ fn clock(hours: u64, minutes: u64, seconds: u64, micros: u64) -> i64 {
 
 /// The width of a fraction, and the microseconds in its unit.
 fn fraction_format(digits: u8) -> (usize, u64) {
+    static UNITS: [u64; 4] = [1_000_000, 10_000, 100, 1];
     let bytes = digits.min(6).div_ceil(2);
-    (bytes.into(), 100_u64.pow(3 - u32::from(bytes)))
+    (bytes.into(), UNITS[usize::from(bytes)])
 }
 
+#[inline(always)]
 fn read_fraction(reader: &mut Reader<'_>, digits: u8) -> Parsed<u64> {
     let (bytes, unit) = fraction_format(digits);
     Ok(reader.be(bytes)? * unit)
@@ -43,6 +45,7 @@ pub(super) fn datetime(reader: &mut Reader<'_>, digits: u8) -> Parsed<DateTime> 
     Ok(unpack_datetime(reader.be(5)?, read_fraction(reader, digits)?))
 }
 
+#[inline(always)]
 pub(super) fn timestamp(reader: &mut Reader<'_>, digits: u8) -> Parsed<i64> {
     Ok(clock(0, 0, reader.be(4)?, read_fraction(reader, digits)?))
 }

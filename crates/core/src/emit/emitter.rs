@@ -29,6 +29,8 @@ const VERSION_GAP: u64 = 100_000_000;
 /// How one version of a table is published.
 pub(crate) struct TableOutput {
     pub table: Arc<Table>,
+    /// Each mark takes a copy.
+    name: Arc<TableName>,
     pub plan: TablePlan,
     destination: Destination,
     /// Its rows since they were last counted.
@@ -141,7 +143,7 @@ impl Emitter {
         let mut sent = Sent { source_times: std::mem::take(&mut self.source_times), ..Sent::default() };
         sent.tables.reserve(self.uncounted.len());
         for output in self.uncounted.drain(..) {
-            sent.count(output.table.name.clone(), output.rows.take(), output.destination.bytes.take());
+            sent.count(output.name.clone(), output.rows.take(), output.destination.bytes.take());
         }
         self.outbox.mark(Mark { head, delta, sent, urgency })
     }
@@ -210,6 +212,7 @@ impl Emitter {
         self.register(&mut plan, &topic)?;
         Ok(TableOutput {
             table: table.clone(),
+            name: Arc::new(table.name.clone()),
             plan,
             destination: self.outbox.open(&topic, compacts)?,
             rows: Cell::new(0),

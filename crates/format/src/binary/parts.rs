@@ -99,7 +99,7 @@ impl Parts {
                 codec.bytes(out, slot, &bits.to_le_bytes()[..*bytes])
             }
             (Value::UInt(number), Kind::Decimal { .. }, _) => {
-                unscaled(itoa::Buffer::new().format(number), |bytes| member.write_decimal(codec, out, bytes))
+                unscaled(&number.to_string(), |bytes| member.write_decimal(codec, out, bytes))
             }
             (Value::UInt(number), ..) => codec.integer(out, slot, number as i64),
             (Value::Float(number), _, Form::Rounded { places }) => {

@@ -6,17 +6,11 @@ use tailrace_model::{Gtid, Origin, write_json_string};
 
 use crate::value::write_integer;
 
-/// The digits of a time in its coarser units, from one conversion.
-pub(crate) fn coarser(digits: &str, places: usize) -> &[u8] {
-    let kept = &digits.as_bytes()[..digits.len().saturating_sub(places)];
-    if matches!(kept, [] | [b'-']) { b"0" } else { kept }
-}
-
 /// Appends a label and the JSON that follows it.
 pub(crate) trait AppendJson {
     fn raw(&mut self, label: &str, json: &[u8]);
-    fn number(&mut self, label: &str, number: impl itoa::Integer);
-    fn optional(&mut self, label: &str, number: Option<impl itoa::Integer>);
+    fn number(&mut self, label: &str, number: impl Into<i128>);
+    fn optional(&mut self, label: &str, number: Option<impl Into<i128>>);
     fn text(&mut self, label: &str, text: Option<&str>);
     fn gtid(&mut self, label: &str, origin: &Origin<'_>);
     /// `file:offset`.
@@ -31,13 +25,13 @@ impl AppendJson for Vec<u8> {
     }
 
     #[inline(always)]
-    fn number(&mut self, label: &str, number: impl itoa::Integer) {
+    fn number(&mut self, label: &str, number: impl Into<i128>) {
         self.extend_from_slice(label.as_bytes());
         write_integer(self, number);
     }
 
     #[inline]
-    fn optional(&mut self, label: &str, number: Option<impl itoa::Integer>) {
+    fn optional(&mut self, label: &str, number: Option<impl Into<i128>>) {
         match number {
             Some(number) => self.number(label, number),
             None => self.raw(label, b"null"),
@@ -71,15 +65,5 @@ impl AppendJson for Vec<u8> {
         self.pop();
         self.number(":", origin.offset);
         self.push(b'"');
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn cutting_digits_off_is_division() {
-        for time in [0, 999, -999, 1000, -1001, 1_798_720_526_072_947_i64] {
-            assert_eq!(super::coarser(&time.to_string(), 3), (time / 1000).to_string().as_bytes());
-        }
     }
 }

@@ -3,11 +3,10 @@
 use serde_json::json;
 use tailrace_model::{Change, Content, Origin, Registry, Result, Row};
 
-use super::append::{AppendJson, coarser};
+use super::append::AppendJson;
 use super::records::{Record, RecordWriter, TRUNCATE};
-use super::source_block::{SourceBlock, transaction_id};
+use super::source_block::{SourceBlock, transaction_id, write_source_end};
 use super::writer::{Buffers, EnvelopeWriter, reset};
-use crate::label::append_short;
 use crate::{Emit, FormatOptions, Place, Subject, TablePlan, connect_schema, json_schema};
 
 #[derive(Debug)]
@@ -17,9 +16,14 @@ pub(crate) struct Debezium {
     source: SourceBlock,
     /// The `transaction` block, up to its counts.
     transaction: Vec<u8>,
-    /// All after the letter in `op`.
-    clock: Vec<u8>,
+    /// All after `row` in the `source` block, with [`NO_TRANSACTION`].
+    end: Vec<u8>,
+    /// Where that has it.
+    transaction_at: usize,
 }
+
+const NO_TRANSACTION: &[u8] = br#","transaction":null"#;
+const BEFORE_OP: &[u8] = br#","op":""#;
 
 /// The text before a table's values: Kafka Connect's schema, or nothing.
 struct Wrapper(Vec<u8>);
@@ -31,7 +35,8 @@ impl Debezium {
             counts_transactions,
             source: SourceBlock::new(name),
             transaction: Vec::new(),
-            clock: Vec::new(),
+            end: Vec::new(),
+            transaction_at: 0,
         }
     }
 }
@@ -58,13 +63,18 @@ impl EnvelopeWriter for Debezium {
 
     fn begin(&mut self, plan: &TablePlan, origin: &Origin<'_>, now: i64) {
         self.source.set(&plan.names, origin);
-        let clock = reset(&mut self.clock);
-        let mut digits = itoa::Buffer::new();
-        let nanos = digits.format(now);
-        clock.raw(r#"","ts_ms":"#, coarser(nanos, 6));
-        clock.raw(r#","ts_us":"#, coarser(nanos, 3));
-        clock.raw(r#","ts_ns":"#, nanos.as_bytes());
-        clock.push(b'}');
+        let end = reset(&mut self.end);
+        write_source_end(end, origin);
+        self.transaction_at = end.len();
+        end.extend_from_slice(NO_TRANSACTION);
+        end.extend_from_slice(BEFORE_OP);
+        end.number(r#"?","ts_ms":"#, now / 1_000_000);
+        end.number(r#","ts_us":"#, now / 1000);
+        end.number(r#","ts_ns":"#, now);
+        end.push(b'}');
+        if self.options.schemas {
+            end.push(b'}');
+        }
         if self.counts_transactions {
             reset(&mut self.transaction).text(r#","transaction":{"id":"#, Some(&transaction_id(origin)));
         }
@@ -99,10 +109,11 @@ impl RecordWriter for Debezium {
 
     #[inline(always)]
     fn write_value(&self, plan: &TablePlan, record: Record<'_>, buffers: &mut Buffers) -> Result<()> {
-        let Wrapper(wrapper) = plan.parts();
         let out = &mut buffers.value;
         out.clear();
-        append_short(out, wrapper);
+        if self.options.schemas {
+            out.extend_from_slice(&plan.parts::<Wrapper>().0);
+        }
         out.extend_from_slice(br#"{"before":"#);
         match record.before {
             Some(row) => plan.write(&plan.row, row, out, &mut buffers.warnings)?,
@@ -115,20 +126,19 @@ impl RecordWriter for Debezium {
         }
         out.extend_from_slice(br#","source":"#);
         self.source.write(out, record.snapshot, record.place.row);
+        let after_transaction = &self.end[self.transaction_at + NO_TRANSACTION.len()..];
         match record.place.order {
             Some(order) if self.counts_transactions => {
+                out.extend_from_slice(&self.end[..self.transaction_at]);
                 out.extend_from_slice(&self.transaction);
                 out.number(r#","total_order":"#, order.in_transaction + 1);
                 out.number(r#","data_collection_order":"#, order.in_table + 1);
-                out.extend_from_slice(br#"},"op":""#);
+                out.raw("}", after_transaction);
             }
-            _ => out.extend_from_slice(br#","transaction":null,"op":""#),
+            _ => out.extend_from_slice(&self.end),
         }
-        out.push(record.op);
-        out.extend_from_slice(&self.clock);
-        if !wrapper.is_empty() {
-            out.push(b'}');
-        }
+        let op_at = out.len() - after_transaction.len() + BEFORE_OP.len();
+        out[op_at] = record.op;
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tailrace_model::{Draft, Origin, TableName};
 
 use super::append::AppendJson;
-use super::source_block::{SourceBlock, transaction_id};
+use super::source_block::{SourceBlock, transaction_id, write_source_end};
 use crate::connect_schema::Schema;
 use crate::plan::json_string;
 use crate::{SchemaChange, TableChange, ddl};
@@ -33,6 +33,7 @@ impl Notices {
         source.set(&[json_string(change.db), table], origin);
         let mut value = br#"{"source":"#.to_vec();
         source.write(&mut value, if change.from_snapshot { "true" } else { "false" }, 0);
+        write_source_end(&mut value, origin);
         value.number(r#","ts_ms":"#, now / 1_000_000);
         value.text(r#","databaseName":"#, Some(change.db));
         value.text(r#","schemaName":null,"ddl":"#, Some(change.sql));

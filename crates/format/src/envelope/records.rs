@@ -2,6 +2,7 @@
 
 use tailrace_model::{Change, Content, Draft, ReadMark, Result, Row};
 
+use super::source_block::NO_SNAPSHOT;
 use super::writer::Buffers;
 use crate::plan::Object;
 use crate::{Emit, FormatOptions, Place, TablePlan};
@@ -16,8 +17,13 @@ pub(crate) struct Record<'a> {
     pub place: Place,
 }
 
-pub(crate) const TRUNCATE: Record<'_> =
-    Record { op: b't', before: None, after: None, snapshot: "false", place: Place { row: 0, order: None } };
+pub(crate) const TRUNCATE: Record<'_> = Record {
+    op: b't',
+    before: None,
+    after: None,
+    snapshot: NO_SNAPSHOT,
+    place: Place { row: 0, order: None },
+};
 
 pub(crate) trait RecordWriter {
     const CONTENT: Content;

@@ -2,11 +2,11 @@
 
 use tailrace_model::Origin;
 
-use super::append::{AppendJson, coarser};
+use super::append::AppendJson;
 use super::writer::reset;
-use crate::label::append_short;
 use crate::plan::json_string;
 use crate::value::write_integer;
+use tailrace_model::tail::append_short;
 
 pub(crate) const VERSION: &str = concat!("tailrace-", env!("CARGO_PKG_VERSION"));
 
@@ -14,13 +14,16 @@ pub(crate) fn transaction_id(origin: &Origin<'_>) -> String {
     origin.gtid.map_or_else(|| format!("file={},pos={}", origin.file, origin.start), ToString::to_string)
 }
 
-/// The block of one event's rows, cut where a row's own values go.
+/// What `snapshot` says of a change.
+pub(crate) const NO_SNAPSHOT: &str = "false";
+
+/// The block of one event's rows, up to a row's number. [`write_source_end`] gives the rest.
 #[derive(Debug, Default)]
 pub(crate) struct SourceBlock {
     producer: Vec<u8>,
-    before_snapshot: Vec<u8>,
-    before_row: Vec<u8>,
-    after_row: Vec<u8>,
+    start: Vec<u8>,
+    /// Where that has [`NO_SNAPSHOT`].
+    snapshot_at: usize,
 }
 
 impl SourceBlock {
@@ -31,36 +34,40 @@ impl SourceBlock {
 
     /// The names are JSON.
     pub fn set(&mut self, [db, table]: &[Vec<u8>; 2], origin: &Origin<'_>) {
-        let mut digits = itoa::Buffer::new();
-        let nanos = digits.format(origin.time.saturating_mul(1000));
-        let out = reset(&mut self.before_snapshot);
+        let nanos = origin.time.saturating_mul(1000);
+        let out = reset(&mut self.start);
         out.extend_from_slice(&self.producer);
-        out.raw(r#","ts_ms":"#, coarser(nanos, 6));
+        out.number(r#","ts_ms":"#, nanos / 1_000_000);
         out.extend_from_slice(br#","snapshot":""#);
-
-        let out = reset(&mut self.before_row);
+        self.snapshot_at = out.len();
+        out.extend_from_slice(NO_SNAPSHOT.as_bytes());
         out.raw(r#"","db":"#, db);
-        out.raw(r#","sequence":null,"ts_us":"#, coarser(nanos, 3));
-        out.raw(r#","ts_ns":"#, nanos.as_bytes());
+        out.number(r#","sequence":null,"ts_us":"#, nanos / 1000);
+        out.number(r#","ts_ns":"#, nanos);
         out.raw(r#","table":"#, table);
         out.number(r#","server_id":"#, origin.server_id);
         out.gtid(r#","gtid":"#, origin);
         out.text(r#","file":"#, Some(origin.file));
         out.number(r#","pos":"#, origin.offset);
         out.extend_from_slice(br#","row":"#);
-
-        let out = reset(&mut self.after_row);
-        out.optional(r#","thread":"#, origin.thread);
-        out.text(r#","query":"#, origin.query);
-        out.push(b'}');
     }
 
     #[inline(always)]
     pub fn write(&self, out: &mut Vec<u8>, snapshot: &str, row: u32) {
-        out.extend_from_slice(&self.before_snapshot);
-        append_short(out, snapshot.as_bytes());
-        out.extend_from_slice(&self.before_row);
+        if snapshot == NO_SNAPSHOT {
+            out.extend_from_slice(&self.start);
+        } else {
+            let (before, rest) = self.start.split_at(self.snapshot_at);
+            out.extend_from_slice(before);
+            append_short(out, snapshot.as_bytes());
+            out.extend_from_slice(&rest[NO_SNAPSHOT.len()..]);
+        }
         write_integer(out, row);
-        out.extend_from_slice(&self.after_row);
     }
+}
+
+pub(crate) fn write_source_end(out: &mut Vec<u8>, origin: &Origin<'_>) {
+    out.optional(r#","thread":"#, origin.thread);
+    out.text(r#","query":"#, origin.query);
+    out.push(b'}');
 }

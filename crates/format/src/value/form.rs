@@ -7,10 +7,10 @@ use super::json::{
     Unfit, quoted, write_array, write_base64, write_compact, write_encoded, write_latin1, write_list,
     write_verbatim,
 };
-use super::number::{rounded, unscaled, write_double, write_float, write_integer};
+use super::number::{rounded, unscaled, write_double, write_float};
 use super::spatial::Spatial;
 use super::temporal::Temporal;
-use crate::label::append_short;
+use super::write_integer;
 use crate::{BinaryForm, DecimalForm, Envelope, FormatOptions, UnsignedForm};
 
 /// How a column's values are written, where its type and the options leave a choice.
@@ -108,6 +108,29 @@ impl Form {
         }
     }
 
+    /// Does what [`Self::write`] does for the values that most rows are made of, in little enough code for a row's loop.
+    /// For any other it writes nothing, and returns false.
+    #[inline(always)]
+    pub(crate) fn write_usual(&self, value: Value<'_>, out: &mut Vec<u8>) -> bool {
+        match (value, self) {
+            (Value::Null, _) => out.extend_from_slice(b"null"),
+            (Value::Int(number), Self::Natural) => write_integer(out, number),
+            (Value::UInt(number), Self::Natural) => write_integer(out, number),
+            (Value::Text { text, .. }, Self::Natural | Self::Latin1) => {
+                write_json_string(out, text.as_bytes())
+            }
+            (Value::Decimal(text), Self::Decimal(DecimalForm::String)) => {
+                write_json_string(out, text.as_bytes())
+            }
+            (Value::DateTime(wall), Self::Temporal(temporal @ Temporal::Count { .. })) => {
+                let Some(count) = temporal.count(Value::DateTime(wall)) else { return false };
+                write_integer(out, count);
+            }
+            _ => return false,
+        }
+        true
+    }
+
     #[inline(always)]
     pub(crate) fn write(&self, value: Value<'_>, out: &mut Vec<u8>) -> Result<(), Unfit> {
         match (value, self) {
@@ -132,7 +155,7 @@ impl Form {
             (Value::UInt(bits), Self::Bits { bytes }) => write_base64(out, &bits.to_le_bytes()[..*bytes]),
             (Value::UInt(number), Self::Wrapped) => write_integer(out, number as i64),
             (Value::UInt(number), Self::Decimal(_)) => {
-                unscaled(itoa::Buffer::new().format(number), |bytes| write_base64(out, bytes))
+                unscaled(&number.to_string(), |bytes| write_base64(out, bytes))
             }
             (Value::UInt(number), _) => write_integer(out, number),
             (Value::Float(number), Self::Rounded { places }) => write_double(out, rounded(number, *places)),
@@ -153,7 +176,7 @@ impl Form {
             (Value::Decimal(text), Self::Decimal(DecimalForm::Double)) => {
                 write_double(out, text.parse().or(Err(Unfit))?)
             }
-            (Value::Decimal(text), _) => quoted(out, |out| append_short(out, text.as_bytes())),
+            (Value::Decimal(text), _) => write_json_string(out, text.as_bytes()),
             (Value::Bytes(bytes), _) => self.write_bytes(bytes, out),
             (_, Self::Temporal(temporal)) => temporal.write(value, out)?,
             _ => return Err(Unfit),

@@ -9,8 +9,9 @@ mod text;
 
 pub use form::Form;
 pub(crate) use json::{write_array, write_base64};
-pub(crate) use number::{rounded, unscaled, write_double, write_float, write_integer};
+pub(crate) use number::{rounded, unscaled, write_double, write_float};
 pub(crate) use spatial::Spatial;
+pub(crate) use tailrace_model::number::write_integer;
 pub(crate) use temporal::write_stored;
 pub use temporal::{Temporal, Unit};
 pub(crate) use text::{Textual, unquoted};

@@ -1,14 +1,7 @@
 //! Numbers in the forms that Java gives them.
 
 use num_bigint::BigInt;
-use tailrace_model::number::Digits;
-
-use crate::label::append_short;
-
-#[inline]
-pub(crate) fn write_integer(out: &mut Vec<u8>, number: impl itoa::Integer) {
-    append_short(out, itoa::Buffer::new().format(number).as_bytes());
-}
+use tailrace_model::number::{Digits, write_integer};
 
 pub(crate) fn rounded(number: f32, places: usize) -> f64 {
     format!("{:.places$}", f64::from(number)).parse().unwrap_or(number.into())

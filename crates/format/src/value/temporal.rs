@@ -55,7 +55,7 @@ impl Temporal {
     }
 
     /// The number for a form that is one. A TIMESTAMP's is in microseconds.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn count(self, value: Value<'_>) -> Option<i64> {
         let (micros, unit) = match (value, self) {
             (Value::Date(date), _) => return date.epoch_days(),
