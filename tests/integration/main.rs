@@ -6,6 +6,7 @@ mod check;
 mod commands;
 mod consumers;
 mod convert;
+mod cores;
 mod delivery;
 mod embed;
 mod envelopes;

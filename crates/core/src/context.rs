@@ -69,7 +69,19 @@ pub struct Limits {
     pub early_rows: usize,
     /// The rows that one logged change may take with it. Beyond this, their tables are repaired.
     pub cascade_rows: usize,
+    /// `None` if no threads encode rows for the core.
+    pub encode_ahead: Option<EncodeAhead>,
     pub sabotage: Option<Sabotage>,
+}
+
+/// Which rows other threads encode.
+#[derive(Clone, Copy, Debug)]
+pub struct EncodeAhead {
+    /// A table with fewer columns, or a smaller batch of events, costs more to hand over than to encode.
+    pub least_columns: usize,
+    pub least_bytes: usize,
+    /// The rows that wait for their transaction to end. The core encodes the rest of a larger one.
+    pub held_bytes: usize,
 }
 
 impl Default for Limits {
@@ -82,6 +94,7 @@ impl Default for Limits {
             slice_rows: 2000,
             early_rows: 200_000,
             cascade_rows: 50_000,
+            encode_ahead: None,
             sabotage: None,
         }
     }

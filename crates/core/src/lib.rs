@@ -11,6 +11,7 @@ mod cascade;
 mod change_queue;
 mod context;
 pub mod emit;
+mod encode_ahead;
 pub mod hiding;
 mod jobs;
 pub mod log;
@@ -33,7 +34,8 @@ mod tables;
 mod writer;
 
 pub use cascade::{CascadeReach, indexed_tables};
-pub use context::{Clock, Context, Limits, Observer, Sabotage, ServerInfo};
+pub use context::{Clock, Context, EncodeAhead, Limits, Observer, Sabotage, ServerInfo};
+pub use encode_ahead::{EncodedRows, RowEncoder};
 pub use jobs::{Delivery, Job, Keeping, Lane, RowStore, Turn, Workers};
 pub use output::{Batch, Mark, Output, Sent, Urgency};
 pub use pipeline::Pipeline;

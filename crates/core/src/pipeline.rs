@@ -16,6 +16,7 @@ use uuid::Uuid;
 use crate::cascade::Cascades;
 use crate::context::Context;
 use crate::emit::{Emitter, TopicsAhead};
+use crate::encode_ahead::{EncodedRows, RowEncoder};
 use crate::jobs::Workers;
 use crate::log::{Log, Transaction, check_resume};
 use crate::output::{Output, Urgency};
@@ -85,7 +86,7 @@ impl<'a> Pipeline<'a> {
             ),
             log: Log::new(&context, resume, first_head),
             inspector: Inspector::Resting { until: Duration::ZERO },
-            decoders: RowDecoders::new(),
+            decoders: RowDecoders::new(&context),
             context,
             source,
             head,
@@ -121,9 +122,18 @@ impl<'a> Pipeline<'a> {
         self.commit()
     }
 
-    /// Takes the binlog's next events, or the error that has ended the dump. Returns the batch, for its memory.
-    pub fn take_binlog(&mut self, batch: Result<EventBatch>) -> Result<EventBatch> {
-        let batch = self.or_mark(batch)?;
+    /// What other threads encode a batch's rows with, if the limits allow that.
+    pub fn row_encoder(&self) -> Option<RowEncoder> {
+        self.decoders.encoded.as_ref().map(|held| held.encoder.clone())
+    }
+
+    /// Takes the binlog's next events with the rows that are encoded already, or the error that has ended the dump.
+    /// Returns the batch, for its memory.
+    pub fn take_binlog(&mut self, batch: Result<(EventBatch, Option<EncodedRows>)>) -> Result<EventBatch> {
+        let (batch, encoded) = self.or_mark(batch)?;
+        if let (Some(held), Some(encoded)) = (&mut self.decoders.encoded, encoded) {
+            held.hold(encoded);
+        }
         let begun = self.log.begin_batch(&batch);
         self.or_mark(begun)?;
         // The server's heartbeat says nothing of a chunk that does not come.
@@ -141,6 +151,9 @@ impl<'a> Pipeline<'a> {
             }
         }
         self.log.end_batch(&batch);
+        if let Some(held) = &mut self.decoders.encoded {
+            held.release(self.log.open_since(), self.log.lag() == Some(0.0));
+        }
         Ok(batch)
     }
 

@@ -18,6 +18,7 @@ use tailrace_state::{Partial, Resume};
 use crate::cascade::Cascaded;
 use crate::context::Context;
 use crate::emit::{Emitter, TableOutput};
+use crate::encode_ahead::{EventImages, HeldRows};
 use crate::log::{Transaction, incomplete};
 use crate::router::{Routed, Router, Way};
 use crate::schemas::{Decoders, Schemas, TableMapEntry};
@@ -30,7 +31,7 @@ const KEPT_TABLES: usize = 256;
 
 type Entry = TableMapEntry<Rc<TableOutput>>;
 type TableMaps = HashMap<u64, Rc<Entry>>;
-type Decoder = Rc<(RowDecoder, Rc<TableOutput>)>;
+type Decoder = crate::schemas::Decoder<Rc<TableOutput>>;
 
 /// What lasts from one transaction to the next.
 pub(crate) struct RowDecoders {
@@ -39,13 +40,15 @@ pub(crate) struct RowDecoders {
     children: BTreeMap<TableName, Rc<TableOutput>>,
     images: [RowBuf; 2],
     scratch: Scratch,
+    pub encoded: Option<HeldRows>,
     /// The memory of the last transaction's cursor.
     spare: (TableMaps, Counts),
 }
 
 impl RowDecoders {
-    pub fn new() -> Self {
+    pub fn new(context: &Context) -> Self {
         Self {
+            encoded: context.limits.encode_ahead.filter(|_| !context.sink.takes_rows).map(HeldRows::new),
             decoders: Decoders::new(),
             children: BTreeMap::new(),
             images: Default::default(),
@@ -268,7 +271,8 @@ impl<'t> TransactionCursor<'t> {
                     drop(bytes);
                     path.decoders.scratch = Scratch::default();
                     let images = std::mem::take(&mut path.decoders.images);
-                    publish_row(&last, &images, counts, path.router, path.source).map_err(blame)?;
+                    publish_row(&last, last.kind.change(&images), counts, path.router, path.source)
+                        .map_err(blame)?;
                 }
                 path.apply_events(self.transaction, counts)?;
             }
@@ -344,7 +348,7 @@ impl RowPath<'_, '_> {
         let Some(rows) = entry.new_decoder(self.schemas, &end, self.source)? else { return Ok(None) };
         self.apply_events(transaction, counts)?;
         let output = self.router.emitter.table_output(rows.table(), self.source)?;
-        let decoder = Rc::new((rows, output));
+        let decoder = Rc::new((Arc::new(rows), output));
         entry.decoder.replace(Some(decoder.clone()));
         Ok(Some(decoder))
     }
@@ -454,7 +458,7 @@ impl RowPath<'_, '_> {
             let (reader, output) = &*decoder;
             let table = reader.table();
             let data = rows.data()?;
-            let RowDecoders { images, scratch, .. } = &mut *self.decoders;
+            let RowDecoders { images, scratch, encoded, .. } = &mut *self.decoders;
             if is_large {
                 scratch.folder = Some(self.source.context().folder.clone());
             }
@@ -463,6 +467,12 @@ impl RowPath<'_, '_> {
             let mut group = Group { decoder: decoder.clone(), kind: rows.kind, origin, way, place, rows: 0 };
             let mut cursor = reader.rows(rows, &data)?;
             self.router.emitter.begin(output, origin);
+            if let Some(encoded) = encoded
+                && let Some(images) =
+                    encoded.find(transaction, origin.offset, rows.table_id, reader, &output.plan)
+            {
+                return publish_encoded(group, &images, counts, self.router, self.source).map(|()| None);
+            }
             while cursor
                 .next(images, scratch)
                 .map_err(|fault| undecodable(table, fault, scratch, self.source.context()))?
@@ -493,7 +503,7 @@ impl RowPath<'_, '_> {
                     return Ok(Some(group));
                 }
                 published = group.rows;
-                publish_row(&group, images, counts, self.router, self.source)?;
+                publish_row(&group, rows.kind.change(images), counts, self.router, self.source)?;
             }
             break;
         }
@@ -522,10 +532,30 @@ fn keys_of(
     Ok(keys)
 }
 
+/// Publishes the rows of an event that another thread has decoded and encoded.
+#[inline(never)]
+fn publish_encoded(
+    mut group: Group<'_>,
+    images: &EventImages<'_>,
+    counts: &mut Counts,
+    router: &mut Router,
+    source: &mut dyn Source,
+) -> Result<()> {
+    source.context().observer.failpoint("encoded-ahead")?;
+    let mut images = images.iter();
+    while let Some(first) = images.next() {
+        let second = if group.kind.has_two_images() { images.next() } else { None }.unwrap_or(first);
+        let [first, second] = [&first, &second].map(|(row, encoding)| row.with_encoding(Some(encoding)));
+        group.rows += 1;
+        publish_row(&group, group.kind.change_of(first, second), counts, router, source)?;
+    }
+    Ok(())
+}
+
 #[inline(always)]
 fn publish_row(
     group: &Group<'_>,
-    images: &[RowBuf; 2],
+    change: Change<'_>,
     counts: &mut Counts,
     router: &mut Router,
     source: &mut dyn Source,
@@ -536,7 +566,6 @@ fn publish_row(
         return Ok(());
     }
     let output = &group.decoder.1;
-    let change = group.kind.change(images);
     let routed = router.route(&group.way, output, change, group.origin, false, source)?;
     if counts.publish(
         group.place,

@@ -32,7 +32,7 @@ pub use options::{
     BinaryForm, DateTimeForm, DecimalForm, Deletes, Envelope, Extra, FormatOptions, InvalidDates, Subjects,
     TemporalForm, TimePrecision, UnsignedForm, Values,
 };
-pub use plan::{Fallback, Field, PublishedTable, TablePlan};
+pub use plan::{Fallback, Field, PublishedTable, RowScratch, TablePlan};
 pub use projection::{Projection, SERVER_FIELD, SHARD_FIELD, ShardLabels};
 pub use rules::{Mask, Operation, PartitionBy, PartitionHash, Rule, Rules, Unlogged};
 pub use value::{Form, Temporal, Unit};

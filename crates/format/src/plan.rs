@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use tailrace_model::tail::append_short;
 use tailrace_model::{
-    Change, Code, Column, Error, Result, Row, Table, TableName, Value, Warning, WarningKind, Zone,
-    write_json_string,
+    Change, Code, Column, Encoding, Error, Result, Row, RowBuf, Table, TableName, Value, Warning,
+    WarningKind, Zone, write_json_string,
 };
 
 use crate::label::Label;
@@ -40,6 +40,16 @@ pub(crate) struct Object {
     pub close: Vec<u8>,
 }
 
+/// Appends a published row to the first buffer. The second is for its own use.
+type WriteRow = fn(&TablePlan, Row<'_>, [&mut Vec<u8>; 2], &mut Vec<Warning>) -> Result<()>;
+
+/// The buffers of [`TablePlan::encode_row`].
+#[derive(Default)]
+pub struct RowScratch {
+    projected: [RowBuf; 2],
+    bytes: Vec<u8>,
+}
+
 #[derive(Debug)]
 pub struct TablePlan {
     pub(crate) projection: Projection,
@@ -48,6 +58,8 @@ pub struct TablePlan {
     pub(crate) key: Object,
     /// What only the envelope needs, in a type of its own.
     pub(crate) parts: Box<dyn Any + Send + Sync>,
+    /// How the envelope writes a whole row.
+    pub(crate) row_writer: WriteRow,
     pub(crate) partitioner: Partitioner,
     /// The database's and the table's names as JSON strings.
     pub(crate) names: [Vec<u8>; 2],
@@ -103,6 +115,7 @@ impl TablePlan {
             row: object(&(0..projection.width).collect::<Vec<_>>(), false),
             key: object(&projection.key, true),
             parts: Box::new(()),
+            row_writer: |plan, row, [out, _], warnings| plan.write_row(row, out, warnings),
             partitioner: Partitioner::new(&projection, options.envelope, zone),
             names: [json_string(&table.name.db), json_string(&table.name.table)],
             frame: Vec::new(),
@@ -178,6 +191,37 @@ impl TablePlan {
     pub(crate) fn write_key(&self, row: Row<'_>, out: &mut Vec<u8>) -> Result<()> {
         out.clear();
         self.write(&self.key, row, out, &mut Vec::new())
+    }
+
+    /// Appends the bytes that a table's row has in a message, after the rules. `None` if that gives an error or a warning.
+    pub fn encode_row(&self, row: Row<'_>, out: &mut Vec<u8>, scratch: &mut RowScratch) -> Option<()> {
+        let RowScratch { projected, bytes } = scratch;
+        let row = self.projection.project(Change::Insert(row), projected, bytes).row();
+        let mut warnings = Vec::new();
+        (self.row_writer)(self, row, [out, bytes], &mut warnings).ok()?;
+        warnings.is_empty().then_some(())
+    }
+
+    /// Marks bytes from [`Self::encode_row`] as this plan's. A row that carries them is not encoded again.
+    pub fn encoding<'a>(&'a self, bytes: &'a [u8]) -> Encoding<'a> {
+        Encoding { plan: std::ptr::from_ref(self).addr(), bytes }
+    }
+
+    /// Appends the bytes that a row carries, if this plan has made them, and returns whether it has.
+    #[inline(always)]
+    pub(crate) fn copy_encoded(&self, row: Row<'_>, out: &mut Vec<u8>) -> bool {
+        let own = row.encoding.filter(|encoding| encoding.plan == std::ptr::from_ref(self).addr());
+        own.map(|encoding| out.extend_from_slice(encoding.bytes)).is_some()
+    }
+
+    #[inline]
+    pub(crate) fn write_row(
+        &self,
+        row: Row<'_>,
+        out: &mut Vec<u8>,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<()> {
+        if self.copy_encoded(row, out) { Ok(()) } else { self.write(&self.row, row, out, warnings) }
     }
 
     #[inline]

@@ -431,7 +431,7 @@ impl Projection {
         }
     }
 
-    fn copy<'a>(&self, row: Row<'_>, out: &'a mut RowBuf, scratch: &mut Vec<u8>) -> Row<'a> {
+    fn copy<'a>(&self, row: Row<'a>, out: &'a mut RowBuf, scratch: &mut Vec<u8>) -> Row<'a> {
         out.clear();
         for cell in &self.cells {
             match cell {
@@ -458,6 +458,6 @@ impl Projection {
                 }),
             }
         }
-        out.row()
+        out.row().with_encoding(row.encoding)
     }
 }

@@ -43,6 +43,40 @@ fn key_change(options: FormatOptions) -> Vec<String> {
 }
 
 #[test]
+fn bytes_that_are_made_ahead_give_the_same_message_and_serve_no_other_plan() {
+    use Envelope::*;
+    let mut rows = RowBuf::default();
+    for time in ["2024-03-01 08:00:00", "2024-03-02 09:00:00", "2024-02-30 08:00:00"] {
+        rows.push(Value::Int(7));
+        rows.push(Value::DateTime(DateTime::parse(time.as_bytes()).unwrap()));
+    }
+    let [row, other, unreal] = [0, 2, 4].map(|at| rows.slice(at..at + 2));
+    for envelope in [DebeziumJson, ChangelogJson, MaxwellJson, CanalJson, OggJson, FlatJson, Avro, Protobuf] {
+        let encoder = || Encoder::new("p", FormatOptions { envelope, ..FormatOptions::default() }, Zone::UTC);
+        let plans = [(); 2].map(|()| encoder().plan(Projection::whole(table("time")), &["p"]).unwrap());
+        let message = |plan, row: Row<'_>| {
+            let (mut encoder, mut value) = (encoder(), Vec::new());
+            encoder.begin(plan, &Origin::default(), 0);
+            let mut emit = |draft: Draft<'_>| {
+                value.extend_from_slice(draft.value.unwrap());
+                Ok(())
+            };
+            encoder.change(plan, Change::Insert(row), Place::default(), &mut emit).unwrap();
+            value
+        };
+        let mut bytes = Vec::new();
+        plans[0].encode_row(row, &mut bytes, &mut RowScratch::default()).unwrap();
+        let encoding = plans[0].encoding(&bytes);
+        // With another row's values, only the bytes can give the first row's message.
+        let carrier = other.with_encoding(Some(&encoding));
+        assert_eq!(message(&plans[0], carrier), message(&plans[0], row), "{envelope:?}");
+        assert_eq!(message(&plans[1], carrier), message(&plans[1], other), "{envelope:?}");
+        let is_taken = plans[0].encode_row(unreal, &mut bytes, &mut RowScratch::default()).is_some();
+        assert_eq!(is_taken, envelope.has_own_values(), "{envelope:?}");
+    }
+}
+
+#[test]
 fn changelog_splits_an_update_and_writes_its_nulls() {
     let names = r#""db":"shop","tableName":"or\"ders""#;
     assert_eq!(

@@ -48,7 +48,7 @@ pub use position::Position;
 pub use read_back::{Extent, ReadBack, ReadFrom, Received, Take};
 pub use registry::{Framing, Refusal, Registry};
 pub use revision::Revision;
-pub use row::{Row, RowBuf, SharedValue, Value};
+pub use row::{Encoding, Row, RowBuf, SharedValue, Value};
 pub use schema::{Definition, ForeignKey, Index, IndexKind, IndexPart, Reaction, Table};
 pub use secret::Secret;
 pub use sink::{Growth, OpenTopic, Partitioned, Records, Sink, SinkTraits, TopicState, Writes};

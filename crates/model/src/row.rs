@@ -223,11 +223,21 @@ impl RowBuf {
 
     /// All the values, as one row.
     pub fn row(&self) -> Row<'_> {
-        Row { buffer: self, cells: &self.cells }
+        Row { buffer: self, cells: &self.cells, encoding: None }
+    }
+
+    /// How many values it has.
+    pub fn count(&self) -> usize {
+        self.cells.len()
+    }
+
+    /// Some of the values, as one row.
+    pub fn slice(&self, values: std::ops::Range<usize>) -> Row<'_> {
+        Row { buffer: self, cells: &self.cells[values], encoding: None }
     }
 
     pub fn rows(&self, width: usize) -> impl DoubleEndedIterator<Item = Row<'_>> + ExactSizeIterator {
-        self.cells.chunks_exact(width.max(1)).map(|cells| Row { buffer: self, cells })
+        self.cells.chunks_exact(width.max(1)).map(|cells| Row { buffer: self, cells, encoding: None })
     }
 
     #[inline]
@@ -245,14 +255,28 @@ impl RowBuf {
     }
 }
 
+/// The bytes that stand for a row in a message, made before the message.
+#[derive(Clone, Copy, Debug)]
+pub struct Encoding<'a> {
+    /// The address of the plan that has made them. They are wrong for any other.
+    pub plan: usize,
+    pub bytes: &'a [u8],
+}
+
 /// A row's values, in table order.
 #[derive(Clone, Copy, Debug)]
 pub struct Row<'a> {
     buffer: &'a RowBuf,
     cells: &'a [Cell],
+    pub encoding: Option<&'a Encoding<'a>>,
 }
 
 impl<'a> Row<'a> {
+    #[must_use]
+    pub fn with_encoding(self, encoding: Option<&'a Encoding<'a>>) -> Self {
+        Self { encoding, ..self }
+    }
+
     #[inline(always)]
     pub fn get(self, column: usize) -> Value<'a> {
         let text = |span: Span| &self.buffer.text[span.range()];

@@ -11,7 +11,7 @@ use tailrace_core::{Clock, Pipeline};
 use tailrace_model::{Result, Side, Stop};
 use uuid::Uuid;
 
-use crate::binlog_reader::BinlogReader;
+use crate::binlog_reader::{BinlogReader, Queued};
 use crate::budget::Budget;
 use crate::monitor::Monitor;
 use crate::requests::{self, REPAIR, SNAPSHOT, VERIFIED, is_paused};
@@ -91,12 +91,12 @@ impl Attempt<'_> {
         let batch = self.options.monitor.activity.during(Side::Source, || {
             select_biased! {
                 recv(self.woken) -> _ => None,
-                recv(self.binlog.batches) -> batch => Some(batch.unwrap_or_else(|_| Err(thread_ended()))),
+                recv(self.binlog.batches) -> batch => Some(batch.unwrap_or_else(|_| Queued::Read(Err(thread_ended())))),
                 default(patience) => None,
             }
         });
         if let Some(batch) = batch {
-            self.binlog.give_back(pipeline.take_binlog(batch)?);
+            self.binlog.give_back(pipeline.take_binlog(batch.wait())?);
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Named points at which tests crash the process, or break the core to prove that they would notice.
 //! Without the feature `fault-points` they compile to nothing.
 
-use tailrace_core::{Limits, Sabotage};
+use tailrace_core::{EncodeAhead, Limits, Sabotage};
 
 /// The points that any busy pipeline passes.
 pub const POINTS: [&str; 8] = [
@@ -29,6 +29,7 @@ pub(crate) fn point(name: &str) {
 }
 
 /// `limits`, with the step that `TAILRACE_FAULT` leaves out. `TAILRACE_COMMIT_BYTES` makes small transactions span commits.
+/// Threads that encode get every table and batch.
 pub(crate) fn applied_to(limits: Limits) -> Limits {
     if !cfg!(feature = "fault-points") {
         return limits;
@@ -36,7 +37,9 @@ pub(crate) fn applied_to(limits: Limits) -> Limits {
     let commit_bytes = std::env::var("TAILRACE_COMMIT_BYTES").ok().and_then(|bytes| bytes.parse().ok());
     let sabotage =
         Sabotage::ALL.into_iter().find(|(_, name)| armed(name).is_some()).map(|(sabotage, _)| sabotage);
-    Limits { commit_bytes: commit_bytes.unwrap_or(limits.commit_bytes), sabotage, ..limits }
+    let encode_ahead =
+        limits.encode_ahead.map(|usual| EncodeAhead { least_columns: 0, least_bytes: 0, ..usual });
+    Limits { commit_bytes: commit_bytes.unwrap_or(limits.commit_bytes), encode_ahead, sabotage, ..limits }
 }
 
 #[inline]

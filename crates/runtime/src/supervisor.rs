@@ -42,6 +42,7 @@ struct Supervisor<'a> {
 
 /// Blocks until the pipeline is stopped, has caught up if asked to, or has failed for good.
 pub fn run(settings: &Settings, options: &RunOptions) -> Result<()> {
+    let settings = &options.budget.fit(settings.clone());
     let mut supervisor = Supervisor {
         settings,
         options,
@@ -199,10 +200,12 @@ impl Supervisor<'_> {
             writer_thread::queue(sink, registry, reader, monitor, options.budget.writer_bytes());
         let (wake, woken) = crossbeam_channel::bounded(1);
         let workers = Box::new(Threads::new(&source, &options.budget, wake));
-        let binlog = BinlogReader::open(&source, resume.dump_from(), self.dump_id)?;
+        // With one id for all its dumps, the server ends the one that an earlier attempt has left behind.
+        let dump = Dump::open_as(&source.server, resume.dump_from(), &source.context.folder, self.dump_id)?;
         let began_at = resume.position.clone();
         let mut pipeline =
             Pipeline::new(Box::new(source), Box::new(queue), workers, checkpoint, resume, &mut self.retries)?;
+        let binlog = BinlogReader::start(dump, pipeline.row_encoder(), options.budget.threads())?;
         let outcome = std::thread::scope(|scope| {
             let span = tracing::Span::current();
             let writer = &mut writer;

@@ -71,10 +71,11 @@ impl Output {
         self.connector("", &Stop::default()).traits()
     }
 
-    /// Bounds the messages that wait for the sink's servers, unless the user has.
-    pub fn limit_queue(&mut self, bytes: usize) {
+    /// Bounds the messages that wait for the sink's servers, unless the user has, and the threads that compress them.
+    pub fn limit(&mut self, bytes: usize, threads: usize) {
         if let Self::Kafka(options) = self {
             options.queue_limit = Some(bytes);
+            options.threads = threads;
         }
     }
 }

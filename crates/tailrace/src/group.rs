@@ -35,9 +35,9 @@ pub(crate) fn prepare(all: &mut [Settings]) -> Result<Vec<File>> {
         ));
     }
     let take = |settings: &mut Settings| {
-        let seat;
-        (settings.folder, seat) = worker_dirs::take(&settings.folder)?;
-        Ok(seat)
+        let lock;
+        (settings.folder, lock) = worker_dirs::take(&settings.folder)?;
+        Ok(lock)
     };
     all.iter_mut().map(take).collect()
 }

@@ -19,4 +19,4 @@ mod source;
 mod workload;
 mod world;
 
-pub use run::{Failure, Summary, run};
+pub use run::{Failure, Summary, run, run_with};

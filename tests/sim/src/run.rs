@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::hash::Hasher;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tailrace_core::start::{self, Gaps, Topics};
 use tailrace_core::{Pipeline, Retries, Sabotage, Source, Writer};
@@ -25,6 +26,8 @@ pub struct Summary {
     pub commits: u64,
     /// A hash of every message and record that was committed.
     pub trace: u64,
+    /// The events whose rows the core has taken ready-made.
+    pub encoded_ahead: u64,
 }
 
 #[derive(Debug)]
@@ -59,13 +62,18 @@ struct Run {
     steps: u64,
 }
 
+/// With an even seed, rows are encoded ahead of the core.
 pub fn run(seed: u64, sabotage: Option<Sabotage>) -> Result<Summary, Failure> {
-    let outcome = std::panic::catch_unwind(|| Run::new(seed, sabotage).finish());
+    run_with(seed, sabotage, seed.is_multiple_of(2))
+}
+
+pub fn run_with(seed: u64, sabotage: Option<Sabotage>, encodes_ahead: bool) -> Result<Summary, Failure> {
+    let outcome = std::panic::catch_unwind(|| Run::new(seed, sabotage, encodes_ahead).finish());
     outcome.unwrap_or_else(|_| Err("a panic".to_owned())).map_err(|what| Failure { seed, sabotage, what })
 }
 
 impl Run {
-    fn new(seed: u64, sabotage: Option<Sabotage>) -> Self {
+    fn new(seed: u64, sabotage: Option<Sabotage>, encodes_ahead: bool) -> Self {
         let mut world = World::new(seed);
         // Only GTIDs can show that two servers have one history.
         while world.mysql.history.is_empty() {
@@ -74,7 +82,7 @@ impl Run {
         world.mysql.settle();
         let world = Rc::new(RefCell::new(world));
         Self {
-            setup: Setup::draw(&world, sabotage),
+            setup: Setup::draw(&world, sabotage, encodes_ahead),
             operator: Operator::new(&world),
             world,
             stage: Stage::Faults,
@@ -112,7 +120,12 @@ impl Run {
         for table in world.mysql.latest().catalog.captured(&self.setup.settings.filter) {
             world.consumer.compare(table, world.mysql.latest(), |_| true)?;
         }
-        Ok(Summary { faults: world.faults, commits: world.commits, trace: world.trace.finish() })
+        Ok(Summary {
+            faults: world.faults,
+            commits: world.commits,
+            trace: world.trace.finish(),
+            encoded_ahead: world.signals.encoded_ahead.load(Relaxed),
+        })
     }
 
     fn has_had_enough(&self) -> bool {
@@ -170,6 +183,14 @@ impl Run {
             resume,
             retries,
         )?;
+        let encoder = pipeline.row_encoder();
+        let with_rows = |batch| {
+            let rows = encoder
+                .as_ref()
+                .filter(|encoder| encoder.wants(&batch))
+                .map(|encoder| encoder.encode(&batch));
+            (batch, rows)
+        };
         let mut serve = || {
             pipeline.begin(Vec::new())?;
             self.operator.hand_in_requests(&mut pipeline);
@@ -180,7 +201,7 @@ impl Run {
                     (world.rng.u8(..10), world.rng.bool())
                 };
                 match turn {
-                    0..3 => drop(pipeline.take_binlog(binlog())?),
+                    0..3 => drop(pipeline.take_binlog(binlog().map(with_rows))?),
                     3..5 => jobs.run_job(),
                     5..8 => jobs.deliver_report(),
                     _ => side.borrow_mut().step()?,

@@ -8,8 +8,8 @@ use std::time::Duration;
 use tailrace_binlog::Dialect;
 use tailrace_core::start::{self, Footing, Gaps};
 use tailrace_core::{
-    Context, Limits, OnPurged, OnTableError, PipelineSettings, Sabotage, ServerInfo, SnapshotSettings,
-    Startup,
+    Context, EncodeAhead, Limits, OnPurged, OnTableError, PipelineSettings, Sabotage, ServerInfo,
+    SnapshotSettings, Startup,
 };
 use tailrace_format::FormatOptions;
 use tailrace_model::{Code, Error, Result, SinkTraits, TableFilter};
@@ -39,7 +39,7 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub fn draw(shared: &Shared<World>, sabotage: Option<Sabotage>) -> Self {
+    pub fn draw(shared: &Shared<World>, sabotage: Option<Sabotage>, encodes_ahead: bool) -> Self {
         let world = &mut *shared.borrow_mut();
         let rng = &mut world.rng;
         let is_exact = rng.u8(..8) > 0;
@@ -59,8 +59,14 @@ impl Setup {
             let bits = rng.u32(0..=most);
             rng.u64(1..=1 << bits)
         };
+        let batch_bytes = size(15) as usize;
         let limits = Limits {
-            batch_bytes: size(15) as usize,
+            batch_bytes,
+            encode_ahead: encodes_ahead.then_some(EncodeAhead {
+                least_columns: 0,
+                least_bytes: 0,
+                held_bytes: 256 * batch_bytes,
+            }),
             commit_bytes: 300 * size(10),
             chunk_bytes: 256 * size(9) as usize,
             overlay_bytes: 512 * size(8) as usize,

@@ -21,6 +21,7 @@ use crate::workload::Workload;
 /// The part of the world that the core holds on to.
 #[derive(Default)]
 pub struct Signals {
+    pub encoded_ahead: AtomicU64,
     micros: AtomicU64,
     /// The process dies at the failpoint that brings this down to 0.
     pub failpoints_left: AtomicU64,
@@ -51,7 +52,10 @@ impl Observer for Signals {
     fn note_progress(&self) {}
 
     fn failpoint(&self, name: &'static str) -> Result<()> {
-        if self.failpoints_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)) == Ok(1) {
+        // A crash here would make the trace depend on whether rows are encoded ahead.
+        if name == "encoded-ahead" {
+            self.encoded_ahead.fetch_add(1, Relaxed);
+        } else if self.failpoints_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)) == Ok(1) {
             tracing::debug!("fault: a crash at {name}");
             return Err(killed());
         }

@@ -1,7 +1,7 @@
 //! A quick round of the simulator. `make sim` runs a long one.
 
 use tailrace_core::Sabotage;
-use tailrace_sim::run;
+use tailrace_sim::{run, run_with};
 
 fn passes(seeds: impl IntoIterator<Item = u64>) {
     for seed in seeds {
@@ -41,6 +41,17 @@ fn one_seed_gives_one_trace() {
     let first = summaries();
     assert_eq!(first, summaries());
     assert!(first.windows(2).all(|pair| pair[0].trace != pair[1].trace));
+}
+
+#[test]
+fn rows_that_are_encoded_ahead_change_no_trace() {
+    let mut events = 0;
+    for seed in 1..=20 {
+        let [plain, ahead] = [false, true].map(|encodes_ahead| run_with(seed, None, encodes_ahead).unwrap());
+        assert_eq!((plain.trace, plain.encoded_ahead), (ahead.trace, 0), "seed {seed}");
+        events += ahead.encoded_ahead;
+    }
+    assert!(events > 200, "{events}");
 }
 
 #[test]

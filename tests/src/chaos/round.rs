@@ -105,6 +105,8 @@ impl<'a> Round<'a> {
             broker.proxy.port
         ));
         pipeline.environment.push(("TAILRACE_COMMIT_BYTES", "30000".to_owned()));
+        // With a replica, other threads encode and compress.
+        pipeline.environment.push(("TAILRACE_CORES", if servers.len() > 1 { "8" } else { "2" }.to_owned()));
         let (workload, sabotage) = (
             Some(Workload::start(primary, seed).with_unlogged_changes(primary, seed)?),
             sabotage.map(|name| format!("{name}:1")),

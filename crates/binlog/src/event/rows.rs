@@ -1,6 +1,6 @@
 use std::borrow::Cow;
 
-use tailrace_model::{Change, RowBuf};
+use tailrace_model::{Change, Row, RowBuf};
 
 use crate::reader::{Parsed, Reader, inflate};
 
@@ -24,7 +24,7 @@ pub struct Rows<'a> {
     /// Bitmaps of the columns that each row's first and second image hold.
     pub(crate) present: [&'a [u8]; 2],
     data: &'a [u8],
-    compressed: bool,
+    pub is_compressed: bool,
 }
 
 impl<'a> Rows<'a> {
@@ -44,8 +44,7 @@ impl<'a> Rows<'a> {
         }
         let width = body.packed()? as usize;
         let first = body.take(width.div_ceil(8))?;
-        let two_images = matches!(kind, RowsKind::Update | RowsKind::PartialUpdate);
-        let second = if two_images { body.take(first.len())? } else { first };
+        let second = if kind.has_two_images() { body.take(first.len())? } else { first };
         Ok(Self {
             table_id,
             kind,
@@ -53,24 +52,34 @@ impl<'a> Rows<'a> {
             width,
             present: [first, second],
             data: body.0,
-            compressed: code >= 166,
+            is_compressed: code >= 166,
         })
     }
 
     /// The images, one after another.
     pub fn data(&self) -> Parsed<Cow<'a, [u8]>> {
-        if self.compressed { inflate(self.data).map(Cow::Owned) } else { Ok(Cow::Borrowed(self.data)) }
+        if self.is_compressed { inflate(self.data).map(Cow::Owned) } else { Ok(Cow::Borrowed(self.data)) }
     }
 }
 
 impl RowsKind {
+    pub fn has_two_images(self) -> bool {
+        matches!(self, Self::Update | Self::PartialUpdate)
+    }
+
     /// The change whose images a cursor has just read.
     #[inline]
     pub fn change(self, [first, second]: &[RowBuf; 2]) -> Change<'_> {
+        self.change_of(first.row(), second.row())
+    }
+
+    /// Only an update has a use for `second`.
+    #[inline]
+    pub fn change_of<'a>(self, first: Row<'a>, second: Row<'a>) -> Change<'a> {
         match self {
-            Self::Insert => Change::Insert(first.row()),
-            Self::Delete => Change::Delete(first.row()),
-            Self::Update | Self::PartialUpdate => Change::Update { before: first.row(), after: second.row() },
+            Self::Insert => Change::Insert(first),
+            Self::Delete => Change::Delete(first),
+            Self::Update | Self::PartialUpdate => Change::Update { before: first, after: second },
         }
     }
 }

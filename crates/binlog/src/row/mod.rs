@@ -9,6 +9,7 @@ mod layout;
 pub(crate) mod temporal;
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use column::ColumnDecoder;
@@ -132,21 +133,41 @@ impl RowCursor<'_> {
         if self.reader.is_empty() {
             return Ok(false);
         }
+        images[0].clear();
+        self.first_image(&mut images[0], scratch)?;
+        if self.event.kind.has_two_images() {
+            images[1].clear();
+            self.second_image(&mut images[1], scratch)?;
+        }
+        Ok(true)
+    }
+
+    /// Decodes the next row behind the values that `out` has, and returns where each of its images lies.
+    pub fn append(
+        &mut self,
+        out: &mut RowBuf,
+        scratch: &mut Scratch,
+    ) -> Parsed<impl Iterator<Item = Range<usize>> + use<>> {
+        let start = out.count();
+        self.first_image(out, scratch)?;
+        let middle = out.count();
+        let second = self.event.kind.has_two_images().then(|| self.second_image(out, scratch)).transpose()?;
+        Ok(std::iter::once(start..middle).chain(second.map(|()| middle..out.count())))
+    }
+
+    #[inline]
+    fn first_image(&mut self, out: &mut RowBuf, scratch: &mut Scratch) -> Parsed<()> {
         scratch.notes.clear();
         self.documents.clear();
         self.large.clear();
-        self.image(0, &[], &mut images[0], scratch)?;
-        match self.event.kind {
-            RowsKind::Insert | RowsKind::Delete => {}
-            RowsKind::Update => self.image(1, &[], &mut images[1], scratch)?,
-            RowsKind::PartialUpdate => {
-                let has_edits = self.reader.packed()? & 1 != 0;
-                let edited =
-                    self.reader.take(if has_edits { self.decoder.json_columns.div_ceil(8) } else { 0 })?;
-                self.image(1, edited, &mut images[1], scratch)?;
-            }
-        }
-        Ok(true)
+        self.image(0, &[], out, scratch)
+    }
+
+    #[inline]
+    fn second_image(&mut self, out: &mut RowBuf, scratch: &mut Scratch) -> Parsed<()> {
+        let has_edits = self.event.kind == RowsKind::PartialUpdate && self.reader.packed()? & 1 != 0;
+        let edited = self.reader.take(if has_edits { self.decoder.json_columns.div_ceil(8) } else { 0 })?;
+        self.image(1, edited, out, scratch)
     }
 
     pub fn has_ended(&self) -> bool {
@@ -173,7 +194,7 @@ impl RowCursor<'_> {
         let mut value = RowBuf::default();
         let note = column.read(&mut self.reader, self.decoder.style, &mut value, &mut Vec::new())?;
         scratch.notes.extend(note.map(|note| (at, note)));
-        let is_update = matches!(self.event.kind, RowsKind::Update | RowsKind::PartialUpdate);
+        let is_update = self.event.kind.has_two_images();
         let value = Arc::new(match &scratch.folder {
             Some(folder) if is_update && stored.len() >= HUGE_VALUE => LargeValue::on_disk(value, folder),
             _ => LargeValue::in_memory(value),
@@ -232,7 +253,6 @@ impl RowCursor<'_> {
         let nulls = self.reader.take(self.null_bytes[which])?;
         let image = Image { is_first: which == 0, nulls, edited };
         let is_usual = self.event.kind != RowsKind::PartialUpdate && self.reader.0.len() < LARGE_VALUE;
-        out.clear();
         for (at, column) in decoder.columns[..decoder.visible].iter().enumerate() {
             if !is_usual && self.unusual_value(image, at, out, scratch)? {
                 continue;

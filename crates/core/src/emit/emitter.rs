@@ -1,6 +1,7 @@
 //! Changes to messages, and each message to its topic.
 
 use std::cell::Cell;
+use std::convert::identity;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,7 +32,7 @@ pub(crate) struct TableOutput {
     pub table: Arc<Table>,
     /// Each mark takes a copy.
     name: Arc<TableName>,
-    pub plan: TablePlan,
+    pub plan: Arc<TablePlan>,
     destination: Destination,
     /// Its rows since they were last counted.
     rows: Cell<u64>,
@@ -199,13 +200,19 @@ impl Emitter {
             new = layout::continued(old, new);
         }
         let compacts = plans::suits_compaction(&self.context, name, &projection);
-        let output = self.open(table, projection, compacts)?;
+        let output = self.open(table, projection, compacts, identity)?;
         self.topics.set(&topic, output.destination.state.clone());
         self.layouts.set(name, Some(new));
         Ok(output)
     }
 
-    fn open(&mut self, table: &Arc<Table>, projection: Projection, compacts: bool) -> Result<TableOutput> {
+    fn open(
+        &mut self,
+        table: &Arc<Table>,
+        projection: Projection,
+        compacts: bool,
+        adapt: fn(TablePlan) -> TablePlan,
+    ) -> Result<TableOutput> {
         let settings = &self.context.settings;
         let topic = self.outbox.topic_names.of_table(&self.context, &table.name)?;
         let mut plan = plans::plan(settings, &self.encoder, &table.name, projection, &topic)?;
@@ -213,7 +220,7 @@ impl Emitter {
         Ok(TableOutput {
             table: table.clone(),
             name: Arc::new(table.name.clone()),
-            plan,
+            plan: Arc::new(adapt(plan)),
             destination: self.outbox.open(&topic, compacts)?,
             rows: Cell::new(0),
         })
@@ -236,8 +243,7 @@ impl Emitter {
     /// An output for rows whose values are JSON already. Its changes need an [`Address`].
     pub fn verbatim_output(&mut self, table: &Arc<Table>, projection: Projection) -> Result<Rc<TableOutput>> {
         // The table's own output has settled whether its topic is compacted.
-        let output = self.open(table, projection, true)?;
-        Ok(Rc::new(TableOutput { plan: output.plan.verbatim(false), ..output }))
+        self.open(table, projection, true, |plan| plan.verbatim(false)).map(Rc::new)
     }
 
     /// Starts a group of changes.
@@ -402,6 +408,7 @@ impl Emitter {
                         &blank,
                         projection,
                         self.layouts.contains_key(name) && self.context.settings.format.suits_compaction(),
+                        identity,
                     )
                 });
                 Rc::new(opened.map_err(|error| error.of_table(name))?)

@@ -80,6 +80,11 @@ impl Assembler {
         self.open.is_none()
     }
 
+    /// Where the open transaction began.
+    pub fn open_since(&self) -> Option<&Position> {
+        self.open.as_ref().map(|open| &open.start)
+    }
+
     pub fn push(
         &mut self,
         batch: &EventBatch,

@@ -64,6 +64,11 @@ impl Log {
         self.lag
     }
 
+    /// Where the transaction began whose end has not been read.
+    pub fn open_since(&self) -> Option<&Position> {
+        self.assembler.open_since()
+    }
+
     pub fn has_backlog(&self) -> bool {
         let (since, bytes) = self.inflow;
         let seconds = (self.context.now() - since).as_secs_f64().max(0.001);

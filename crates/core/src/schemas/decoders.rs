@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use tailrace_binlog::event::{Layout, TableMap};
@@ -13,11 +14,13 @@ use crate::context::Context;
 use crate::log::table_name;
 use crate::source::Source;
 
+pub(crate) type Decoder<T> = Rc<(Arc<RowDecoder>, T)>;
+
 /// A table as one table map describes it. `T` is what its user keeps with the decoder.
 pub(crate) struct TableMapEntry<T> {
     pub name: Rc<TableName>,
     columns: Vec<u8>,
-    pub decoder: RefCell<Option<Rc<(RowDecoder, T)>>>,
+    pub decoder: RefCell<Option<Decoder<T>>>,
     /// The decoder of a table that is not published, and whose rows foreign keys need.
     pub bare_decoder: RefCell<Option<Rc<RowDecoder>>>,
     was_reloaded: Cell<bool>,

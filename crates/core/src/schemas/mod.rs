@@ -6,6 +6,6 @@ mod definitions;
 mod inspection;
 
 pub(crate) use ddl::{Followed, follow};
-pub(crate) use decoders::{Decoders, TableMapEntry};
+pub(crate) use decoders::{Decoder, Decoders, TableMapEntry};
 pub(crate) use definitions::{Lookup, Schemas};
 pub(crate) use inspection::{Inspection, Inspector};

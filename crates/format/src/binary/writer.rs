@@ -1,6 +1,6 @@
 //! Debezium's records as Avro or Protobuf.
 
-use tailrace_model::{Change, Code, Content, Error, Origin, Registry, Result, Row};
+use tailrace_model::{Change, Code, Content, Error, Origin, Registry, Result, Row, Warning};
 
 use super::codec::{Codec, Slot};
 use super::decode::BinarySchema;
@@ -32,9 +32,23 @@ impl Binary {
     }
 }
 
+fn write_row(
+    plan: &TablePlan,
+    row: Row<'_>,
+    [out, scratch]: [&mut Vec<u8>; 2],
+    warnings: &mut Vec<Warning>,
+) -> Result<()> {
+    if plan.copy_encoded(row, out) {
+        return Ok(());
+    }
+    let parts: &Parts = plan.parts();
+    parts.write_row((plan, &plan.row.fields, &parts.row), row, [out, scratch], warnings)
+}
+
 impl EnvelopeWriter for Binary {
     fn prepare(&self, plan: &mut TablePlan, stem: &[&str]) -> Result<()> {
         plan.parts = Box::new(Parts::new(plan, stem, &self.options));
+        plan.row_writer = write_row;
         Ok(())
     }
 
@@ -102,12 +116,7 @@ impl EnvelopeWriter for Binary {
     ) -> Result<()> {
         let parts: &Parts = plan.parts();
         out.value.clear();
-        parts.write_row(
-            (plan, &plan.row.fields, &parts.row),
-            row,
-            [&mut out.value, &mut out.scratch],
-            &mut out.warnings,
-        )?;
+        write_row(plan, row, [&mut out.value, &mut out.scratch], &mut out.warnings)?;
         let schema = parts.own_schema.get_or_init(|| {
             BinarySchema::parse(&match parts.codec {
                 Codec::Avro => avro::print(parts, "Envelope", &parts.envelope),
@@ -152,12 +161,7 @@ impl RecordWriter for Binary {
         for (number, image) in [(1, record.before), (2, record.after)] {
             match image {
                 Some(row) => codec.record(out, Slot::optional(number), |out| {
-                    parts.write_row(
-                        (plan, &plan.row.fields, &parts.row),
-                        row,
-                        [out, &mut buffers.scratch],
-                        &mut buffers.warnings,
-                    )
+                    write_row(plan, row, [out, &mut buffers.scratch], &mut buffers.warnings)
                 })?,
                 None => codec.null(out),
             }

@@ -199,7 +199,7 @@ impl EnvelopeWriter for Canal {
         let out = &mut buffers.value;
         out.clear();
         out.extend_from_slice(br#"{"data":["#);
-        plan.write(&plan.row, row, out, &mut buffers.warnings)?;
+        plan.write_row(row, out, &mut buffers.warnings)?;
         out.raw("]", &self.after_data);
         out.extend_from_slice(&parts.before_old);
         if let Change::Update { before, after } = change {

@@ -56,7 +56,7 @@ impl EnvelopeWriter for Changelog {
             plan.write_key(row, &mut out.key)?;
             out.value.clear();
             out.value.extend_from_slice(open);
-            plan.write(&plan.row, row, &mut out.value, &mut out.warnings)?;
+            plan.write_row(row, &mut out.value, &mut out.warnings)?;
             out.value.extend_from_slice(close);
             let route = plan.partitioner.route(row, &mut out.scratch);
             emit(Draft { key: Some(&out.key), value: Some(&mut out.value), route, ..Draft::default() })

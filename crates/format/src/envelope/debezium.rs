@@ -116,12 +116,12 @@ impl RecordWriter for Debezium {
         }
         out.extend_from_slice(br#"{"before":"#);
         match record.before {
-            Some(row) => plan.write(&plan.row, row, out, &mut buffers.warnings)?,
+            Some(row) => plan.write_row(row, out, &mut buffers.warnings)?,
             None => out.extend_from_slice(b"null"),
         }
         out.extend_from_slice(br#","after":"#);
         match record.after {
-            Some(row) => plan.write(&plan.row, row, out, &mut buffers.warnings)?,
+            Some(row) => plan.write_row(row, out, &mut buffers.warnings)?,
             None => out.extend_from_slice(b"null"),
         }
         out.extend_from_slice(br#","source":"#);

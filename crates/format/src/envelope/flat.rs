@@ -132,7 +132,7 @@ impl Flat {
         let out = &mut buffers.value;
         if op != b'd' || deletes.rewrites() {
             out.clear();
-            plan.write(&plan.row, row, out, &mut buffers.warnings)?;
+            plan.write_row(row, out, &mut buffers.warnings)?;
             if deletes.rewrites() {
                 out.raw(r#","__deleted":"#, if op == b'd' { br#""true""# } else { br#""false""# });
             }

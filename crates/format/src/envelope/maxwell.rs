@@ -153,7 +153,7 @@ impl EnvelopeWriter for Maxwell {
             out.push(b']');
         }
         out.extend_from_slice(&parts.before_data);
-        plan.write(&plan.row, row, out, &mut buffers.warnings)?;
+        plan.write_row(row, out, &mut buffers.warnings)?;
         if let Change::Update { before, after } = change {
             // Maxwell leaves an empty `old` out, and Flink then fails.
             out.extend_from_slice(br#","old":"#);

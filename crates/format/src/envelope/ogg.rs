@@ -99,7 +99,7 @@ impl Ogg {
         for (label, image) in [r#","before":"#, r#","after":"#].into_iter().zip(images) {
             if let Some(row) = image {
                 out.extend_from_slice(label.as_bytes());
-                plan.write(&plan.row, row, out, &mut buffers.warnings)?;
+                plan.write_row(row, out, &mut buffers.warnings)?;
             }
         }
         out.push(b'}');

@@ -57,6 +57,8 @@ pub struct KafkaOptions {
     pub properties: BTreeMap<String, Secret>,
     /// The most that the process can spare for messages that wait for the broker.
     pub queue_limit: Option<usize>,
+    /// How many threads may compress them.
+    pub threads: usize,
 }
 
 impl KafkaOptions {

@@ -1,4 +1,5 @@
 use std::net::SocketAddr;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -38,9 +39,8 @@ pub(crate) fn run(run: &Run, log: &Log) -> Result<ExitCode> {
         return Err(Error::new(Code::Config, format!("two configs have the name `{}`", twin.name))
             .fix("give each pipeline its own `name`"));
     }
-    let budget = Budget::new(run.memory, all.len())?;
-    all.iter_mut().for_each(|settings| budget.fit(settings));
-    let _seats = run.group.as_ref().map(|_| group::prepare(&mut all)).transpose()?;
+    let budget = Budget::new(run.memory, run.cores, all.len())?;
+    let _folders = run.group.as_ref().map(|_| group::prepare(&mut all)).transpose()?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .max_blocking_threads(all.len() + 8)
         .enable_all()
@@ -151,6 +151,9 @@ pub(crate) struct Run {
     /// The memory that all pipelines share [default: 512, or 32 for each pipeline].
     #[arg(long, value_name = "MIB")]
     pub memory: Option<usize>,
+    /// Use threads as on a machine with this many cores [default: those that the process may use].
+    #[arg(long, value_name = "N", env = "TAILRACE_CORES")]
+    pub cores: Option<NonZeroUsize>,
     /// Serve HTTP here: a port on loopback, or address:port.
     #[arg(long, value_name = "ADDR", value_parser = listen_address)]
     pub listen: Option<SocketAddr>,

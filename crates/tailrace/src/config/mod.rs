@@ -254,7 +254,7 @@ fn output(
                     compact: sink.compact,
                 },
                 properties,
-                queue_limit: None,
+                ..KafkaOptions::default()
             })
         }
     })

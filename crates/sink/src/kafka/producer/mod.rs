@@ -44,7 +44,6 @@ use super::client::Callbacks;
 const SHARE: [usize; 2] = [16_000, 900_000];
 /// The queue's size is at least this many batches, since those that are compressed or in flight come on top of it.
 const BATCHES_IN_QUEUE: usize = 10;
-const MOST_THREADS: usize = 4;
 /// A value of this size is compressed from where it lies, and the producer waits for its acknowledgement.
 const LARGE_VALUE: usize = 4 << 20;
 
@@ -64,8 +63,7 @@ impl Producer {
     /// It connects at its first use, and gives up any wait once `events` has a fatal error.
     pub fn new(events: &Callbacks) -> Result<Self> {
         let settings = Settings::of(&events.kafka)?;
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let threads = (cores / 2).clamp(1, MOST_THREADS);
+        let threads = events.kafka.options.threads.max(1);
         let queue_size = events.kafka.options.queue_size();
         let batch_size = (queue_size / BATCHES_IN_QUEUE).max(SHARE[0]);
         Ok(Self {
