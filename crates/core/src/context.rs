@@ -77,7 +77,7 @@ pub struct Limits {
 /// Which rows other threads encode.
 #[derive(Clone, Copy, Debug)]
 pub struct EncodeAhead {
-    /// A table with fewer columns, or a smaller batch of events, costs more to hand over than to encode.
+    /// A table with fewer columns, or a smaller batch of events, is left to the core.
     pub least_columns: usize,
     pub least_bytes: usize,
     /// The rows that wait for their transaction to end. The core encodes the rest of a larger one.

@@ -71,8 +71,7 @@ fn bytes_that_are_made_ahead_give_the_same_message_and_serve_no_other_plan() {
         let carrier = other.with_encoding(Some(&encoding));
         assert_eq!(message(&plans[0], carrier), message(&plans[0], row), "{envelope:?}");
         assert_eq!(message(&plans[1], carrier), message(&plans[1], other), "{envelope:?}");
-        let is_taken = plans[0].encode_row(unreal, &mut bytes, &mut RowScratch::default()).is_some();
-        assert_eq!(is_taken, envelope.has_own_values(), "{envelope:?}");
+        assert_eq!(plans[0].encode_row(unreal, &mut bytes, &mut RowScratch::default()), None, "{envelope:?}");
     }
 }
 

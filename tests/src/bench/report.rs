@@ -93,12 +93,16 @@ impl Report {
     /// The threads that have a twentieth of the CPU or more.
     pub fn threads(&mut self, workload: &'static str, costs: &[Cost]) {
         let (cpu, rows) = costs.iter().fold((0.0, 0), |(cpu, rows), cost| (cpu + cost.cpu, rows + cost.rows));
-        for name in costs.iter().take(1).flat_map(|cost| cost.threads.keys()) {
-            let seconds: f64 = costs.iter().filter_map(|cost| cost.threads.get(name)).sum();
-            if seconds >= cpu / 20.0 {
-                let (share, each) = (100.0 * seconds / cpu, seconds / rows as f64 * 1e6);
-                self.threads.push(format!("| {workload} | {name} | {share:.0} | {each:.2} |"));
-            }
+        let mut threads = std::collections::BTreeMap::<&str, f64>::new();
+        for (name, seconds) in costs.iter().flat_map(|cost| &cost.threads) {
+            *threads.entry(name).or_default() += seconds;
+        }
+        // Threads that compress end between two samples.
+        threads.retain(|name, seconds| *seconds >= cpu / 20.0 && *name != "compress");
+        let others = cpu - threads.values().sum::<f64>();
+        for (name, seconds) in threads.into_iter().chain([("all others", others)]) {
+            let (share, each) = (100.0 * seconds / cpu, seconds / rows as f64 * 1e6);
+            self.threads.push(format!("| {workload} | {name} | {share:.0} | {each:.2} |"));
         }
     }
 
