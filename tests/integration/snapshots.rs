@@ -243,3 +243,18 @@ fn a_table_that_was_hidden_or_is_swapped_in_two_steps_is_read() -> Result<()> {
     assert_eq!(outline(&pipeline.records()?), "r0 r1 d1");
     Ok(())
 }
+
+#[test]
+fn a_table_that_is_made_and_added_to_the_config_during_a_stop_comes_from_the_binlog() -> Result<()> {
+    let mysql = with_table(&[], 1)?;
+    let pipeline = Pipeline::new(&mysql)?.with("source.tables = ['d.t']");
+    pipeline.catch_up()?;
+    mysql.execute(
+        "CREATE TABLE IF NOT EXISTS d.u (id INT PRIMARY KEY); INSERT INTO d.u VALUES (7); \
+         ALTER TABLE d.u ADD INDEX (id); DELETE FROM d.u",
+    )?;
+    let pipeline = pipeline.with("source.tables = ['d.t', 'd.u']");
+    pipeline.catch_up()?;
+    assert_eq!(crate::outline(&pipeline.records()?), "r0 c7 d7");
+    Ok(())
+}

@@ -1,6 +1,6 @@
 //! A consumer of every topic, and what must hold for it. It reads messages with no help from the product.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use tailrace_model::TableName;
@@ -57,6 +57,8 @@ pub struct Consumer {
     /// Tables that may rightly differ until they are repaired, each with the number of such events so far.
     pub excused: BTreeMap<TableName, u64>,
     excuses: u64,
+    /// The tables that were asked to be read again. Such a request is kept even if the stream is yet to create its table.
+    pub requested: BTreeSet<TableName>,
     /// Messages may come twice, so only the end result is checked.
     pub is_at_least_once: bool,
 }
@@ -146,7 +148,9 @@ impl Consumer {
         let passed = mysql.passed(resume);
         let logged = passed + usize::from(resume.partial.is_some());
         for table in checkpoint.captured() {
-            if ![passed, logged].iter().any(|at| mysql.state(*at).catalog.tables.contains_key(table)) {
+            let exists =
+                [passed, logged].iter().any(|at| mysql.state(*at).catalog.tables.contains_key(table));
+            if !exists && !(self.requested.contains(table) && checkpoint.snapshots.contains_key(table)) {
                 return Err(format!("the checkpoint has `{table}`, which does not exist at its position"));
             }
 

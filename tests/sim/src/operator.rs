@@ -82,6 +82,7 @@ impl Operator {
             {
                 world.consumer.excuse(&table);
             }
+            world.consumer.requested.insert(table.clone());
             drop(guard);
             tracing::debug!("`{table}` is to be read again");
             pipeline.read_again(&[table])?;

@@ -29,6 +29,8 @@ fn seeds_that_have_found_a_fault_pass() {
     passes([2058]);
     // An inspection showed a table that the stream had dropped since.
     passes([373]);
+    // A table was added to the config while the stream was yet to create it.
+    passes([1110, 1558]);
     // Rows of a first snapshot left before a crash, at least once, and then went with no row events.
     passes([51_134]);
     // Cascades and repairs.

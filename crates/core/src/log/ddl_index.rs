@@ -17,6 +17,8 @@ pub struct DdlIndex {
     scanned_to: Option<Position>,
     pub tables: BTreeMap<TableName, Position>,
     pub databases: BTreeMap<String, Position>,
+    /// The tables whose first DDL creates them.
+    pub created: HashSet<TableName>,
     /// Databases that lost all their tables.
     emptied: HashMap<String, Position>,
     /// Tables that were created, dropped, renamed or converted, and the columns that any other ALTER names.
@@ -60,6 +62,11 @@ impl DdlIndex {
     }
 
     fn note(&mut self, ddl: &Ddl, at: &Position) {
+        if let Ddl::CreateTable { name, .. } = ddl
+            && self.last(name).is_none()
+        {
+            self.created.insert(name.clone());
+        }
         self.tables.extend(ddl.tables().into_iter().map(|name| (name.clone(), at.clone())));
         self.databases.extend(ddl.database().map(|name| (name.to_owned(), at.clone())));
         self.emptied.extend(ddl.emptied_database().map(|name| (name.to_owned(), at.clone())));

@@ -34,6 +34,10 @@ pub(super) fn learn(
     let mut ahead = DdlIndex::default();
     ahead.extend(source, resume.dump_from())?;
     for (name, mut definition) in now.tables {
+        // The stream will create it, and would pass over CREATE TABLE IF NOT EXISTS for a table that it has.
+        if ahead.created.contains(&name) && !checkpoint.catalog.tables.contains_key(&name) {
+            continue;
+        }
         if let Some(at) = ahead.last(&name) {
             definition = Definition::Unknown(format!("it came into view before DDL that ends at {at}"));
         }
