@@ -59,6 +59,8 @@ pub struct Limits {
     pub batch_bytes: usize,
     /// Beyond this, or the time that the sink gives a commit, one MySQL transaction spans commits.
     pub commit_bytes: u64,
+    /// The events of a transaction that wait in memory for its end. The others wait in a file.
+    pub spool_bytes: usize,
     /// The rows of all chunks in flight.
     pub chunk_bytes: usize,
     /// The changes that are collected for those chunks.
@@ -89,6 +91,7 @@ impl Default for Limits {
         Self {
             batch_bytes: 128 << 10,
             commit_bytes: 64 << 20,
+            spool_bytes: 4 << 20,
             chunk_bytes: 64 << 20,
             overlay_bytes: 32 << 20,
             slice_rows: 2000,

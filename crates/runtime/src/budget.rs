@@ -89,6 +89,7 @@ impl Budget {
 
     pub(crate) fn limits(&self) -> Limits {
         Limits {
+            spool_bytes: (self.queue_bytes / 4).min(Limits::default().spool_bytes),
             chunk_bytes: self.reader_bytes / 3 * 2,
             overlay_bytes: self.reader_bytes / 3,
             encode_ahead: (self.encoded_bytes > 0).then_some(EncodeAhead {

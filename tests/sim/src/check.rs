@@ -150,7 +150,8 @@ impl Consumer {
         for table in checkpoint.captured() {
             let exists =
                 [passed, logged].iter().any(|at| mysql.state(*at).catalog.tables.contains_key(table));
-            if !exists && !(self.requested.contains(table) && checkpoint.snapshots.contains_key(table)) {
+            let is_requested = self.requested.contains(table) && checkpoint.snapshots.contains_key(table);
+            if !exists && !is_requested {
                 return Err(format!("the checkpoint has `{table}`, which does not exist at its position"));
             }
 

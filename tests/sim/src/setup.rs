@@ -62,6 +62,7 @@ impl Setup {
         let batch_bytes = size(15) as usize;
         let limits = Limits {
             batch_bytes,
+            spool_bytes: 256 * batch_bytes,
             encode_ahead: encodes_ahead.then_some(EncodeAhead {
                 least_columns: 0,
                 least_bytes: 0,

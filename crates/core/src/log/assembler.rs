@@ -141,6 +141,7 @@ impl Assembler {
     fn event(&mut self, at: PlacedEvent<'_>, source: &mut dyn Source) -> Result<Option<Step>> {
         let event = Event::parse(at.header, at.bytes)?;
         let folder = &source.context().folder;
+        let in_memory = source.context().limits.spool_bytes;
         let mut place = at.frame.start();
         if let Some(numbering) = &mut self.numbering {
             numbering.is_found |= place == numbering.from;
@@ -161,7 +162,7 @@ impl Assembler {
                     open.began.get_or_insert(at.header.timestamp);
                 }
                 if captured {
-                    self.inside()?.body.events.push(folder, place, at.bytes)?;
+                    self.inside()?.body.events.push(folder, in_memory, place, at.bytes)?;
                 }
             }
             Event::Rows(rows) => match self.ids.get(&rows.table_id) {
@@ -169,7 +170,7 @@ impl Assembler {
                     Some(file) if at.frame.header.has_rows() => {
                         self.inside()?.body.events.push_file(folder, place, file)?
                     }
-                    _ => self.inside()?.body.events.push(folder, place, at.bytes)?,
+                    _ => self.inside()?.body.events.push(folder, in_memory, place, at.bytes)?,
                 },
                 None if !rows.data()?.is_empty() => {
                     return Err(Malformed("its rows have no table map").into());
@@ -177,7 +178,7 @@ impl Assembler {
                 _ => {}
             },
             Event::RowsQuery(_) if self.keeps_queries => {
-                self.inside()?.body.events.push(folder, place, at.bytes)?
+                self.inside()?.body.events.push(folder, in_memory, place, at.bytes)?
             }
             Event::Commit(xid) => {
                 if let Some(open) = &mut self.open {

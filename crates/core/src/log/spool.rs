@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use tailrace_model::{Error, Result};
 
-const IN_MEMORY: usize = 4 << 20;
+/// A larger event is read into memory of its own.
+const LARGE_EVENT: usize = 4 << 20;
 /// Each event follows its offset in the binlog and its length.
 const PREFIX: usize = 12;
 /// What [`SharedFiles`] leaves in memory, and what it puts in one file.
@@ -66,7 +67,7 @@ thread_local! {
 
 impl Drop for Spool {
     fn drop(&mut self) {
-        if (1..=IN_MEMORY).contains(&self.tail.capacity()) {
+        if self.tail.capacity() > 0 {
             self.tail.clear();
             SPARE.set(std::mem::take(&mut self.tail));
         }
@@ -82,12 +83,13 @@ impl Spool {
         self.in_file + self.tail.len() as u64
     }
 
-    pub fn push(&mut self, folder: &Path, offset: u64, event: &[u8]) -> Result<()> {
+    /// Beyond `in_memory` bytes, the events go to a file in `folder`.
+    pub fn push(&mut self, folder: &Path, in_memory: usize, offset: u64, event: &[u8]) -> Result<()> {
         if self.tail.capacity() == 0 {
             self.tail = SPARE.take();
         }
         self.tail.extend_from_slice(&prefix(offset, event.len() as u64));
-        if self.tail.len() + event.len() > IN_MEMORY {
+        if self.tail.len() + event.len() > in_memory {
             return self.spill(folder, event).map_err(failed);
         }
         self.tail.extend_from_slice(event);
@@ -132,7 +134,7 @@ impl Spool {
                 reader.read_exact(&mut event).map_err(failed)?;
                 take(
                     offset,
-                    if length > IN_MEMORY { std::mem::take(&mut event).into() } else { (&event).into() },
+                    if length > LARGE_EVENT { std::mem::take(&mut event).into() } else { (&event).into() },
                 )?;
                 read += (PREFIX + length) as u64;
             }
@@ -190,6 +192,8 @@ impl SharedFiles {
 mod tests {
     use super::*;
 
+    const IN_MEMORY: usize = 50_000;
+
     fn events(spool: &Spool) -> Vec<(u64, Vec<u8>)> {
         let mut seen = Vec::new();
         let note = |offset, event: Cow<'_, [u8]>| {
@@ -203,12 +207,12 @@ mod tests {
     #[test]
     fn a_savepoint_holds_on_either_side_of_the_file() {
         let mut spool = Spool::default();
-        spool.push(&std::env::temp_dir(), 1, b"kept").unwrap();
+        spool.push(&std::env::temp_dir(), IN_MEMORY, 1, b"kept").unwrap();
         let savepoint = spool.size();
-        spool.push(&std::env::temp_dir(), 2, &vec![0; IN_MEMORY]).unwrap();
-        spool.push(&std::env::temp_dir(), 3, b"undone").unwrap();
+        spool.push(&std::env::temp_dir(), IN_MEMORY, 2, &vec![0; IN_MEMORY]).unwrap();
+        spool.push(&std::env::temp_dir(), IN_MEMORY, 3, b"undone").unwrap();
         spool.truncate(savepoint);
-        spool.push(&std::env::temp_dir(), 4, b"later").unwrap();
+        spool.push(&std::env::temp_dir(), IN_MEMORY, 4, b"later").unwrap();
         assert_eq!(events(&spool), [(1, b"kept".to_vec()), (4, b"later".to_vec())]);
     }
 
@@ -218,8 +222,8 @@ mod tests {
         let spools = [10_000, IN_MEMORY + 1, 20_000].map(|size| {
             let mut spool = Spool::default();
             spool
-                .push(&std::env::temp_dir(), 1, &vec![size as u8; size])
-                .and_then(|()| spool.push(&std::env::temp_dir(), 2, b"last"))
+                .push(&std::env::temp_dir(), IN_MEMORY, 1, &vec![size as u8; size])
+                .and_then(|()| spool.push(&std::env::temp_dir(), IN_MEMORY, 2, b"last"))
                 .unwrap();
             let before = events(&spool);
             files.put(&std::env::temp_dir(), &mut spool).unwrap();
