@@ -228,11 +228,7 @@ impl Kafka {
             .map(|name| NewTopic::new(name, count as i32, TopicReplication::Fixed(copies as i32)))
             .collect();
         for result in block_on(self.admin()?.create_topics(&topics, &AdminOptions::new()))? {
-            match result {
-                // A busy cluster can take the request twice.
-                Ok(_) | Err((_, rdkafka::error::RDKafkaErrorCode::TopicAlreadyExists)) => {}
-                Err((_, code)) => return Err(code.into()),
-            }
+            result.map_err(|(_, code)| code)?;
         }
         names.last().map_or(Ok(()), |name| self.await_partitions(name, count))
     }
