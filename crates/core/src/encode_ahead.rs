@@ -155,7 +155,6 @@ impl RowEncoder {
 pub(crate) struct HeldRows {
     pub encoder: RowEncoder,
     batches: VecDeque<EncodedRows>,
-    memory: usize,
 }
 
 /// The row images of one event.
@@ -176,17 +175,17 @@ impl<'a> EventImages<'a> {
 
 impl HeldRows {
     pub fn new(limits: EncodeAhead) -> Self {
-        Self { encoder: RowEncoder { limits, shared: Arc::default() }, batches: VecDeque::new(), memory: 0 }
+        Self { encoder: RowEncoder { limits, shared: Arc::default() }, batches: VecDeque::new() }
     }
 
     pub fn hold(&mut self, encoded: EncodedRows) {
-        let is_full = self.memory + encoded.memory > self.encoder.limits.held_bytes;
+        let held: usize = self.batches.iter().map(|batch| batch.memory).sum();
+        let is_full = held + encoded.memory > self.encoder.limits.held_bytes;
         if is_full || encoded.events.is_empty() {
             let mut shared = lock(&self.encoder.shared);
             shared.is_full |= is_full;
             return recycle(encoded, &mut shared);
         }
-        self.memory += encoded.memory;
         self.batches.push_back(encoded);
     }
 
@@ -198,7 +197,6 @@ impl HeldRows {
         };
         let mut shared = lock(&self.encoder.shared);
         while let Some(batch) = self.batches.pop_front_if(|batch| !is_needed(batch)) {
-            self.memory -= batch.memory;
             shared.is_full = false;
             recycle(batch, &mut shared);
         }

@@ -192,7 +192,7 @@ impl SharedFiles {
 mod tests {
     use super::*;
 
-    const IN_MEMORY: usize = 50_000;
+    const IN_MEMORY: usize = LARGE_EVENT;
 
     fn events(spool: &Spool) -> Vec<(u64, Vec<u8>)> {
         let mut seen = Vec::new();
