@@ -96,9 +96,8 @@ fn every_envelope_is_compared_in_shared_topics_with_shards_and_masks() -> Result
             ["different d.a 1", "extra d.b 2", "extra d.b 3", &format!("missing d.b {largest}")],
             "{format}"
         );
-        for request in std::fs::read_dir(pipeline.state_folder().join("requests"))? {
-            assert!(!std::fs::read_to_string(request?.path())?.contains("hush"));
-        }
+        mentions(&pipeline.control_records(Kafka::shared())?, &["Checksums"])?;
+        assert!(!pipeline.control_records(Kafka::shared())?.contains("hush"));
         mentions(&pipeline.catch_up()?, &["sent a repair; changes: 4"])?;
         is_equal(&pipeline)?;
     }
@@ -153,6 +152,7 @@ fn a_repair_that_has_waited_sends_only_what_still_differs() -> Result<()> {
         r#"{{"id":"{id}","after":["{id}",0],"tables":[{{"name":{{"db":"d","table":"t"}},"columns":[]}}]}}
            {{"table":0,"key":"{{\"id\":1}}","held":{{"row":"{{\"id\":1}}","key":null,"hash":0}},"wanted":null}}"#
     );
+    std::fs::create_dir(pipeline.state_folder().join("requests"))?;
     std::fs::write(pipeline.state_folder().join(format!("requests/{id}.repair")), request)?;
     mentions(&pipeline.catch_up()?, &["sent a repair; changes: 1"])?;
     assert_eq!(outline(&Kafka::shared().read(&pipeline.name)?), "r0 r1 u0 u1 d0");
@@ -230,12 +230,8 @@ fn a_table_at_fault_is_set_aside_and_brought_back() -> Result<()> {
     mysql.execute("UPDATE d.dates SET d = '1987-01-01'; UPDATE d.large SET v = ''")?;
     pipeline.catch_up()?;
     pipeline.exits(0, "verify t.toml d.dates --repair")?;
-    // The stream passes these while the repair is still on its way.
-    let (requests, held) = (pipeline.state_folder().join("requests"), pipeline.folder.path.join("held"));
-    std::fs::rename(&requests, &held)?;
+    // These come after the comparison, and before its repair.
     mysql.execute("UPDATE d.dates SET d = '1988-01-01'; INSERT INTO d.dates VALUES (3, NULL)")?;
-    pipeline.catch_up()?;
-    std::fs::rename(&held, &requests)?;
     pipeline.exits(0, "snapshot t.toml d.large")?;
     pipeline.catch_up()?;
     assert!(pipeline.status().set_aside.is_empty());

@@ -201,6 +201,23 @@ impl Pipeline {
         Ok(log)
     }
 
+    /// The text of its control records, in its topic and in its folder.
+    pub fn control_records(&self, kafka: &Kafka) -> Result<String> {
+        let files = std::fs::read_dir(self.state_folder().join("control")).into_iter().flatten();
+        let files =
+            files.map(|file| Ok(std::fs::read_to_string(file?.path())?)).collect::<Result<String>>()?;
+        let records = kafka.read(&format!("_tailrace.{}.control", self.name))?;
+        Ok(records.iter().map(|record| record.value.to_string()).chain([files]).collect())
+    }
+
+    /// A command's log. It must end with this code.
+    pub fn says(&self, code: i32, arguments: &[&str]) -> Result<String> {
+        let output = self.output(arguments)?;
+        let log = String::from_utf8(output.stderr)?;
+        ensure!(output.status.code() == Some(code), "{arguments:?} ended with {}:\n{log}", output.status);
+        Ok(log)
+    }
+
     /// What it has written to its file or its standard output, with keys.
     pub fn records(&self) -> Result<Vec<Record>> {
         let text = std::fs::read_to_string(self.folder.path.join("out.jsonl"))?;

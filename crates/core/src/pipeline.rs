@@ -2,7 +2,7 @@
 //!
 //! It only routes between its parts, and knows when a mark is due. After any error it must be dropped.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,7 +21,8 @@ use crate::jobs::Workers;
 use crate::log::{Log, Transaction, check_resume};
 use crate::output::{Output, Urgency};
 use crate::reads::{Estimate, Reads};
-use crate::repair::{RepairOutcome, RepairRequest, Repairs, Step, VerifyResult, WaysBack};
+use crate::repair::{Outcome, Repairs, Step, WaysBack};
+use crate::requests::{Request, Requests};
 use crate::retries::{Failures, Retries};
 use crate::router::Router;
 use crate::rows::{RowDecoders, RowPath, TransactionCursor};
@@ -31,7 +32,7 @@ use crate::side_work::SideWork;
 use crate::source::Source;
 use crate::statements::Statements;
 use crate::table_events::TableEvents;
-use crate::tables::{Here, TableEvent, Tables};
+use crate::tables::{Here, Tables};
 
 pub struct Pipeline<'a> {
     context: Arc<Context>,
@@ -45,7 +46,7 @@ pub struct Pipeline<'a> {
     router: Router,
     topics_ahead: TopicsAhead,
     failures: &'a mut Failures,
-    failed_repairs: &'a mut BTreeMap<Uuid, String>,
+    requests: Requests<'a>,
     /// The end of the binlog as it stood when the last table had been sent.
     goal: Option<Position>,
 }
@@ -93,7 +94,7 @@ impl<'a> Pipeline<'a> {
             router,
             topics_ahead: TopicsAhead::default(),
             failures,
-            failed_repairs,
+            requests: Requests::new(failed_repairs),
             goal: None,
         })
     }
@@ -221,50 +222,31 @@ impl<'a> Pipeline<'a> {
         Ok(self.log.resume.position >= *goal)
     }
 
-    /// Takes a request to read tables again. The checkpoint has it once this returns.
-    pub fn read_again(&mut self, names: &[TableName]) -> Result<()> {
-        for name in names {
-            if self.context.captures(name) {
-                tracing::info!("reading `{name}` again, as requested");
-                self.schemas.expect(name);
-                self.schemas.events.push((name.clone(), TableEvent::Requested));
-            } else {
-                tracing::warn!("ignoring the request to read `{name}`, which this pipeline does not capture");
-            }
-        }
-        self.table_events().apply()?;
-        self.commit()
+    /// Takes every stored request that has no outcome yet, oldest first. A list that lacks one which an earlier attempt
+    /// has taken must be known to be later than that attempt.
+    pub fn take_requests(&mut self, pending: &[(Uuid, &Request)]) -> Result<()> {
+        let Self { router, schemas, log, source, requests, head, .. } = self;
+        let here = Here::at(&log.resume);
+        requests.take(pending, head, &mut TableEvents { router, schemas, here, source: &mut **source })
     }
 
-    /// No checkpoint has the request, so each attempt must be given it until it has an outcome.
-    pub fn repair(&mut self, request: RepairRequest) {
-        let refusal = self.failed_repairs.remove(&request.id);
-        if refusal.is_none() {
-            for table in &request.tables {
-                self.router.resume_clearing(&table.name, &self.context);
-            }
-        }
-        self.router.repairs.request(request, refusal);
+    /// Whether the checkpoint notes requests that an earlier attempt has taken.
+    pub fn has_taken_requests(&self) -> bool {
+        !self.head.requests.is_empty()
     }
 
-    /// The checkpoint has the result once this returns.
-    pub fn note_verified(&mut self, result: &VerifyResult) -> Result<()> {
-        for (name, rows) in &result.tables {
-            self.router.emitter.note_difference(
-                name,
-                (*rows > 0).then(|| format!("`verify` has found rows that differ: {rows}")),
-            );
-        }
-        self.head.verified = result.scheduled.or(self.head.verified);
-        self.commit()
-    }
-
-    /// The repairs that have ended, and are durable.
-    pub fn take_repair_outcomes(&mut self) -> Result<Vec<RepairOutcome>> {
-        if !self.router.repairs.outcomes.is_empty() {
+    /// What has come of requests since the last call. All that they have done is durable.
+    pub fn take_outcomes(&mut self) -> Result<Vec<Outcome>> {
+        self.requests.outcomes.append(&mut self.router.repairs.outcomes);
+        if !self.requests.outcomes.is_empty() {
             self.commit()?;
         }
-        Ok(std::mem::take(&mut self.router.repairs.outcomes))
+        Ok(std::mem::take(&mut self.requests.outcomes))
+    }
+
+    /// Whether `snapshot.rows_per_second` is all that keeps a read from going on.
+    pub fn is_rate_limited(&self) -> bool {
+        self.router.tables.unread().next().is_some() && self.router.reads.is_rate_limited()
     }
 
     pub fn position(&self) -> &Position {
@@ -293,7 +275,7 @@ impl<'a> Pipeline<'a> {
             return (error, position);
         };
         error.log();
-        self.failed_repairs.insert(id, error.report(0).what);
+        self.requests.failed_repairs.insert(id, error.report(0).what);
         (Error::reopen("a repair has failed"), position)
     }
 

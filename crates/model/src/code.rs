@@ -60,6 +60,7 @@ names! {
     StateNewer = "state-newer",
     StateConflict = "state-conflict",
     NoCheckpoint = "no-checkpoint",
+    RequestRefused = "request-refused",
     Disk = "disk",
     Interrupted = "interrupted",
     Internal = "internal",

@@ -1,5 +1,7 @@
 //! Which tables a pipeline captures.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::TableName;
@@ -78,7 +80,12 @@ impl TableFilter {
         patterns: &'p [String],
         names: impl Iterator<Item = &'n TableName> + Clone,
     ) -> Result<Vec<TableName>, &'p str> {
-        let means = |pattern: &String, name: &TableName| self.matches(pattern, &name.to_string());
+        // A table's own name means that table alone, whatever it would match as a pattern.
+        let all = BTreeSet::from_iter(names.clone().map(TableName::to_string));
+        let means = |pattern: &String, name: &TableName| match all.contains(pattern) {
+            true => *pattern == name.to_string(),
+            false => self.matches(pattern, &name.to_string()),
+        };
         match patterns.iter().find(|pattern| !names.clone().any(|name| means(pattern, name))) {
             Some(idle) => Err(idle),
             None => Ok(names

@@ -10,10 +10,12 @@ pub enum Side {
     Source,
     Tailrace,
     Sink,
+    /// The config's `snapshot.rows_per_second`. No error is its fault.
+    Limit,
 }
 
 impl Side {
-    pub const ALL: [Self; 3] = [Self::Source, Self::Tailrace, Self::Sink];
+    pub const ALL: [Self; 4] = [Self::Source, Self::Tailrace, Self::Sink, Self::Limit];
 
     /// Its name in metrics.
     pub fn as_str(self) -> &'static str {
@@ -21,6 +23,7 @@ impl Side {
             Self::Source => "source",
             Self::Tailrace => "tailrace",
             Self::Sink => "sink",
+            Self::Limit => "limit",
         }
     }
 }
@@ -52,7 +55,7 @@ impl Code {
             PravegaRefused | RegistryAuth | Fenced | Output => (Side::Sink, Stop),
             Config | InvalidDate | NameClash => (Side::Tailrace, StopTable),
             ImportUnsafe | BadMessage | StateLocked | StateDamaged | StateNewer | StateConflict
-            | NoCheckpoint | Disk | Interrupted | Internal => (Side::Tailrace, Stop),
+            | NoCheckpoint | RequestRefused | Disk | Interrupted | Internal => (Side::Tailrace, Stop),
         }
     }
 

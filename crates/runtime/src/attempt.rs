@@ -1,20 +1,18 @@
 //! The loop of the core's thread, for as long as one set of connections lasts.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, select_biased};
-use tailrace_core::repair::RepairRequest;
-use tailrace_core::{Clock, Pipeline};
+use tailrace_core::{Clock, Pipeline, Request};
 use tailrace_model::{Result, Side, Stop};
 use uuid::Uuid;
 
 use crate::binlog_reader::{BinlogReader, Queued};
 use crate::budget::Budget;
+use crate::control::Inbox;
+use crate::failpoints;
 use crate::monitor::Monitor;
-use crate::requests::{self, REPAIR, SNAPSHOT, VERIFIED, is_paused};
+use crate::reload::LiveSettings;
 use crate::settings::Settings;
 use crate::system::{SystemClock, thread_ended};
 use crate::writer_thread::writer_ended;
@@ -34,7 +32,8 @@ pub struct RunOptions {
 
 pub(crate) enum Ended {
     Done,
-    Paused,
+    /// For a pause, or for new settings.
+    Interrupted,
 }
 
 pub(crate) struct Attempt<'a> {
@@ -44,8 +43,10 @@ pub(crate) struct Attempt<'a> {
     /// Has a message after a job's report.
     pub woken: Receiver<()>,
     pub has_writer_ended: &'a dyn Fn() -> bool,
-    /// The repairs that the pipeline has been given, each with its file.
-    pub repairs: HashMap<PathBuf, Uuid>,
+    pub inbox: &'a Inbox,
+    pub live: &'a LiveSettings,
+    /// The repairs that the pipeline was last given. `None` until the control records have been read in this attempt.
+    pub repairs: Option<Vec<Uuid>>,
 }
 
 impl Attempt<'_> {
@@ -58,7 +59,7 @@ impl Attempt<'_> {
         let mut ended = Ended::Done;
         while !self.options.stop.is_requested() {
             pipeline.advance(!self.binlog.batches.is_empty())?;
-            self.settle_repairs(pipeline)?;
+            self.answer_requests(pipeline)?;
             if self.options.until_caught_up && pipeline.has_caught_up()? {
                 self.take_requests(pipeline)?;
                 if pipeline.has_caught_up()? {
@@ -66,8 +67,8 @@ impl Attempt<'_> {
                 }
             }
             if looked_at.elapsed() >= LOOK_AROUND {
-                if is_paused(&self.settings.folder) {
-                    ended = Ended::Paused;
+                if self.inbox.seen().is_paused() || self.live.is_new() {
+                    ended = Ended::Interrupted;
                     break;
                 }
                 self.take_requests(pipeline)?;
@@ -88,7 +89,8 @@ impl Attempt<'_> {
         }
         let patience =
             pipeline.next_work_at().map_or(TICK, |at| at.saturating_sub(SystemClock.now()).min(TICK));
-        let batch = self.options.monitor.activity.during(Side::Source, || {
+        let side = if pipeline.is_rate_limited() { Side::Limit } else { Side::Source };
+        let batch = self.options.monitor.activity.during(side, || {
             select_biased! {
                 recv(self.woken) -> _ => None,
                 recv(self.binlog.batches) -> batch => Some(batch.unwrap_or_else(|_| Queued::Read(Err(thread_ended())))),
@@ -102,35 +104,30 @@ impl Attempt<'_> {
     }
 
     fn take_requests(&mut self, pipeline: &mut Pipeline<'_>) -> Result<()> {
-        let folder = &self.settings.folder;
-        for path in requests::pending(folder, SNAPSHOT) {
-            let names: Vec<_> = requests::read(&path)?;
-            pipeline.read_again(&names)?;
-            self.options.monitor.write(folder);
-            requests::remove(&path)?;
-        }
-        for path in requests::pending(folder, VERIFIED) {
-            pipeline.note_verified(&requests::read(&path)?)?;
-            requests::remove(&path)?;
-        }
-        for path in requests::pending(folder, REPAIR) {
-            if let Entry::Vacant(entry) = self.repairs.entry(path) {
-                let request: RepairRequest = requests::read(entry.key())?;
-                entry.insert(request.id);
-                pipeline.repair(request);
+        let mut entries = self.inbox.seen();
+        if self.repairs.is_none() {
+            if entries.requests().is_empty() && !pipeline.has_taken_requests() {
+                return Ok(());
             }
+            // What was seen before this attempt fenced the last one may lack a request that it took, or its outcome.
+            entries = self.inbox.read()?;
         }
-        Ok(())
+        let pending = entries.requests();
+        let repairs = pending.iter().filter(|(_, request)| matches!(request, Request::Repair { .. }));
+        self.repairs = Some(repairs.map(|(id, _)| *id).collect());
+        pipeline.take_requests(&pending)?;
+        self.answer_requests(pipeline)
     }
 
-    fn settle_repairs(&mut self, pipeline: &mut Pipeline<'_>) -> Result<()> {
-        for outcome in pipeline.take_repair_outcomes()? {
-            let id = outcome.id;
-            self.options.monitor.update(|status| status.last_repair = Some(outcome));
-            self.options.monitor.write(&self.settings.folder);
-            for (path, _) in self.repairs.extract_if(|_, request| *request == id) {
-                requests::remove(&path)?;
+    fn answer_requests(&mut self, pipeline: &mut Pipeline<'_>) -> Result<()> {
+        let monitor = &self.options.monitor;
+        for outcome in pipeline.take_outcomes()? {
+            if self.repairs.as_ref().is_some_and(|repairs| repairs.contains(&outcome.id)) {
+                monitor.update(|status| status.last_repair = Some(outcome.clone()));
             }
+            monitor.write(&self.settings.folder);
+            failpoints::point("before-answer");
+            self.inbox.answer(outcome)?;
         }
         Ok(())
     }

@@ -59,6 +59,11 @@ impl CheckpointStore {
         })
     }
 
+    /// Goes on with the sink as a new config has it.
+    pub(crate) fn reconnect(&mut self, settings: &Settings) {
+        self.connector = settings.connector(&self.stop);
+    }
+
     /// Like [`Self::read_latest`], but it makes no folder for a pipeline that has none.
     pub(crate) fn read_if_exists(settings: &Settings, stop: &Stop) -> Result<Option<Checkpoint>> {
         if settings.folder.exists() {
@@ -200,7 +205,7 @@ impl LocalStore for CheckpointStore {
         }
         self.finish_save()?;
         let interval =
-            Duration::from_millis(if self.connector.traits().stores_checkpoint { 1000 } else { 100 });
+            Duration::from_millis(if self.connector.traits().stores_checkpoint { 10_000 } else { 100 });
         if self.saved_at.elapsed() >= interval { self.begin_save() } else { Ok(()) }
     }
 

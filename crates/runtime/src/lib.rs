@@ -8,13 +8,14 @@ mod binlog_reader;
 mod budget;
 mod check;
 mod checkpoint_store;
+mod control;
 pub mod failpoints;
 mod inspector;
 mod lag_probe;
 mod monitor;
 mod mysql_source;
 mod preflight;
-mod requests;
+mod reload;
 mod row_store;
 mod sampler;
 mod settings;
@@ -31,20 +32,21 @@ pub use attempt::RunOptions;
 pub use budget::Budget;
 pub use check::{captured_tables, check};
 pub use checkpoint_store::CheckpointStore;
+pub use control::{Control, Reply, Waiting};
 pub use inspector::SourceInspector;
 pub use lag_probe::measure_backlog;
 pub use monitor::{
     Backlog, Counts, Delays, Monitor, Phase, Sample, Status, TableCounts, TableDifference, TableError,
     TableProgress, WarningCount,
 };
-pub use requests::{is_paused, request_pause, request_snapshot};
+pub use reload::LiveSettings;
 pub use settings::{Settings, VerifySchedule};
 pub use sled_store::SledStore;
-pub use stored::{adopt, read_checkpoint, require_checkpoint};
-pub use supervisor::run;
-pub use tailrace_core::repair::RepairOutcome;
+pub use stored::{adopt, read_checkpoint, require_checkpoint, take_store};
+pub use supervisor::{await_reload, run};
+pub use tailrace_core::repair::Outcome;
 pub use tailrace_core::{
-    Handover, OnPurged, OnTableError, PipelineSettings, Rename, SnapshotSettings, Startup,
+    Handover, OnPurged, OnTableError, PipelineSettings, Rename, Request, SnapshotSettings, Startup,
 };
 pub use tailrace_model::{Finding, Side};
 pub use tailrace_sink::Output;

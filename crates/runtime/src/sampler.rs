@@ -10,7 +10,6 @@ use tailrace_model::{Position, Result, Side, Stop};
 
 use crate::lag_probe::LagProbe;
 use crate::monitor::{Backlog, Monitor, Phase, Sample, Status};
-use crate::requests;
 use crate::settings::Settings;
 use crate::system::{SystemClock, spawn};
 
@@ -35,11 +34,14 @@ impl Drop for Sampler {
 }
 
 impl Sampler {
-    pub fn start(settings: &Settings, monitor: &Monitor) -> Result<Self> {
+    /// Only a process that `has_folder` to itself writes its status there.
+    pub fn start(settings: &Settings, monitor: &Monitor, has_folder: bool) -> Result<Self> {
         let sampler = Self(Stop::default());
         let own = || (settings.clone(), monitor.clone(), sampler.0.clone());
         let (settings, monitor, stop) = own();
-        spawn("sampler", move || sample(&monitor, &settings.folder, settings.stall_after, &stop))?;
+        spawn("sampler", move || {
+            sample(&monitor, has_folder.then_some(&settings.folder), settings.stall_after, &stop)
+        })?;
         let (settings, monitor, stop) = own();
         spawn("lag", move || {
             let mut probe = None;
@@ -73,7 +75,7 @@ fn bottleneck(status: &Status, sides: &VecDeque<Side>) -> Option<Side> {
     }
 }
 
-fn sample(monitor: &Monitor, folder: &Path, patience: Duration, stop: &Stop) {
+fn sample(monitor: &Monitor, folder: Option<&Path>, patience: Duration, stop: &Stop) {
     let mut sides = VecDeque::new();
     let mut progress = (0, Instant::now());
     let mut counted = (monitor.status().rows, Instant::now());
@@ -106,8 +108,9 @@ fn sample(monitor: &Monitor, folder: &Path, patience: Duration, stop: &Stop) {
         }
         drop(shared);
         monitor.log_held_warnings(WARNING_BURST);
-        monitor.write(folder);
-        requests::answer_for_checkpoint(folder, || monitor.checkpoint().map(std::sync::Arc::unwrap_or_clone));
+        if let Some(folder) = folder {
+            monitor.write(folder);
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! A pipeline's config, checked and with every default filled in.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +10,8 @@ use tailrace_core::PipelineSettings;
 use tailrace_model::{Code, Error, ReadBack, Result, Stop};
 use tailrace_mysql::Endpoint;
 use tailrace_sink::{Connector, Output, RegistryOptions};
+
+use crate::sled_store::SledStore;
 
 /// What the core needs, to which it dereferences, and the servers.
 #[derive(Clone, Debug)]
@@ -22,6 +25,8 @@ pub struct Settings {
     /// How many tables get metrics of their own.
     pub metric_tables: usize,
     pub verify: Option<VerifySchedule>,
+    /// A checksum of each part of the config, by which a command sees whether its own copy is the one that runs.
+    pub digests: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -48,6 +53,21 @@ impl DerefMut for Settings {
 impl Settings {
     pub fn connector(&self, stop: &Stop) -> Arc<dyn Connector> {
         self.output.connector(&self.name, stop)
+    }
+
+    /// Whether commands on this machine can reach the pipeline.
+    pub fn is_within_reach(&self) -> bool {
+        matches!(self.output, Output::Kafka(_)) || SledStore::is_used(&self.folder)
+    }
+
+    /// The parts of this config that are not as in the one with these digests.
+    pub fn differences<'a>(&'a self, digests: &'a BTreeMap<String, String>) -> Vec<&'a str> {
+        let parts = BTreeSet::from_iter(self.digests.keys().chain(digests.keys()));
+        parts
+            .into_iter()
+            .filter(|part| self.digests.get(*part) != digests.get(*part))
+            .map(String::as_str)
+            .collect()
     }
 
     /// `None` if the sink can't be read back. Avro and Protobuf come as JSON.

@@ -60,6 +60,11 @@ impl SledStore {
             .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
+    /// Whether a pipeline is using the folder, or has left a checkpoint there.
+    pub fn is_used(folder: &Path) -> bool {
+        folder.join(MARKER).exists() || Self::is_locked(folder)
+    }
+
     fn db(&mut self) -> Result<sled::Db> {
         if let Some(db) = &self.db {
             return Ok(db.clone());

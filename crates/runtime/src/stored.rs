@@ -1,13 +1,12 @@
 //! A pipeline's checkpoint as commands see it, whether the pipeline runs or not.
 
-use std::fs;
 use std::time::{Duration, Instant};
 
 use tailrace_model::{Code, Error, Result, Stop};
 use tailrace_state::{Checkpoint, Intent};
 
 use crate::checkpoint_store::CheckpointStore;
-use crate::requests::{self, ANSWER, QUESTION};
+use crate::control::Control;
 use crate::settings::Settings;
 use crate::sled_store::SledStore;
 
@@ -20,26 +19,30 @@ pub fn read_checkpoint(settings: &Settings) -> Result<Option<Checkpoint>> {
 
 /// The same, or what a reset has left.
 pub(crate) fn stored_checkpoint(settings: &Settings) -> Result<Option<Checkpoint>> {
-    let folder = &settings.folder;
+    let (folder, stop) = (&settings.folder, &Stop::default());
     let began = Instant::now();
-    if !SledStore::is_locked(folder) {
-        return CheckpointStore::read_if_exists(settings, &Stop::default());
-    }
-    let question = requests::submit(folder, uuid::Uuid::new_v4(), QUESTION, &())?;
-    while question.exists() && SledStore::is_locked(folder) && began.elapsed() < ANSWER_TIME {
-        std::thread::sleep(Duration::from_millis(20));
-    }
-    let answer = fs::read_to_string(question.with_extension(ANSWER));
-    _ = fs::remove_file(question.with_extension(ANSWER));
-    _ = fs::remove_file(question);
-    match answer {
-        Ok(text) => Checkpoint::from_records(&tailrace_state::import(&text)?),
-        Err(_) if !SledStore::is_locked(folder) => stored_checkpoint(settings),
-        Err(_) => Err(Error::new(
-            Code::StateLocked,
-            format!("the process that uses {} does not answer", folder.display()),
-        )
-        .fix("see its log; it must be able to write to that folder")),
+    loop {
+        let is_locked = SledStore::is_locked(folder);
+        if settings.output.traits().stores_checkpoint {
+            if is_locked {
+                return Checkpoint::from_records(
+                    &settings.connector(stop).stored_records()?.unwrap_or_default(),
+                );
+            }
+        } else if (is_locked || !SledStore::is_used(folder))
+            && settings.is_within_reach()
+            && let Some(checkpoint) = Control::open(settings, stop)?.checkpoint()?
+        {
+            return Ok(Some(checkpoint));
+        }
+        if !is_locked {
+            return CheckpointStore::read_if_exists(settings, stop);
+        } else if began.elapsed() >= ANSWER_TIME {
+            let what = format!("the process that uses {} does not answer", folder.display());
+            return Err(Error::new(Code::StateLocked, what)
+                .fix("see its log; it must be able to write to that folder"));
+        }
+        std::thread::sleep(Duration::from_millis(100));
     }
 }
 
@@ -47,14 +50,41 @@ pub(crate) fn stored_checkpoint(settings: &Settings) -> Result<Option<Checkpoint
 pub fn require_checkpoint(settings: &Settings) -> Result<Checkpoint> {
     read_checkpoint(settings)?.ok_or_else(|| {
         Error::new(Code::NoCheckpoint, format!("the pipeline `{}` has no checkpoint", settings.name))
-            .fix("run it first; if it has run, check `name` and `state_dir`")
+            .fix("run it first; if it has run, check `name` and `state_dir`, and run this on its machine unless it is exactly-once to Kafka")
     })
 }
 
+/// The store of a pipeline whose checkpoint is to be replaced. Fails if it runs anywhere, unless `is_forced`: a commit to
+/// the state topic then fences it.
+pub fn take_store(settings: &Settings, is_forced: bool) -> Result<CheckpointStore> {
+    let stop = &Stop::default();
+    let can_fence = settings.output.traits().stores_checkpoint;
+    if is_forced && can_fence && SledStore::is_locked(&settings.folder) {
+        // sled's copy is then older than Kafka's, which wins.
+        let mut beside = settings.clone();
+        beside.folder.push("forced");
+        _ = std::fs::remove_dir_all(&beside.folder);
+        return CheckpointStore::lock(&beside, stop);
+    }
+    if !(is_forced && can_fence)
+        && settings.is_within_reach()
+        && let Some(status) = Control::open(settings, stop)?.running()?
+    {
+        let force = if can_fence { "; or add `--force`, which fences it" } else { "" };
+        return Err(Error::new(
+            Code::StateLocked,
+            format!("the pipeline `{}` is running on {}", settings.name, status.host),
+        )
+        .cause("its checkpoint can be replaced only while it is stopped; nothing has been changed")
+        .fix(format!("stop it, and every worker of its group{force}")));
+    }
+    CheckpointStore::lock(settings, stop)
+}
+
 /// Lets the next start make the topics fit the config, whatever that takes.
-pub fn adopt(settings: &Settings, intent: Intent) -> Result<()> {
+pub fn adopt(settings: &Settings, intent: Intent, is_forced: bool) -> Result<()> {
     settings.require_topics("`state adopt`")?;
-    let mut store = CheckpointStore::lock(settings, &Stop::default())?;
+    let mut store = take_store(settings, is_forced)?;
     let mut checkpoint = store.read_latest()?.unwrap_or_default();
     let takes_snapshot = checkpoint.head.intent.is_some_and(|earlier| earlier.takes_snapshot);
     checkpoint.head.intent = Some(Intent { takes_snapshot, ..intent });

@@ -1,6 +1,5 @@
 //! Runs a pipeline, and starts it again from its checkpoint after each failure that time can cure.
 
-use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use tailrace_core::start::{self, Footing, Gaps, Topics};
@@ -13,9 +12,10 @@ use tailrace_state::Resume;
 use crate::attempt::{Attempt, Ended, RunOptions};
 use crate::binlog_reader::BinlogReader;
 use crate::checkpoint_store::{CheckpointStore, Opened};
-use crate::monitor::Phase;
+use crate::control::Inbox;
+use crate::monitor::{Monitor, Phase};
 use crate::mysql_source::{Hosts, MysqlSource};
-use crate::requests::is_paused;
+use crate::reload::LiveSettings;
 use crate::sampler::Sampler;
 use crate::settings::Settings;
 use crate::system::{no_thread, thread_ended};
@@ -27,11 +27,16 @@ const FIRST_DELAY: Duration = Duration::from_millis(100);
 const LONGEST_DELAY: Duration = Duration::from_secs(10);
 /// How long a host that can't serve is tolerated while another, which might, does not answer.
 const FAILOVER_PATIENCE: Duration = Duration::from_secs(30);
+/// How often a pipeline that waits looks for a pause, its end, or new settings.
+const TICK: Duration = Duration::from_millis(100);
 
+/// Runs a pipeline under one version of its settings.
 struct Supervisor<'a> {
     settings: &'a Settings,
     options: &'a RunOptions,
-    store: CheckpointStore,
+    live: &'a LiveSettings,
+    inbox: &'a Inbox,
+    store: &'a mut CheckpointStore,
     retries: Retries,
     dump_id: u32,
     has_opened: bool,
@@ -41,37 +46,102 @@ struct Supervisor<'a> {
 }
 
 /// Blocks until the pipeline is stopped, has caught up if asked to, or has failed for good.
-pub fn run(settings: &Settings, options: &RunOptions) -> Result<()> {
-    let settings = &options.budget.fit(settings.clone());
-    let mut supervisor = Supervisor {
-        settings,
-        options,
-        store: CheckpointStore::lock(settings, &options.stop)?,
-        retries: Retries::default(),
-        dump_id: Dump::new_id(),
-        has_opened: false,
-        has_warned: false,
-        unserved_since: None,
+pub fn run(live: &LiveSettings, options: &RunOptions) -> Result<()> {
+    let RunOptions { monitor, stop, budget, .. } = options;
+    let take_settings = || {
+        monitor.update(|status| status.phase = Phase::Starting);
+        let settings = budget.fit(Settings::clone(&live.take()));
+        monitor.update(|status| {
+            status.host = gethostname::gethostname().to_string_lossy().into_owned();
+            status.config.clone_from(&settings.digests);
+        });
+        settings
     };
-    let sampler = Sampler::start(settings, &options.monitor)?;
-    let verifier = Verifier::start(settings, &options.monitor)?;
-    let outcome = match supervisor.retry() {
-        Err(error) if error.code() == Code::Interrupted => {
-            tracing::warn!("{}; what was not committed is sent by the next start", error.summary());
-            Ok(())
+    let mut settings = take_settings();
+    let mut store = CheckpointStore::lock(&settings, stop)
+        .inspect_err(|error| note_end(monitor, Phase::Failed, Some(error)))?;
+    let inbox = inbox(live, options)?;
+    loop {
+        let mut supervisor = Supervisor {
+            settings: &settings,
+            options,
+            live,
+            inbox: &inbox,
+            store: &mut store,
+            retries: Retries::default(),
+            dump_id: Dump::new_id(),
+            has_opened: false,
+            has_warned: false,
+            unserved_since: None,
+        };
+        match supervisor.run() {
+            Ok(Ended::Interrupted) => settings = take_settings(),
+            outcome => {
+                supervisor.report(
+                    if outcome.is_ok() { Phase::Stopped } else { Phase::Failed },
+                    outcome.as_ref().err(),
+                );
+                return outcome.map(drop);
+            }
         }
-        other => other,
-    };
-    drop(verifier);
-    drop(sampler);
-    options.monitor.log_held_warnings(Duration::ZERO);
-    let saved = supervisor.store.save();
-    let outcome = outcome.and(saved);
-    supervisor.report(if outcome.is_ok() { Phase::Stopped } else { Phase::Failed }, outcome.as_ref().err());
-    outcome
+        store.reconnect(&settings);
+        inbox.reconnect(&settings, stop);
+    }
+}
+
+/// Keeps the status of a pipeline that has failed true, and answers commands for it. Returns true after a reload, and false
+/// after a stop. The state folder is free meanwhile.
+pub fn await_reload(live: &LiveSettings, options: &RunOptions) -> Result<bool> {
+    let settings = live.get();
+    let _sampler = Sampler::start(&settings, &options.monitor, false)?;
+    let inbox = inbox(live, options)?;
+    // That may be what it has failed on. SIGHUP still reaches it.
+    drop(inbox.join(&settings));
+    while !live.is_new() && options.stop.sleep(TICK).is_ok() {}
+    Ok(!options.stop.is_requested())
+}
+
+fn inbox(live: &LiveSettings, RunOptions { monitor, stop, .. }: &RunOptions) -> Result<Inbox> {
+    let reload = Box::new({
+        let (live, monitor) = (live.clone(), monitor.clone());
+        move || live.reload(&monitor)
+    });
+    Inbox::start(&live.get(), monitor, stop, reload)
+}
+
+/// Says that no attempt is under way.
+fn note_end(monitor: &Monitor, phase: Phase, error: Option<&Error>) {
+    if let Some(error) = error {
+        monitor.fail(error);
+    }
+    monitor.update(|status| {
+        status.retries += u64::from(phase == Phase::Retrying);
+        status.phase = phase;
+        status.stalled = false;
+        status.bottleneck = error.map(|error| error.code().side());
+    });
+    monitor.set_lag(None);
 }
 
 impl Supervisor<'_> {
+    /// It is interrupted only by new settings.
+    fn run(&mut self) -> Result<Ended> {
+        let monitor = &self.options.monitor;
+        let threads =
+            (Sampler::start(self.settings, monitor, true)?, Verifier::start(self.settings, monitor)?);
+        let outcome = match self.retry() {
+            Err(error) if error.code() == Code::Interrupted => {
+                tracing::warn!("{}; what was not committed is sent by the next start", error.summary());
+                Ok(Ended::Done)
+            }
+            other => other,
+        };
+        drop(threads);
+        monitor.log_held_warnings(Duration::ZERO);
+        let saved = self.store.save();
+        outcome.and_then(|ended| saved.map(|()| ended))
+    }
+
     fn report(&mut self, phase: Phase, error: Option<&Error>) {
         let monitor = &self.options.monitor;
         if monitor.checkpoint().is_none()
@@ -79,43 +149,52 @@ impl Supervisor<'_> {
         {
             monitor.keep(local.unwrap_or_default());
         }
-        if let Some(error) = error {
-            monitor.fail(error);
-        }
-        monitor.update(|status| {
-            status.retries += u64::from(phase == Phase::Retrying);
-            status.phase = phase;
-            status.stalled = false;
-            status.bottleneck = error.map(|error| error.code().side());
-        });
-        monitor.set_lag(None);
+        note_end(monitor, phase, error);
         monitor.write(&self.settings.folder);
     }
 
-    /// Holds no connection meanwhile. Returns false if a stop ends the pause.
-    fn wait_while_paused(&mut self) -> bool {
-        if is_paused(&self.settings.folder) {
-            tracing::warn!("paused until `tailrace resume`");
-            self.store.save().unwrap_or_else(|error| tracing::warn!("{}", error.summary()));
-            self.report(Phase::Paused, None);
-            while is_paused(&self.settings.folder) {
-                if self.options.stop.sleep(Duration::from_millis(200)).is_err() {
-                    return false;
-                }
-            }
-            self.report(Phase::Starting, None);
+    /// Waits for `time`, or until a pause begins or ends, or there are new settings.
+    fn wait(&self, time: Duration) -> Result<()> {
+        let (began, was_paused) = (Instant::now(), self.inbox.seen().is_paused());
+        while began.elapsed() < time && self.inbox.seen().is_paused() == was_paused && !self.live.is_new() {
+            self.options.stop.sleep(TICK)?;
         }
+        Ok(())
+    }
+
+    /// Holds no connection to MySQL or the sink meanwhile. Returns false if a stop ends the pause.
+    fn pause(&mut self) -> bool {
+        tracing::warn!("paused until `tailrace resume`");
+        self.store.save().unwrap_or_else(|error| tracing::warn!("{}", error.summary()));
+        // A worker that begins paused may have no copy of the checkpoint, or an old one.
+        if !self.has_opened
+            && let Ok(Some(latest)) = self.store.read_latest()
+        {
+            self.options.monitor.keep(latest);
+        }
+        self.report(Phase::Paused, None);
+        while self.inbox.seen().is_paused() && !self.live.is_new() {
+            if self.options.stop.sleep(TICK).is_err() {
+                return false;
+            }
+        }
+        self.report(Phase::Starting, None);
         true
     }
 
-    fn retry(&mut self) -> Result<()> {
+    fn retry(&mut self) -> Result<Ended> {
         let mut delay = FIRST_DELAY;
-        while self.wait_while_paused() {
+        while !self.live.is_new() {
             let delivered = self.options.monitor.status().messages;
             let began = Instant::now();
-            match self.attempt() {
-                Ok(Some(Ended::Done)) => return Ok(()),
-                Ok(Some(Ended::Paused) | None) => {}
+            let joined = self.options.monitor.activity.during(Side::Sink, || self.inbox.join(self.settings));
+            let outcome = joined.and_then(|()| match self.inbox.seen().is_paused() {
+                true => Ok((!self.pause()).then_some(Ended::Done)),
+                false => self.attempt(),
+            });
+            match outcome {
+                Ok(Some(Ended::Done)) => return Ok(Ended::Done),
+                Ok(Some(Ended::Interrupted) | None) => {}
                 Err(error) if error.is_reopen() => tracing::info!("connecting again: {}", error.summary()),
                 Err(error) if error.is_retryable() || self.awaits_other_host() => {
                     if self.options.monitor.status().messages > delivered
@@ -130,13 +209,13 @@ impl Supervisor<'_> {
                         delay.as_secs_f64()
                     );
                     self.report(Phase::Retrying, Some(&error));
-                    self.options.stop.sleep(delay)?;
+                    self.wait(delay)?;
                     delay = (2 * delay).min(LONGEST_DELAY);
                 }
                 Err(error) => return Err(error),
             }
         }
-        Ok(())
+        Ok(Ended::Interrupted)
     }
 
     fn awaits_other_host(&self) -> bool {
@@ -168,7 +247,7 @@ impl Supervisor<'_> {
 
     /// `None` if the next attempt is to begin at once.
     fn attempt(&mut self) -> Result<Option<Ended>> {
-        let Self { settings, options, .. } = *self;
+        let Self { settings, options, inbox, live, .. } = *self;
         let monitor = &options.monitor;
         let vetted = if self.has_opened { None } else { self.vet()? };
         let Opened { mut sink, mut checkpoint, unsent } =
@@ -209,7 +288,7 @@ impl Supervisor<'_> {
         let outcome = std::thread::scope(|scope| {
             let span = tracing::Span::current();
             let writer = &mut writer;
-            let store = &mut self.store;
+            let store = &mut *self.store;
             let write = move || span.in_scope(|| writer_loop.run(writer, store));
             let thread = std::thread::Builder::new()
                 .name("writer".to_owned())
@@ -217,7 +296,7 @@ impl Supervisor<'_> {
                 .map_err(no_thread)?;
             let has_writer_ended = &|| thread.is_finished();
             let attempt =
-                Attempt { settings, options, binlog, woken, has_writer_ended, repairs: HashMap::new() };
+                Attempt { settings, options, binlog, woken, has_writer_ended, inbox, live, repairs: None };
             let outcome = match pipeline.begin(problems).and_then(|()| attempt.run(&mut pipeline)) {
                 Ok(ended) => {
                     drop(pipeline);

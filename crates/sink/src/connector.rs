@@ -15,6 +15,18 @@ impl OpenSink {
     }
 }
 
+/// The few records through which commands and a pipeline talk. Any process may read and write them.
+pub trait ControlStore: Send {
+    /// The records, with every write that has returned before this call.
+    fn read(&mut self) -> Result<&Records>;
+
+    /// The same as far as it is known without waiting. It is never older than an earlier result.
+    fn peek(&mut self) -> Result<&Records>;
+
+    /// Sets a record, or with `None` removes it. It is durable once this returns.
+    fn write(&mut self, key: &str, value: Option<&[u8]>) -> Result<()>;
+}
+
 pub trait Connector: std::fmt::Debug + Send + Sync {
     fn traits(&self) -> SinkTraits;
 
@@ -25,6 +37,11 @@ pub trait Connector: std::fmt::Debug + Send + Sync {
     /// The committed records, read without disturbing a running pipeline. `None` if the sink stores no checkpoint.
     fn stored_records(&self) -> Result<Option<Records>> {
         Ok(None)
+    }
+
+    /// `None` if the sink can't keep one. It connects at its first use.
+    fn control(&self) -> Option<Box<dyn ControlStore>> {
+        None
     }
 
     /// A way to ask about topics that changes nothing. `None` unless the sink is partitioned.

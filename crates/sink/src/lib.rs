@@ -7,7 +7,7 @@ mod output;
 mod pravega;
 mod registry;
 
-pub use connector::{Connector, OpenSink};
+pub use connector::{Connector, ControlStore, OpenSink};
 pub use kafka::{DEFAULT_QUEUE_BYTES, Delivery, Group, Kafka, KafkaOptions, TopicOptions, TopicReader};
 pub use output::Output;
 pub use pravega::{GroupOptions, Policy, PravegaOptions, stream_name};

@@ -43,6 +43,9 @@ pub struct Head {
     /// The last comparison that `verify.every` has run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verified: Option<Verified>,
+    /// The requests that it has taken, until they are known to have their outcomes. None of them is taken again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub requests: Vec<Uuid>,
     /// It was stored in format 1, and no start has yet taken its layouts from the config.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub lacks_layouts: bool,

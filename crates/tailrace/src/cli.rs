@@ -11,15 +11,15 @@ use crate::commands::convert::Convert;
 use crate::commands::ddl::Ddl;
 use crate::commands::infer::Infer;
 use crate::commands::init::Init;
-use crate::commands::output::exit_code;
 use crate::commands::run::{Run, listen_address};
 use crate::commands::schema::Schema;
+use crate::commands::snapshot::Snapshot;
 use crate::commands::state::State;
 use crate::commands::tail::Tail;
 use crate::commands::target::{Report, Target};
 use crate::commands::verify::Verify;
 use crate::import::Import;
-use crate::logging::{Log, LogFormat};
+use crate::logging::{Log, LogFormat, exit_code};
 
 /// MySQL change data capture to Kafka, exactly once.
 #[derive(Parser)]
@@ -46,19 +46,15 @@ enum Command {
     /// Show phase, position, lag and snapshot progress, whether the pipeline runs or not.
     Status(Report),
     /// Read tables again while the stream goes on.
-    Snapshot {
-        #[command(flatten)]
-        config: Target,
-        /// Names or globs, as db.table.
-        #[arg(required = true, value_name = "TABLE")]
-        tables: Vec<String>,
-    },
+    Snapshot(Snapshot),
     /// Compare what the topics hold with what MySQL holds.
     Verify(Verify),
     /// Stop publishing until `resume`, also through restarts.
     Pause(Target),
     /// Go on after `pause`.
     Resume(Target),
+    /// Have a running pipeline read its config again, as SIGHUP does.
+    Reload(Target),
     /// Inspect, move or rewind the checkpoint.
     #[command(subcommand)]
     State(State),
@@ -106,10 +102,11 @@ pub fn main() -> ExitCode {
         Command::Init(init) => commands::init::init(&init),
         Command::Check(report) => commands::check::check(&report, &log),
         Command::Status(report) => commands::status::status(&report, &log),
-        Command::Snapshot { config, tables } => commands::snapshot::snapshot(&config, &tables),
+        Command::Snapshot(snapshot) => commands::snapshot::snapshot(&snapshot),
         Command::Verify(verify) => commands::verify::verify(&verify, &log),
         Command::Pause(config) => commands::pause::pause(&config, true),
         Command::Resume(config) => commands::pause::pause(&config, false),
+        Command::Reload(config) => commands::reload::reload(&config, &log),
         Command::State(state) => commands::state::state(&state, &log),
         Command::Convert(convert) => commands::convert::convert(&convert),
         Command::Ddl(ddl) => commands::ddl::ddl(&ddl),

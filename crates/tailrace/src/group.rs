@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
+use std::process::ExitCode;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -45,9 +46,7 @@ pub(crate) fn prepare(all: &mut [Settings]) -> Result<Vec<File>> {
 enum Assignment {
     /// It may start at this time, if it is assigned.
     Idle(Instant),
-    Running(Stop, JoinHandle<Result<()>>),
-    /// Until it is assigned anew.
-    Failed,
+    Running(Stop, JoinHandle<Result<ExitCode>>),
 }
 
 pub(crate) struct Worker {
@@ -91,7 +90,7 @@ impl Worker {
 
     /// `None` if it is stopped first.
     fn join(&self) -> Result<Option<Group>> {
-        let clusters = self.pipelines.iter().map(|handle| &handle.settings);
+        let clusters = self.pipelines.iter().map(|handle| handle.settings.get());
         let clusters: Vec<_> =
             clusters.filter_map(|settings| settings.output.kafka(&settings.name, &self.stop)).collect();
         let Some((first, others)) = clusters.split_first() else { return Ok(None) };
@@ -114,14 +113,14 @@ impl Worker {
     }
 
     fn follow(&self, handle: &PipelineHandle, duty: Assignment, is_owned: bool) -> Assignment {
-        let name = &handle.settings.name;
+        let name = &handle.name;
         let idle = |pause| {
             handle.monitor.stand_by(true);
             Assignment::Idle(Instant::now() + pause)
         };
         let failed = |error: Error| {
             self.log.report(&error);
-            Assignment::Failed
+            idle(AFTER_FENCING)
         };
         match duty {
             Assignment::Idle(time) if is_owned && time <= Instant::now() => {
@@ -130,7 +129,7 @@ impl Worker {
             }
             Assignment::Running(_, thread) if thread.is_finished() => {
                 match thread.join().unwrap_or_else(|_| Err(internal("a pipeline's thread has panicked"))) {
-                    Ok(()) => idle(Duration::ZERO),
+                    Ok(_) => idle(Duration::ZERO),
                     Err(error) if matches!(error.code(), Code::Fenced | Code::StateLocked) => {
                         tracing::warn!(pipeline = %name, "{}; the group decides who goes on", error.summary());
                         idle(AFTER_FENCING)
@@ -143,7 +142,6 @@ impl Worker {
                 stop.request();
                 Assignment::Running(stop, thread)
             }
-            Assignment::Failed if !is_owned => idle(Duration::ZERO),
             unchanged => unchanged,
         }
     }
@@ -156,8 +154,11 @@ impl Worker {
             ..RunOptions::default()
         };
         let stop = options.stop.clone();
-        let handle = handle.clone();
-        let thread = std::thread::Builder::new().spawn(move || handle.run(&options, false));
+        let (handle, log) = (handle.clone(), self.log.clone());
+        let thread = std::thread::Builder::new().spawn(move || {
+            handle.span().in_scope(|| handle.settings.catch_up());
+            handle.run_among_others(&options, &log)
+        });
         Ok(Assignment::Running(stop, thread.map_err(internal)?))
     }
 }

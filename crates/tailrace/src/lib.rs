@@ -24,6 +24,7 @@
 mod cli;
 mod commands;
 mod config;
+mod deadline;
 mod embed;
 mod group;
 mod handle;

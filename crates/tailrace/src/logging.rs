@@ -1,9 +1,10 @@
 //! Logs on standard error, above any progress bars.
 
 use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
 
 use indicatif::{MultiProgress, ProgressDrawTarget};
-use tailrace_model::{Error, ErrorReport};
+use tailrace_model::{Code, Error, ErrorReport};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
@@ -61,6 +62,10 @@ impl Log {
         }
         drop(AboveBars(self.bars.clone()).write(printable(&format!("{error}\n")).as_bytes()));
     }
+}
+
+pub(crate) fn exit_code(error: &Error) -> ExitCode {
+    ExitCode::from(if error.code() == Code::Config { 2 } else { 1 })
 }
 
 pub(crate) fn has_colour(stream: &impl IsTerminal) -> bool {

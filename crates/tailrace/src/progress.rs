@@ -36,8 +36,7 @@ impl Progress {
     pub fn update(&mut self, pipelines: &[PipelineHandle]) {
         let logs = self.logged_at.elapsed() >= LOG_EVERY;
         let mut old = std::mem::take(&mut self.shown);
-        for PipelineHandle { settings, monitor } in pipelines {
-            let name = &settings.name;
+        for PipelineHandle { name, monitor, .. } in pipelines {
             let status = monitor.status();
             for table in &status.reading {
                 let key = (name.clone(), table.table.clone());

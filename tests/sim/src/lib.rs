@@ -12,6 +12,7 @@ mod kafka;
 mod mysql;
 mod operator;
 mod ports;
+mod requests;
 mod run;
 mod setup;
 mod sled;

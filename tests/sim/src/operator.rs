@@ -1,65 +1,37 @@
 //! What people do to a pipeline and its servers, while it runs and while it is down.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
-use tailrace_core::repair::{RepairRequest, RequestedTable, Suspects};
+use tailrace_core::OnTableError;
 use tailrace_core::start::{self, Footing, Gaps};
-use tailrace_core::{OnTableError, Pipeline};
 use tailrace_model::{Result, TableName};
 use tailrace_state::{Checkpoint, Intent};
-use uuid::Uuid;
 
 use crate::check::topic_of;
 use crate::data::{is_related, may_lack_key};
 use crate::ports::Shared;
+use crate::requests::Requests;
 use crate::setup::{History, Setup};
 use crate::sled::Sled;
 use crate::world::World;
 
-/// A request's file, with what its tables were excused for when it was made.
-struct Request {
-    request: RepairRequest,
-    excuses: BTreeMap<TableName, u64>,
-}
-
 pub struct Operator {
     world: Shared<World>,
-    requests: Vec<Request>,
-    request_count: u128,
+    pub requests: Requests,
 }
 
 impl Operator {
-    pub fn new(world: &Shared<World>) -> Self {
-        Self { world: world.clone(), requests: Vec::new(), request_count: 0 }
+    pub fn new(world: &Shared<World>, setup: &Setup) -> Self {
+        Self { world: world.clone(), requests: Requests::new(world, setup.sink.is_exact) }
     }
 
-    /// Gives a new attempt the repairs that have no outcome yet.
-    pub fn hand_in_requests(&self, pipeline: &mut Pipeline<'_>) {
-        self.requests.iter().for_each(|file| pipeline.repair(file.request.clone()));
-    }
-
-    pub fn take_outcomes(&mut self, setup: &Setup, pipeline: &mut Pipeline<'_>) -> Result<()> {
-        for outcome in pipeline.take_repair_outcomes()? {
-            let World { consumer, committed, .. } = &mut *self.world.borrow_mut();
-            for file in self.requests.extract_if(.., |file| file.request.id == outcome.id) {
-                if outcome.refusal.is_none() && setup.sink.is_exact {
-                    consumer.excused.retain(|table, excuse| {
-                        file.excuses.get(table) != Some(excuse) || committed.snapshots.contains_key(table)
-                    });
-                }
-            }
-        }
-        Ok(())
-    }
-
-    pub fn meddle(&mut self, setup: &Setup, pipeline: &mut Pipeline<'_>) -> Result<()> {
+    pub fn meddle(&mut self, setup: &Setup) {
         let shared = self.world.clone();
         let mut guard = shared.borrow_mut();
         let world = &mut *guard;
-        let Some(table) = world.workload.free_table(&world.mysql, &mut world.rng) else { return Ok(()) };
+        let Some(table) = world.workload.free_table(&world.mysql, &mut world.rng) else { return };
         if !world.committed.captured().any(|name| *name == table) || !setup.settings.filter.captures(&table) {
-            return Ok(());
+            return;
         }
         if setup.history != History::Whole {
             if setup.history == History::Trimmed && world.strikes("retention trims a topic", 4) {
@@ -71,10 +43,10 @@ impl Operator {
                 world.mysql.change_unlogged(&change);
                 world.consumer.excuse(&table);
             }
-        } else if self.requests.is_empty() && world.rng.u8(..100) == 0 {
+        } else if !self.requests.has_repair() && world.rng.u8(..100) == 0 {
             drop(guard);
-            pipeline.repair(self.request_repair(vec![table]));
-        } else if world.rng.u16(..400) == 0 {
+            self.requests.ask_for_repair(vec![table]);
+        } else if !self.requests.has_snapshot() && world.rng.u16(..400) == 0 {
             // A repeated read takes nothing back.
             if may_lack_key(&table)
                 || setup.settings.on_table_error == OnTableError::SetAside
@@ -84,22 +56,8 @@ impl Operator {
             }
             world.consumer.requested.insert(table.clone());
             drop(guard);
-            tracing::debug!("`{table}` is to be read again");
-            pipeline.read_again(&[table])?;
+            self.requests.ask_for_snapshot(table);
         }
-        Ok(())
-    }
-
-    fn request_repair(&mut self, tables: Vec<TableName>) -> RepairRequest {
-        tracing::debug!("a repair of {tables:?} is requested");
-        let mut excuses = self.world.borrow().consumer.excused.clone();
-        excuses.retain(|table, _| tables.contains(table));
-        self.request_count += 1;
-        let tables =
-            tables.into_iter().map(|name| RequestedTable { name, suspects: Suspects::All }).collect();
-        let request = RepairRequest { id: Uuid::from_u128(self.request_count), tables };
-        self.requests.push(Request { request: request.clone(), excuses });
-        request
     }
 
     pub fn stop_faults(&self, setup: &mut Setup) {
@@ -135,7 +93,7 @@ impl Operator {
         let tables =
             mysql.latest().catalog.captured(&setup.settings.filter).filter(may_differ).cloned().collect();
         drop(world);
-        self.request_repair(tables);
+        self.requests.ask_for_repair(tables);
     }
 
     pub fn between_attempts(&self) {
@@ -175,7 +133,6 @@ impl Operator {
         }
         if world.strikes("the state folder is lost", 20) {
             world.sled = Sled::default();
-            self.requests.clear();
         }
         world.sled.is_damaged |= world.strikes("sled is damaged", 20);
         let Some(table) = world.rng.choice(world.mysql.latest().catalog.tables.keys()).cloned() else {

@@ -81,13 +81,8 @@ impl Run {
         }
         world.mysql.settle();
         let world = Rc::new(RefCell::new(world));
-        Self {
-            setup: Setup::draw(&world, sabotage, encodes_ahead),
-            operator: Operator::new(&world),
-            world,
-            stage: Stage::Faults,
-            steps: 0,
-        }
+        let setup = Setup::draw(&world, sabotage, encodes_ahead);
+        Self { operator: Operator::new(&world, &setup), setup, world, stage: Stage::Faults, steps: 0 }
     }
 
     fn finish(mut self) -> Result<Summary, String> {
@@ -193,7 +188,7 @@ impl Run {
         };
         let mut serve = || {
             pipeline.begin(Vec::new())?;
-            self.operator.hand_in_requests(&mut pipeline);
+            self.operator.requests.serve(&mut pipeline)?;
             loop {
                 let (turn, has_input) = {
                     let world = &mut *self.world.borrow_mut();
@@ -229,11 +224,14 @@ impl Run {
 
     /// Gives the operator a turn. Returns `Some` to end the attempt, with true if the run is over.
     fn operate(&mut self, pipeline: &mut Pipeline<'_>) -> Result<Option<bool>> {
-        self.operator.take_outcomes(&self.setup, pipeline)?;
+        self.operator.requests.serve(pipeline)?;
         match self.stage {
             Stage::Faults if self.has_had_enough() => return Ok(Some(false)),
             Stage::Faults if self.world.borrow_mut().strikes("a clean stop", 2) => return Ok(Some(false)),
-            Stage::Faults => self.operator.meddle(&self.setup, pipeline)?,
+            Stage::Faults => {
+                self.operator.meddle(&self.setup);
+                self.operator.requests.serve(pipeline)?;
+            }
             Stage::Busy if pipeline.has_caught_up()? => {
                 self.stage = Stage::Quiet;
                 self.steps = 0;

@@ -22,6 +22,8 @@ use crate::workload::Workload;
 #[derive(Default)]
 pub struct Signals {
     pub encoded_ahead: AtomicU64,
+    /// How often the pipeline has begun to act on a request to read tables.
+    pub requests_taken: AtomicU64,
     micros: AtomicU64,
     /// The process dies at the failpoint that brings this down to 0.
     pub failpoints_left: AtomicU64,
@@ -52,6 +54,7 @@ impl Observer for Signals {
     fn note_progress(&self) {}
 
     fn failpoint(&self, name: &'static str) -> Result<()> {
+        self.requests_taken.fetch_add((name == "take-snapshot-request").into(), Relaxed);
         // A crash here would make the trace depend on whether rows are encoded ahead.
         if name == "encoded-ahead" {
             self.encoded_ahead.fetch_add(1, Relaxed);

@@ -342,7 +342,6 @@ impl Kafka {
         }
         committed.assign(&assignment)?;
         let (mut records, mut ended) = (Vec::new(), 0);
-        let parse = |bytes: Option<&[u8]>| bytes.map_or(Ok(Value::Null), serde_json::from_slice);
         while ended < assignment.count() {
             let message = match committed.poll(6 * TIMEOUT).context("Kafka sends nothing")? {
                 Err(KafkaError::PartitionEOF(_)) => {
@@ -351,21 +350,27 @@ impl Kafka {
                 }
                 other => other?,
             };
-            let header = message
-                .headers()
-                .and_then(|headers| headers.iter().find(|header| !header.key.contains(".context.")));
+            let headers = message.headers().into_iter().flat_map(|headers| headers.iter());
+            let headers = headers.filter(|header| !header.key.contains(".context."));
+            let headers = Value::from_iter(headers.map(|header| (header.key, json_or_text(header.value))));
             records.push(Record {
                 topic: message.topic().to_owned(),
                 partition: message.partition(),
-                key: parse(message.key())?,
-                value: parse(message.payload())?,
-                headers: header.map_or(Ok(Value::Null), |header| {
-                    parse(header.value).map(|value| json!({header.key: value}))
-                })?,
+                key: json_or_text(message.key()),
+                value: message.payload().map_or(Ok(Value::Null), serde_json::from_slice)?,
+                headers: if headers == json!({}) { Value::Null } else { headers },
             });
         }
         Ok(records)
     }
+}
+
+/// Bytes that are not JSON give `{"text": …}`.
+fn json_or_text(bytes: Option<&[u8]>) -> Value {
+    let parse = |bytes| {
+        serde_json::from_slice(bytes).unwrap_or_else(|_| json!({"text": String::from_utf8_lossy(bytes)}))
+    };
+    bytes.map(parse).unwrap_or_default()
 }
 
 fn partitions(consumer: &BaseConsumer, prefix: &str) -> Result<Vec<(String, i32)>> {

@@ -276,18 +276,22 @@ impl Emitter {
         place: Place,
         addresses: Option<[Address<'_>; 2]>,
     ) -> Result<u64> {
-        if output.rows.replace(output.rows.get() + 1) == 0 {
-            self.uncounted.push(output.clone());
-        }
+        let mut count = || {
+            if output.rows.replace(output.rows.get() + 1) == 0 {
+                self.uncounted.push(output.clone());
+            }
+        };
         if let Some(group) = &self.row_group {
             let change = RowChange::new(group.clone(), Some(self.encoder.project(&output.plan, change)));
+            count();
             return self.outbox.send_change(change).map(|()| 1);
         }
         let waits = place.order.is_some() && self.context.settings.format.marks_commits();
         let mut is_before = addresses.is_some()
             && self.context.settings.format.splits_updates()
             && matches!(change, Change::Update { .. });
-        let Self { outbox, last_message, .. } = self;
+        let (outbox, last_message) = (&mut self.outbox, &mut self.last_message);
+        let mut is_sent = false;
         let records = self.encoder.change(&output.plan, change, place, &mut |message| {
             let (key, route) = match addresses {
                 Some([before, _]) if std::mem::take(&mut is_before) => before,
@@ -299,6 +303,7 @@ impl Emitter {
                 return Ok(());
             }
             let message = Draft { key, route, ..message };
+            is_sent |= output.destination.takes(&message);
             if !waits {
                 return outbox.send(&output.destination, &output.table.name, message);
             }
@@ -311,6 +316,9 @@ impl Emitter {
             last_message.route = message.route;
             Ok(())
         })?;
+        if is_sent {
+            count();
+        }
         while let Some(warning) = self.encoder.warnings().pop() {
             self.context.warn(warning);
         }

@@ -22,6 +22,14 @@ pub(super) struct Destination {
     pub bytes: Cell<u64>,
 }
 
+impl Destination {
+    /// False for a message that is too large.
+    #[inline(always)]
+    pub fn takes(&self, message: &Draft<'_>) -> bool {
+        message.message().size() <= self.topic.max_size
+    }
+}
+
 pub(crate) struct Outbox {
     context: Arc<Context>,
     pub output: Box<dyn Output>,
@@ -136,10 +144,10 @@ impl Outbox {
 
     #[inline(always)]
     pub(super) fn send(&mut self, to: &Destination, table: &TableName, message: Draft<'_>) -> Result<()> {
-        let size = message.message().size();
-        if size > to.topic.max_size {
+        if !to.takes(&message) {
             return self.refuse(to, table, message);
         }
+        let size = message.message().size();
         to.bytes.update(|bytes| bytes + size as u64);
         self.batch.push(to.topic.id, message);
         self.count(size)

@@ -68,6 +68,10 @@ impl Reads {
         self.chunks.len() > 0
     }
 
+    pub fn is_rate_limited(&self) -> bool {
+        !self.awaits_chunk() && self.next_start > self.context.now()
+    }
+
     pub fn is_due(&self, position: &Position) -> bool {
         self.chunks.is_due(position)
     }

@@ -14,7 +14,7 @@ use uuid::Uuid;
 use super::compared::{RowCanonicalizer, tables_per_topic};
 use super::held::{HeldRows, SharedStore};
 use super::pass::{Pass, Phase};
-use super::request::{RepairOutcome, RepairRequest, Suspects};
+use super::request::{Outcome, RepairRequest, Suspects};
 use super::topic_rows::{TopicEntry, TopicSummary, read_topics};
 use super::ways::{Parts, Step, start_over, strike_way};
 use crate::context::Context;
@@ -25,7 +25,7 @@ use crate::source::Source;
 use crate::tables::{TableState, Tables};
 
 struct Request {
-    outcome: RepairOutcome,
+    outcome: Outcome,
     /// The tables that are still to be repaired.
     tables: BTreeMap<TableName, Suspects>,
 }
@@ -45,7 +45,7 @@ pub(crate) struct Repairs {
     /// The first is being served.
     requests: VecDeque<Request>,
     /// Those of the requests that have ended. The caller drains them.
-    pub outcomes: Vec<RepairOutcome>,
+    pub outcomes: Vec<Outcome>,
     passes: BTreeMap<TableName, Pass>,
     /// The number of passes so far.
     count: u32,
@@ -82,7 +82,7 @@ impl Repairs {
         let left_out = tables.extract_if(.., |name, _| !self.context.captures(name)).last();
         let refusal = refusal.or(left_out.map(|(name, _)| format!("the config no longer captures `{name}`")));
         self.requests.push_back(Request {
-            outcome: RepairOutcome { id: request.id, refusal, ..RepairOutcome::default() },
+            outcome: Outcome { id: request.id, refusal, ..Outcome::default() },
             tables,
         });
     }
@@ -469,7 +469,7 @@ impl Repairs {
         Ok(())
     }
 
-    fn end_requested(&mut self, name: &TableName, note: impl FnOnce(&mut RepairOutcome)) {
+    fn end_requested(&mut self, name: &TableName, note: impl FnOnce(&mut Outcome)) {
         if let Some(request) = self.requests.front_mut()
             && request.tables.remove(name).is_some()
         {

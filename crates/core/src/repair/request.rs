@@ -4,14 +4,12 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 use tailrace_model::TableName;
-use tailrace_state::Verified;
 use uuid::Uuid;
 
-/// With more, a table is repaired whole.
-const MOST_SUSPECTS: usize = 1_000_000;
+/// A request must fit in one Kafka message. With more, its tables are repaired whole.
+const MOST_SUSPECTS: usize = 50_000;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct RepairRequest {
+pub(crate) struct RepairRequest {
     pub id: Uuid,
     pub tables: Vec<RequestedTable>,
 }
@@ -21,6 +19,21 @@ pub struct RequestedTable {
     pub name: TableName,
     #[serde(default)]
     pub suspects: Suspects,
+}
+
+impl RequestedTable {
+    /// Leaves the tables of one request with no more suspects together than one alone may have.
+    pub fn limit(tables: &mut [Self]) {
+        let mut total = 0;
+        for Self { suspects, .. } in tables {
+            match suspects {
+                Suspects::Checksums { keys, .. } if total + keys.len() <= MOST_SUSPECTS => {
+                    total += keys.len()
+                }
+                _ => *suspects = Suspects::All,
+            }
+        }
+    }
 }
 
 /// The keys that may differ. The others are neither kept nor compared, so a small repair takes little disk.
@@ -58,21 +71,14 @@ impl Suspects {
     }
 }
 
+/// What has come of a request.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct RepairOutcome {
+pub struct Outcome {
     pub id: Uuid,
+    /// The changes of a repair.
     pub sent: u64,
     /// Rows of a table with no key that could not be taken back without showing a hidden value.
     pub passed_over: u64,
     /// Why all of it, or a table's part, was dropped.
     pub refusal: Option<String>,
-}
-
-/// What `verify` has found, for the pipeline to remember.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct VerifyResult {
-    /// The number of rows that differ in each table that was compared.
-    pub tables: Vec<(TableName, u64)>,
-    /// Set if `verify.every` has run it.
-    pub scheduled: Option<Verified>,
 }

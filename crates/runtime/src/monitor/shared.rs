@@ -95,6 +95,11 @@ impl Monitor {
         self.lock().status.clone()
     }
 
+    /// Reads the status with no copy of it.
+    pub fn with_status<T>(&self, read: impl FnOnce(&Status) -> T) -> T {
+        read(&self.lock().status)
+    }
+
     pub fn counts(&self) -> Counts {
         self.lock().counts.clone()
     }

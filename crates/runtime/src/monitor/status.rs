@@ -1,9 +1,10 @@
 //! What a pipeline says about itself. None of it quotes a row or a secret.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use tailrace_core::repair::RepairOutcome;
+use tailrace_core::repair::Outcome;
 use tailrace_model::{ErrorReport, Position, Side, TableName};
 use tailrace_state::{Checkpoint, Difference, Head, Layout, Resume, SetAside, Verified};
 
@@ -94,6 +95,12 @@ pub struct Backlog {
 #[serde(default)]
 pub struct Status {
     pub phase: Phase,
+    /// A pause is stored, whatever the phase.
+    pub paused: bool,
+    /// The name of the process's machine.
+    pub host: String,
+    /// See [`crate::Settings::digests`].
+    pub config: BTreeMap<String, String>,
     /// The pipeline has work to do, and has made no progress for `monitor.stall_seconds`.
     pub stalled: bool,
     /// Where the time goes, unless the pipeline keeps up.
@@ -122,7 +129,7 @@ pub struct Status {
     pub last_verify: Option<Verified>,
     pub warnings: Vec<WarningCount>,
     pub last_error: Option<ErrorReport>,
-    pub last_repair: Option<RepairOutcome>,
+    pub last_repair: Option<Outcome>,
 }
 
 impl Status {

@@ -1,24 +1,23 @@
 //! `tailrace verify`, from the checkpoint to the request for a repair.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use tailrace_binlog::catalog::Scope;
-use tailrace_core::Source;
 use tailrace_core::hiding::Originals;
-use tailrace_core::repair::{RepairRequest, VerifyResult};
+use tailrace_core::repair::RequestedTable;
 use tailrace_core::start::{self, Footing, Gaps};
+use tailrace_core::{Request, Source};
 use tailrace_model::{Code, Error, Result, Stop, TableFilter, TableName, pattern};
 use tailrace_state::{Checkpoint, Verified};
-use uuid::Uuid;
 
 use super::examine::examine;
 use super::report::{Difference, Repair, TableReport, Verification};
-use crate::checkpoint_store::CheckpointStore;
+use crate::control::Control;
 use crate::mysql_source::{Hosts, MysqlSource};
 use crate::preflight::partly_visible_databases;
-use crate::requests::{self, REPAIR, VERIFIED};
 use crate::settings::Settings;
-use crate::stored::require_checkpoint;
+use crate::stored::{require_checkpoint, take_store};
 use crate::system::unix_seconds;
 
 /// The captured tables that `patterns` choose, of the checkpoint's and the server's.
@@ -52,14 +51,15 @@ fn connect(settings: &Settings, checkpoint: &mut Checkpoint, stop: &Stop) -> Res
 }
 
 /// Hands over each difference in the tables that `patterns` match, or in all. With `repairs`, it then asks the
-/// pipeline to repair them.
+/// pipeline to repair them, and waits for as long as that is at work on it.
 pub fn verify(
     settings: &Settings,
     patterns: &[String],
     repairs: bool,
+    stop: &Stop,
     found: &mut dyn FnMut(Difference) -> Result<()>,
 ) -> Result<Verification> {
-    compare(settings, patterns, Purpose { repairs, is_scheduled: false }, &Stop::default(), found)
+    compare(settings, patterns, Purpose { repairs, is_scheduled: false }, stop, found)
 }
 
 #[derive(Clone, Copy)]
@@ -77,17 +77,18 @@ pub(super) fn compare(
 ) -> Result<Verification> {
     settings.require_read_back("`verify`")?;
     let mut checkpoint = require_checkpoint(settings)?;
+    let mut control = Control::open(settings, stop)?;
     std::fs::create_dir_all(&settings.folder)
-        .map_err(|error| requests::unwritable(&settings.folder, error))?;
+        .map_err(|error| Error::disk(format!("cannot sort keys in {}", settings.folder.display()), error))?;
     let (mut source, has_gap) = connect(settings, &mut checkpoint, stop)?;
     let names = chosen(&mut source, &checkpoint, patterns)?;
-    let store =
-        (has_gap && repairs).then(|| CheckpointStore::lock(settings, &Stop::default())).transpose()?;
+    let store = (has_gap && repairs).then(|| take_store(settings, false)).transpose()?;
     if store.is_some() && !patterns.is_empty() {
         return Err(Error::new(Code::Config, "a gap in the binlog concerns every table")
             .fix("run `verify --repair` with no table named"));
     }
-    let (mut verification, tables) = examine(settings, &mut source, &checkpoint, &names, found)?;
+    let (mut verification, mut tables) =
+        examine(settings, &mut control, &mut source, &checkpoint, &names, found)?;
     verification.has_gap = has_gap;
     let is_stuck =
         |(name, report): (_, &TableReport)| checkpoint.aside.contains_key(name) && report.unrepairable > 0;
@@ -96,15 +97,11 @@ pub(super) fn compare(
             .cause("it has no key, and rows that its topic shows unmasked")
             .fix("run `tailrace snapshot`; nothing has been sent"));
     }
-    remember(settings, &checkpoint, &names, &verification, is_scheduled)?;
+    if let Some(result) = result(&checkpoint, &names, &verification, is_scheduled) {
+        control.submit(result)?;
+    }
     if let Some(mut store) = store {
         store.replace(checkpoint)?;
-    }
-    if repairs && !tables.is_empty() {
-        let id = Uuid::new_v4();
-        let path = requests::submit(&settings.folder, id, REPAIR, &RepairRequest { id, tables })?;
-        let differences: u64 = verification.tables.iter().map(TableReport::differences).sum();
-        verification.repair = Some(Repair { id, path, changes: differences - verification.unrepairable() });
     }
     if patterns.is_empty() || patterns.iter().any(|pattern| pattern::is_wide(pattern)) {
         let asked = TableFilter { tables: patterns.to_vec(), ..source.context.filter.clone() };
@@ -117,32 +114,35 @@ pub(super) fn compare(
             });
         }
     }
+    if repairs && !tables.is_empty() {
+        RequestedTable::limit(&mut tables);
+        let id = control.submit(Request::Repair { tables })?;
+        let differences: u64 = verification.tables.iter().map(TableReport::differences).sum();
+        let changes = differences - verification.unrepairable();
+        verification.repair = Some(Repair { changes, reply: control.await_outcome(id, Duration::MAX)? });
+    }
     Ok(verification)
 }
 
-/// Tells the pipeline which tables differ, if that is news to it.
-fn remember(
-    settings: &Settings,
+/// What tells the pipeline which tables differ, if that is news to it.
+fn result(
     checkpoint: &Checkpoint,
     names: &[TableName],
     found: &Verification,
     is_scheduled: bool,
-) -> Result<()> {
-    let mut result = VerifyResult::default();
+) -> Option<Request> {
+    let mut tables = Vec::new();
     let mut totals = Verified { time: unix_seconds(), ..Verified::default() };
     for (name, report) in names.iter().zip(&found.tables) {
         let is_whole = report.skipped.is_none() && report.unchecked == 0;
         let was_differing = checkpoint.layouts.get(name).is_some_and(|layout| layout.difference.is_some());
         if report.differences() > 0 || is_whole && was_differing {
-            result.tables.push((name.clone(), report.differences()));
+            tables.push((name.clone(), report.differences()));
         }
         totals.rows += report.rows;
         totals.differences += report.differences();
         totals.incomplete += u64::from(!is_whole);
     }
-    result.scheduled = is_scheduled.then_some(totals);
-    if is_scheduled || !result.tables.is_empty() {
-        requests::submit_latest(&settings.folder, VERIFIED, &result)?;
-    }
-    Ok(())
+    (is_scheduled || !tables.is_empty())
+        .then(|| Request::Verified { tables, scheduled: is_scheduled.then_some(totals) })
 }

@@ -16,8 +16,8 @@ use super::compare::{Comparison, Facts};
 use super::history::{Kind, Verdict};
 use super::report::{Difference, TableReport, Verification};
 use super::target::{Target, targets};
+use crate::control::Control;
 use crate::settings::Settings;
-use crate::sled_store::SledStore;
 use crate::stored::require_checkpoint;
 
 const ALTERED: &str =
@@ -41,6 +41,7 @@ struct Round {
 /// Also returns the tables that a repair would change or bring back.
 pub(super) fn examine(
     settings: &Settings,
+    control: &mut Control,
     source: &mut dyn Source,
     checkpoint: &Checkpoint,
     names: &[TableName],
@@ -50,6 +51,7 @@ pub(super) fn examine(
         round(settings, source, checkpoint, names, None, found)?;
     if let Some(head) = &facts.head
         && !doubts.is_empty()
+        && control.running()?.is_some()
         && let Some(later) = checkpoint_past(settings, head, source)?
     {
         let doubtful: Vec<_> = doubts.keys().cloned().collect();
@@ -73,14 +75,14 @@ pub(super) fn examine(
     ))
 }
 
-/// `None` if the pipeline does not run, or does not get there soon.
+/// `None` if the pipeline does not get there soon.
 fn checkpoint_past(
     settings: &Settings,
     head: &Position,
     source: &mut dyn Source,
 ) -> Result<Option<Checkpoint>> {
     let began = Instant::now();
-    while SledStore::is_locked(&settings.folder) && began.elapsed() < PATIENCE {
+    while began.elapsed() < PATIENCE {
         let checkpoint = require_checkpoint(settings)?;
         if checkpoint
             .head

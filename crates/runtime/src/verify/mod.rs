@@ -15,5 +15,5 @@ mod target;
 
 pub use command::verify;
 pub use history::Kind;
-pub use report::{Difference, Repair, TableReport, Verification};
+pub use report::{Difference, Repair, Sample, TableReport, Verification};
 pub(crate) use schedule::Verifier;

@@ -1,11 +1,10 @@
 //! What `verify` has found.
 
-use std::path::PathBuf;
-
 use serde::Serialize;
-use uuid::Uuid;
+use tailrace_core::repair::Outcome;
 
 use super::history::Kind;
+use crate::control::Reply;
 
 #[derive(Debug, Serialize)]
 pub struct Difference {
@@ -14,6 +13,28 @@ pub struct Difference {
     /// The key's columns as JSON; in a table with no key, the row.
     pub key: String,
     pub rows: u64,
+}
+
+/// The first few differences of each table, for a person to look at.
+#[derive(Debug, Default)]
+pub struct Sample {
+    pub differences: Vec<Difference>,
+    /// How many more there were.
+    pub left_out: u64,
+}
+
+impl Sample {
+    const OF_TABLE: usize = 10;
+    const OF_ALL: usize = 50;
+
+    pub fn add(&mut self, difference: Difference) {
+        let of_table = self.differences.iter().filter(|other| other.table == difference.table);
+        if self.differences.len() < Self::OF_ALL && of_table.count() < Self::OF_TABLE {
+            self.differences.push(difference);
+        } else {
+            self.left_out += 1;
+        }
+    }
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -41,10 +62,15 @@ impl TableReport {
 
 #[derive(Debug)]
 pub struct Repair {
-    pub id: Uuid,
-    /// The request, which is there until the pipeline has sent it.
-    pub path: PathBuf,
     pub changes: u64,
+    pub reply: Reply,
+}
+
+impl Repair {
+    /// `None` while it waits for the pipeline.
+    pub fn outcome(&self) -> Option<&Outcome> {
+        if let Reply::Acknowledged(outcome) = &self.reply { Some(outcome) } else { None }
+    }
 }
 
 #[derive(Debug, Default)]

@@ -55,9 +55,7 @@ fn run(settings: &Settings, schedule: VerifySchedule, monitor: &Monitor, stop: &
             Ok(found) => {
                 let differences: u64 = found.tables.iter().map(TableReport::differences).sum();
                 tracing::info!("compared the topics with the tables; rows that differ: {differences}");
-                while monitor.status().last_verify == status.last_verify
-                    || found.repair.as_ref().is_some_and(|repair| repair.path.exists())
-                {
+                while monitor.status().last_verify == status.last_verify {
                     stop.sleep(TICK)?;
                 }
             }

@@ -96,8 +96,9 @@ impl KafkaContext {
         }
     }
 
-    pub fn state_topic(&self) -> String {
-        format!("_tailrace.{}.state", self.pipeline)
+    /// What the names of the pipeline's state topic and control topic begin with.
+    pub fn own_prefix(&self) -> String {
+        format!("_tailrace.{}.", self.pipeline)
     }
 
     /// Whether an error since the last call said that the producer was fenced.
@@ -108,7 +109,7 @@ impl KafkaContext {
     /// For a consumer that is assigned its partitions, which needs a group's name but joins no group.
     pub fn consumer(&self, own: &[(&str, &str)]) -> Result<BaseConsumer<Callbacks>> {
         let mut config = self.config(&[
-            ("group.id", &self.state_topic()),
+            ("group.id", &format!("{}state", self.own_prefix())),
             ("isolation.level", "read_committed"),
             ("enable.auto.commit", "false"),
             ("enable.partition.eof", "true"),
@@ -208,9 +209,9 @@ impl KafkaContext {
             ) => refused(
                 Code::KafkaAuth,
                 &format!(
-                    "allow this account Create, Describe and Write on the pipeline's topics, also Read on `{}`, and \
+                    "allow this account Create, Describe and Write on the pipeline's topics, also Read on `{}*`, and \
                      Write on the transactional id `{}`",
-                    self.state_topic(),
+                    self.own_prefix(),
                     self.pipeline
                 ),
             ),

@@ -9,11 +9,13 @@ use tailrace_model::{
 use uuid::Uuid;
 
 use super::client::KafkaContext;
+use super::compacted::{Compacted, Role};
+use super::control_topic::ControlTopic;
 use super::options::{Delivery, KafkaOptions};
 use super::reader::TopicReader;
 use super::sink::KafkaSink;
-use super::state_topic::{self, StateTopic};
-use crate::connector::{Connector, OpenSink};
+use super::state_topic;
+use crate::connector::{Connector, ControlStore, OpenSink};
 
 pub struct Kafka {
     pub(super) kafka: KafkaContext,
@@ -40,7 +42,7 @@ impl Kafka {
     }
 
     pub fn state_topic(&self) -> String {
-        self.kafka.state_topic()
+        Role::State.topic(&self.kafka)
     }
 
     /// `group` is a consumer group whose offsets [`tailrace_model::ReadFrom::Group`] takes. Nothing is committed to it.
@@ -58,33 +60,36 @@ impl Kafka {
         sink.reach().map(|()| sink)
     }
 
+    fn check_own_topic(&self, probe: &KafkaSink, role: Role, findings: &mut Vec<Finding>) -> Result<()> {
+        let topic = format!("the {role} topic `{}`", role.topic(&self.kafka));
+        let Compacted::Exists { is_known_compacted, replicas, wanted_replicas } =
+            probe.check_own_topic(role)?
+        else {
+            findings.push(Finding::Fine(format!("{topic} can be created")));
+            return Ok(());
+        };
+        findings.push(match is_known_compacted {
+            true => Finding::Fine(format!("{topic} is compacted")),
+            false => Finding::Untested(format!("the account may not see whether {topic} is compacted")),
+        });
+        if replicas < wanted_replicas {
+            let text = format!(
+                "{topic} has {replicas} of the {wanted_replicas} replicas that this cluster allows; add the others with \
+                 kafka-reassign-partitions"
+            );
+            findings.push(Finding::Warning(Warning::pipeline(WarningKind::StateReplicas, text)));
+        }
+        Ok(())
+    }
+
     fn check_cluster(&self, findings: &mut Vec<Finding>) -> Result<()> {
         let mut probe = self.reach()?;
         findings.push(Finding::Fine(format!("{self:?} answers")));
+        self.check_own_topic(&probe, Role::Control, findings)?;
         if !self.is_transactional() {
             return Ok(());
         }
-        let name = self.state_topic();
-        match probe.check_state_topic()? {
-            StateTopic::Missing => {
-                findings.push(Finding::Fine(format!("the state topic `{name}` can be created")))
-            }
-            StateTopic::Exists { is_known_compacted, replicas, wanted_replicas } => {
-                findings.push(match is_known_compacted {
-                    true => Finding::Fine(format!("the state topic `{name}` is compacted")),
-                    false => Finding::Untested(format!(
-                        "the account may not see whether the state topic `{name}` is compacted"
-                    )),
-                });
-                if replicas < wanted_replicas {
-                    let text = format!(
-                        "the state topic `{name}` has {replicas} of the {wanted_replicas} replicas that this cluster \
-                         allows; add the others with kafka-reassign-partitions"
-                    );
-                    findings.push(Finding::Warning(Warning::pipeline(WarningKind::StateReplicas, text)));
-                }
-            }
-        }
+        self.check_own_topic(&probe, Role::State, findings)?;
         findings.push(if state_topic::read(&self.kafka, None)?.owner.is_none() {
             probe.start_transactions()?;
             Finding::Fine("transactions can be started".to_owned())
@@ -145,6 +150,10 @@ impl Connector for Kafka {
 
     fn stored_records(&self) -> Result<Option<Records>> {
         self.is_transactional().then(|| Ok(state_topic::read(&self.kafka, None)?.records)).transpose()
+    }
+
+    fn control(&self) -> Option<Box<dyn ControlStore>> {
+        Some(Box::new(ControlTopic::new(&self.kafka)))
     }
 
     fn probe(&self) -> Result<Option<Box<dyn Partitioned>>> {

@@ -10,9 +10,10 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode as Kind;
 use tailrace_model::{Code, Error, Result};
 
+use super::Kafka;
 use super::client::Callbacks;
+use super::compacted::{self, Role};
 use super::topics::Admin;
-use super::{Kafka, state_topic};
 
 /// 6 s is the least that a broker allows by default.
 const TIMES: [(&str, &str); 2] = [("session.timeout.ms", "6000"), ("heartbeat.interval.ms", "500")];
@@ -32,8 +33,8 @@ impl Group {
         let all = || [first].into_iter().chain(others);
         for Kafka { kafka, .. } in all() {
             let admin = Admin::new(kafka)?;
-            state_topic::prepare(&admin, false)?;
-            admin.await_topic(&kafka.state_topic())?;
+            compacted::prepare(&admin, Role::State, false)?;
+            admin.await_topic(&Role::State.topic(kafka))?;
         }
         let mut own = vec![
             ("group.id", name),

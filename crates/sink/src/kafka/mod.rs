@@ -2,6 +2,8 @@
 
 mod client;
 mod cluster;
+mod compacted;
+mod control_topic;
 mod group;
 mod native_admin;
 mod options;

@@ -10,9 +10,10 @@ use tailrace_model::{
 };
 
 use super::client::{KafkaContext, deleted};
+use super::compacted::{self, Compacted, Role};
 use super::partitioner::Partitioner;
 use super::producer::{Producer, Slots};
-use super::state_topic::{self, StateTopic};
+use super::state_topic;
 use super::topic_watch::TopicWatch;
 use super::topics::{Admin, Fit, Surveyed};
 
@@ -69,11 +70,11 @@ impl KafkaSink {
         self.producer.reach()
     }
 
-    /// Fails if the pipeline could not keep its checkpoint in this cluster. It changes nothing.
-    pub fn check_state_topic(&self) -> Result<StateTopic> {
-        let found = state_topic::prepare(&self.admin, true)?;
-        if found != StateTopic::Missing {
-            self.topic_limits(&[self.admin.kafka.state_topic()])?
+    /// Fails if the pipeline could not keep this topic of its own in the cluster. It changes nothing.
+    pub fn check_own_topic(&self, role: Role) -> Result<Compacted> {
+        let found = compacted::prepare(&self.admin, role, true)?;
+        if found != Compacted::Missing {
+            self.topic_limits(&[role.topic(&self.admin.kafka)])?
                 .into_iter()
                 .try_for_each(|found| found.map(drop))?;
         }
@@ -113,8 +114,8 @@ impl KafkaSink {
 
     /// Fences older producers, settles their transaction, and commits the owner record.
     pub(super) fn claim(&mut self, owner: &str) -> Result<()> {
-        let name = self.admin.kafka.state_topic();
-        if state_topic::prepare(&self.admin, false)? == StateTopic::Missing {
+        let name = Role::State.topic(&self.admin.kafka);
+        if compacted::prepare(&self.admin, Role::State, false)? == Compacted::Missing {
             tracing::info!("created the topic {name}");
         }
         self.watch.keep(&name, self.admin.await_topic(&name)?, usize::MAX);

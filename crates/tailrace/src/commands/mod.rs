@@ -11,6 +11,7 @@ pub(crate) mod manual;
 pub(crate) mod output;
 pub(crate) mod pause;
 pub(crate) mod published;
+pub(crate) mod reload;
 pub(crate) mod run;
 pub(crate) mod schema;
 pub(crate) mod snapshot;

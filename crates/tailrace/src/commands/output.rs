@@ -58,7 +58,3 @@ pub(super) fn succeed_on_signals() {
             .map(|()| std::process::exit(0))
     });
 }
-
-pub(crate) fn exit_code(error: &Error) -> ExitCode {
-    ExitCode::from(if error.code() == Code::Config { 2 } else { 1 })
-}

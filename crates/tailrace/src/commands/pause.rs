@@ -1,20 +1,26 @@
 use std::process::ExitCode;
+use std::time::Duration;
 
-use tailrace_model::Result;
-use tailrace_runtime::SledStore;
+use tailrace_model::{Result, Stop};
+use tailrace_runtime::{Control, Reply};
 
 use super::target::Target;
 
+const PATIENCE: Duration = Duration::from_secs(30);
+
 pub(crate) fn pause(config: &Target, pauses: bool) -> Result<ExitCode> {
     for settings in config.all()? {
-        let _span = tracing::error_span!("pause", pipeline = %settings.name).entered();
-        tailrace_runtime::request_pause(&settings.folder, pauses)?;
-        match (pauses, SledStore::is_locked(&settings.folder)) {
-            (true, _) => tracing::info!(
-                "it publishes nothing until `tailrace resume`; `tailrace status` shows how long the binlog waits"
+        let pipeline = &settings.name;
+        match (Control::open(&settings, &Stop::default())?.pause(pauses, PATIENCE)?, pauses) {
+            (Reply::Acknowledged(_), true) => tracing::info!(
+                %pipeline,
+                "paused until `tailrace resume`; `tailrace status` shows how long the binlog waits"
             ),
-            (false, true) => tracing::info!("it goes on now"),
-            (false, false) => tracing::info!("it goes on when it next starts"),
+            (Reply::Acknowledged(_), false) => tracing::info!(%pipeline, "resumed"),
+            (Reply::Stored(waiting), true) => tracing::warn!(%pipeline, "the pause is stored; {waiting}"),
+            (Reply::Stored(waiting), false) => {
+                tracing::warn!(%pipeline, "the end of the pause is stored; {waiting}")
+            }
         }
     }
     Ok(ExitCode::SUCCESS)

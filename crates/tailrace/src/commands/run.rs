@@ -1,25 +1,26 @@
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
 use tailrace_model::{Code, Error, Result, Stop};
-use tailrace_runtime::{Budget, Monitor, RunOptions, Settings};
+use tailrace_runtime::{Budget, LiveSettings, Phase, RunOptions, Settings};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use toml::{Table, Value};
 
-use super::output::exit_code;
-use crate::handle::{PipelineHandle, internal};
-use crate::logging::Log;
+use crate::handle::{self, PipelineHandle, Pipelines, internal};
+use crate::logging::{Log, exit_code};
 use crate::progress::Progress;
 use crate::{config, group, http};
 
 pub(crate) fn run(run: &Run, log: &Log) -> Result<ExitCode> {
     let mut scratch = None;
+    // The config of each pipeline.
+    let mut paths = HashMap::new();
     let all = if run.flags.source.is_some() {
         let state_dir = match &run.flags.state_dir {
             Some(folder) => folder,
@@ -32,7 +33,13 @@ pub(crate) fn run(run: &Run, log: &Log) -> Result<ExitCode> {
         };
         config::parse(None, &as_config(&run.flags, state_dir), Path::new(""), &config::environment)?
     } else {
-        run.configs.iter().map(|path| config::load(path)).collect::<Result<Vec<_>>>()?.concat()
+        let mut all = Vec::new();
+        for path in &run.configs {
+            let own = config::load(path)?;
+            paths.extend(own.iter().map(|settings| (settings.name.clone(), path.clone())));
+            all.extend(own);
+        }
+        all
     };
     let mut all = config::choose(all, run.shard.as_deref())?;
     if let Some(twin) = all.iter().find(|one| all.iter().filter(|other| other.name == one.name).count() > 1) {
@@ -42,13 +49,31 @@ pub(crate) fn run(run: &Run, log: &Log) -> Result<ExitCode> {
     let budget = Budget::new(run.memory, run.cores, all.len())?;
     let _folders = run.group.as_ref().map(|_| group::prepare(&mut all)).transpose()?;
     let runtime = tokio::runtime::Builder::new_current_thread()
-        .max_blocking_threads(all.len() + 8)
+        .max_blocking_threads(all.len() + 16)
         .enable_all()
         .build()
         .map_err(internal)?;
-    let outcome = runtime.block_on(supervise(run, all, budget, log));
+    let known = Vec::from_iter(paths.keys().cloned());
+    let handle = |settings: Settings| {
+        let (name, known) = (settings.name.clone(), known.clone());
+        let load =
+            paths.get(&name).cloned().map(|path| Box::new(move || load_again(&path, &name, &known)) as _);
+        PipelineHandle::new(LiveSettings::new(settings, load))
+    };
+    let outcome = runtime.block_on(supervise(run, all.into_iter().map(handle).collect(), budget, log));
     runtime.shutdown_background();
     outcome
+}
+
+/// One pipeline's settings as its config has them now. `known` are the names that the configs had at the start.
+fn load_again(path: &Path, name: &str, known: &[String]) -> Result<Settings> {
+    let all = config::load(path)?;
+    let refusal = |what: String| Error::new(Code::Config, what).fix("undo that edit, or restart the process");
+    if let Some(new) = all.iter().find(|settings| !known.contains(&settings.name)) {
+        return Err(refusal(format!("a reload cannot start the new pipeline `{}`", new.name)));
+    }
+    let own = all.into_iter().find(|settings| settings.name == name);
+    own.ok_or_else(|| refusal(format!("{} no longer has the pipeline `{name}`", path.display())))
 }
 
 /// The config that the flags stand for.
@@ -89,32 +114,37 @@ fn as_config(flags: &Flags, state_dir: &Path) -> String {
 }
 
 /// Runs each pipeline on a thread. One that fails leaves the others running.
-async fn supervise(run: &Run, all: Vec<Settings>, budget: Budget, log: &Log) -> Result<ExitCode> {
+async fn supervise(run: &Run, handles: Pipelines, budget: Budget, log: &Log) -> Result<ExitCode> {
     let mut terminate = signal(SignalKind::terminate()).map_err(internal)?;
     let mut interrupt = signal(SignalKind::interrupt()).map_err(internal)?;
-    let monitors: Arc<[_]> =
-        all.into_iter().map(|settings| PipelineHandle { settings, monitor: Monitor::default() }).collect();
+    let mut hangup = signal(SignalKind::hangup()).map_err(internal)?;
     if let Some(address) = run.listen {
-        http::serve(address, http::Token::read(run.token_file.as_deref())?, monitors.clone()).await?;
+        http::serve(address, http::Token::read(run.token_file.as_deref())?, handles.clone()).await?;
     }
     let stop = Stop::default();
     let mut pipelines = JoinSet::new();
     if let Some(name) = run.group.clone() {
         let worker =
-            group::Worker { name, pipelines: monitors.clone(), budget, stop: stop.clone(), log: log.clone() };
-        pipelines.spawn_blocking(move || worker.run());
+            group::Worker { name, pipelines: handles.clone(), budget, stop: stop.clone(), log: log.clone() };
+        pipelines.spawn_blocking(move || worker.run().map(|()| ExitCode::SUCCESS));
     } else {
-        for handle in monitors.iter().cloned() {
+        for handle in handles.iter().cloned() {
             let options = RunOptions {
                 until_caught_up: run.until_caught_up,
                 stop: stop.clone(),
                 monitor: handle.monitor.clone(),
                 budget: budget.clone(),
             };
-            let is_alone = monitors.len() == 1;
-            pipelines.spawn_blocking(move || handle.run(&options, is_alone));
+            let (is_alone, log) = (handles.len() == 1, log.clone());
+            pipelines.spawn_blocking(move || match is_alone {
+                true => handle::run(&handle.settings, &options).map(|()| ExitCode::SUCCESS),
+                false => handle.run_among_others(&options, &log),
+            });
         }
     }
+    let has_ended = |handle: &PipelineHandle| {
+        handle.monitor.with_status(|status| matches!(status.phase, Phase::Stopped | Phase::Failed))
+    };
     let mut code = ExitCode::SUCCESS;
     let mut progress = Progress::new(&log.bars);
     let mut ticks = tokio::time::interval(Duration::from_millis(500));
@@ -122,7 +152,7 @@ async fn supervise(run: &Run, all: Vec<Settings>, budget: Budget, log: &Log) -> 
         tokio::select! {
             ended = pipelines.join_next() => match ended.map(|ended| ended.unwrap_or_else(|panic| Err(internal(panic)))) {
                 None => return Ok(code),
-                Some(Ok(())) => {}
+                Some(Ok(own)) => code = if own == ExitCode::SUCCESS { code } else { own },
                 Some(Err(error)) => {
                     log.report(&error);
                     code = exit_code(&error);
@@ -130,7 +160,15 @@ async fn supervise(run: &Run, all: Vec<Settings>, budget: Budget, log: &Log) -> 
             },
             _ = terminate.recv() => stop.request(),
             _ = interrupt.recv() => stop.request(),
-            _ = ticks.tick() => progress.update(&monitors),
+            // With no config to read again, it means that the terminal has gone.
+            _ = hangup.recv() => match run.configs.is_empty() {
+                true => stop.request(),
+                false => handles.iter().for_each(PipelineHandle::reload),
+            },
+            _ = ticks.tick() => progress.update(&handles),
+        }
+        if run.group.is_none() && handles.iter().all(has_ended) {
+            stop.request();
         }
     }
 }

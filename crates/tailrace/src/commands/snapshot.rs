@@ -1,12 +1,16 @@
 use std::collections::BTreeSet;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use tailrace_model::{Error, Result};
-use tailrace_runtime::SledStore;
+use clap::Args;
+use tailrace_model::{Code, Error, Result, Stop};
+use tailrace_runtime::{Control, Outcome, Reply, Request};
 
 use super::target::Target;
 
-pub(crate) fn snapshot(config: &Target, patterns: &[String]) -> Result<ExitCode> {
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub(crate) fn snapshot(Snapshot { config, tables: patterns }: &Snapshot) -> Result<ExitCode> {
     let all = config.all()?;
     let captured: Vec<_> = all.iter().map(tailrace_runtime::captured_tables).collect::<Result<_>>()?;
     // A pattern need mean a table only in some shard.
@@ -14,13 +18,36 @@ pub(crate) fn snapshot(config: &Target, patterns: &[String]) -> Result<ExitCode>
     let chosen = BTreeSet::from_iter(chosen);
     for (settings, mut tables) in all.iter().zip(captured) {
         tables.retain(|name| chosen.contains(name));
-        tailrace_runtime::request_snapshot(&settings.folder, &tables)?;
-        let when = if SledStore::is_locked(&settings.folder) { "now" } else { "when it next starts here" };
-        tracing::info!("the pipeline {} reads them {when}; tables: {}", settings.name, tables.len());
+        let (pipeline, count) = (&settings.name, tables.len());
+        let mut control = Control::open(settings, &Stop::default())?;
+        let id = control.submit(Request::Snapshot { tables })?;
+        match control.await_outcome(id, PATIENCE)? {
+            Reply::Acknowledged(Outcome { refusal: Some(reason), .. }) => {
+                return Err(Error::new(
+                    Code::RequestRefused,
+                    format!("the pipeline `{pipeline}` does not read all of them"),
+                )
+                .cause(reason)
+                .fix("put that right, and ask again for those tables"));
+            }
+            Reply::Acknowledged(_) => {
+                tracing::info!(%pipeline, "the pipeline reads them now; tables: {count}")
+            }
+            Reply::Stored(waiting) => tracing::warn!(%pipeline, "the request is stored; {waiting}"),
+        }
     }
     tracing::warn!(
         "the rows come as READs once more: a retracting consumer, such as a Flink aggregate, double-counts them, \
          and they bring no missed deletes"
     );
     Ok(ExitCode::SUCCESS)
+}
+
+#[derive(Args)]
+pub(crate) struct Snapshot {
+    #[command(flatten)]
+    config: Target,
+    /// Names or globs, as db.table.
+    #[arg(required = true, value_name = "TABLE")]
+    tables: Vec<String>,
 }

@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::Subcommand;
+use clap::{Args, Subcommand};
 use tailrace_model::{Code, Error, Result, Stop};
 use tailrace_runtime::{CheckpointStore, Settings, Startup};
 use tailrace_state::{Checkpoint, Intent};
@@ -25,16 +25,16 @@ pub(crate) fn state(command: &State, log: &Log) -> Result<ExitCode> {
         }
         State::Import { config, file } => {
             let checkpoint = read(file.as_deref())?;
-            replace(&config.one()?, |_| checkpoint)
+            replace(&config.target.one()?, config.force, |_| Ok(checkpoint))
         }
         State::Reset { config, snapshot, replay } => {
-            let settings = config.one()?;
-            replace(&settings, |old| blank(&settings, old, *snapshot, *replay))
+            let settings = config.target.one()?;
+            replace(&settings, config.force, |old| Ok(blank(&settings, old, *snapshot, *replay)))
         }
         State::Adopt { config, partitions, keep_rows } => {
             let intent =
                 Intent { uses_new_partitions: *partitions, keeps_rows: *keep_rows, ..Intent::default() };
-            tailrace_runtime::adopt(&config.one()?, intent)?;
+            tailrace_runtime::adopt(&config.target.one()?, intent, config.force)?;
             tracing::info!("the next start makes the topics fit the config");
             Ok(ExitCode::SUCCESS)
         }
@@ -71,10 +71,14 @@ fn blank(settings: &Settings, old: Option<&Checkpoint>, snapshot: bool, replay: 
     checkpoint
 }
 
-fn replace(settings: &Settings, new: impl FnOnce(Option<&Checkpoint>) -> Checkpoint) -> Result<ExitCode> {
-    let mut store = CheckpointStore::lock(settings, &Stop::default())?;
+fn replace(
+    settings: &Settings,
+    is_forced: bool,
+    new: impl FnOnce(Option<&Checkpoint>) -> Result<Checkpoint>,
+) -> Result<ExitCode> {
+    let mut store = tailrace_runtime::take_store(settings, is_forced)?;
     let old = store.read_latest().or_else(|_| store.read_local()).ok().flatten();
-    let checkpoint = new(old.as_ref());
+    let checkpoint = new(old.as_ref())?;
     if let Some(old) = old {
         let path = settings.folder.join(format!("replaced-{}.json", old.head.sequence));
         std::fs::write(&path, tailrace_state::export(&old.to_records())?)
@@ -93,6 +97,16 @@ fn replace(settings: &Settings, new: impl FnOnce(Option<&Checkpoint>) -> Checkpo
     Ok(ExitCode::SUCCESS)
 }
 
+/// The config of a pipeline that must not be running.
+#[derive(Args)]
+pub(crate) struct Stopped {
+    #[command(flatten)]
+    target: Target,
+    /// Go ahead even if it is running, which fences it. Only for exactly-once delivery to Kafka.
+    #[arg(long)]
+    force: bool,
+}
+
 #[derive(Subcommand)]
 pub(crate) enum State {
     /// Print the checkpoint's position and unfinished snapshots.
@@ -108,7 +122,7 @@ pub(crate) enum State {
     /// Replace the checkpoint of a stopped pipeline with an exported one.
     Import {
         #[command(flatten)]
-        config: Target,
+        config: Stopped,
         /// By default, standard input.
         file: Option<PathBuf>,
     },
@@ -117,7 +131,7 @@ pub(crate) enum State {
     /// A position there that the pipeline has begun at once, as after an import, is spent: it takes a snapshot instead.
     Reset {
         #[command(flatten)]
-        config: Target,
+        config: Stopped,
         /// Take a snapshot, whatever `source.startup` says.
         #[arg(long)]
         snapshot: bool,
@@ -130,7 +144,7 @@ pub(crate) enum State {
     /// It takes over a topic that already holds a table's rows, or that holds them in another form, and fills a new one.
     Adopt {
         #[command(flatten)]
-        config: Target,
+        config: Stopped,
         /// Also spread keys over the partitions that their topics have gained.
         #[arg(long)]
         partitions: bool,

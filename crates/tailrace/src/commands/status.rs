@@ -4,55 +4,87 @@ use std::time::Duration;
 
 use indicatif::HumanBytes;
 use serde_json::json;
-use tailrace_model::{Code, ErrorReport, Result, Stop, Warning, WarningKind, span};
-use tailrace_runtime::{Backlog, CheckpointStore, Phase, Settings, Side, SledStore, Status, WarningCount};
+use tailrace_model::{Code, Error, ErrorReport, Result, Stop, Warning, WarningKind, span};
+use tailrace_runtime::{
+    Backlog, CheckpointStore, Control, Phase, Settings, Side, SledStore, Status, WarningCount,
+};
 use tailrace_state::{Checkpoint, Verified};
 
 use super::output::print;
 use super::target::{Report, each};
+use crate::deadline::within;
 use crate::logging::{Log, printable};
 
 const SERVER_TIME: Duration = Duration::from_secs(3);
+const KAFKA_TIME: Duration = Duration::from_secs(10);
 
 pub(crate) fn status(report: &Report, log: &Log) -> Result<ExitCode> {
     each(report, log, |settings| show(settings, report, false))
 }
 
 fn stored(settings: &Settings, asks_kafka: bool) -> Result<Option<Checkpoint>> {
-    let mut store = CheckpointStore::lock(settings, &Stop::default())?;
-    Ok(match store.read_local() {
-        Ok(Some(local)) if !asks_kafka => Some(local),
-        local => match store.read_latest() {
-            Err(error) if error.is_retryable() => {
-                tracing::warn!("{}; showing the local checkpoint, which may be older", error.summary());
-                local?
-            }
-            other => other?,
-        },
-    })
+    if asks_kafka {
+        return tailrace_runtime::read_checkpoint(settings);
+    }
+    let is_here = SledStore::is_used(&settings.folder);
+    if is_here { CheckpointStore::lock(settings, &Stop::default())?.read_local() } else { Ok(None) }
 }
 
-/// Whether the pipeline runs, and how it stands. With `asks_kafka`, a stopped one's local checkpoint
-/// does not suffice.
-fn look(settings: &Settings, asks_kafka: bool) -> Result<(bool, Status)> {
-    let mut status = Status::read(&settings.folder).unwrap_or_default();
+/// What the control records say of a pipeline that does not run on this machine.
+#[derive(Default)]
+struct Reported {
+    is_running: bool,
+    status: Option<Status>,
+    is_paused: bool,
+}
+
+fn reported(settings: &Settings) -> Result<Reported> {
+    let settings = settings.clone();
+    within(KAFKA_TIME, move |stop| {
+        let mut control = Control::open(&settings, stop)?;
+        let running = control.running()?;
+        let (last, is_paused) = control.last_report()?;
+        Ok(Reported { is_running: running.is_some(), status: running.or(last), is_paused })
+    })
+    .unwrap_or_else(|| Err(Error::new(Code::KafkaConnection, "Kafka does not answer")))
+}
+
+/// Whether the pipeline runs, and how it stands.
+fn look(settings: &Settings) -> Result<(bool, Status)> {
+    let local = Status::read(&settings.folder);
     if SledStore::is_locked(&settings.folder) {
-        return Ok((true, status));
+        return Ok((true, local.unwrap_or_default()));
     }
-    let stands_by = tailrace_runtime::worker_dirs::is_taken(&settings.folder);
-    match stored(settings, asks_kafka || stands_by) {
+    let reported = match reported(settings) {
+        Ok(Reported { is_running: true, status: Some(status), .. }) => return Ok((true, status)),
+        Err(error) if error.is_retryable() || error.code() == Code::NoCheckpoint => {
+            tracing::warn!(
+                "{}; this shows only what this machine knows, and it may be running on another",
+                error.summary()
+            );
+            None
+        }
+        other => Some(other?),
+    };
+    let asks_kafka = reported.is_some() && settings.output.traits().stores_checkpoint;
+    let Reported { status, is_paused, .. } = reported.unwrap_or_default();
+    let mut status = status.or(local).unwrap_or_default();
+    match stored(settings, asks_kafka) {
         // sled can't be opened without writing.
-        Err(error) if error.code() == Code::Disk && !asks_kafka && status.checkpoint.is_some() => {
+        Err(error) if error.code() == Code::Disk && status.checkpoint.is_some() => {
             tracing::warn!("{}; showing what the pipeline last reported", error.summary());
         }
+        // The checkpoint is on the pipeline's machine.
+        Ok(None) if !asks_kafka && !SledStore::is_used(&settings.folder) => {}
         checkpoint => status.show(&checkpoint?.unwrap_or_default()),
     }
     status.backlog = Backlog::default();
     status.stalled = false;
+    status.paused = is_paused;
     if status.phase != Phase::Failed {
         status.bottleneck = None;
-        status.phase = match tailrace_runtime::is_paused(&settings.folder) {
-            _ if stands_by => Phase::Standby,
+        status.phase = match is_paused {
+            _ if tailrace_runtime::worker_dirs::is_taken(&settings.folder) => Phase::Standby,
             true => Phase::Paused,
             false => Phase::Stopped,
         };
@@ -64,14 +96,12 @@ fn look(settings: &Settings, asks_kafka: bool) -> Result<(bool, Status)> {
 fn measure(settings: &Settings, status: &mut Status) {
     let (Some(resume), Some(position)) = (status.checkpoint.clone(), status.position.clone()) else { return };
     let settings = settings.clone();
-    let (sender, answer) = std::sync::mpsc::channel();
-    std::thread::spawn(move || {
-        sender.send(tailrace_runtime::measure_backlog(&settings, &resume.server, &position))
-    });
-    match answer.recv_timeout(SERVER_TIME) {
-        Ok(Ok(backlog)) => status.backlog = backlog,
-        Ok(Err(error)) => tracing::warn!("the lag is not measured: {}", error.summary()),
-        Err(_) => tracing::warn!("the lag is not measured: MySQL does not answer"),
+    match within(SERVER_TIME, move |_| {
+        tailrace_runtime::measure_backlog(&settings, &resume.server, &position)
+    }) {
+        Some(Ok(backlog)) => status.backlog = backlog,
+        Some(Err(error)) => tracing::warn!("the lag is not measured: {}", error.summary()),
+        None => tracing::warn!("the lag is not measured: MySQL does not answer"),
     }
 }
 
@@ -81,6 +111,12 @@ fn moment(seconds: i64) -> String {
 
 fn dated(fault: &ErrorReport) -> String {
     format!("{}\n{fault}", moment(fault.time))
+}
+
+fn way_back(table: &str) -> String {
+    format!(
+        "run `tailrace verify CONFIG {table} --repair`, or `tailrace snapshot CONFIG {table}`, to bring it back"
+    )
 }
 
 fn warning_lines(warnings: &[WarningCount]) -> Vec<String> {
@@ -128,6 +164,7 @@ fn backlog_lines(status: &Status) -> Vec<(&'static str, String)> {
     let bottleneck = match (status.bottleneck, status.phase) {
         (Some(Side::Source), _) => Some("source: it waits for MySQL"),
         (Some(Side::Sink), _) => Some("sink: it waits for its messages to be taken"),
+        (Some(Side::Limit), _) => Some("limit: it keeps to `snapshot.rows_per_second`"),
         (Some(Side::Tailrace), _) => Some("tailrace: its own work, or its machine"),
         (None, Phase::Streaming) if lag_seconds.is_some_and(|lag| lag > 10.0) => {
             Some("tailrace: the process does not report")
@@ -140,20 +177,36 @@ fn backlog_lines(status: &Status) -> Vec<(&'static str, String)> {
 }
 
 pub(super) fn show(settings: &Settings, report: &Report, is_state: bool) -> Result<ExitCode> {
-    let (is_running, mut status) = look(settings, is_state)?;
+    let (is_running, mut status) = look(settings)?;
     if !is_state {
         measure(settings, &mut status);
     }
-    let value = crate::json::merged(json!({"name": settings.name, "running": is_running}), json!(status));
+    let differences = if is_running && !status.config.is_empty() {
+        settings.differences(&status.config)
+    } else {
+        Vec::new()
+    };
+    let own = json!({"name": settings.name, "running": is_running, "config_differs": differences});
+    let value = crate::json::merged(own, json!(status));
     if report.json {
         return print(&format!("{value:#}"));
     }
-    let phase = format!(
-        "{}{}",
-        value["phase"].as_str().unwrap_or_default(),
-        if status.stalled { ", and stalled" } else { "" }
-    );
-    let mut lines = vec![("pipeline", settings.name.clone()), ("phase", phase)];
+    let phase = [
+        status.phase.as_str(),
+        if status.stalled { ", and stalled" } else { "" },
+        if status.paused && status.phase != Phase::Paused { ", and a pause is stored" } else { "" },
+    ];
+    let mut lines = vec![("pipeline", settings.name.clone()), ("phase", phase.concat())];
+    lines.extend((is_running && !status.host.is_empty()).then(|| ("host", status.host.clone())));
+    lines.extend((!differences.is_empty()).then(|| {
+        let parts = differences.join("`, `");
+        (
+            "config",
+            format!(
+                "differs from the running one in `{parts}`; `tailrace reload` applies the file on that host"
+            ),
+        )
+    }));
     match &status.checkpoint {
         None => lines.push(("position", "none yet".to_owned())),
         Some(resume) => {
@@ -177,12 +230,12 @@ pub(super) fn show(settings: &Settings, report: &Report, is_state: bool) -> Resu
         (status.tables_to_read > 0).then(|| ("snapshot", format!("tables to go: {}", status.tables_to_read))),
     );
     lines.extend(status.reading.iter().map(|table| ("reading", crate::progress::describe(table))));
-    lines.extend(
-        status
-            .set_aside
-            .iter()
-            .map(|aside| ("set aside", format!("{} since {}", aside.table, dated(&aside.error)))),
-    );
+    lines.extend(status.set_aside.iter().map(|aside| {
+        (
+            "set aside",
+            format!("{} since {}\n  then:  {}", aside.table, dated(&aside.error), way_back(&aside.table)),
+        )
+    }));
     for (label, tables) in [("repairing", &status.repairing), ("differs", &status.differing)] {
         lines.extend(
             tables.iter().map(|found| {

@@ -7,9 +7,9 @@ use clap::Args;
 use tailrace_model::{Error, ReadBack, Result, Stop};
 use tailrace_runtime::{PipelineSettings, Settings};
 
-use super::output::{exit_code, print};
+use super::output::print;
 use crate::config;
-use crate::logging::Log;
+use crate::logging::{Log, exit_code};
 
 /// A config, or one of its shards.
 #[derive(Args)]

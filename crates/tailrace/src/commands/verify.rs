@@ -1,12 +1,11 @@
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
 
 use clap::Args;
 use serde_json::json;
-use tailrace_model::Result;
-use tailrace_runtime::verify::{Difference, Repair, TableReport, Verification};
-use tailrace_runtime::{Phase, RepairOutcome, Settings, SledStore, Status};
+use tailrace_model::{Result, Stop};
+use tailrace_runtime::verify::{self, Difference, Repair, Sample, TableReport, Verification};
+use tailrace_runtime::{Outcome, Reply, Settings};
 
 use super::output::{print, printed, table};
 use super::target::{Report, each};
@@ -14,8 +13,6 @@ use crate::logging::{Log, printable};
 
 /// Differences come in no order, and are sorted this many at a time.
 const SORTED: usize = 10_000;
-/// How long a repair may wait for a pipeline that is not sending it.
-const PATIENCE: Duration = Duration::from_secs(30);
 
 struct Listing {
     is_json: bool,
@@ -24,6 +21,11 @@ struct Listing {
 }
 
 impl Listing {
+    fn add(&mut self, difference: Difference) -> io::Result<()> {
+        self.waiting.push(difference);
+        if self.waiting.len() < SORTED { Ok(()) } else { self.flush() }
+    }
+
     fn flush(&mut self) -> io::Result<()> {
         let mut out = BufWriter::new(io::stdout().lock());
         self.waiting.sort_by(|a, b| (&a.table, a.key.len(), &a.key).cmp(&(&b.table, b.key.len(), &b.key)));
@@ -55,23 +57,6 @@ impl Listing {
     }
 }
 
-/// What the pipeline made of a repair, unless it is left waiting.
-fn await_repair(settings: &Settings, repair: &Repair) -> Option<RepairOutcome> {
-    let status = || Status::read(&settings.folder).unwrap_or_default();
-    let mut seen_at = Instant::now();
-    while repair.path.exists() && SledStore::is_locked(&settings.folder) && seen_at.elapsed() < PATIENCE {
-        match status() {
-            Status { phase: Phase::Paused, .. } => break,
-            Status { phase: Phase::Streaming | Phase::Snapshot, stalled: false, .. } => {
-                seen_at = Instant::now()
-            }
-            _ => {}
-        }
-        std::thread::sleep(Duration::from_millis(50));
-    }
-    status().last_repair.filter(|outcome| outcome.id == repair.id)
-}
-
 fn tables(reports: &[TableReport]) -> String {
     let row = |report: &TableReport| {
         let counts = [report.rows, report.missing, report.extra, report.different, report.unchecked]
@@ -84,12 +69,7 @@ fn tables(reports: &[TableReport]) -> String {
     table(&[header].into_iter().chain(reports.iter().map(row)).collect::<Vec<_>>())
 }
 
-fn conclusion(
-    found: &Verification,
-    differences: u64,
-    sent: Option<&RepairOutcome>,
-    repairs: bool,
-) -> Vec<String> {
+fn conclusion(found: &Verification, differences: u64, sent: Option<&Outcome>, repairs: bool) -> Vec<String> {
     let skipped = found.tables.iter().filter(|report| report.skipped.is_some()).count();
     let unchecked: u64 = found.tables.iter().map(|report| report.unchecked).sum();
     let mut lines = vec![match (differences, skipped, unchecked) {
@@ -110,16 +90,13 @@ fn conclusion(
         (found.unreadable > 0)
             .then(|| format!("messages that are not in this envelope: {}", found.unreadable)),
     );
-    lines.extend(match (&found.repair, sent) {
-        (_, Some(RepairOutcome { refusal: Some(reason), .. })) => {
-            Some(format!("the repair was not sent whole: {reason}"))
+    lines.extend(found.repair.as_ref().map(|Repair { changes, reply }| match reply {
+        Reply::Acknowledged(Outcome { refusal: Some(reason), .. }) => {
+            format!("the repair was not sent whole: {reason}")
         }
-        (_, Some(outcome)) => Some(format!("repaired; changes sent: {}", outcome.sent)),
-        (Some(repair), None) => {
-            Some(format!("the pipeline sends the repair when it next runs; changes: {}", repair.changes))
-        }
-        (None, None) => None,
-    });
+        Reply::Acknowledged(outcome) => format!("repaired; changes sent: {}", outcome.sent),
+        Reply::Stored(waiting) => format!("the repair is stored; {waiting}; changes: {changes}"),
+    }));
     let left = found.unrepairable() + sent.map_or(0, |outcome| outcome.passed_over);
     lines.extend((left > 0).then(|| {
         format!("rows left alone, since they have no key and a rule hides values that they show: {left}")
@@ -136,17 +113,23 @@ pub(crate) fn verify(options: &Verify, log: &Log) -> Result<ExitCode> {
 }
 
 fn verify_one(settings: &Settings, options: &Verify) -> Result<ExitCode> {
-    let mut listing = Listing { is_json: options.report.json, waiting: Vec::new(), written: 0 };
+    let is_json = options.report.json;
+    let mut listing = Listing { is_json, waiting: Vec::new(), written: 0 };
+    let mut sample = Sample::default();
     let found =
-        tailrace_runtime::verify::verify(settings, &options.tables, options.repair, &mut |difference| {
-            listing.waiting.push(difference);
-            if listing.waiting.len() < SORTED { Ok(()) } else { printed(listing.flush()).map(drop) }
+        verify::verify(settings, &options.tables, options.repair, &Stop::default(), &mut |difference| {
+            if is_json || options.all {
+                return printed(listing.add(difference)).map(drop);
+            }
+            sample.add(difference);
+            Ok(())
         })?;
+    listing.waiting.append(&mut sample.differences);
     printed(listing.flush())?;
     let differences: u64 = found.tables.iter().map(TableReport::differences).sum();
-    let sent = found.repair.as_ref().and_then(|repair| await_repair(settings, repair));
-    let is_repaired = found.unrepairable() == 0
-        && sent.as_ref().is_none_or(|sent| sent.refusal.is_none() && sent.passed_over == 0);
+    let sent = found.repair.as_ref().and_then(Repair::outcome);
+    let is_repaired =
+        found.unrepairable() == 0 && sent.is_none_or(|sent| sent.refusal.is_none() && sent.passed_over == 0);
     let is_fine =
         found.is_complete() && if options.repair { is_repaired } else { differences == 0 && !found.has_gap };
     print(&if listing.is_json {
@@ -163,9 +146,13 @@ fn verify_one(settings: &Settings, options: &Verify) -> Result<ExitCode> {
             &format!("{rest:#}")[1..]
         )
     } else {
-        let lines = conclusion(&found, differences, sent.as_ref(), options.repair).join("\n");
+        let lines = conclusion(&found, differences, sent, options.repair).join("\n");
+        let more = match sample.left_out {
+            0 => String::new(),
+            count => format!("and {count} more; `--all` lists every key\n"),
+        };
         format!(
-            "{}{}\n{}",
+            "{more}{}{}\n{}",
             if listing.written > 0 { "\n" } else { "" },
             tables(&found.tables),
             printable(&lines)
@@ -184,4 +171,7 @@ pub(crate) struct Verify {
     /// Have the pipeline send an insert, update or delete for each key that differs.
     #[arg(long)]
     pub repair: bool,
+    /// List every key that differs, as `--json` does, and not just the first few.
+    #[arg(long)]
+    pub all: bool,
 }

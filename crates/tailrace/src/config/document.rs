@@ -20,12 +20,23 @@ pub(super) struct Document<'a> {
     offsets: BTreeMap<String, usize>,
 }
 
-/// "did you mean …?" for the candidate that is most like `text`.
+/// "did you mean …?" for the candidate that is most like `text`, if a slip of the hand could have led from one to the other.
 pub(super) fn nearest<S: AsRef<str>>(text: &str, candidates: impl IntoIterator<Item = S>) -> Option<String> {
-    let likeness =
-        |candidate: &S| strsim::jaro_winkler(&text.to_lowercase(), &candidate.as_ref().to_lowercase());
-    let best = candidates.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
-    Some(format!("did you mean `{}`?", best.as_ref()))
+    let text = text.to_lowercase();
+    let distance = |candidate: &str| {
+        let candidate = candidate.to_lowercase();
+        let is_word = candidate.split(['_', '/', '-']).any(|word| word == text);
+        let edits = strsim::damerau_levenshtein(&text, &candidate);
+        (is_word || edits <= (text.len() / 4).max(1)).then_some(edits)
+    };
+    let near =
+        candidates.into_iter().filter_map(|candidate| Some((distance(candidate.as_ref())?, candidate)));
+    near.min_by_key(|(edits, _)| *edits).map(|(_, best)| format!("did you mean `{}`?", best.as_ref()))
+}
+
+/// A fix that begins with the result of [`nearest`].
+pub(super) fn after_guess(guess: Option<String>, rest: impl Display) -> String {
+    guess.map_or_else(|| rest.to_string(), |guess| format!("{guess} {rest}"))
 }
 
 impl<'a> Document<'a> {
@@ -72,8 +83,7 @@ impl<'a> Document<'a> {
         let mut quoted = message.split('`').skip(1).step_by(2);
         let found = quoted.next().unwrap_or_default();
         let known = quoted.collect::<Vec<_>>();
-        let choices =
-            || format!("{} It takes {}", nearest(found, &known).unwrap_or_default(), known.join(", "));
+        let choices = || after_guess(nearest(found, &known), format_args!("It takes {}", known.join(", ")));
         if message.starts_with("unknown field") {
             self.error_at(offset, format_args!("unknown key `{key}`"))
                 .fix(choices().replace("It takes", "This section has"))

@@ -1,6 +1,7 @@
 //! From a config file to a pipeline's [`Settings`].
 
 pub(crate) mod checks;
+mod digests;
 mod document;
 mod file;
 mod messages;
@@ -17,7 +18,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use checks::{check_expressions, check_globs, refuse};
-use document::{Document, Environment, nearest};
+use document::{Document, Environment, after_guess, nearest};
 use file::{Config, SinkKind};
 use shards::Server;
 use tailrace_format::Subjects;
@@ -74,10 +75,10 @@ pub(crate) fn parse(
             .fix("give it 3 or more"));
     }
     messages::check(&document, &config)?;
-    shards::servers(&document, &config)?
-        .iter()
-        .map(|server| settings(&document, &config, server, base))
-        .collect()
+    let digests = digests::of(text);
+    let settings =
+        |server| Ok(Settings { digests: digests.clone(), ..settings(&document, &config, server, base)? });
+    shards::servers(&document, &config)?.iter().map(settings).collect()
 }
 
 fn settings(document: &Document<'_>, config: &Config, server: &Server<'_>, base: &Path) -> Result<Settings> {
@@ -132,6 +133,7 @@ fn settings(document: &Document<'_>, config: &Config, server: &Server<'_>, base:
         pipeline,
         endpoint,
         stall_after: Duration::from_secs(config.monitor.stall_seconds.into()),
+        digests: BTreeMap::new(),
         metric_tables: config.monitor.metric_tables as usize,
     })
 }
@@ -206,10 +208,9 @@ fn zone(document: &Document<'_>, key: &str, name: &str) -> Result<Zone> {
     name.parse().map_err(|()| {
         let guess =
             nearest(name, Zone::all_named().map(|zone| zone.to_string()).filter(|name| name.contains('/')));
-        document.error(key, format_args!("has the unknown zone `{name}`")).fix(format!(
-            "{} It takes an IANA name, or an offset such as \"+08:00\"",
-            guess.unwrap_or_default()
-        ))
+        document
+            .error(key, format_args!("has the unknown zone `{name}`"))
+            .fix(after_guess(guess, "It takes an IANA name, or an offset such as \"+08:00\""))
     })
 }
 

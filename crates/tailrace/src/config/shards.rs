@@ -7,7 +7,7 @@ use tailrace_runtime::Settings;
 use toml::Value;
 
 use super::checks::is_legal;
-use super::document::{Document, nearest};
+use super::document::{Document, after_guess, nearest};
 use super::file::{Config, Shard};
 
 /// A value, after the key that it came from.
@@ -87,11 +87,14 @@ pub(super) fn servers<'a>(document: &Document<'_>, config: &'a Config) -> Result
 /// The shard of this name, or all.
 pub(crate) fn choose(mut all: Vec<Settings>, shard: Option<&str>) -> Result<Vec<Settings>> {
     let Some(shard) = shard else { return Ok(all) };
-    let guess = nearest(shard, all.iter().filter_map(|settings| settings.shard.as_ref()));
+    let names = Vec::from_iter(all.iter().filter_map(|settings| settings.shard.clone()));
     all.retain(|settings| settings.shard.as_deref() == Some(shard));
     if all.is_empty() {
-        return Err(Error::new(Code::Config, format!("the config has no shard `{shard}`"))
-            .fix(guess.unwrap_or_else(|| "it has no `[[shards]]`, so name none".to_owned())));
+        let fix = match &names[..] {
+            [] => "it has no `[[shards]]`, so name none".to_owned(),
+            _ => after_guess(nearest(shard, &names), format_args!("It has {}", names.join(", "))),
+        };
+        return Err(Error::new(Code::Config, format!("the config has no shard `{shard}`")).fix(fix));
     }
     Ok(all)
 }

@@ -4,13 +4,11 @@ use tailrace_model::{Position, Result};
 use tailrace_runtime::{Handover, Startup};
 use toml::Value;
 
-use super::document::{Document, nearest};
+use super::document::{Document, after_guess, nearest};
 
 pub(super) fn read(document: &Document<'_>, key: &str, value: &Value) -> Result<Startup> {
     const FORMS: &str = r#"It takes "initial", "latest", "earliest", { file = "binlog.000007", position = 4 }, { gtid = "…" } or { timestamp = "2024-03-01T08:00:00+08:00" }"#;
-    let wrong = |what: &str, guess: Option<String>| {
-        document.error(key, what).fix(format!("{} {FORMS}", guess.unwrap_or_default()).trim_start())
-    };
+    let wrong = |what: &str, guess: Option<String>| document.error(key, what).fix(after_guess(guess, FORMS));
     let table = match value {
         Value::Table(table) => table,
         Value::String(word) => {

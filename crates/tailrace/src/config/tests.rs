@@ -112,3 +112,18 @@ fn the_reference_page_is_current() {
     let page = include_str!("../../../../docs/config.md");
     assert!(page == reference_page(), "run `tailrace init --reference > docs/config.md`");
 }
+
+#[test]
+fn only_a_near_key_is_suggested() {
+    let guess =
+        |text| super::document::nearest(text, ["ca", "mode", "shard_key", "parallelism", "chunk_rows"]);
+    assert_eq!(["where", "url", "cert"].map(guess), [None, None, None]);
+    for (slip, key) in [
+        ("paralelism", "parallelism"),
+        ("Chunk-Rows", "chunk_rows"),
+        ("shard", "shard_key"),
+        ("mdoe", "mode"),
+    ] {
+        assert_eq!(guess(slip), Some(format!("did you mean `{key}`?")));
+    }
+}

@@ -10,7 +10,7 @@ use tailrace_model::{
     self as model, Code, Messages, OpenTopic, Partitioned, RowChange, RowGroup, Sink, SinkTraits, Stop,
     TopicId, Writes,
 };
-use tailrace_runtime::{Output, RunOptions, Settings};
+use tailrace_runtime::{LiveSettings, Output, RunOptions, Settings};
 use tailrace_sink::{Connector, OpenSink};
 
 use super::error::Error;
@@ -73,7 +73,7 @@ impl Changes {
         let stop = options.stop.clone();
         let thread = std::thread::Builder::new()
             .name("tailrace".to_owned())
-            .spawn(move || handle::run(&settings, &options).map_err(Error));
+            .spawn(move || handle::run(&LiveSettings::new(settings, None), &options).map_err(Error));
         let thread = Some(thread.map_err(|error| Error(internal(error)))?);
         Ok(Self { current: None, deliveries: Some(deliveries), stop, thread })
     }

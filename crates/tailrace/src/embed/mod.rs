@@ -10,7 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tailrace_model::Stop;
-use tailrace_runtime::{Output, RunOptions, Settings};
+use tailrace_runtime::{LiveSettings, Output, RunOptions, Settings};
 
 use crate::{config, handle};
 
@@ -76,7 +76,7 @@ impl Pipeline {
 
     /// Runs it into the config's own sink, as `tailrace run` does.
     pub fn run(self) -> Result<(), Error> {
-        handle::run(&self.settings, &self.options).map_err(Error)
+        handle::run(&LiveSettings::new(self.settings, None), &self.options).map_err(Error)
     }
 
     /// Runs it into `sink`, at least once. The config chooses the envelope and the topics.

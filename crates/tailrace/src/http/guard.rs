@@ -46,6 +46,10 @@ pub(super) struct Guard {
     pub is_loopback: bool,
 }
 
+/// Whether a request has come with the right token.
+#[derive(Clone, Copy)]
+pub(super) struct HasToken(pub bool);
+
 /// Whether a `Host` is one that no other site's DNS can point here.
 fn is_local(host: &str) -> bool {
     let name = host.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')).map_or(host, |(name, _)| name);
@@ -54,18 +58,21 @@ fn is_local(host: &str) -> bool {
 
 pub(super) async fn admit(
     State(guard): State<Guard>,
-    request: Request,
+    mut request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
     let headers = request.headers();
     let method = request.method();
     let said = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or("?").to_owned());
-    let refuse = |status, what: &str, fix| Err(Refusal { status, what: what.to_owned(), fix });
+    let refuse = |status, what: &str, fix| Err(Refusal::new(status, what, fix));
     let host = said("host");
     if guard.is_loopback && host.as_deref().is_some_and(|host| !is_local(host)) {
         let fix = "call it as localhost or by its address; a proxy must send that as Host";
         return refuse(StatusCode::FORBIDDEN, "this name is not the API's", fix);
     }
+    let offered =
+        said("authorization").and_then(|text| Some(Sha256::digest(text.strip_prefix("Bearer ")?).into()));
+    let has_token = offered.is_some() && offered == guard.token.0;
     if !matches!(*method, Method::GET | Method::HEAD) {
         let is_foreign = match (said("sec-fetch-site"), said("origin")) {
             (Some(site), _) => site != "same-origin",
@@ -73,8 +80,6 @@ pub(super) async fn admit(
                 origin.is_some_and(|origin| origin.split_once("://").map(|(_, rest)| rest) != host.as_deref())
             }
         };
-        let offered =
-            said("authorization").and_then(|text| Some(Sha256::digest(text.strip_prefix("Bearer ")?).into()));
         if is_foreign {
             return refuse(
                 StatusCode::FORBIDDEN,
@@ -84,7 +89,7 @@ pub(super) async fn admit(
         } else if guard.token.0.is_none() {
             let fix = "start Tailrace with `--token-file` or TAILRACE_TOKEN, or use its commands";
             return refuse(StatusCode::FORBIDDEN, "no token is set, so nothing can be changed", fix);
-        } else if offered != guard.token.0 {
+        } else if !has_token {
             return refuse(
                 StatusCode::UNAUTHORIZED,
                 "the token is missing or wrong",
@@ -92,6 +97,7 @@ pub(super) async fn admit(
             );
         }
     }
+    request.extensions_mut().insert(HasToken(has_token));
     Ok(next.run(request).await)
 }
 

@@ -166,11 +166,11 @@ const FAMILIES: [Family; 27] = [
 pub(super) fn render(pipelines: &[PipelineHandle]) -> String {
     let pipelines: Vec<_> = pipelines
         .iter()
-        .map(|PipelineHandle { settings, monitor }| Figures {
-            name: &settings.name,
+        .map(|PipelineHandle { name, settings, monitor }| Figures {
+            name,
             status: monitor.status(),
             counts: monitor.counts(),
-            cap: settings.metric_tables,
+            cap: settings.get().metric_tables,
         })
         .collect();
     let mut text = String::new();

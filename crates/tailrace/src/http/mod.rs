@@ -1,10 +1,12 @@
 //! What `--listen` serves.
 
 mod api;
+mod commands;
 mod connections;
 mod guard;
 mod metrics;
 mod refusal;
+mod verify;
 
 use std::net::SocketAddr;
 
@@ -39,8 +41,10 @@ pub(crate) async fn serve(address: SocketAddr, token: Token, pipelines: Pipeline
     let metrics = async |State(pipelines): State<Pipelines>| {
         ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics::render(&pipelines))
     };
+    let api = api::routes().merge(commands::routes()).merge(verify::routes());
     let routes = Router::new()
-        .nest("/api/v1", api::routes().layer(middleware::from_fn_with_state(guard, guard::admit)))
+        .nest("/api/v1", api.layer(middleware::from_fn_with_state(guard, guard::admit)))
+        .route("/livez", get(liveness))
         .route("/metrics", get(metrics))
         .route("/healthz", get(|pipelines| probe(pipelines, Status::is_healthy)))
         .route(
@@ -58,13 +62,26 @@ pub(crate) async fn serve(address: SocketAddr, token: Token, pipelines: Pipeline
 }
 
 async fn probe(State(pipelines): State<Pipelines>, passes: fn(&Status) -> bool) -> (StatusCode, String) {
-    let complaint = |PipelineHandle { settings, monitor }: &PipelineHandle| {
+    let complaint = |PipelineHandle { name, monitor, .. }: &PipelineHandle| {
         let status = Some(monitor.status()).filter(|status| !passes(status))?;
         let state = if status.stalled { "stalled".to_owned() } else { status.phase.as_str().to_owned() };
-        Some(format!("{}: {state}\n", settings.name))
+        Some(format!("{name}: {state}\n"))
     };
     match pipelines.iter().filter_map(complaint).collect::<String>() {
         complaints if complaints.is_empty() => (StatusCode::OK, "ok\n".to_owned()),
         complaints => (StatusCode::SERVICE_UNAVAILABLE, complaints),
+    }
+}
+
+/// Fails once a restart can cost nothing and may help: a pipeline has failed for good, and this process runs no other.
+async fn liveness(State(pipelines): State<Pipelines>) -> (StatusCode, String) {
+    let is_idle = |handle: &PipelineHandle| {
+        handle
+            .monitor
+            .with_status(|status| matches!(status.phase, Phase::Failed | Phase::Standby | Phase::Stopped))
+    };
+    match pipelines.iter().all(is_idle) {
+        true => probe(State(pipelines), |status| status.phase != Phase::Failed).await,
+        false => probe(State(pipelines), |_| true).await,
     }
 }

@@ -4,12 +4,18 @@ use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
-use tailrace_model::Error;
+use tailrace_model::{Code, Error, ErrorReport};
 
 pub(super) struct Refusal {
-    pub status: StatusCode,
-    pub what: String,
-    pub fix: &'static str,
+    status: StatusCode,
+    what: String,
+    fix: String,
+}
+
+impl Refusal {
+    pub fn new(status: StatusCode, what: impl Into<String>, fix: &str) -> Self {
+        Self { status, what: what.into(), fix: fix.to_owned() }
+    }
 }
 
 impl IntoResponse for Refusal {
@@ -20,10 +26,14 @@ impl IntoResponse for Refusal {
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
-        Self {
-            status: StatusCode::INTERNAL_SERVER_ERROR,
-            what: error.summary(),
-            fix: "free disk space, or correct the permissions",
-        }
+        let status = match error.code() {
+            _ if error.is_retryable() => StatusCode::SERVICE_UNAVAILABLE,
+            Code::Config => StatusCode::BAD_REQUEST,
+            Code::RequestRefused | Code::NoCheckpoint => StatusCode::CONFLICT,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        let ErrorReport { what, cause, fix, .. } = error.report(0);
+        let what = cause.map_or_else(|| what.clone(), |cause| format!("{what}: {cause}"));
+        Self { status, what, fix: fix.unwrap_or_default() }
     }
 }
