@@ -14,7 +14,7 @@ SERVERS ?= 5.7 8.0 9 mariadb
 # A test spends part of its time waiting for a server.
 test test-servers: export RUST_TEST_THREADS ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
 
-.PHONY: demo test up down lint audit dist test-install sim chaos interop test-servers test-large random fuzz bench micro tools
+.PHONY: demo test up down lint audit dist test-install sim chaos interop test-servers test-large test-upgrade random fuzz bench micro tools
 
 demo: tools
 	$(XTASK) demo
@@ -31,7 +31,7 @@ down:
 lint:
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
-	cargo clippy --workspace --test interop --test large --test install --all-features --locked -- -D warnings
+	cargo clippy --workspace --test interop --test large --test upgrade --test install --all-features --locked -- -D warnings
 	shellcheck .ci/run packaging/*.sh tests/*.sh tests/*/*.sh
 	checkstyle -c /google_checks.xml tests/servers/*.java | { ! grep '^\['; }
 	tests/page/lint.sh
@@ -60,12 +60,15 @@ interop: tools
 test-servers: tools
 	set -e; for server in $(SERVERS); do \
 		TAILRACE_TEST_SERVER=$$server cargo test --workspace --locked --test integration -- \
-			--skip kafka --skip delivery:: --skip commands:: --skip check:: --skip consumers:: --skip watching:: --skip fleet:: --skip limits::an_ --skip limits::i --skip limits::schema --skip verify::every --skip verify::unlogged $$([ $$server != 5.7 ] || echo --skip tls_is_verified); \
+			--skip kafka --skip delivery:: --skip commands:: --skip check:: --skip consumers:: --skip watching:: --skip fleet:: --skip control:: --skip reload:: --skip outbox:: --skip limits::an_ --skip limits::i --skip limits::schema --skip verify::every --skip verify::unlogged $$([ $$server != 5.7 ] || echo --skip tls_is_verified); \
 	done
 
 test-large: tools
 	cargo build --release --locked
 	TAILRACE_BIN=$(TARGET)/release/tailrace cargo test --workspace --locked --test large -- --test-threads=1 --nocapture
+
+test-upgrade: tools
+	released=$$(tests/upgrade/released.sh) && TAILRACE_RELEASED=$$released cargo test --workspace --locked --test upgrade
 
 bench: tools
 	cargo build --release --locked -p tailrace -p tailrace-bench

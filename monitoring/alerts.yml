@@ -16,6 +16,13 @@ groups:
         annotations:
           summary: "No worker of the group runs {{ $labels.pipeline }}"
           description: "See whether the workers can reach Kafka, which assigns the pipelines."
+      - alert: TailraceFailed
+        # A process that is restarted for it is down between its failures, and starting for a moment.
+        expr: max by (pipeline) (max_over_time(tailrace_phase{phase="failed"}[5m])) == 1
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.pipeline }} has stopped on an error that no retry cures"
+          description: "`tailrace status` shows the error and its fix. Then run `tailrace reload`."
       - alert: TailraceStuck
         expr: tailrace_bottleneck == 1 and on (pipeline) tailrace_healthy == 0
         for: 3m

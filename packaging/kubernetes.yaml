@@ -60,8 +60,10 @@ spec:
             httpGet: {path: /readyz, port: http}
           # /healthz also fails while MySQL or Kafka is down, which no restart cures.
           livenessProbe:
-            httpGet: {path: /metrics, port: http}
+            httpGet: {path: /livez, port: http}
             timeoutSeconds: 5
+            # Long enough for a failure to be scraped, and for a fix by `tailrace reload`.
+            failureThreshold: 12
           resources:
             requests: {cpu: 250m, memory: 512Mi}
             limits: {memory: 768Mi}

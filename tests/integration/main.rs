@@ -1,5 +1,6 @@
 //! Tailrace as its users run it, against real servers. `TAILRACE_TEST_SERVER` chooses the MySQL.
 
+mod backfills;
 mod binlog;
 mod cases;
 mod check;
@@ -12,6 +13,7 @@ mod delivery;
 mod embed;
 mod envelopes;
 mod faults;
+mod filters;
 mod fleet;
 mod grants;
 mod handover;
@@ -21,8 +23,11 @@ mod imports;
 mod kafka;
 mod kafka_topics;
 mod limits;
+mod outbox;
 mod refusals;
 mod reload;
+mod replica;
+mod rewind;
 mod rules;
 mod schemas;
 mod snapshots;

@@ -10,6 +10,8 @@ tests:
       - {series: 'tailrace_binlog_purge_seconds{pipeline="well"}', values: 3600x90}
       - {series: 'tailrace_warnings_total{pipeline="well",kind="truncate",table="d.t"}', values: 1x90}
       - {series: 'tailrace_up{pipeline="gone"}', values: 1x70}
+      - {series: 'tailrace_phase{pipeline="failed",phase="failed"}', values: 0x85 1 _x3 0}
+      - {series: 'tailrace_phase{pipeline="well",phase="failed"}', values: 1x70 0x20}
       - {series: 'tailrace_up{pipeline="stuck"}', values: 1x90}
       - {series: 'tailrace_healthy{pipeline="stuck"}', values: 0x90}
       - {series: 'tailrace_bottleneck{pipeline="stuck",side="sink"}', values: 1x90}
@@ -26,6 +28,7 @@ tests:
         eval_time: 90m
         exp_samples:
           - {labels: '{alertname="TailraceGone",pipeline="gone"}', value: 1}
+          - {labels: '{alertname="TailraceFailed",pipeline="failed"}', value: 1}
           - {labels: '{alertname="TailraceStuck",pipeline="stuck"}', value: 1}
           - {labels: '{alertname="TailraceLagging",pipeline="stuck"}', value: 1}
           - {labels: '{alertname="TailraceBinlogAboutToBePurged",pipeline="stuck"}', value: 1}

@@ -1,11 +1,14 @@
 //! Tailrace's messages against those of software that we did not write.
 
+mod browser;
 mod cluster;
 mod consumers;
 mod debezium_captures;
 mod every_type;
 mod flink;
+mod monitoring;
 mod originals;
+mod outbox;
 mod packaging;
 mod page;
 mod pravega;

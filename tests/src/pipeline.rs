@@ -78,6 +78,13 @@ impl Pipeline {
         self
     }
 
+    /// Sets `rules`, each given as the inside of an inline table.
+    #[must_use]
+    pub fn with_rules(mut self, rules: &[String]) -> Self {
+        self.keys.insert("rules".to_owned(), format!("[{{ {} }}]", rules.join(" }, { ")));
+        self
+    }
+
     #[must_use]
     pub fn to_kafka(self, kafka: &Kafka) -> Self {
         self.with(&format!("sink.kind = 'kafka'; sink.brokers = '{}'", kafka.brokers()))

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tailrace_binlog::Dialect;
 use tailrace_format::canonical::ReadMessage;
-use tailrace_format::{Operation, Rules, Unlogged};
+use tailrace_format::{Operation, Outbox, Rules, Unlogged};
 use tailrace_model::{
     Error, ForeignKey, MICROS, Result, SinkTraits, Table, TableFilter, TableName, Warning, WarningKind,
 };
@@ -171,8 +171,14 @@ impl Context {
         self.rules().topic(name).unwrap_or(&self.settings.topic)
     }
 
+    /// An outbox has no one topic, so its name keeps `{route}`.
     pub fn topic_of(&self, name: &TableName) -> String {
-        self.settings.topic_of(self.topic_pattern(name), name).0
+        let pattern = self.topic_pattern(name);
+        if pattern.contains(Outbox::ROUTE) {
+            let parts = pattern.split(Outbox::ROUTE).map(|part| self.settings.fill(part, name));
+            return Vec::from_iter(parts).join(Outbox::ROUTE);
+        }
+        self.settings.topic_of(pattern, name).0
     }
 
     pub fn now(&self) -> Duration {

@@ -5,10 +5,11 @@
 //! runtime gives it real ones, and the simulator gives it models.
 //!
 //! A row goes through these files, in this order: `pipeline`, `log/assembler`, `rows`, `router`, `emit/emitter`,
-//! `emit/outbox`, `writer`. `docs/architecture.md` has the whole picture.
+//! `emit/batcher`, `writer`. `docs/architecture.md` has the whole picture.
 
 mod cascade;
 mod change_queue;
+mod collator;
 mod context;
 pub mod emit;
 mod encode_ahead;
@@ -23,6 +24,7 @@ mod requests;
 mod retries;
 mod router;
 mod row_bytes;
+pub mod row_filter;
 mod rows;
 mod schemas;
 mod settings;

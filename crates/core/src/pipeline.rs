@@ -62,7 +62,7 @@ impl<'a> Pipeline<'a> {
         retries: &'a mut Retries,
     ) -> Result<Self> {
         let context = source.context().clone();
-        let Checkpoint { head, catalog, history, snapshots, early, aside, gone, layouts, topics } =
+        let Checkpoint { head, catalog, history, earlier, snapshots, early, aside, gone, layouts, topics } =
             checkpoint;
         let Retries { failures, ahead, failed_repairs, .. } = retries;
         let first_head = source.head()?;
@@ -81,6 +81,7 @@ impl<'a> Pipeline<'a> {
                 &context,
                 catalog,
                 history,
+                earlier,
                 head.partly_visible.clone(),
                 ahead,
                 resume.gtids.clone(),
@@ -113,6 +114,8 @@ impl<'a> Pipeline<'a> {
         self.follow_drift(&inspection)?;
         self.inspector = Inspector::Waiting(Box::new(inspection));
         self.check_tables(problems)?;
+        self.table_events().follow_filters();
+        self.table_events().apply()?;
         for name in self.router.tables.misnamed(&self.schemas.catalog) {
             self.table_events().lose_place(&name, "its rules changed during its snapshot");
         }
@@ -199,7 +202,7 @@ impl<'a> Pipeline<'a> {
     /// Returns once all so far is durable.
     pub fn commit(&mut self) -> Result<()> {
         self.mark(Urgency::Barrier)?;
-        self.router.emitter.outbox.output.await_writer()?;
+        self.router.emitter.batcher.output.await_writer()?;
         self.failures.forget_committed();
         Ok(())
     }
@@ -451,20 +454,20 @@ impl<'a> Pipeline<'a> {
             self.serve_chunks()?;
         }
         // A commit should not have to wait for a large transaction, nor for the queries that DDL can take.
-        let outbox = &self.router.emitter.outbox;
+        let batcher = &self.router.emitter.batcher;
         let is_slow = !transaction.statements.is_empty()
             || transaction.body.events.size() * 8 > self.context.limits.batch_bytes as u64;
-        if outbox.wants_mark() || is_slow && outbox.messages > 0 {
+        if batcher.wants_mark() || is_slow && batcher.messages > 0 {
             self.mark(Urgency::Backlog)?;
         }
-        let sent = self.router.emitter.outbox.total;
+        let sent = self.router.emitter.batcher.total;
         let names_captured = transaction.names_captured(&self.context.filter);
         self.publish(&mut transaction).map_err(|error| match &transaction.gtid {
             _ if error.is_retryable() || error.code() == Code::Interrupted => error,
             Some(gtid) => error.at(format_args!("in the transaction {gtid}, at {}", transaction.start)),
             None => error.at(format_args!("in the transaction {}", transaction.start)),
         })?;
-        let has_messages = self.router.emitter.outbox.total > sent;
+        let has_messages = self.router.emitter.batcher.total > sent;
         if has_messages {
             self.router.emitter.source_times.push(transaction.time);
         }
@@ -526,7 +529,7 @@ impl<'a> Pipeline<'a> {
         }
         let mut cursor = TransactionCursor::new(transaction, done, &mut self.row_path());
         transaction.body.events.replay(|offset, bytes| {
-            if self.router.emitter.outbox.must_split() {
+            if self.router.emitter.batcher.must_split() {
                 self.split(&cursor)?;
             }
             cursor.take_event(offset, bytes, &mut self.row_path())
@@ -546,7 +549,7 @@ impl<'a> Pipeline<'a> {
 
     /// Commits in the middle of a transaction, if the checkpoint can say that.
     fn split(&mut self, cursor: &TransactionCursor<'_>) -> Result<()> {
-        if cursor.is_last_cascaded() {
+        if cursor.is_last_final() {
             self.router.emitter.release_unsent()?;
         }
         let partial = cursor.partial(self.router.emitter.unsent_table());
@@ -563,7 +566,7 @@ impl<'a> Pipeline<'a> {
     /// Sends what waits in queues for the tables that a statement is about to change.
     fn hurry(&mut self, is_named: &dyn Fn(&TableName) -> bool, is_truncate: bool) -> Result<()> {
         while self.side_work().hurry_whole(is_named)? {
-            if self.router.emitter.outbox.must_split() {
+            if self.router.emitter.batcher.must_split() {
                 self.mark(Urgency::Barrier)?;
             }
         }

@@ -7,19 +7,24 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use tailrace_model::{Result, TableName};
-use tailrace_state::{Head, Verified};
+use tailrace_model::sql::Condition;
+use tailrace_model::{Code, Result, TableName};
+use tailrace_state::{Head, Snapshot, Verified};
 use uuid::Uuid;
 
+use crate::reads::check_condition;
 use crate::repair::{Outcome, RepairRequest, RequestedTable};
 use crate::table_events::TableEvents;
-use crate::tables::TableEvent;
+use crate::tables::{TableEvent, TableState};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     Snapshot {
         tables: Vec<TableName>,
+        /// It makes the request a backfill.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        condition: Option<Condition>,
     },
     Repair {
         tables: Vec<RequestedTable>,
@@ -56,7 +61,9 @@ impl<'a> Requests<'a> {
         head.requests.retain(|id| ids.contains(id));
         self.seen.retain(|id| ids.contains(id));
         for &(id, request) in pending {
-            if !self.seen.insert(id) {
+            let waits = matches!(request, Request::Snapshot { tables, condition: Some(_) }
+                if !head.requests.contains(&id) && tables.iter().any(|name| is_busy(name, events)));
+            if waits || !self.seen.insert(id) {
                 continue;
             }
             let mut outcome = Outcome { id, ..Outcome::default() };
@@ -66,7 +73,12 @@ impl<'a> Requests<'a> {
                     continue;
                 }
                 _ if head.requests.contains(&id) => {}
-                Request::Snapshot { tables } => outcome.refusal = read_again(tables, events)?,
+                Request::Snapshot { tables, condition: None } => {
+                    outcome.refusal = read_again(tables, events)?
+                }
+                Request::Snapshot { tables, condition: Some(condition) } => {
+                    outcome.refusal = backfill(tables, condition, events)?
+                }
                 Request::Verified { tables, scheduled } => {
                     for (name, rows) in tables {
                         let cause =
@@ -106,10 +118,54 @@ fn read_again(names: &[TableName], events: &mut TableEvents<'_, '_>) -> Result<O
             events.schemas.events.push((name.clone(), TableEvent::Requested));
         } else {
             tracing::warn!("ignoring the request to read `{name}`, which this pipeline does not capture");
-            refusal = Some(format!(
-                "the running config does not capture `{name}`; `tailrace reload` applies a new one"
-            ));
+            refusal = Some(not_captured(name));
         }
     }
     events.apply().map(|()| refusal)
+}
+
+fn not_captured(name: &TableName) -> String {
+    format!("the running config does not capture `{name}`; `tailrace reload` applies a new one")
+}
+
+/// Whether the pipeline is reading or repairing a table. A backfill then waits, since a table has one read at a time.
+fn is_busy(name: &TableName, events: &TableEvents<'_, '_>) -> bool {
+    let tables = &events.router.tables;
+    matches!(tables.state(name), TableState::Reading(_))
+        || tables.way_back(name).is_some()
+        || events.router.repairs.is_repairing(name)
+}
+
+/// Returns why no table is read.
+fn backfill(
+    names: &[TableName],
+    condition: &Condition,
+    events: &mut TableEvents<'_, '_>,
+) -> Result<Option<String>> {
+    for name in names {
+        let refusal = match events.schemas.catalog.table(name) {
+            _ if !events.source.context().captures(name) => not_captured(name),
+            _ if events.router.tables.is_aside(name) => {
+                format!(
+                    "`{name}` is set aside, and only a snapshot of all its rows or a repair brings it back"
+                )
+            }
+            None => format!("the pipeline does not know the columns of `{name}` yet"),
+            Some(table) => match check_condition(events.source, table, condition) {
+                Ok(()) => continue,
+                Err(error) if matches!(error.code(), Code::RequestRefused | Code::MysqlGrant) => {
+                    error.summary()
+                }
+                Err(error) => return Err(error),
+            },
+        };
+        tracing::warn!("ignoring the request for a backfill: {refusal}");
+        return Ok(Some(refusal));
+    }
+    for name in names {
+        tracing::info!("reading the rows of `{name}` that meet a condition, as requested");
+        let snapshot = Snapshot { condition: Some(condition.clone()), ..Snapshot::repeated() };
+        events.router.tables.set_snapshot(name, Some(snapshot));
+    }
+    Ok(None)
 }

@@ -37,6 +37,8 @@ pub(crate) enum Routed {
     Change,
     /// Consumers lack the row that it changes.
     ReadAndChange,
+    /// They lack the row that it deletes, and a rule leaves the delete out.
+    Read,
 }
 
 pub(crate) struct Router {
@@ -83,7 +85,7 @@ impl Router {
                 let mut done = HashSet::new();
                 if let Some((through, read)) = self.tables.read_through(name).zip(self.tables.read(name)) {
                     let keys = keys()?;
-                    let read = TableRead { table: table.clone(), descending: read.descending.clone() };
+                    let read = TableRead::new(table.clone(), read.descending.clone());
                     let orders = source.compare_keys(&read, &Vec::from_iter(&keys), through)?;
                     done.extend(
                         keys.into_iter().zip(orders).filter(|(_, order)| order.is_le()).map(|(key, _)| key),
@@ -95,18 +97,18 @@ impl Router {
         }))
     }
 
-    /// Sends a change on its way. One that `is_cascaded` is not in the binlog.
+    /// Sends a change on its way, and leaves of it what the table's filter lets through. One that `is_cascaded` is not in the binlog.
     #[inline(always)]
     pub fn route(
         &mut self,
         way: &Way,
         output: &TableOutput,
-        change: Change<'_>,
+        routed: &mut Change<'_>,
         origin: &Origin<'_>,
         is_cascaded: bool,
         source: &mut dyn Source,
     ) -> Result<Routed> {
-        let table = &output.table;
+        let (table, change) = (&output.table, *routed);
         match way {
             Way::Publish => {}
             Way::PastChunks | Way::Early(..) => self.collect(table, change, source)?,
@@ -121,17 +123,25 @@ impl Router {
                 return self.ways_back.defer(table, change, origin, is_cascaded).map(|()| Routed::Nothing);
             }
         }
-        if output.plan.skips(&change) {
+        if output.has_filter() {
+            let Some(narrowed) = output.narrow(change, source)? else { return Ok(Routed::Nothing) };
+            *routed = narrowed;
+        }
+        let is_skipped = output.plan.skips(routed);
+        let Way::Early(done, namer) = way else {
+            return Ok(if is_skipped { Routed::Nothing } else { Routed::Change });
+        };
+        if is_skipped && !matches!(routed, Change::Delete(_)) {
             return Ok(Routed::Nothing);
         }
-        let Way::Early(done, namer) = way else { return Ok(Routed::Change) };
-        let unread = change
+        let unread = routed
             .images()
             .map(|row| row.filter(|row| done.is_empty() || !done.contains(&Key::of(*row, &table.key()))));
-        Ok(if self.tables.note_early(&table.name, namer, unread) {
-            Routed::ReadAndChange
-        } else {
-            Routed::Change
+        Ok(match (self.tables.note_early(&table.name, namer, unread), is_skipped) {
+            (true, false) => Routed::ReadAndChange,
+            (true, true) => Routed::Read,
+            (false, false) => Routed::Change,
+            (false, true) => Routed::Nothing,
         })
     }
 

@@ -128,8 +128,8 @@ struct Counts {
     tables: Vec<TableCursor>,
     /// The records of all tables.
     records: u64,
-    /// A foreign key has caused the last record.
-    is_last_cascaded: bool,
+    /// A restart could not go back to just before the last record: a foreign key has caused it, or later rows count.
+    is_last_final: bool,
 }
 
 impl Counts {
@@ -155,8 +155,10 @@ impl Counts {
         router: &mut Router,
     ) -> Result<bool> {
         let Pending { output, change, origin, row } = message;
-        if routed == Routed::Nothing {
-            return Ok(false);
+        match routed {
+            Routed::Nothing => return Ok(false),
+            Routed::Read => return router.emitter.early_read(output, change.row()).map(|()| false),
+            Routed::Change | Routed::ReadAndChange => {}
         }
         if self.records == 0 {
             router.emitter.transaction_notice(origin, None)?;
@@ -201,8 +203,8 @@ impl<'t> TransactionCursor<'t> {
     }
 
     /// Whether a restart would not make the last message again.
-    pub fn is_last_cascaded(&self) -> bool {
-        self.counts.is_last_cascaded
+    pub fn is_last_final(&self) -> bool {
+        self.counts.is_last_final
     }
 
     /// Each table's records. `unsent` is the table whose last one is not in a batch yet.
@@ -305,7 +307,7 @@ impl<'t> TransactionCursor<'t> {
             self.maps.clear();
             self.counts.places.clear();
             self.counts.tables.clear();
-            path.decoders.spare = (self.maps, Counts { records: 0, is_last_cascaded: false, ..self.counts });
+            path.decoders.spare = (self.maps, Counts { records: 0, is_last_final: false, ..self.counts });
         }
         Ok(())
     }
@@ -423,7 +425,7 @@ impl RowPath<'_, '_> {
         counts: &mut Counts,
     ) -> Result<()> {
         let table = &cascaded.table;
-        let change = cascaded.change();
+        let mut change = cascaded.change();
         let context = self.source.context();
         if !context.captures(&table.name) || !context.publishes_unlogged(&table.name) {
             return self.router.collect(table, change, self.source);
@@ -432,10 +434,10 @@ impl RowPath<'_, '_> {
             || Ok(change.images().into_iter().flatten().map(|row| Key::of(row, &table.key())).collect());
         let Some(way) = self.router.way(table, keys, self.source)? else { return Ok(()) };
         let output = &self.decoders.child_output(table, &mut self.router.emitter, self.source)?;
-        let routed = self.router.route(&way, output, change, origin, true, self.source)?;
+        let routed = self.router.route(&way, output, &mut change, origin, true, self.source)?;
         self.router.emitter.begin(output, origin);
         let at = counts.place(&Rc::new(table.name.clone()));
-        counts.is_last_cascaded |=
+        counts.is_last_final |=
             counts.publish(at, routed, Pending { output, change, origin, row: 0 }, self.router)?;
         Ok(())
     }
@@ -555,7 +557,7 @@ fn publish_encoded(
 #[inline(always)]
 fn publish_row(
     group: &Group<'_>,
-    change: Change<'_>,
+    mut change: Change<'_>,
     counts: &mut Counts,
     router: &mut Router,
     source: &mut dyn Source,
@@ -566,7 +568,7 @@ fn publish_row(
         return Ok(());
     }
     let output = &group.decoder.1;
-    let routed = router.route(&group.way, output, change, group.origin, false, source)?;
+    let routed = router.route(&group.way, output, &mut change, group.origin, false, source)?;
     if counts.publish(
         group.place,
         routed,
@@ -575,7 +577,9 @@ fn publish_row(
     )? {
         let table = &mut counts.tables[group.place];
         table.before_last = table.seen - 1;
-        counts.is_last_cascaded = false;
+        counts.is_last_final = output.plan.projection().is_outbox();
+    } else if let Way::Early(..) = group.way {
+        counts.is_last_final = true;
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tailrace_model::{Code, Error, Result, Table, TableName};
+use tailrace_model::{Code, Error, Result, Table, TableName, WarningKind};
 use tailrace_state::{Progress, Resume};
 
 use crate::jobs::Workers;
@@ -31,7 +31,7 @@ impl SideWork<'_, '_> {
     /// Does the next piece of work for repairs and for tables that are on their way back.
     pub fn catch_up(&mut self, is_committed: bool) -> Result<Step> {
         let Router { tables, emitter, workers, repairs, ways_back, .. } = &mut *self.router;
-        let messages = emitter.outbox.total;
+        let messages = emitter.batcher.total;
         let mut parts = Parts {
             schemas: self.schemas,
             tables,
@@ -42,7 +42,7 @@ impl SideWork<'_, '_> {
             is_committed,
         };
         let first = ways_back.step(repairs, &mut parts)?;
-        parts.is_committed &= parts.emitter.outbox.total == messages;
+        parts.is_committed &= parts.emitter.batcher.total == messages;
         let second = repairs.step(&mut parts)?;
         self.apply_events()?;
         self.read_indexes()?;
@@ -120,7 +120,7 @@ impl SideWork<'_, '_> {
             return Err(error);
         }
         let error = error.at(format_args!("reading `{name}`"));
-        if error.code() == Code::MysqlLock {
+        if matches!(error.code(), Code::MysqlLock | Code::MysqlReplica) {
             tracing::warn!(code = error.code().as_str(), "{}; the other tables go first", error.summary());
             self.source.context().observer.fail(&error);
             self.router.reads.rest(name);
@@ -128,7 +128,17 @@ impl SideWork<'_, '_> {
         }
         match self.schemas.look_up(name, &self.resume.position, self.source)? {
             Lookup::ChangedAt(later) => self.router.reads.not_before = later,
-            Lookup::Found(table) if table.columns == read.columns => return Err(error),
+            Lookup::Found(table) if table.columns == read.columns => {
+                if error.code() != Code::MysqlQuery || !self.router.tables.is_backfilled(name) {
+                    return Err(error);
+                }
+                error.log();
+                let text = "the server has refused its backfill's condition, so not all of those rows were sent; see \
+                            the log, and ask again";
+                self.source.context().warn_of(WarningKind::BackfillDropped, name, text);
+                self.router.reads.cancel(name);
+                self.router.tables.set_snapshot(name, None);
+            }
             Lookup::Found(table) => {
                 drop(self.schemas.recover(table, "it was changed with the binlog turned off"))
             }
@@ -195,6 +205,9 @@ impl SideWork<'_, '_> {
         self.router.repairs.begin_read(name);
         if is_whole {
             self.router.cascades.drop_index(name);
+            return Ok(true);
+        }
+        if read.condition.is_some() {
             return Ok(true);
         }
         if read.is_new() {

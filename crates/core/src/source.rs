@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tailrace_binlog::catalog::{Catalog, Scope};
 use tailrace_binlog::{Charsets, DumpFrom, EventBatch};
+use tailrace_model::sql::Condition;
 use tailrace_model::{
     Collation, Column, Error, GtidSet, Key, Position, Result, RowBuf, Table, TableLock, TableName, Triggers,
     Visibility, Zone,
@@ -21,6 +22,15 @@ pub struct TableRead {
     pub table: Arc<Table>,
     /// Which parts of the key are read from the highest value down. Empty if none is.
     pub descending: Vec<bool>,
+    /// Only the rows that meet it are read.
+    pub condition: Option<Condition>,
+}
+
+impl TableRead {
+    /// Of all its rows.
+    pub fn new(table: Arc<Table>, descending: Vec<bool>) -> Self {
+        Self { table, descending, condition: None }
+    }
 }
 
 /// At most `limit` rows, in key order.
@@ -52,6 +62,10 @@ pub trait Source: Charsets {
     fn context(&self) -> &Arc<Context>;
 
     fn new_connection(&self) -> Result<Box<dyn Source>>;
+
+    /// The replica from which chunks are read, if the config names one. It answers questions about tables, and about
+    /// which of this server's transactions it has applied.
+    fn replica(&mut self) -> Result<Option<&mut dyn Source>>;
 
     /// Fails as soon as the work is to stop.
     fn sleep(&mut self, time: Duration) -> Result<()>;
@@ -120,6 +134,8 @@ pub trait Source: Charsets {
 
     /// Each character's weight under a collation. Characters of equal weight are equal.
     fn weights(&mut self, collation: &Collation, characters: &[char]) -> Result<Vec<Vec<u8>>>;
+
+    fn compare_text(&mut self, collation: &Collation, texts: [&str; 2]) -> Result<Ordering>;
 
     fn estimate_rows(&mut self, name: &TableName) -> Result<u64>;
 

@@ -5,6 +5,7 @@ use tailrace_state::{Layout, Snapshot, WayBack};
 
 use crate::repair::{Parts, start_over};
 use crate::router::Router;
+use crate::row_filter;
 use crate::schemas::Schemas;
 use crate::settings::Startup;
 use crate::source::Source;
@@ -28,12 +29,30 @@ impl TableEvents<'_, '_> {
         if is_idle { Ok(()) } else { self.apply_all() }
     }
 
+    /// Leaves an event for each table whose messages so far have had another `where`.
+    pub fn follow_filters(&mut self) {
+        let context = self.source.context();
+        let layouts = &mut self.router.emitter.layouts;
+        for name in self.schemas.catalog.captured(&context.filter) {
+            let filter = context.rules().filter_digest(name);
+            if let Some(layout) = layouts.get(name).filter(|layout| layout.filter != filter).cloned() {
+                layouts.set(name, Some(Layout { filter, ..layout }));
+                self.schemas.events.push((name.clone(), TableEvent::Refiltered));
+            }
+        }
+    }
+
     fn apply_all(&mut self) -> Result<()> {
         if !self.schemas.events.is_empty() {
             self.router.follow_foreign_keys(self.schemas);
         }
         for (name, event) in std::mem::take(&mut self.schemas.events) {
             self.apply_event(&name, &event).map_err(|error| error.of_table(&name))?;
+            if let (TableEvent::Redefined(Some(old)), Some(new)) = (&event, self.schemas.catalog.table(&name))
+                && row_filter::is_redefined(self.source.context(), old, new)
+            {
+                self.apply_event(&name, &TableEvent::Refiltered).map_err(|error| error.of_table(&name))?;
+            }
             self.schemas.changed.push(name);
         }
         while let Some(name) = self.router.cascades.missed.pop_first() {
@@ -58,7 +77,7 @@ impl TableEvents<'_, '_> {
         let context = self.source.context().clone();
         let table = self.schemas.catalog.table(name).cloned();
         match (event, &table) {
-            (TableEvent::Requested, _) => {}
+            (TableEvent::Requested | TableEvent::Refiltered, _) => {}
             (TableEvent::Redefined(_), _) => self.router.cascades.redefine(name, table.as_ref()),
             (TableEvent::Truncated, Some(table)) if self.router.cascades.has_index(name) => {
                 self.router.cascades.start_empty(table, false, &mut *self.router.workers)?
@@ -85,6 +104,16 @@ impl TableEvents<'_, '_> {
             return Ok(());
         }
         self.carry_clearing(name, event);
+        if let (TableEvent::Refiltered, Some(WayBack::Replay { .. } | WayBack::Snapshot { .. })) =
+            (event, self.router.tables.way_back(name))
+            && context.publishes_unlogged(name)
+        {
+            // Those would send only the changes that it has missed.
+            let ways = vec![WayBack::Compare { then_read: false }, WayBack::Read];
+            self.router
+                .tables
+                .put_aside(name, until_caught_up(&context, "other rows meet its `where` now", ways));
+        }
         let has_messages = self.has_messages(name);
         let why = if has_messages && context.publishes_unlogged(name) {
             event.difference(table.as_deref(), &context.settings.format)
@@ -310,8 +339,11 @@ impl TableEvents<'_, '_> {
         self.router.tables.set_snapshot(name, Some(Snapshot::repeated()));
     }
 
-    /// Whether consumers may have rows under a name.
+    /// Whether consumers may have rows under a name. An outbox's events are not its rows.
     fn has_messages(&self, name: &TableName) -> bool {
+        if self.source.context().rules().is_outbox(name) {
+            return false;
+        }
         let is_taken_over = matches!(self.source.context().settings.startup, Startup::Handover(_));
         self.router.tables.has_messages(name, is_taken_over || self.router.emitter.layouts.contains_key(name))
     }

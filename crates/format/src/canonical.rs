@@ -2,7 +2,9 @@
 
 use tailrace_model::{Result, Row, TableName};
 
-use crate::{Encoder, Envelope, FormatOptions, Members, Projection, SERVER_FIELD, TablePlan, Text};
+use crate::{
+    Encoder, Envelope, FormatOptions, KeyFormat, Members, Projection, SERVER_FIELD, TablePlan, Text,
+};
 
 /// What a message does to its table.
 pub enum DecodedChange<'a> {
@@ -89,6 +91,8 @@ pub struct Canonicalizer {
     key: Vec<usize>,
     /// Canal lists a key's columns in the table's order.
     ignores_key_order: bool,
+    /// A key of one value does not name its column.
+    has_named_keys: bool,
     /// The JSON by which rows name their server, if they do.
     server: Option<String>,
 }
@@ -100,6 +104,7 @@ impl Canonicalizer {
             columns: projection.columns().iter().map(|column| label(&column.name)).collect(),
             key: projection.key(),
             ignores_key_order: options.envelope == Envelope::CanalJson,
+            has_named_keys: projection.key_format() == KeyFormat::Envelope,
             server: projection.server().map(|name| serde_json::Value::from(name).to_string()),
         }
     }
@@ -187,7 +192,7 @@ impl Canonicalizer {
         out: &mut CanonicalRow,
     ) {
         out.old_key = None;
-        let old_names = key_names.filter(|names| !self.is_todays_key(names));
+        let old_names = key_names.filter(|names| self.has_named_keys && !self.is_todays_key(names));
         let member = |name: &Text<'_>| row.iter().find(|(column, _)| is_named(column, &name.0));
         let old_key: Vec<_> = old_names.into_iter().flatten().filter_map(member).collect();
         if !old_key.is_empty() {

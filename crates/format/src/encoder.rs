@@ -11,6 +11,7 @@ use crate::envelope::maxwell::Maxwell;
 use crate::envelope::notices::Notices;
 use crate::envelope::ogg::Ogg;
 use crate::envelope::writer::{Buffers, EmitDdl, EnvelopeWriter};
+use crate::outbox::EmitEvent;
 use crate::{Emit, Envelope, FormatOptions, Place, Projection, SchemaChange, Subject, TablePlan};
 
 /// One huge row must not hold its memory for good.
@@ -78,7 +79,9 @@ impl Encoder {
     /// [registered](Self::register).
     pub fn plan(&self, projection: Projection, stem: &[&str]) -> Result<TablePlan> {
         let mut plan = TablePlan::new(projection, &self.options, self.zone);
-        self.envelope.prepare(&mut plan, stem)?;
+        if !plan.projection.is_outbox() {
+            self.envelope.prepare(&mut plan, stem)?;
+        }
         Ok(plan)
     }
 
@@ -119,6 +122,13 @@ impl Encoder {
             *images = Default::default();
         }
         records
+    }
+
+    /// Writes a row of an outbox.
+    pub fn event(&mut self, plan: &TablePlan, row: Row<'_>, emit: &mut EmitEvent<'_>) -> Result<()> {
+        let scratch = &mut self.buffers.scratch;
+        let row = plan.projection.project(Change::Insert(row), &mut self.images, scratch).row();
+        plan.event(row, scratch, emit)
     }
 
     /// The change with its published values.

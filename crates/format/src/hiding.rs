@@ -31,11 +31,12 @@ pub struct Hiding<'a> {
     inherited: Vec<&'a Rule>,
 }
 
-pub(crate) fn wrong(table: &Table, what: impl std::fmt::Display, fix: &str) -> Error {
+/// The error for a rule that cannot work on a table.
+pub fn wrong(table: &Table, what: impl std::fmt::Display, fix: &str) -> Error {
     Error::new(Code::Config, format!("a rule for `{}` {what}", table.name)).fix(fix)
 }
 
-pub(crate) fn missing(table: &Table, name: &str) -> Error {
+pub fn missing(table: &Table, name: &str) -> Error {
     let names: Vec<_> = table.columns.iter().map(|column| column.name.as_str()).collect();
     let what = match pattern::is_wide(name) {
         true => format!("has the pattern `{name}`, which matches no column"),

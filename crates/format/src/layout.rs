@@ -78,6 +78,8 @@ impl Projection {
             ("format.binary", by_type(Column::is_binary), word(options.binary)),
             ("source.time_zone", options.needs_zone() && has_wall_clock, zone.to_string()),
             ("key_columns", true, key_columns),
+            ("key_format", has_key, word(self.key_format())),
+            ("outbox", true, word(self.is_outbox())),
             ("shard_key", has_key, word(self.has_shard())),
             ("shards", true, word(self.server())),
             ("partition_by", true, word(by)),
@@ -105,7 +107,9 @@ impl Projection {
     pub fn obstacle_to_comparing(&self, options: &FormatOptions, shares_topic: bool) -> Option<&'static str> {
         let names_table = [Extra::Db, Extra::Table].iter().all(|field| options.fields.contains(field))
             && options.deletes != Deletes::Tombstone;
-        if self.leaves_out(Operation::Insert) || self.leaves_out(Operation::Update) {
+        if self.is_outbox() {
+            Some("it is an outbox, whose events are not its rows")
+        } else if self.leaves_out(Operation::Insert) || self.leaves_out(Operation::Update) {
             Some("a rule leaves out its inserts or updates")
         } else if self.has_key_outside_row() {
             Some("a rule leaves its key out of its rows")

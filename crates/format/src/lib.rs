@@ -4,6 +4,7 @@
 //! an escaped name and a way of writing for each column. An [`Encoder`] then hands each change to its envelope, which
 //! writes straight into buffers that are used again.
 
+mod addressing;
 mod binary;
 pub mod canonical;
 mod connect_schema;
@@ -16,6 +17,7 @@ mod label;
 mod layout;
 mod members;
 mod options;
+mod outbox;
 mod partition;
 mod plan;
 mod projection;
@@ -26,7 +28,7 @@ pub use binary::BinarySchema;
 pub use ddl::{DdlKind, SchemaChange, TableChange};
 pub use encoder::Encoder;
 pub use envelope::writer::{Emit, Order, Place, Subject};
-pub use hiding::Hiding;
+pub use hiding::{Hiding, missing as missing_column, wrong as wrong_rule};
 pub use members::{Members, Text};
 pub use options::{
     BinaryForm, DateTimeForm, DecimalForm, Deletes, Envelope, Extra, FormatOptions, InvalidDates, Subjects,
@@ -34,7 +36,7 @@ pub use options::{
 };
 pub use plan::{Fallback, Field, PublishedTable, RowScratch, TablePlan};
 pub use projection::{Projection, SERVER_FIELD, SHARD_FIELD, ShardLabels};
-pub use rules::{Mask, Operation, PartitionBy, PartitionHash, Rule, Rules, Unlogged};
+pub use rules::{KeyFormat, Mask, Operation, Outbox, PartitionBy, PartitionHash, Rule, Rules, Unlogged};
 pub use value::{Form, Temporal, Unit};
 
 #[cfg(test)]

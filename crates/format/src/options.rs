@@ -345,11 +345,11 @@ impl FormatOptions {
 
     /// The key of a message's row, for people.
     pub fn key_of(&self, message: tailrace_model::Message<'_>) -> serde_json::Value {
-        use tailrace_model::Content;
-        let key: serde_json::Value = match (message.key, message.content) {
-            (Some(key), Content::Json) => serde_json::from_slice(key).unwrap_or_default(),
-            (Some(key), Content::TextKey) => String::from_utf8_lossy(key).into(),
-            (Some(key), Content::Binary) => key.escape_ascii().to_string().into(),
+        use tailrace_model::ByteForm;
+        let key: serde_json::Value = match (message.key, message.content.key) {
+            (Some(key), ByteForm::Json) => serde_json::from_slice(key).unwrap_or_default(),
+            (Some(key), ByteForm::Text) => String::from_utf8_lossy(key).into(),
+            (Some(key), ByteForm::Binary) => key.escape_ascii().to_string().into(),
             (None, _) => {
                 let value: serde_json::Value =
                     serde_json::from_slice(message.value.unwrap_or_default()).unwrap_or_default();
@@ -362,7 +362,7 @@ impl FormatOptions {
                     .unwrap_or_default()
             }
         };
-        if self.schemas { key["payload"].clone() } else { key }
+        if self.schemas && key.is_object() { key["payload"].clone() } else { key }
     }
 
     /// Whether consumers are given a schema, which every value must then fit.

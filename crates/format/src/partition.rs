@@ -3,7 +3,7 @@
 use tailrace_model::{Route, Row, Value, Zone};
 
 use crate::value::Textual;
-use crate::{Envelope, PartitionBy, PartitionHash, Projection};
+use crate::{Envelope, KeyFormat, PartitionBy, PartitionHash, Projection};
 
 const MAXWELL_SEED: u32 = 25342;
 
@@ -34,6 +34,7 @@ impl Projection {
     /// What the rules choose, or else the envelope's original.
     pub(crate) fn partitioning(&self, envelope: Envelope) -> (PartitionBy, PartitionHash) {
         let (by, hash) = match envelope {
+            _ if self.is_outbox() => (PartitionBy::Key, PartitionHash::Murmur2),
             Envelope::MaxwellJson => (PartitionBy::Database, PartitionHash::Maxwell),
             Envelope::CanalJson => (PartitionBy::Table, PartitionHash::Canal),
             _ => (PartitionBy::Key, PartitionHash::Murmur2),
@@ -48,7 +49,7 @@ impl Partitioner {
         let name = &projection.table.name;
         let fixed = |text: &str| Self::Fixed(Route::Hash(hash.of(text.as_bytes())));
         // Canal has no keys, and Maxwell gives each row of a keyless table a random one.
-        let has_keys = envelope != Envelope::CanalJson
+        let has_keys = (envelope != Envelope::CanalJson || projection.key_format() != KeyFormat::Envelope)
             && !(envelope == Envelope::MaxwellJson && projection.key.is_empty());
         let columns = match by {
             PartitionBy::Nothing => return Self::Fixed(Route::Hash(0)),

@@ -9,9 +9,10 @@ use tailrace_model::{
     Change, Code, Collation, Column, ColumnType, Error, Result, Row, RowBuf, Secret, Table, Value,
 };
 
+use crate::addressing::Addressing;
 use crate::hiding::{Fate, missing, wrong};
 use crate::value::Textual;
-use crate::{Envelope, Mask, Members, Operation, PartitionBy, PartitionHash, Rule, Rules};
+use crate::{Envelope, KeyFormat, Mask, Members, Operation, PartitionBy, PartitionHash, Rule, Rules};
 
 /// Debezium's name for it.
 pub const SHARD_FIELD: &str = "__dbz__physicalTableIdentifier";
@@ -56,6 +57,7 @@ pub struct Projection {
     /// Empty if rows are published as they are.
     pub(crate) cells: Vec<Cell>,
     skipped: Vec<Operation>,
+    pub(crate) addressing: Addressing,
 }
 
 pub(crate) fn keyed_hash(keyed: &Hmac<Sha256>, text: &[u8]) -> String {
@@ -108,15 +110,9 @@ fn publish(table: &Table, at: usize, fate: Fate<'_>) -> Result<Option<(Column, C
     }))
 }
 
-/// The index of a column that a rule names, by a name that it has or has had.
-fn find(table: &Table, name: &str) -> Option<usize> {
-    let has_had = |column: &Column| table.former.names_of(column).any(|old| old.eq_ignore_ascii_case(name));
-    table.column_index(name).or_else(|| table.columns.iter().position(has_had))
-}
-
 /// The columns that a rule names. An optional rule passes over those that are absent.
 fn find_all(table: &Table, rule: &Rule, names: &[String]) -> Result<Vec<usize>> {
-    let found = |name: &String| match find(table, name) {
+    let found = |name: &String| match table.find_column(name) {
         None if !rule.optional => Some(Err(missing(table, name))),
         found => found.map(Ok),
     };
@@ -135,8 +131,9 @@ fn ruled_key<'a>(table: &Table, rules: &[&'a Rule]) -> Result<Option<(Vec<usize>
 /// Fails unless the server keeps these columns unique, in this version of the table or in the `later` one.
 fn check_unique(table: &Table, key: &[usize], later: Option<&Table>) -> Result<()> {
     let names = || key.iter().map(|&at| table.columns[at].name.as_str());
-    let is_unique_later =
-        |later: &Table| later.is_unique_by(&Vec::from_iter(names().filter_map(|name| find(later, name))));
+    let is_unique_later = |later: &Table| {
+        later.is_unique_by(&Vec::from_iter(names().filter_map(|name| later.find_column(name))))
+    };
     if key.is_empty() || table.is_unique_by(key) || later.is_some_and(is_unique_later) {
         return Ok(());
     }
@@ -205,10 +202,12 @@ impl Rules<'_> {
         let mut columns = Vec::new();
         let mut cells = Vec::new();
         let mut places = Vec::new();
+        let mut shown = Vec::new();
         for (at, fate) in hiding.fates().into_iter().enumerate() {
             let published = publish(table, at, fate)?;
             // Rows that differ only in a column that has lost its value would be taken for one.
             let tells_apart = matches!(published, Some((_, Cell::Copy(_) | Cell::Hash(..))));
+            shown.push(published.is_some().then_some(columns.len()));
             places.push(tells_apart.then_some(columns.len()));
             if let Some((column, cell)) = published {
                 columns.push(column);
@@ -222,8 +221,16 @@ impl Rules<'_> {
             let what = format!("hides `{}`, which keys or partitions its rows", table.columns[at].name);
             wrong(table, what, "mask it by hash, or choose other `key_columns` or `partition_columns`")
         };
-        let ruled = ruled_key(table, &own)?;
-        let key_columns = ruled.as_ref().map_or_else(|| table.key(), |(key, _)| key.clone());
+        let addressing = Addressing::of(table, &own, &shown)?;
+        let ruled = ruled_key(table, &own)?.filter(|_| addressing.event.is_none());
+        let key_columns = match (&addressing.event, &ruled) {
+            (Some(event), _) => vec![event.key],
+            (None, Some((key, _))) => key.clone(),
+            (None, None) => table.key(),
+        };
+        let is_merged = addressing.event.is_none() && self.has_shard_key(&table.name, labels.is_merged);
+        let server = labels.server.filter(|_| addressing.event.is_none());
+        addressing.check_key(table, &key_columns, is_merged || server.is_some())?;
         if let Some(&at) = key_columns.iter().find(|&&at| places[at].is_none() && !hiding.spares_key()) {
             return Err(hidden_key(at));
         }
@@ -242,7 +249,7 @@ impl Rules<'_> {
         }
 
         let mut server_place = None;
-        if let Some(server) = labels.server {
+        if let Some(server) = server {
             if columns.iter().any(|column| column.name.eq_ignore_ascii_case(SERVER_FIELD)) {
                 let what = format!("`{}` has a column named `{SERVER_FIELD}`", table.name);
                 return Err(Error::new(Code::NameClash, what)
@@ -268,7 +275,7 @@ impl Rules<'_> {
         // The keys of the others name the table anyway, or there are none.
         let needs_shard =
             !matches!(envelope, Envelope::ChangelogJson | Envelope::MaxwellJson | Envelope::CanalJson);
-        if needs_shard && !key.is_empty() && self.has_shard_key(&table.name, labels.is_merged) {
+        if needs_shard && !key.is_empty() && is_merged {
             key.push(columns.len());
             columns.push(text_column(SHARD_FIELD, 255, false));
             cells.push(Cell::Shard(labels.table.to_owned()));
@@ -289,7 +296,11 @@ impl Rules<'_> {
             partition_columns,
             partition_hash: own.iter().rev().find_map(|rule| rule.partition_hash),
             cells,
-            skipped: own.iter().flat_map(|rule| rule.skip_operations.clone()).collect(),
+            skipped: [Operation::Insert, Operation::Update, Operation::Delete]
+                .into_iter()
+                .filter(|operation| self.skips(&table.name, *operation))
+                .collect(),
+            addressing,
         })
     }
 }
@@ -307,6 +318,7 @@ impl Projection {
             partition_hash: None,
             cells: Vec::new(),
             skipped: Vec::new(),
+            addressing: Addressing::default(),
         }
     }
 
@@ -328,7 +340,15 @@ impl Projection {
 
     /// Whether an update can move a key to another partition.
     pub fn moves_keys(&self) -> bool {
-        self.partition_columns.iter().any(|column| !self.key.contains(column))
+        !self.is_outbox() && self.partition_columns.iter().any(|column| !self.key.contains(column))
+    }
+
+    pub fn is_outbox(&self) -> bool {
+        self.addressing.event.is_some()
+    }
+
+    pub fn key_format(&self) -> KeyFormat {
+        self.addressing.key_format
     }
 
     /// The columns of a message's row.

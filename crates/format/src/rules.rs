@@ -1,9 +1,11 @@
 //! The `[[rules]]` of a config: where a table's rows go, and what of them is shown.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use tailrace_model::sql::Predicate;
 use tailrace_model::{Secret, TableFilter, TableName, pattern};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -49,6 +51,47 @@ pub enum Unlogged {
     Ignore,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum KeyFormat {
+    #[default]
+    Envelope,
+    Scalar,
+    Text,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Outbox {
+    /// The column of the header `id`.
+    pub id: String,
+    /// The column of the key.
+    pub key: String,
+    /// The column of the value.
+    pub payload: String,
+    /// The column that `{route}` in the rule's `topic` stands for. That topic is `"outbox.event.{route}"` by default.
+    pub route_by: String,
+    /// Send the payload as a JSON string, as Kafka Connect's JsonConverter does without `table.expand.json.payload`.
+    pub quote_payload: bool,
+}
+
+impl Outbox {
+    pub const ROUTE: &str = "{route}";
+    const TOPIC: &str = "outbox.event.{route}";
+}
+
+impl Default for Outbox {
+    fn default() -> Self {
+        Self {
+            id: "id".to_owned(),
+            key: "aggregateid".to_owned(),
+            payload: "payload".to_owned(),
+            route_by: "aggregatetype".to_owned(),
+            quote_payload: false,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Rule {
@@ -58,6 +101,19 @@ pub struct Rule {
     pub topic: Option<String>,
     /// Name the table in each key, so that equal ids can't collide. By default, if `topic` merges tables.
     pub shard_key: Option<bool>,
+    /// Publish only the rows that meet this SQL condition, and that of every other rule for the table.
+    #[serde(rename = "where")]
+    #[schemars(with = "Option<String>")]
+    pub filter: Option<Predicate>,
+    /// Each inserted row is an event, as with Debezium's outbox router. Updates and deletes are left out.
+    pub outbox: Option<Outbox>,
+    /// For a key of one column: `"scalar"` is its value as JSON, and `"text"` is that with no quotes. By default
+    /// `"envelope"`, but `"scalar"` in an outbox.
+    pub key_format: Option<KeyFormat>,
+    /// For each header's name, the column whose value it has, as text.
+    #[serde(default)]
+    #[schemars(with = "Option<BTreeMap<String, String>>", !default)]
+    pub headers: BTreeMap<String, String>,
     /// In place of the primary key. They must include all of a unique key that has no NULLs.
     pub key_columns: Option<Vec<String>>,
     /// Allow `key_columns` that two rows may share. A consumer that upserts then keeps only one of them.
@@ -132,7 +188,25 @@ impl<'a> Rules<'a> {
 
     /// The table's own pattern for its topic.
     pub fn topic(self, name: &TableName) -> Option<&'a str> {
-        self.of(name).rev().find_map(|rule| rule.topic.as_deref())
+        let own = self.of(name).rev().find_map(|rule| rule.topic.as_deref());
+        let Some(outbox) = self.of(name).rev().find(|rule| rule.outbox.is_some()) else { return own };
+        Some(outbox.topic.as_deref().unwrap_or(Outbox::TOPIC))
+    }
+
+    pub fn is_outbox(self, name: &TableName) -> bool {
+        self.all.iter().any(|rule| rule.outbox.is_some() && self.applies(rule, name))
+    }
+
+    /// The conditions that the table's rows must meet, each with its rule.
+    pub fn filters(self, name: &TableName) -> impl Iterator<Item = (&'a Predicate, &'a Rule)> {
+        let all = self.all.iter().filter_map(|rule| Some((rule.filter.as_ref()?, rule)));
+        all.filter(move |(_, rule)| self.applies(rule, name))
+    }
+
+    /// A checksum of those, if there are any.
+    pub fn filter_digest(self, name: &TableName) -> Option<String> {
+        let texts = BTreeSet::from_iter(self.filters(name).map(|(predicate, _)| predicate.canonical()));
+        (!texts.is_empty()).then(|| hex::encode(&Sha256::digest(String::from_iter(texts))[..8]))
     }
 
     pub fn unlogged(self, name: &TableName) -> Option<Unlogged> {
@@ -140,7 +214,11 @@ impl<'a> Rules<'a> {
     }
 
     pub fn skips(self, name: &TableName, operation: Operation) -> bool {
-        self.of(name).any(|rule| rule.skip_operations.contains(&operation))
+        let skips = |rule: &Rule| {
+            rule.skip_operations.contains(&operation)
+                || rule.outbox.is_some() && operation != Operation::Insert
+        };
+        self.of(name).any(skips)
     }
 
     /// Whether two of the table's rows can have one key.

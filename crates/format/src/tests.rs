@@ -34,7 +34,7 @@ fn key_change(options: FormatOptions) -> Vec<String> {
             "{} {} {}",
             text(message.key),
             text(message.value),
-            text(message.header.map(|h| h.1))
+            text(message.headers.iter().find_map(|header| header.value))
         ));
         Ok(())
     };

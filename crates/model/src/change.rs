@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Gtid, GtidSet, Position, Row};
+use crate::{ByteForm, Gtid, GtidSet, Headers, Position, Row};
 
 /// Where a snapshot row stands in its snapshot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -139,14 +139,16 @@ pub enum Route {
     EveryPartition,
 }
 
-/// What a message's bytes are.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Content {
-    #[default]
-    Json,
-    /// The value is JSON, and the key is plain text.
-    TextKey,
-    Binary,
+pub struct Content {
+    pub key: ByteForm,
+    pub value: ByteForm,
+}
+
+impl Content {
+    pub const JSON: Self = Self { key: ByteForm::Json, value: ByteForm::Json };
+    pub const TEXT_KEY: Self = Self { key: ByteForm::Text, value: ByteForm::Json };
+    pub const BINARY: Self = Self { key: ByteForm::Binary, value: ByteForm::Binary };
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -154,7 +156,7 @@ pub struct Message<'a> {
     pub key: Option<&'a [u8]>,
     /// `None` is a tombstone.
     pub value: Option<&'a [u8]>,
-    pub header: Option<(&'static str, &'a [u8])>,
+    pub headers: Headers<'a>,
     pub route: Route,
     pub content: Content,
 }
@@ -165,7 +167,7 @@ pub struct Draft<'a> {
     pub key: Option<&'a [u8]>,
     /// `None` is a tombstone.
     pub value: Option<&'a mut Vec<u8>>,
-    pub header: Option<(&'static str, &'a [u8])>,
+    pub headers: Headers<'a>,
     pub route: Route,
     pub content: Content,
 }
@@ -173,14 +175,13 @@ pub struct Draft<'a> {
 impl Draft<'_> {
     #[inline]
     pub fn message(&self) -> Message<'_> {
-        let Self { key, header, route, content, .. } = *self;
-        Message { key, value: self.value.as_deref().map(Vec::as_slice), header, route, content }
+        let Self { key, headers, route, content, .. } = *self;
+        Message { key, value: self.value.as_deref().map(Vec::as_slice), headers, route, content }
     }
 }
 
 impl Message<'_> {
     pub fn size(&self) -> usize {
-        let header = self.header.map_or(0, |(name, value)| name.len() + value.len());
-        self.key.map_or(0, <[u8]>::len) + self.value.map_or(0, <[u8]>::len) + header
+        self.key.map_or(0, <[u8]>::len) + self.value.map_or(0, <[u8]>::len) + self.headers.size()
     }
 }

@@ -115,6 +115,16 @@ impl Error {
         self
     }
 
+    /// The same failure, met on the server in `snapshot.url`.
+    #[must_use]
+    pub fn of_replica(mut self) -> Self {
+        self.0.fix = self.0.fix.map(|fix| fix.replace("`source.url`", "`snapshot.url`"));
+        if self.0.code == Code::MysqlConnection {
+            self.0.code = Code::MysqlReplica;
+        }
+        self
+    }
+
     /// Marks a cause that quotes a row, which only the log may show.
     #[must_use]
     pub fn private(mut self) -> Self {

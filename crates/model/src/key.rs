@@ -82,7 +82,7 @@ impl KeyPart {
 
 /// The order of two strings that first differ in an ASCII letter or digit, under the common collations
 /// that tailor none of those. Most keys are settled so, without a query.
-fn evident_order(a: &[u8], b: &[u8], collation: &Collation) -> Option<Ordering> {
+pub fn evident_order(a: &[u8], b: &[u8], collation: &Collation) -> Option<Ordering> {
     let (charset, rules) = collation.name().split_once('_')?;
     matches!(charset, "utf8mb4" | "utf8mb3" | "latin1" | "ascii" | "gbk").then_some(())?;
     let fold: fn(&u8) -> u8 = match (charset, rules) {

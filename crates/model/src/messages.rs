@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::{Change, Column, Content, Draft, Message, OwnedOrigin, ReadMark, Route, RowBuf, TableName, Zone};
+use crate::{
+    ByteForm, Change, Column, Content, Draft, Headers, HeadersBuf, Message, OwnedOrigin, ReadMark, Route,
+    RowBuf, TableName, Zone,
+};
 
 /// A topic of the sink that returned it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +28,7 @@ struct Entry {
     value: StoredValue,
     route: Route,
     content: Content,
-    has_header: bool,
+    has_headers: bool,
 }
 
 #[derive(Debug, Default)]
@@ -37,7 +40,7 @@ pub struct Messages {
     entries: Vec<Entry>,
     /// A large value keeps the buffer that it was written in.
     large: Vec<Vec<u8>>,
-    headers: Vec<(&'static str, Vec<u8>)>,
+    headers: Vec<HeadersBuf>,
     /// What a sink that takes rows gets in the place of messages.
     pub changes: Vec<RowChange>,
     size: usize,
@@ -87,7 +90,7 @@ impl Messages {
     #[inline(always)]
     pub fn push(&mut self, topic: TopicId, draft: Draft<'_>) {
         self.size += size_of::<Entry>() + draft.message().size();
-        self.is_mixed |= draft.key.is_some() || draft.content == Content::Binary;
+        self.is_mixed |= draft.key.is_some() || draft.content.value != ByteForm::Json;
         if let Some(key) = draft.key {
             self.bytes.extend_from_slice(key);
         }
@@ -106,14 +109,16 @@ impl Messages {
                 StoredValue::Shared(value.len() as u32)
             }
         };
-        self.headers.extend(draft.header.map(|(name, value)| (name, value.to_vec())));
+        if !draft.headers.is_empty() {
+            self.headers.push(draft.headers.into());
+        }
         self.entries.push(Entry {
             topic: topic.0 as u32,
             key_length: draft.key.map(|key| key.len() as u32),
             value,
             route: draft.route,
             content: draft.content,
-            has_header: draft.header.is_some(),
+            has_headers: !draft.headers.is_empty(),
         });
     }
 
@@ -141,11 +146,11 @@ impl Messages {
                 }
                 StoredValue::Large => large.next().map(Vec::as_slice),
             };
-            let header = if entry.has_header { headers.next() } else { None };
-            let header = header.map(|(name, value)| (*name, &value[..]));
+            let own = if entry.has_headers { headers.next() } else { None };
+            let headers = own.map_or(Headers::default(), HeadersBuf::get);
             (
                 TopicId(entry.topic as usize),
-                Message { key, value, header, route: entry.route, content: entry.content },
+                Message { key, value, headers, route: entry.route, content: entry.content },
             )
         })
     }
@@ -197,8 +202,8 @@ mod tests {
         let keyed = || Draft { key: Some(b"k"), ..Draft::default() };
         let mut messages = Messages::default();
         let mut large = vec![b'x'; Messages::LARGE];
-        messages
-            .push(TopicId(1), Draft { value: Some(&mut Vec::new()), header: Some(("h", b"1")), ..keyed() });
+        let headers = HeadersBuf::from(crate::Header { name: "h", value: Some(b"1"), form: ByteForm::Text });
+        messages.push(TopicId(1), Draft { value: Some(&mut Vec::new()), headers: headers.get(), ..keyed() });
         messages.push(TopicId(2), Draft { value: Some(&mut large), ..keyed() });
         messages.push(TopicId(3), keyed());
         messages.push(TopicId(4), Draft { value: Some(&mut b"v".to_vec()), ..Draft::default() });
@@ -210,7 +215,7 @@ mod tests {
                 format!("{} {} {:.1} {}", topic.0, text(message.key), text(message.value), message.size())
             })
             .collect();
-        assert_eq!(seen, ["1 k  3", "2 k x 1048577", "3 k - 1", "4 - v 1"]);
+        assert_eq!(seen, ["1 k  12", "2 k x 1048577", "3 k - 1", "4 - v 1"]);
         assert_eq!(messages.lines(), None);
 
         messages.clear();

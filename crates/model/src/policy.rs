@@ -42,7 +42,7 @@ impl Code {
         use Code::*;
         use Recovery::*;
         match self {
-            MysqlConnection | MysqlLock => (Side::Source, Retry),
+            MysqlConnection | MysqlLock | MysqlReplica => (Side::Source, Retry),
             MysqlGrant | MysqlQuery | BinlogIncomplete | SchemaUnknown => (Side::Source, StopTable),
             MysqlAuth | MysqlTls | BinlogSettings | BinlogPurged | BinlogCorrupt | ServerMismatch
             | StartPoint | TimeZone => (Side::Source, Stop),
@@ -53,7 +53,7 @@ impl Code {
                 (Side::Sink, StopTable)
             }
             PravegaRefused | RegistryAuth | Fenced | Output => (Side::Sink, Stop),
-            Config | InvalidDate | NameClash => (Side::Tailrace, StopTable),
+            Config | InvalidDate | NameClash | BadEvent => (Side::Tailrace, StopTable),
             ImportUnsafe | BadMessage | StateLocked | StateDamaged | StateNewer | StateConflict
             | NoCheckpoint | RequestRefused | Disk | Interrupted | Internal => (Side::Tailrace, Stop),
         }

@@ -128,6 +128,13 @@ impl Table {
         self.columns.iter().position(|column| column.is_named(name))
     }
 
+    /// The index of a column, by a name that it has or has had.
+    pub fn find_column(&self, name: &str) -> Option<usize> {
+        let has_had =
+            |column: &Column| self.former.names_of(column).any(|old| old.eq_ignore_ascii_case(name));
+        self.column_index(name).or_else(|| self.columns.iter().position(has_had))
+    }
+
     /// The columns of an index that identifies a row: unique, and on NOT NULL columns only.
     pub fn identifying_columns(&self, index: &Index) -> Option<Vec<usize>> {
         matches!(index.kind, IndexKind::Primary | IndexKind::Unique).then_some(())?;

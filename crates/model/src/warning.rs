@@ -28,6 +28,8 @@ crate::code::names! {
     LargeRows = "large-rows",
     SetAside = "set-aside",
     RepairDropped = "repair-dropped",
+    BackfillDropped = "backfill-dropped",
+    ReplicaLag = "replica-lag",
     BinlogFilter = "binlog-filter",
     UnsyncedBinlog = "unsynced-binlog",
     HiddenTables = "hidden-tables",

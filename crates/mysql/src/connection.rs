@@ -80,7 +80,7 @@ impl Connection {
         wire.is_at_work = Box::new(move |count| lookup.is_running(count <= SENDING_LOOKUPS).unwrap_or(false));
         let mut connection = Self::over(wire);
         connection.query(SESSION)?;
-        connection.query("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")?;
+        connection.query("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")?;
         Ok(connection)
     }
 

@@ -231,20 +231,3 @@ fn add_foreign_keys(catalog: &mut Catalog, condition: &str, source: &mut ServerC
     }
     Ok(())
 }
-
-/// Each character's weight under a collation. Characters of equal weight are equal to the server.
-pub fn weights(
-    connection: &mut Connection,
-    collation: &Collation,
-    characters: &[char],
-) -> Result<Vec<Vec<u8>>> {
-    let name = collation.name().replace("utf8mb3", "utf8");
-    let charset: String = name.chars().take_while(char::is_ascii_alphanumeric).collect();
-    let weight = |character: &char| {
-        let text = hex::encode(character.to_string());
-        format!("WEIGHT_STRING(CONVERT(_utf8mb4 x'{text}' USING {charset}) COLLATE {})", quote_name(&name))
-    };
-    let row =
-        connection.first(&format!("SELECT {}", Vec::from_iter(characters.iter().map(weight)).join(", ")))?;
-    Ok((0..characters.len()).map(|at| row.bytes(at).unwrap_or_default().to_vec()).collect())
-}

@@ -83,11 +83,17 @@ impl KeyOrder {
     }
 
     /// The clauses that select the keys after `lower` and through `upper`, in order. `in_utc` says whether that is
-    /// the session's zone.
-    pub(crate) fn range(&self, lower: Option<&Key>, upper: Option<&Key>, in_utc: bool) -> String {
+    /// the session's zone. `also` is a further condition.
+    pub(crate) fn range(
+        &self,
+        lower: Option<&Key>,
+        upper: Option<&Key>,
+        in_utc: bool,
+        also: Option<String>,
+    ) -> String {
         let bounds =
             [lower.map(|key| self.bound(key, true, in_utc)), upper.map(|key| self.bound(key, false, in_utc))];
-        let bounds: Vec<_> = bounds.into_iter().flatten().collect();
+        let bounds: Vec<_> = bounds.into_iter().flatten().chain(also).collect();
         let condition = if bounds.is_empty() { "TRUE".to_owned() } else { bounds.join(" AND ") };
         let sorted = |(column, descends): &(Column, bool)| {
             format!("{}{}", quote_name(&column.name), if *descends { " DESC" } else { "" })
@@ -145,7 +151,7 @@ mod tests {
         let order = KeyOrder { parts: vec![(column("a"), false), (column("b"), true)] };
         let key = |a, b| Key(vec![KeyPart::Number(a), KeyPart::Number(b)]);
         assert_eq!(
-            order.range(Some(&key(1, 9)), Some(&key(2, 5)), true),
+            order.range(Some(&key(1, 9)), Some(&key(2, 5)), true, None),
             "WHERE (`a` > 1 OR `a` = 1 AND `b` < 9) AND (`a` < 2 OR `a` = 2 AND `b` >= 5) ORDER BY `a`, `b` DESC"
         );
     }

@@ -149,6 +149,16 @@ impl Server {
         self.gtids(connection, name)
     }
 
+    /// What a replica has applied. MariaDB's need not log that.
+    pub fn applied(&self, connection: &mut Connection) -> Result<GtidSet> {
+        if !self.dialect.mariadb {
+            return self.executed(connection);
+        }
+        let mut applied = self.gtids(connection, "@@GLOBAL.gtid_slave_pos")?;
+        applied.extend(&self.executed(connection)?.minus(&applied));
+        Ok(applied)
+    }
+
     /// Transactions that are in no binlog file any more. MariaDB doesn't say.
     pub fn purged(&self, connection: &mut Connection) -> Result<GtidSet> {
         if self.dialect.mariadb {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tailrace_binlog::{Charset, Charsets};
+use tailrace_model::sql::Condition;
 use tailrace_model::{
     Code, Column, ColumnType, Date, DateTime, Error, Key, Result, RowBuf, Table, TableLock, TableName, Value,
     Zone, parse_time, quote_name,
@@ -20,13 +21,17 @@ pub struct TableReader {
     order: KeyOrder,
     /// The session's zone as SQL, if that is not UTC.
     zone: Option<String>,
+    condition: Option<Condition>,
 }
 
 /// The server computes a virtual column in the reader's zone, and the binlog has it as the writer saw it. So a table
-/// in which that can matter is read in the zone of its writers: `stated`, or else the server's.
-fn reading_zone(table: &Table, stated: Option<Zone>) -> Option<String> {
+/// in which that can matter is read in the zone of its writers: `stated`, or else the server's. A condition's times
+/// are meant in that zone too.
+fn reading_zone(table: &Table, stated: Option<Zone>, has_condition: bool) -> Option<String> {
     let has = |is: fn(&Column) -> bool| table.columns.iter().any(is);
-    if !has(|column| column.generated) || !has(|column| matches!(column.ty, ColumnType::Timestamp { .. })) {
+    let computes_times =
+        has(|column| column.generated) && has(|column| matches!(column.ty, ColumnType::Timestamp { .. }));
+    if !computes_times && !has_condition {
         return None;
     }
     Some(match stated.map(|zone| literal(&zone.to_string())) {
@@ -65,6 +70,7 @@ impl TableReader {
     pub fn new(
         table: Arc<Table>,
         descending: &[bool],
+        condition: Option<Condition>,
         zone: Option<Zone>,
         source: &mut dyn Charsets,
     ) -> Result<Self> {
@@ -79,7 +85,8 @@ impl TableReader {
             all: (0..table.columns.len()).collect(),
             key: table.key(),
             order: KeyOrder::new(&table, descending),
-            zone: reading_zone(&table, zone),
+            zone: reading_zone(&table, zone, condition.is_some()),
+            condition,
             table,
         })
     }
@@ -117,7 +124,8 @@ impl TableReader {
 
     /// Starts to read the whole table in one statement.
     pub fn select_all<'a>(&self, connection: &'a mut Connection) -> Result<Cursor<'a>> {
-        self.start(connection, &self.select(&self.all))
+        let condition = self.condition().map_or(String::new(), |sql| format!(" WHERE {sql}"));
+        self.start(connection, &(self.select(&self.all) + &condition))
     }
 
     /// Appends rows to `out` until it has `max_rows` more, or `max_bytes` in all. `lossy` gets each column
@@ -156,7 +164,15 @@ impl TableReader {
     }
 
     fn range(&self, columns: &[usize], lower: Option<&Key>, upper: Option<&Key>) -> String {
-        format!("{} {}", self.select(columns), self.order.range(lower, upper, self.zone.is_none()))
+        format!(
+            "{} {}",
+            self.select(columns),
+            self.order.range(lower, upper, self.zone.is_none(), self.condition())
+        )
+    }
+
+    fn condition(&self) -> Option<String> {
+        self.condition.as_ref().map(|condition| format!("({})", condition.sql()))
     }
 
     fn push_row(

@@ -60,7 +60,7 @@ impl Attempt<'_> {
         while !self.options.stop.is_requested() {
             pipeline.advance(!self.binlog.batches.is_empty())?;
             self.answer_requests(pipeline)?;
-            if self.options.until_caught_up && pipeline.has_caught_up()? {
+            if (self.options.until_caught_up || self.settings.is_snapshot_only) && pipeline.has_caught_up()? {
                 self.take_requests(pipeline)?;
                 if pipeline.has_caught_up()? {
                     break;

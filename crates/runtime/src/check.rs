@@ -6,8 +6,10 @@ use tailrace_binlog::catalog::{Catalog, Scope};
 use tailrace_core::emit::{TopicNames, plans};
 use tailrace_core::hiding::{IdleRules, Originals};
 use tailrace_core::log::check_resume;
+use tailrace_core::reads::{check_condition, check_replica};
 use tailrace_core::start::Topics;
 use tailrace_core::{OnPurged, Source, Startup, indexed_tables, set_aside_warning, start};
+use tailrace_model::sql::Condition;
 use tailrace_model::{
     Code, Definition, Error, Finding, Partitioned, Result, Stop, Table, TableName, Warning, WarningKind,
 };
@@ -23,6 +25,17 @@ use crate::stored::stored_checkpoint;
 pub fn captured_tables(settings: &Settings) -> Result<Vec<TableName>> {
     let mut source = Hosts::of(settings).any()?;
     Ok(source.catalog(Scope::All)?.captured(&source.context.filter).cloned().collect())
+}
+
+/// Fails unless the server takes a backfill's condition for each of these tables.
+pub fn check_backfill(settings: &Settings, tables: &[TableName], condition: &Condition) -> Result<()> {
+    let mut source = Hosts::of(settings).any()?;
+    for name in tables {
+        if let Some(table) = source.catalog(Scope::Table(name))?.table(name) {
+            check_condition(&mut source, table, condition)?;
+        }
+    }
+    Ok(())
 }
 
 /// What a row takes in the index of its foreign keys, besides twice its size in the table.
@@ -47,6 +60,9 @@ pub fn check(settings: &Settings) -> Vec<Finding> {
     let tables =
         sources.first_mut().and_then(|source| check.attempt(|check| check.tables(source, checkpoint)));
     let tables = tables.unwrap_or_default();
+    if let (Some(_), Some(first)) = (&settings.replica, sources.first_mut()) {
+        check.attempt(|check| check.replica(first));
+    }
     if probe.is_some() {
         check
             .findings
@@ -124,6 +140,22 @@ impl Check<'_> {
         let text = "gtid_mode is not ON, so the pipeline cannot fail over; set gtid_mode=ON and enforce_gtid_consistency=ON";
         self.warn((!source.server.has_gtids).then(|| Warning::pipeline(WarningKind::NoGtids, text)));
         Some(source)
+    }
+
+    fn replica(&mut self, source: &mut MysqlSource) -> Result<()> {
+        check_replica(source)?;
+        let (catalog, executed) = (source.catalog(Scope::All)?, source.executed()?);
+        let Some(replica) = source.replica()? else { return Ok(()) };
+        let denials = preflight::denials(replica, &catalog, |_| true).map_err(Error::of_replica)?;
+        if denials.is_empty() {
+            let is_behind = !executed.minus(&replica.executed()?).is_empty();
+            self.fine(format!(
+                "chunks are read from the replica{}",
+                if is_behind { ", once it has caught up" } else { "" }
+            ));
+        }
+        self.refuse(denials);
+        Ok(())
     }
 
     fn zone(&mut self, head: &Head, sources: &mut [MysqlSource]) {

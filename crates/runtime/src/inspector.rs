@@ -53,7 +53,7 @@ impl<'a> SourceInspector<'a> {
         Ok(checkpoint.unwrap_or_default())
     }
 
-    /// Each table with its topic and its plan, and the zone of their DATETIME values.
+    /// Each table but an outbox, with its topic and its plan, and the zone of their DATETIME values.
     pub fn published(&mut self) -> Result<(Vec<PublishedTable>, Zone)> {
         let settings = self.settings;
         let tracked = self.tracked()?;
@@ -68,7 +68,7 @@ impl<'a> SourceInspector<'a> {
         let encoder = Encoder::new(&settings.name, settings.format.clone(), zone);
         let mut topics = TopicNames::default();
         let mut tables = Vec::new();
-        for name in catalog.captured(&context.filter) {
+        for name in catalog.captured(&context.filter).filter(|name| !context.rules().is_outbox(name)) {
             let Some(table) = catalog.table(name).cloned() else {
                 tracing::warn!("the definition of `{name}` cannot be read, so it is left out");
                 continue;

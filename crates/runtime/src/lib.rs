@@ -16,6 +16,7 @@ mod monitor;
 mod mysql_source;
 mod preflight;
 mod reload;
+mod rewind;
 mod row_store;
 mod sampler;
 mod settings;
@@ -30,7 +31,7 @@ mod writer_thread;
 
 pub use attempt::RunOptions;
 pub use budget::Budget;
-pub use check::{captured_tables, check};
+pub use check::{captured_tables, check, check_backfill};
 pub use checkpoint_store::CheckpointStore;
 pub use control::{Control, Reply, Waiting};
 pub use inspector::SourceInspector;
@@ -40,11 +41,13 @@ pub use monitor::{
     TableProgress, WarningCount,
 };
 pub use reload::LiveSettings;
+pub use rewind::rewind;
 pub use settings::{Settings, VerifySchedule};
 pub use sled_store::SledStore;
 pub use stored::{adopt, read_checkpoint, require_checkpoint, take_store};
 pub use supervisor::{await_reload, run};
 pub use tailrace_core::repair::Outcome;
+pub use tailrace_core::start::{Rewind, RewindTo};
 pub use tailrace_core::{
     Handover, OnPurged, OnTableError, PipelineSettings, Rename, Request, SnapshotSettings, Startup,
 };

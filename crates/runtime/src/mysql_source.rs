@@ -10,10 +10,13 @@ use tailrace_binlog::{Charset, Charsets, DumpFrom};
 use tailrace_core::start::{self, Footing, Gaps, NoHost};
 use tailrace_core::{Context, Cursor, Dump, KeyRange, Limits, Page, ServerInfo, Source, TableRead};
 use tailrace_model::{
-    Collation, Column, Error, GtidSet, Key, Position, Result, Stop, Table, TableFilter, TableLock, TableName,
-    Triggers, Visibility, Zone,
+    Code, Collation, Column, Error, GtidSet, Key, Position, Result, Stop, Table, TableFilter, TableLock,
+    TableName, Triggers, Visibility, Zone,
 };
-use tailrace_mysql::{self as mysql, Connection, Host, KeyOrder, Server, ServerCharsets, TableReader};
+use tailrace_mysql::{
+    self as mysql, Connection, Endpoint, Host, KeyOrder, ReplicationFilter, Server, ServerCharsets,
+    TableReader,
+};
 use tailrace_state::Resume;
 
 use crate::monitor::Monitor;
@@ -69,6 +72,10 @@ impl<'a> Hosts<'a> {
             is_for_jobs: false,
             charsets: HashMap::new(),
             wide_grants: HashMap::new(),
+            role: settings
+                .replica
+                .clone()
+                .map_or(Role::Alone, |endpoint| Role::Source(Arc::new(endpoint), None)),
         })
     }
 
@@ -87,6 +94,14 @@ impl<'a> Hosts<'a> {
     }
 }
 
+/// What a server has to do with `snapshot.url`.
+enum Role {
+    Alone,
+    /// With its replica, once that has been asked for.
+    Source(Arc<Endpoint>, Option<Box<MysqlSource>>),
+    Replica,
+}
+
 pub(crate) struct MysqlSource {
     pub context: Arc<Context>,
     pub server: Arc<Server>,
@@ -97,6 +112,7 @@ pub(crate) struct MysqlSource {
     charsets: HashMap<String, Charset>,
     /// Whether the account may read all of each database.
     wide_grants: HashMap<String, bool>,
+    role: Role,
 }
 
 impl MysqlSource {
@@ -109,7 +125,33 @@ impl MysqlSource {
             is_for_jobs: self.is_for_jobs,
             charsets: self.charsets.clone(),
             wide_grants: HashMap::new(),
+            role: match &self.role {
+                Role::Alone => Role::Alone,
+                Role::Source(endpoint, _) => Role::Source(endpoint.clone(), None),
+                Role::Replica => Role::Replica,
+            },
         }
+    }
+
+    /// The first of these hosts that answers.
+    fn connect_replica(&self, endpoint: &Endpoint) -> Result<Self> {
+        if !self.server.has_gtids {
+            return Err(Error::new(Code::BinlogSettings, "`snapshot.url` needs GTIDs")
+                .cause(format_args!("only they say how far a replica has got, and {} has none", self.server.host))
+                .fix("set gtid_mode=ON and enforce_gtid_consistency=ON on both servers, or remove `snapshot.url`"));
+        }
+        let connect = |host| Server::connect(endpoint, host, &self.stop);
+        let found = endpoint.hosts[1..]
+            .iter()
+            .fold(connect(&endpoint.hosts[0]), |found, host| found.or_else(|_| connect(host)));
+        let (server, mut connection) = found.map_err(Error::of_replica)?;
+        connection.limit_lock_wait(LOCK_WAIT).map_err(Error::of_replica)?;
+        Ok(Self {
+            server: Arc::new(server),
+            connection: Some(connection),
+            role: Role::Replica,
+            ..self.sibling()
+        })
     }
 
     /// The same server, on a connection of its own that ends at `stop`.
@@ -146,7 +188,13 @@ impl MysqlSource {
     }
 
     fn reader(&mut self, read: &TableRead) -> Result<TableReader> {
-        TableReader::new(read.table.clone(), &read.descending, self.context.settings.zone, self)
+        TableReader::new(
+            read.table.clone(),
+            &read.descending,
+            read.condition.clone(),
+            self.context.settings.zone,
+            self,
+        )
     }
 }
 
@@ -176,6 +224,19 @@ impl Source for MysqlSource {
         let mut sibling = self.sibling();
         sibling.session()?;
         Ok(Box::new(sibling))
+    }
+
+    fn replica(&mut self) -> Result<Option<&mut dyn Source>> {
+        // After a failure, another host may answer, or another server at the same address.
+        if let Role::Source(endpoint, replica) = &self.role
+            && !replica
+                .as_ref()
+                .and_then(|replica| replica.connection.as_ref())
+                .is_some_and(Connection::is_usable)
+        {
+            self.role = Role::Source(endpoint.clone(), Some(Box::new(self.connect_replica(endpoint)?)));
+        }
+        Ok(if let Role::Source(_, Some(replica)) = &mut self.role { Some(&mut **replica) } else { None })
     }
 
     fn sleep(&mut self, time: Duration) -> Result<()> {
@@ -209,7 +270,7 @@ impl Source for MysqlSource {
     }
 
     fn executed(&mut self) -> Result<GtidSet> {
-        self.ask(Server::executed)
+        self.ask(if let Role::Replica = self.role { Server::applied } else { Server::executed })
     }
 
     fn purged(&mut self) -> Result<GtidSet> {
@@ -251,6 +312,11 @@ impl Source for MysqlSource {
     }
 
     fn denial(&mut self, name: &TableName) -> Result<Option<Error>> {
+        if let Role::Replica = self.role
+            && let Some(refusal) = self.ask(ReplicationFilter::read)?.refusal(name)
+        {
+            return Ok(Some(refusal));
+        }
         let is_wide = match self.wide_grants.get(&name.db) {
             Some(is_wide) => *is_wide,
             None => self.may_read_all(&name.db)?,
@@ -283,6 +349,10 @@ impl Source for MysqlSource {
 
     fn weights(&mut self, collation: &Collation, characters: &[char]) -> Result<Vec<Vec<u8>>> {
         mysql::weights(self.connection()?, collation, characters)
+    }
+
+    fn compare_text(&mut self, collation: &Collation, texts: [&str; 2]) -> Result<Ordering> {
+        mysql::compare_text(self.connection()?, collation, texts)
     }
 
     fn estimate_rows(&mut self, name: &TableName) -> Result<u64> {

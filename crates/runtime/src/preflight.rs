@@ -109,7 +109,8 @@ pub(crate) fn of_source(source: &mut MysqlSource) -> Result<Vec<Warning>> {
 
 /// A warning if the changes that foreign keys make in a table are not published, or only at great cost.
 fn of_cascades(context: &Context, table: &Table) -> Option<Warning> {
-    let parent = &context.cascading_keys(table).next()?.parent;
+    let parent =
+        &context.cascading_keys(table).next().filter(|_| !context.rules().is_outbox(&table.name))?.parent;
     let consequence = if !context.publishes_unlogged(&table.name) {
         "the config ignores them, so copies of this table drift; `unlogged = \"publish\"` sends them"
     } else if !table.is_chunkable() {
@@ -246,11 +247,12 @@ pub(crate) fn of_topics(
     Ok((problems, warning))
 }
 
-/// Leaves out the tables whose topics clash.
+/// Leaves out outboxes, and the tables whose topics clash.
 pub(crate) fn with_topics(context: &Context, tables: &[Arc<Table>]) -> Vec<(Arc<Table>, String)> {
     let mut names = TopicNames::default();
     tables
         .iter()
+        .filter(|table| !context.rules().is_outbox(&table.name))
         .filter_map(|table| Some((table.clone(), names.of_table(context, &table.name).ok()?)))
         .collect()
 }

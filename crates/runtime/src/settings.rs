@@ -18,6 +18,10 @@ use crate::sled_store::SledStore;
 pub struct Settings {
     pub pipeline: PipelineSettings,
     pub endpoint: Endpoint,
+    /// `snapshot.url`.
+    pub replica: Option<Endpoint>,
+    /// It ends once it has read the tables.
+    pub is_snapshot_only: bool,
     pub output: Output,
     pub registry: Option<RegistryOptions>,
     /// How long a pipeline with work to do may make no progress and be healthy.

@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use tailrace_core::start::{self, Footing, Gaps, Topics};
 use tailrace_core::{Observer, OnPurged, Pipeline, Retries, Writer};
-use tailrace_model::{Code, Error, Result, Side};
+use tailrace_model::{Code, Error, Result, Side, TableFilter};
 use tailrace_mysql::Dump;
 use tailrace_sink::RegistryOptions;
-use tailrace_state::Resume;
+use tailrace_state::{Checkpoint, Resume};
 
 use crate::attempt::{Attempt, Ended, RunOptions};
 use crate::binlog_reader::BinlogReader;
@@ -255,6 +255,10 @@ impl Supervisor<'_> {
         self.has_opened = true;
         monitor.keep(checkpoint.clone());
         monitor.note_progress();
+        if settings.is_snapshot_only && self.has_nothing_to_read(&checkpoint)? {
+            tracing::info!("the tables have been read; after `tailrace state reset` they are read again");
+            return Ok(Some(Ended::Done));
+        }
         let (mut source, footing) = match (vetted, &checkpoint.head.resume) {
             (Some(source), None) => (source, Footing::First),
             (_, resume) => self.choose_host(resume.as_ref())?,
@@ -310,6 +314,16 @@ impl Supervisor<'_> {
             let is_delivered = writer.delivered_to().map_or(&began_at, |resume| &resume.position) >= &at;
             self.retries.note_error(error, at, is_delivered, settings.on_table_error).map(|()| None)
         })
+    }
+
+    fn has_nothing_to_read(&self, Checkpoint { head, snapshots, aside, .. }: &Checkpoint) -> Result<bool> {
+        let filter = TableFilter { ignore_case: head.filter.ignore_case, ..self.settings.filter.clone() };
+        Ok(head.resume.is_some()
+            && head.intent.is_none()
+            && head.filter == filter
+            && snapshots.is_empty()
+            && aside.values().all(|aside| aside.ways_back.is_empty())
+            && self.inbox.read()?.requests().is_empty())
     }
 
     fn choose_host(&mut self, resume: Option<&Resume>) -> Result<(MysqlSource, Footing)> {

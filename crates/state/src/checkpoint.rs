@@ -8,7 +8,7 @@ use tailrace_binlog::catalog::Catalog;
 use tailrace_model::{Definition, Records, Result, Revision, TableName, TopicState, Tracked, Writes};
 
 use crate::record::{self, RecordKey};
-use crate::{EarlyRow, Head, Layout, SetAside, Snapshot};
+use crate::{DdlSubject, Earlier, EarlyRow, Head, Layout, SetAside, Snapshot};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Checkpoint {
@@ -16,6 +16,7 @@ pub struct Checkpoint {
     pub catalog: Catalog,
     /// Each table's latest schema changes, oldest first.
     pub history: Tracked<TableName, Arc<Vec<Revision>>>,
+    pub earlier: Tracked<DdlSubject, Earlier>,
     pub snapshots: Tracked<TableName, Snapshot>,
     /// How many rows each stands for: more than one only in a table with no key.
     pub early: Tracked<EarlyRow, u32>,
@@ -115,6 +116,7 @@ impl Checkpoint {
             RecordKey::Table(name) => load(&mut self.catalog.tables, name, key, record),
             RecordKey::View(name) => load(&mut self.catalog.views, name, key, record),
             RecordKey::History(name) => load(&mut self.history, name, key, record),
+            RecordKey::Earlier(subject) => load(&mut self.earlier, subject, key, record),
             RecordKey::Snapshot(name) => load(&mut self.snapshots, name, key, record),
             RecordKey::Early(row) => load(&mut self.early, row, key, record),
             RecordKey::Aside(name) => load(&mut self.aside, name, key, record),
@@ -133,6 +135,7 @@ impl Checkpoint {
         add(&mut records, RecordKey::Table, &self.catalog.tables);
         add(&mut records, RecordKey::View, &self.catalog.views);
         add(&mut records, RecordKey::History, &self.history);
+        add(&mut records, RecordKey::Earlier, &self.earlier);
         add(&mut records, RecordKey::Snapshot, &self.snapshots);
         add(&mut records, RecordKey::Early, &self.early);
         add(&mut records, RecordKey::Aside, &self.aside);
@@ -162,6 +165,7 @@ impl Checkpoint {
         }
         self.layouts = old.layouts.clone();
         self.topics = old.topics.clone();
+        self.earlier = old.earlier.clone();
         self.head.zone.clone_from(&old.head.zone);
     }
 

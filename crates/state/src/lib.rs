@@ -4,12 +4,14 @@
 //! state topic hold the same records, so either can rebuild the other.
 
 mod checkpoint;
+mod earlier;
 mod head;
 mod record;
 mod resume;
 mod tables;
 
 pub use checkpoint::{Checkpoint, Delta};
+pub use earlier::{DdlSubject, Earlier, Was};
 pub use head::{Head, Intent, Verified};
 pub use record::{FORMAT_VERSION, RecordKey, damaged, difference, export, import};
 pub use resume::{CommitTime, Needed, Partial, Resume, Witness};

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tailrace_model::{Code, Error, Records, Result, TableName, Writes};
 
-use crate::EarlyRow;
+use crate::{DdlSubject, EarlyRow};
 
 /// Raised whenever an older release could not read a record, or would misread it.
 pub const FORMAT_VERSION: u32 = 2;
@@ -34,6 +34,7 @@ pub enum RecordKey {
     Layout(TableName),
     Topic(String),
     Early(EarlyRow),
+    Earlier(DdlSubject),
 }
 
 impl RecordKey {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use tailrace_model::sql::Condition;
 use tailrace_model::{ErrorReport, Key};
 
 use crate::Resume;
@@ -34,6 +35,9 @@ pub struct Snapshot {
     /// Set once it has had an [`EarlyRow`]. It tells the secret that they are hashed under from another.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub early_form: Option<u32>,
+    /// Set for a backfill: a repeated read of just the rows that meet it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub condition: Option<Condition>,
 }
 
 impl Snapshot {
@@ -159,6 +163,12 @@ pub struct Layout {
     /// The first known names of the columns that every message has had as a hash.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub always_hashed: Vec<String>,
+    /// A checksum of the `where` of its rules.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub filter: Option<String>,
+    /// Its rows choose their topics, and `topic` is only their pattern.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_outbox: bool,
     /// For each partition, the offset before which its messages have been taken back by tombstones.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub starts: Vec<i64>,

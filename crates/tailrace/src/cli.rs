@@ -45,7 +45,7 @@ enum Command {
     Check(Report),
     /// Show phase, position, lag and snapshot progress, whether the pipeline runs or not.
     Status(Report),
-    /// Read tables again while the stream goes on.
+    /// Read tables again, or some of their rows, while the stream goes on.
     Snapshot(Snapshot),
     /// Compare what the topics hold with what MySQL holds.
     Verify(Verify),

@@ -24,6 +24,14 @@ pub(crate) fn prepare(all: &mut [Settings]) -> Result<Vec<File>> {
         Output::Kafka(options) if settings.output.traits().stores_checkpoint => Some(options.brokers.clone()),
         _ => None,
     };
+    if let Some(settings) = all.iter().find(|settings| settings.is_snapshot_only) {
+        return Err(Error::new(
+            Code::Config,
+            format!("the pipeline `{}` cannot be shared by a group", settings.name),
+        )
+        .cause("with `startup = \"snapshot-only\"` it ends, and a worker would start it again")
+        .fix("run it without `--group`"));
+    }
     let first = all.first().and_then(brokers);
     if let Some(odd) = all.iter().find(|settings| first.is_none() || brokers(settings) != first) {
         return Err(Error::new(

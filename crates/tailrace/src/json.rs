@@ -15,8 +15,8 @@ pub(crate) fn merged(mut first: Value, second: Value) -> Value {
 /// A table's columns and their changes, with nothing that could be a value.
 pub(crate) fn describe_table(checkpoint: &Checkpoint, name: &TableName) -> Value {
     let columns = checkpoint.catalog.table(name).map(|table| {
-let key = table.key();
-let columns = table.columns.iter().enumerate();
+        let key = table.key();
+        let columns = table.columns.iter().enumerate();
         Value::from_iter(columns.map(|(at, column)| {
             json!({"name": column.name, "type": column.sized_type(), "nullable": column.nullable, "key": key.contains(&at)})
         }))

@@ -51,7 +51,7 @@ impl Requests {
     }
 
     pub fn ask_for_snapshot(&mut self, table: TableName) {
-        self.store(Request::Snapshot { tables: vec![table] }, BTreeMap::new());
+        self.store(Request::Snapshot { tables: vec![table], condition: None }, BTreeMap::new());
     }
 
     pub fn ask_for_repair(&mut self, tables: Vec<TableName>) {
@@ -82,7 +82,7 @@ impl Requests {
             let world = &mut *self.world.borrow_mut();
             let Some(stored) = self.pending.get_mut(&outcome.id) else { continue };
             stored.was_done = true;
-            if let (Request::Snapshot { tables }, None) = (&stored.request, &outcome.refusal) {
+            if let (Request::Snapshot { tables, .. }, None) = (&stored.request, &outcome.refusal) {
                 let committed = &world.committed;
                 let is_kept =
                     |table| committed.snapshots.contains_key(table) || committed.aside.contains_key(table);

@@ -139,6 +139,10 @@ impl Source for Connection {
         Ok(Box::new(self.sibling()))
     }
 
+    fn replica(&mut self) -> Result<Option<&mut dyn Source>> {
+        Ok(None)
+    }
+
     fn sleep(&mut self, time: Duration) -> Result<()> {
         if time.is_zero() {
             return Ok(());
@@ -250,6 +254,10 @@ impl Source for Connection {
 
     fn weights(&mut self, _: &Collation, _: &[char]) -> Result<Vec<Vec<u8>>> {
         unreachable!("every foreign key is a number")
+    }
+
+    fn compare_text(&mut self, _: &Collation, _: [&str; 2]) -> Result<Ordering> {
+        unreachable!("every filter is on numbers")
     }
 
     fn estimate_rows(&mut self, _: &TableName) -> Result<u64> {

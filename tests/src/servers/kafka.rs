@@ -357,7 +357,7 @@ impl Kafka {
                 topic: message.topic().to_owned(),
                 partition: message.partition(),
                 key: json_or_text(message.key()),
-                value: message.payload().map_or(Ok(Value::Null), serde_json::from_slice)?,
+                value: json_or_text(message.payload()),
                 headers: if headers == json!({}) { Value::Null } else { headers },
             });
         }

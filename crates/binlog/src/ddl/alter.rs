@@ -1,7 +1,8 @@
 //! The clauses of ALTER TABLE.
 
 use super::ast::{CharsetSpec, Clause};
-use super::lexer::Token;
+use tailrace_model::sql::Token;
+
 use super::parser::{Parsed, Parser};
 
 /// Each stands alone, may end in a list of names, and leaves columns and rows as they are.

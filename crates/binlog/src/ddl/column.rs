@@ -1,9 +1,9 @@
 //! A column's definition: its type, then its attributes.
 
+use tailrace_model::sql::Token;
 use tailrace_model::{Column, ColumnDefault, ColumnType, GeometryKind, IndexKind, IndexPart, Labels};
 
 use super::ast::{CharsetSpec, Clause, ColumnSpec, IndexSpec, Label, Place};
-use super::lexer::Token;
 use super::parser::{Parsed, Parser};
 
 const NOW: [&str; 4] = ["CURRENT_TIMESTAMP", "NOW", "LOCALTIME", "LOCALTIMESTAMP"];

@@ -7,7 +7,6 @@
 mod alter;
 mod ast;
 mod column;
-mod lexer;
 mod parser;
 mod table;
 
@@ -17,9 +16,9 @@ pub(crate) use ast::foreign_keys_after;
 pub use ast::{
     CharsetSpec, Clause, ColumnSpec, Ddl, Dml, IndexSpec, Label, Place, Statement, TableBody, Xid,
 };
-pub use lexer::Mode;
-use lexer::Token;
 use parser::{Parsed, Parser};
+pub use tailrace_model::sql::Mode;
+use tailrace_model::sql::Token;
 use tailrace_model::{Column, Result, TableName};
 
 use crate::event::{Query, Session};

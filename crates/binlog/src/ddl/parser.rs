@@ -1,9 +1,9 @@
 //! The cursor that the statement parsers share.
 
 use tailrace_model::TableName;
+use tailrace_model::sql::{Lexer, Mode, Token};
 
 use super::ast::CharsetSpec;
-use super::lexer::{Lexer, Mode, Token};
 use crate::Dialect;
 
 /// The error is why the text can't be read.
@@ -21,11 +21,11 @@ pub(super) struct Parser<'a> {
 impl<'a> Parser<'a> {
     pub fn new(sql: &'a str, db: &'a str, mode: Mode, dialect: &'a Dialect) -> Self {
         let mut lexer = Lexer::new(sql, mode);
-        Self { token: lexer.next(), lexer, mode, db, dialect }
+        Self { token: lexer.next_token(), lexer, mode, db, dialect }
     }
 
     pub fn bump(&mut self) -> Token<'a> {
-        std::mem::replace(&mut self.token, self.lexer.next())
+        std::mem::replace(&mut self.token, self.lexer.next_token())
     }
 
     pub fn unexpected<T>(&self) -> Parsed<T> {

@@ -1,20 +1,13 @@
 //! The bytes by which a foreign key's values are matched. They are equal if the server takes the values for equal.
 
-use std::collections::{BTreeSet, HashMap};
+use tailrace_model::{Key, Result, Row, Table, Value};
 
-use tailrace_model::{Collation, Key, Result, Row, Table, Value};
-
+use crate::collator::Collator;
 use crate::row_bytes::{write_bytes, write_key_part};
 use crate::source::Source;
 
-/// How many characters' weights are asked for at once.
-const BATCH: usize = 256;
-
-/// Learns the weights of characters from the server as they come.
 #[derive(Default)]
-pub(super) struct Matcher {
-    weights: HashMap<String, HashMap<char, Vec<u8>>>,
-}
+pub(super) struct Matcher(Collator);
 
 impl Matcher {
     /// `None` if a value is NULL, which matches nothing.
@@ -30,31 +23,11 @@ impl Matcher {
             match (row.get(at), &table.columns[at].collation, part) {
                 (Value::Null, ..) => return Ok(None),
                 (Value::Text { text, .. }, Some(collation), _) => {
-                    write_bytes(&mut out, &self.weigh(text, collation, source)?)
+                    write_bytes(&mut out, &self.0.weigh(text, collation, source)?)
                 }
                 (.., part) => write_key_part(&mut out, &part),
             }
         }
         Ok(Some(out))
-    }
-
-    fn weigh(&mut self, text: &str, collation: &Collation, source: &mut dyn Source) -> Result<Vec<u8>> {
-        let name = collation.name();
-        let text = if name.contains("_0900_") || name.contains("_nopad") {
-            text
-        } else {
-            text.trim_end_matches(' ')
-        };
-        if name.ends_with("_bin") {
-            return Ok(text.into());
-        }
-        let known = self.weights.entry(name.to_owned()).or_default();
-        let unknown = Vec::from_iter(
-            text.chars().filter(|character| !known.contains_key(character)).collect::<BTreeSet<_>>(),
-        );
-        for characters in unknown.chunks(BATCH) {
-            known.extend(characters.iter().copied().zip(source.weights(collation, characters)?));
-        }
-        Ok(text.chars().flat_map(|character| known.get(&character)).flatten().copied().collect())
     }
 }

@@ -1,7 +1,6 @@
 //! Changes to messages, and each message to its topic.
 
-use std::cell::Cell;
-use std::convert::identity;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,32 +10,23 @@ use tailrace_format::{
     DdlKind, Encoder, Place, Projection, Rule, SchemaChange, Subject, TableChange, TablePlan,
 };
 use tailrace_model::{
-    Change, Draft, Error, Origin, OwnedOrigin, ReadMark, Result, Route, Row, RowChange, RowGroup, Table,
-    TableName, TopicState, Tracked, Zone,
+    Change, Content, Draft, Error, HeadersBuf, Origin, OwnedOrigin, ReadMark, Result, Route, Row, RowChange,
+    RowGroup, Table, TableName, TopicState, Tracked, Zone,
 };
 use tailrace_state::{Delta, Difference, Head, Layout, RecordKey};
 
+use super::batcher::Batcher;
 use super::layout::{self, Edit};
-use super::outbox::{Destination, Outbox};
 use super::plans;
+use super::table_output::{TableOutput, Target};
 use crate::context::Context;
 use crate::hiding::IdleRules;
 use crate::output::{Mark, Output, Sent, Urgency};
+use crate::row_filter::RowFilter;
 use crate::source::Source;
 
 /// More messages than can be sent after a checkpoint and before the next.
 const VERSION_GAP: u64 = 100_000_000;
-
-/// How one version of a table is published.
-pub(crate) struct TableOutput {
-    pub table: Arc<Table>,
-    /// Each mark takes a copy.
-    name: Arc<TableName>,
-    pub plan: Arc<TablePlan>,
-    destination: Destination,
-    /// Its rows since they were last counted.
-    rows: Cell<u64>,
-}
 
 /// The key and the route of a message.
 pub(crate) type Address<'a> = (Option<&'a [u8]>, Route);
@@ -46,27 +36,49 @@ pub(crate) type Address<'a> = (Option<&'a [u8]>, Route);
 struct LastMessage {
     output: Option<Rc<TableOutput>>,
     key: Vec<u8>,
+    has_key: bool,
     value: Vec<u8>,
+    headers: HeadersBuf,
     route: Route,
+    content: Content,
 }
 
 impl LastMessage {
-    fn release(&mut self, outbox: &mut Outbox) -> Result<()> {
+    fn release(&mut self, batcher: &mut Batcher) -> Result<()> {
         let Some(output) = self.output.take() else { return Ok(()) };
+        let Some(destination) = output.destination() else { return Ok(()) };
         let message = Draft {
-            key: Some(&self.key),
+            key: self.has_key.then_some(&self.key),
             value: Some(&mut self.value),
+            headers: self.headers.get(),
             route: self.route,
-            ..Draft::default()
+            content: self.content,
         };
-        outbox.send(&output.destination, &output.table.name, message)
+        batcher.send(destination, &output.table.name, message)
     }
+
+    fn hold(&mut self, output: &Rc<TableOutput>, message: Draft<'_>) {
+        self.output = Some(output.clone());
+        self.has_key = message.key.is_some();
+        message.key.unwrap_or_default().clone_into(&mut self.key);
+        if let Some(value) = message.value {
+            std::mem::swap(value, &mut self.value);
+        }
+        self.headers = message.headers.into();
+        (self.route, self.content) = (message.route, message.content);
+    }
+}
+
+/// With no filter.
+fn output_of(table: &Arc<Table>, plan: TablePlan, target: Target) -> TableOutput {
+    let name = Arc::new(table.name.clone());
+    TableOutput { table: table.clone(), name, plan: Arc::new(plan), target, filter: None, rows: Cell::new(0) }
 }
 
 pub(crate) struct Emitter {
     context: Arc<Context>,
     encoder: Encoder,
-    pub outbox: Outbox,
+    pub batcher: Batcher,
     pub idle_rules: IdleRules,
     pub layouts: Tracked<TableName, Layout>,
     topics: Tracked<String, TopicState>,
@@ -106,7 +118,7 @@ impl Emitter {
         Self {
             context: context.clone(),
             encoder,
-            outbox: Outbox::new(context, output),
+            batcher: Batcher::new(context, output),
             idle_rules: IdleRules::of(&settings.rules),
             layouts,
             topics,
@@ -125,14 +137,14 @@ impl Emitter {
     }
 
     pub fn has_news(&self) -> bool {
-        self.outbox.messages > 0 || self.layouts.has_changes() || self.topics.has_changes()
+        self.batcher.messages > 0 || self.layouts.has_changes() || self.topics.has_changes()
     }
 
     /// Ends the batch with a mark. `delta` has the changes of all other parts.
     pub fn mark(&mut self, mut head: Head, mut delta: Delta, urgency: Urgency) -> Result<()> {
         head.version = head.version.max(self.encoder.last_version());
         let unnoted = self
-            .outbox
+            .batcher
             .dead_letters
             .iter_mut()
             .filter_map(|(name, is_new)| std::mem::take(is_new).then(|| name.clone()));
@@ -144,9 +156,9 @@ impl Emitter {
         let mut sent = Sent { source_times: std::mem::take(&mut self.source_times), ..Sent::default() };
         sent.tables.reserve(self.uncounted.len());
         for output in self.uncounted.drain(..) {
-            sent.count(output.name.clone(), output.rows.take(), output.destination.bytes.take());
+            sent.count(output.name.clone(), output.rows.take(), output.take_bytes());
         }
-        self.outbox.mark(Mark { head, delta, sent, urgency })
+        self.batcher.mark(Mark { head, delta, sent, urgency })
     }
 
     /// All that would keep these tables from being published as the config asks.
@@ -162,13 +174,13 @@ impl Emitter {
             self.idle_rules.strike([name]);
             // A table that is gone still has its rows in its topic. Two such have clashed already, if at all.
             if self.context.captures(name) {
-                drop(self.outbox.topic_names.of_table(&self.context, name));
+                drop(self.batcher.topic_names.of_table(&self.context, name));
             }
         }
         // Of two tables that clash, the one that has messages keeps its topic.
         let mut tables = tables.to_vec();
         tables.sort_by_key(|table| !self.layouts.contains_key(&table.name));
-        let mut problems = plans::problems(source, &mut self.outbox.topic_names, &tables);
+        let mut problems = plans::problems(source, &mut self.batcher.topic_names, &tables);
         problems
             .extend(tables.iter().filter_map(|table| self.idle_rules.refusal(table, self.context.rules())));
         problems
@@ -190,7 +202,7 @@ impl Emitter {
         }
         let projection = plans::projection(source, table)?;
         let topic = self.context.topic_of(name);
-        let mut new = layout::of_projection(&self.context.settings.format, &projection, &topic, self.zone());
+        let mut new = layout::of_projection(&self.context, name, &projection, self.zone());
         if let Some(old) = self.layouts.get(name) {
             if self.context.sink.is_partitioned
                 && let Some(edit) = Edit::between(old, &new)
@@ -200,35 +212,28 @@ impl Emitter {
             new = layout::continued(old, new);
         }
         let compacts = plans::suits_compaction(&self.context, name, &projection);
-        let output = self.open(table, projection, compacts, identity)?;
-        self.topics.set(&topic, output.destination.state.clone());
+        let filter = RowFilter::of(source, table)?.map(RefCell::new);
+        let (plan, target) = self.open(table, projection, compacts)?;
+        let output = TableOutput { filter, ..output_of(table, plan, target) };
+        self.topics.set(&topic, output.destination().and_then(|destination| destination.state.clone()));
         self.layouts.set(name, Some(new));
         Ok(output)
     }
 
-    fn open(
-        &mut self,
-        table: &Arc<Table>,
-        projection: Projection,
-        compacts: bool,
-        adapt: fn(TablePlan) -> TablePlan,
-    ) -> Result<TableOutput> {
+    fn open(&mut self, table: &Table, projection: Projection, compacts: bool) -> Result<(TablePlan, Target)> {
         let settings = &self.context.settings;
-        let topic = self.outbox.topic_names.of_table(&self.context, &table.name)?;
+        let topic = self.batcher.topic_names.of_table(&self.context, &table.name)?;
         let mut plan = plans::plan(settings, &self.encoder, &table.name, projection, &topic)?;
+        if plan.projection().is_outbox() {
+            return Ok((plan, Target::Events(RefCell::default())));
+        }
         self.register(&mut plan, &topic)?;
-        Ok(TableOutput {
-            table: table.clone(),
-            name: Arc::new(table.name.clone()),
-            plan: Arc::new(adapt(plan)),
-            destination: self.outbox.open(&topic, compacts)?,
-            rows: Cell::new(0),
-        })
+        Ok((plan, Target::Topic(self.batcher.open(&topic, compacts)?)))
     }
 
     /// Registers a plan's schemas, if the config has a registry.
     pub fn register(&mut self, plan: &mut TablePlan, topic: &str) -> Result<()> {
-        let Some(registry) = self.outbox.output.registry() else { return Ok(()) };
+        let Some(registry) = self.batcher.output.registry() else { return Ok(()) };
         self.encoder.register(plan, Subject { strategy: self.context.settings.subjects, topic }, registry)
     }
 
@@ -243,12 +248,15 @@ impl Emitter {
     /// An output for rows whose values are JSON already. Its changes need an [`Address`].
     pub fn verbatim_output(&mut self, table: &Arc<Table>, projection: Projection) -> Result<Rc<TableOutput>> {
         // The table's own output has settled whether its topic is compacted.
-        self.open(table, projection, true, |plan| plan.verbatim(false)).map(Rc::new)
+        let (plan, target) = self.open(table, projection, true)?;
+        Ok(Rc::new(output_of(table, plan.verbatim(false), target)))
     }
 
     /// Starts a group of changes.
     pub fn begin(&mut self, output: &TableOutput, origin: &Origin<'_>) {
-        self.encoder.begin(&output.plan, origin, self.context.clock.unix_nanos());
+        if output.destination().is_some() {
+            self.encoder.begin(&output.plan, origin, self.context.clock.unix_nanos());
+        }
         if self.context.sink.takes_rows {
             let projection = output.plan.projection();
             self.row_group = Some(Arc::new(RowGroup {
@@ -284,13 +292,26 @@ impl Emitter {
         if let Some(group) = &self.row_group {
             let change = RowChange::new(group.clone(), Some(self.encoder.project(&output.plan, change)));
             count();
-            return self.outbox.send_change(change).map(|()| 1);
+            return self.batcher.send_change(change).map(|()| 1);
         }
+        let destination = match &output.target {
+            Target::Topic(destination) => destination,
+            Target::Events(topics) => {
+                let (context, batcher) = (&self.context, &mut self.batcher);
+                self.encoder.event(&output.plan, change.row(), &mut |route, event| {
+                    let is_sent =
+                        topics.borrow_mut().send(context, &output.table.name, route, event, batcher)?;
+                    is_sent.then(&mut count);
+                    Ok(())
+                })?;
+                return Ok(1);
+            }
+        };
         let waits = place.order.is_some() && self.context.settings.format.marks_commits();
         let mut is_before = addresses.is_some()
             && self.context.settings.format.splits_updates()
             && matches!(change, Change::Update { .. });
-        let (outbox, last_message) = (&mut self.outbox, &mut self.last_message);
+        let (batcher, last_message) = (&mut self.batcher, &mut self.last_message);
         let mut is_sent = false;
         let records = self.encoder.change(&output.plan, change, place, &mut |message| {
             let (key, route) = match addresses {
@@ -303,17 +324,12 @@ impl Emitter {
                 return Ok(());
             }
             let message = Draft { key, route, ..message };
-            is_sent |= output.destination.takes(&message);
+            is_sent |= destination.takes(&message);
             if !waits {
-                return outbox.send(&output.destination, &output.table.name, message);
+                return batcher.send(destination, &output.table.name, message);
             }
-            last_message.release(outbox)?;
-            message.key.unwrap_or_default().clone_into(&mut last_message.key);
-            if let Some(value) = message.value {
-                std::mem::swap(value, &mut last_message.value);
-            }
-            last_message.output = Some(output.clone());
-            last_message.route = message.route;
+            last_message.release(batcher)?;
+            last_message.hold(output, message);
             Ok(())
         })?;
         if is_sent {
@@ -346,7 +362,7 @@ impl Emitter {
 
     /// Sends the last change's message, as one that does not end its transaction.
     pub fn release_unsent(&mut self) -> Result<()> {
-        self.last_message.release(&mut self.outbox)
+        self.last_message.release(&mut self.batcher)
     }
 
     /// The table of the last change, if its message is not in a batch yet.
@@ -358,7 +374,7 @@ impl Emitter {
     pub fn end_transaction(&mut self) -> Result<()> {
         if self.last_message.output.is_some() {
             self.encoder.mark_commit(&mut self.last_message.value);
-            self.last_message.release(&mut self.outbox)?;
+            self.last_message.release(&mut self.batcher)?;
             self.last_message.value.clear();
             self.last_message.value.shrink_to(1 << 20);
         }
@@ -372,7 +388,7 @@ impl Emitter {
         counts: Option<&[(TableName, u64)]>,
     ) -> Result<()> {
         let Some(pattern) = &self.context.settings.transaction_topic else { return Ok(()) };
-        self.outbox.send_notice(pattern, &TableName::new("*", "*"), self.encoder.transaction(origin, counts))
+        self.batcher.send_notice(pattern, &TableName::new("*", "*"), self.encoder.transaction(origin, counts))
     }
 
     pub fn heartbeat_if_due(&mut self) -> Result<()> {
@@ -383,7 +399,7 @@ impl Emitter {
         }
         self.heartbeat_at = now + *interval;
         let message = self.encoder.heartbeat(self.context.clock.unix_nanos());
-        self.outbox.send_notice(pattern, &TableName::new("*", "*"), message)
+        self.batcher.send_notice(pattern, &TableName::new("*", "*"), message)
     }
 
     /// Whether even an empty table's snapshot has messages.
@@ -393,8 +409,9 @@ impl Emitter {
 
     /// Opens or closes a table's snapshot, in an envelope that says so.
     pub fn bracket_snapshot(&mut self, output: &TableOutput, is_end: bool) -> Result<()> {
+        let Some(destination) = output.destination() else { return Ok(()) };
         let Some(message) = self.encoder.snapshot_mark(&output.plan, is_end) else { return Ok(()) };
-        self.outbox.send(&output.destination, &output.table.name, message)
+        self.batcher.send(destination, &output.table.name, message)
     }
 
     /// `table` is `None` if the definition is not known. The message names no column, so that need not stop it.
@@ -406,28 +423,29 @@ impl Emitter {
         origin: &Origin<'_>,
         source: &mut dyn Source,
     ) -> Result<bool> {
+        if self.context.rules().is_outbox(name) {
+            return Ok(false);
+        }
         self.release_unsent()?;
         let output = match table {
             Some(table) => self.table_output(table, source)?,
             None => {
                 let blank = Arc::new(Table::new(name.clone(), Vec::new(), None));
-                let opened = plans::projection(source, &blank).and_then(|projection| {
-                    self.open(
-                        &blank,
-                        projection,
-                        self.layouts.contains_key(name) && self.context.settings.format.suits_compaction(),
-                        identity,
-                    )
-                });
-                Rc::new(opened.map_err(|error| error.of_table(name))?)
+                let compacts =
+                    self.layouts.contains_key(name) && self.context.settings.format.suits_compaction();
+                let opened = plans::projection(source, &blank)
+                    .and_then(|projection| self.open(&blank, projection, compacts));
+                let (plan, target) = opened.map_err(|error| error.of_table(name))?;
+                Rc::new(output_of(&blank, plan, target))
             }
         };
         self.begin(&output, origin);
         if let Some(group) = &self.row_group {
-            return self.outbox.send_change(RowChange::new(group.clone(), None)).map(|()| true);
+            return self.batcher.send_change(RowChange::new(group.clone(), None)).map(|()| true);
         }
-        let Some(message) = self.encoder.truncate(&output.plan)? else { return Ok(false) };
-        self.outbox.send(&output.destination, name, message).map(|()| true)
+        let message = self.encoder.truncate(&output.plan)?;
+        let Some((destination, message)) = output.destination().zip(message) else { return Ok(false) };
+        self.batcher.send(destination, name, message).map(|()| true)
     }
 
     /// Does nothing unless the config names a topic for schema changes.
@@ -437,7 +455,7 @@ impl Emitter {
         origin: &Origin<'_>,
         catalog: &Catalog,
     ) -> Result<()> {
-        let Self { context, outbox, encoder, .. } = self;
+        let Self { context, batcher, encoder, .. } = self;
         let settings = &context.settings;
         let Some(pattern) = settings.schema_topic.as_deref() else { return Ok(()) };
         if pattern == "{topic}" && settings.format.truncates && change.kind == DdlKind::Truncate {
@@ -459,11 +477,12 @@ impl Emitter {
         encoder.schema_change(&change, origin, context.clock.unix_nanos(), &mut |table, message| match (
             pattern, table,
         ) {
-            ("{topic}", Some(table)) => outbox.send_notice(context.topic_pattern(table), table, message),
+            ("{topic}", Some(table)) if rules.is_outbox(table) => Ok(()),
+            ("{topic}", Some(table)) => batcher.send_notice(context.topic_pattern(table), table, message),
             // A database has a topic only if its tables share one.
             ("{topic}", None) if settings.topic.contains("{table}") => Ok(()),
-            ("{topic}", None) => outbox.send_notice(&settings.topic, &database, message),
-            _ => outbox.send_notice(pattern, &database, message),
+            ("{topic}", None) => batcher.send_notice(&settings.topic, &database, message),
+            _ => batcher.send_notice(pattern, &database, message),
         })
     }
 }

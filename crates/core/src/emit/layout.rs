@@ -2,17 +2,25 @@
 
 use std::sync::Arc;
 
-use tailrace_format::{FormatOptions, Projection};
+use tailrace_format::Projection;
 use tailrace_model::{Code, Error, Result, Table, TableName, Zone};
 use tailrace_state::Layout;
 
 use super::plans;
+use crate::context::Context;
 use crate::source::Source;
 
-pub fn of_projection(format: &FormatOptions, projection: &Projection, topic: &str, zone: Zone) -> Layout {
+pub(crate) fn of_projection(
+    context: &Context,
+    name: &TableName,
+    projection: &Projection,
+    zone: Zone,
+) -> Layout {
     Layout {
-        topic: topic.to_owned(),
-        settings: projection.settings(format, zone),
+        topic: context.topic_of(name),
+        settings: projection.settings(&context.settings.format, zone),
+        filter: context.rules().filter_digest(name),
+        is_outbox: projection.is_outbox(),
         key: projection.key_names(),
         always_hashed: projection.hashed_names(),
         ..Layout::default()
@@ -22,8 +30,7 @@ pub fn of_projection(format: &FormatOptions, projection: &Projection, topic: &st
 /// What the config gives a table today.
 pub(crate) fn of_table(source: &mut dyn Source, table: &Arc<Table>, zone: Zone) -> Result<Layout> {
     let projection = plans::projection(source, table)?;
-    let context = source.context();
-    Ok(of_projection(&context.settings.format, &projection, &context.topic_of(&table.name), zone))
+    Ok(of_projection(source.context(), &table.name, &projection, zone))
 }
 
 /// An edit of the config after which old and new messages would not be one history.

@@ -8,6 +8,7 @@ use tailrace_model::{Code, Error, Result, Table, TableName, Warning, WarningKind
 
 use super::topic_names::TopicNames;
 use crate::context::Context;
+use crate::row_filter::RowFilter;
 use crate::settings::PipelineSettings;
 use crate::source::Source;
 
@@ -87,6 +88,7 @@ pub fn problems(source: &mut dyn Source, topics: &mut TopicNames, tables: &[Arc<
         let has_rule = rules.all.iter().any(|rule| rules.applies(rule, &table.name));
         if has_rule || settings.shard.is_some() || settings.format.adds_columns() {
             plan(settings, &encoder, &table.name, projection(source, table)?, &topic)?;
+            RowFilter::of(source, table)?;
         }
         Ok::<_, Error>(())
     };

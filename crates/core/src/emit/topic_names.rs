@@ -47,6 +47,9 @@ impl TopicNames {
     }
 
     pub fn of_table(&mut self, context: &Context, table: &TableName) -> Result<String> {
+        if context.rules().is_outbox(table) {
+            return Ok(context.topic_of(table));
+        }
         let settings = &context.settings;
         let pattern = context.topic_pattern(table);
         let name = self.before_renames(settings, pattern, table)?;

@@ -47,14 +47,14 @@ impl TopicsAhead {
                 outcome => topics.extend(outcome.ok().flatten()),
             }
         }
-        emitter.outbox.output.create_topics(&topics)
+        emitter.batcher.output.create_topics(&topics)
     }
 }
 
-/// Its name, and whether compaction suits it. An empty table gets no topic.
+/// Its name, and whether compaction suits it. An empty table gets no topic, and an outbox's rows choose theirs.
 fn wanted_topic(table: &Arc<Table>, source: &mut dyn Source) -> Result<Option<(String, bool)>> {
     let name = &table.name;
-    if source.estimate_rows(name)? == 0 {
+    if source.context().rules().is_outbox(name) || source.estimate_rows(name)? == 0 {
         return Ok(None);
     }
     let projection = plans::projection(source, table)?;

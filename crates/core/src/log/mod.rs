@@ -21,3 +21,4 @@ pub use ddl_index::DdlIndex;
 pub(crate) use reader::Log;
 pub(crate) use scan::Scan;
 pub(crate) use transaction::{Ending, Transaction};
+pub(crate) use xa::XaFold;

@@ -135,13 +135,20 @@ impl Transaction {
                 Dml::Join(_) | Dml::Anything => return Ok(None),
             };
         }
+        names.append(&mut self.mapped_tables(name)?);
+        Ok((self.body.defect.is_none() && !matches!(self.ending, Ending::XaCommit(_))).then_some(names))
+    }
+
+    /// The tables that its row events are for.
+    pub fn mapped_tables(&self, name: impl Fn(&TableMap<'_>) -> TableName) -> Result<BTreeSet<TableName>> {
+        let mut names = BTreeSet::new();
         self.body.events.replay(|_, bytes| {
             if let Event::TableMap(map) = Event::parse(&Header::parse(&bytes)?, &bytes)? {
                 names.insert(name(&map));
             }
             Ok(())
         })?;
-        Ok((self.body.defect.is_none() && !matches!(self.ending, Ending::XaCommit(_))).then_some(names))
+        Ok(names)
     }
 
     /// Whether `source.skip_transactions` lists it.

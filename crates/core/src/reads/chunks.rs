@@ -17,15 +17,19 @@
 //! A first snapshot then leaves out the rows that consumers have had early (see `tables/early`). A cascade that the SELECT
 //! may have missed is applied to its rows (see `cascade`).
 //!
+//! A replica can run the SELECT. The wait is then for the replica to have applied all before S, and H is still the
+//! source's end: a replica has only what its source has logged.
+//!
 //! DDL on the table abandons the chunks in flight. It comes before their H if they could have seen it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use tailrace_model::{Key, Position, Result, Row, RowBuf, TableName, Visibility};
 
 use super::overlay::Overlay;
+use super::replica::{await_replica, check_replica, on_replica};
 use super::select::{Passed, await_visibility, is_outage, select_range};
 use crate::context::Sabotage;
 use crate::jobs::{Lane, Task, Workers};
@@ -54,6 +58,8 @@ pub(super) struct Range {
     pub upper: Upper,
     pub rows: u64,
     pub bytes: usize,
+    /// The table changes too fast for a long statement, so `rows` counts those that a backfill passes over too.
+    pub is_busy: bool,
 }
 
 impl Range {
@@ -217,7 +223,14 @@ impl Chunks {
         let mut overlay = self.overlays.remove(&table.name).unwrap_or_default();
         let keys = overlay.keys_within(&range.read, range.after.as_ref(), through.as_ref(), source)?;
         if !keys.is_empty() && source.context().limits.sabotage != Some(Sabotage::SkipOverlay) {
-            changed.extend(keys.iter().filter_map(|key| overlay.take(key)));
+            // A backfill has only the keys that met its condition. Consumers have had any other's change.
+            let met = range
+                .read
+                .condition
+                .as_ref()
+                .map(|_| BTreeSet::from_iter(rows.iter().map(|row| Key::of(*row, &key))));
+            let is_wanted = |key: &&Key| met.as_ref().is_none_or(|met| met.contains(key));
+            changed.extend(keys.iter().filter(is_wanted).filter_map(|key| overlay.take(key)));
             rows.retain(|row| !keys.contains(&Key::of(*row, &key)));
         }
         let selected = rows.len();
@@ -270,18 +283,49 @@ fn read_chunk(
     mut page: Page,
     report: &mut dyn FnMut(Report),
 ) -> Result<Selected> {
-    if is_first {
-        source.check_access(range.table())?;
+    let has_replica = source.replica()?.is_some();
+    let mut is_visible = false;
+    if let Err(error) = bound(source, &mut range, is_first, report) {
+        if !has_replica || error.is_retryable() {
+            return Err(error);
+        }
+        // The replica may be short of the DDL that made the table what it is.
+        await_replica(source, since)?;
+        is_visible = true;
+        bound(source, &mut range, is_first, report)?;
     }
-    if let Upper::Unchosen = range.upper {
-        let boundary = source.boundary(&range.read, range.after.as_ref(), range.rows)?;
-        let estimated_rows =
-            if is_first && boundary.is_some() { Some(source.estimate_rows(range.table())?) } else { None };
-        range.upper = boundary.map_or(Upper::TableEnd, Upper::Through);
-        report(Report::Bounded { upper: range.upper.clone(), estimated_rows });
+    match (has_replica, is_visible) {
+        (false, _) => await_visibility(source, since, passed)?,
+        (true, false) => await_replica(source, since)?,
+        (true, true) => {}
     }
-    await_visibility(source, since, passed)?;
     let keys = KeyRange { after: range.after.as_ref(), through: range.upper.key(), limit: range.rows };
-    let is_cut = select_range(source, &range.read, keys, range.bytes, &mut page)?;
+    let is_cut =
+        on_replica(source, |reader| select_range(reader, &range.read, keys, range.bytes, &mut page))?;
+    check_replica(source)?;
     Ok(Selected { page, is_cut })
+}
+
+/// Chooses where a range ends, unless that is known.
+fn bound(
+    source: &mut dyn Source,
+    range: &mut Range,
+    is_first: bool,
+    report: &mut dyn FnMut(Report),
+) -> Result<()> {
+    on_replica(source, |reader| {
+        if is_first {
+            reader.check_access(range.table())?;
+        }
+        if let Upper::Unchosen = range.upper {
+            let condition = range.read.condition.clone().filter(|_| !range.is_busy);
+            let read = TableRead { condition, ..TableRead::clone(&range.read) };
+            let boundary = reader.boundary(&read, range.after.as_ref(), range.rows)?;
+            let is_estimated = is_first && boundary.is_some() && range.read.condition.is_none();
+            let estimated_rows = if is_estimated { Some(reader.estimate_rows(range.table())?) } else { None };
+            range.upper = boundary.map_or(Upper::TableEnd, Upper::Through);
+            report(Report::Bounded { upper: range.upper.clone(), estimated_rows });
+        }
+        Ok(())
+    })
 }

@@ -28,10 +28,12 @@ impl Downstream<'_> {
         if let TableState::Reading(mode) = self.tables.state(name) { Some(mode) } else { None }
     }
 
-    pub fn rows(&mut self, table: &Arc<Table>, rows: &[Row<'_>], ends_table: bool) -> Result<()> {
+    pub fn rows(&mut self, table: &Arc<Table>, all: &[Row<'_>], ends_table: bool) -> Result<()> {
         let origin = Origin::read(&self.resume.position, self.source.context().unix_micros());
         let is_sabotaged = self.source.context().limits.sabotage == Some(Sabotage::SkipOverlay);
-        self.cascades.note_rows(table, rows, self.source)?;
+        self.cascades.note_rows(table, all, self.source)?;
+        let passing = self.passing(table, all)?;
+        let rows = passing.as_deref().unwrap_or(all);
         match self.mode(&table.name) {
             Some(ReadMode::Repair) => {
                 self.repairs.compare_rows(table, self.source, rows, &origin, self.emitter)?
@@ -47,9 +49,23 @@ impl Downstream<'_> {
             }
         }
         if let Some(read) = self.tables.read_mut(&table.name) {
-            read.rows += rows.len() as u64;
+            read.rows += all.len() as u64;
         }
         Ok(())
+    }
+
+    /// The rows that the table's filter lets through, if it has one.
+    fn passing<'r>(&mut self, table: &Arc<Table>, rows: &[Row<'r>]) -> Result<Option<Vec<Row<'r>>>> {
+        let context = self.source.context();
+        let has_filter =
+            context.captures(&table.name) && context.rules().filters(&table.name).next().is_some();
+        if !has_filter || rows.is_empty() {
+            return Ok(None);
+        }
+        let output = self.emitter.table_output(table, self.source)?;
+        let narrowed =
+            rows.iter().filter_map(|row| output.narrow(Change::Insert(*row), self.source).transpose());
+        narrowed.map(|change| change.map(Change::row)).collect::<Result<_>>().map(Some)
     }
 
     fn publish(
@@ -99,13 +115,16 @@ impl Downstream<'_> {
     ) -> Result<()> {
         let name = &table.name;
         let mode = self.mode(name);
-        if mode == Some(ReadMode::Repair) {
-            return if is_after_rows { self.repairs.count_change(name, change) } else { Ok(()) };
-        }
-        if let Some(read) = self.tables.read_mut(name) {
+        if mode != Some(ReadMode::Repair)
+            && let Some(read) = self.tables.read_mut(name)
+        {
             read.waiting_sent += 1;
         }
         let output = self.emitter.table_output(table, self.source)?;
+        let Some(change) = output.narrow(change, self.source)? else { return Ok(()) };
+        if mode == Some(ReadMode::Repair) {
+            return if is_after_rows { self.repairs.count_change(name, change) } else { Ok(()) };
+        }
         if mode == Some(ReadMode::First) && !is_after_rows {
             return early_change(self.tables, self.emitter, &output, change, origin, self.source.context());
         }
@@ -116,7 +135,9 @@ impl Downstream<'_> {
         if self.mode(name) == Some(ReadMode::Repair) {
             self.repairs.end_rows(name);
         }
-        self.cascades.end_read(name);
+        if !self.tables.is_backfilled(name) {
+            self.cascades.end_read(name);
+        }
         self.tables.end_read(name);
     }
 }

@@ -372,6 +372,7 @@ impl Reads {
     ) -> Result<bool> {
         let name = table.name.clone();
         let Some(progress) = tables.read(&name) else { return Ok(false) };
+        let condition = progress.condition.clone();
         if is_whole && (self.awaits_chunk() || self.whole.is_some()) {
             return Ok(false);
         }
@@ -380,7 +381,7 @@ impl Reads {
         if is_whole {
             let locking =
                 if stats.setbacks >= UNLOCKED_ATTEMPTS { Locking::Required } else { Locking::Never };
-            let read = TableRead { table, descending: Vec::new() };
+            let read = TableRead { table, descending: Vec::new(), condition };
             let passed = self.chunks.passed_from_now();
             self.whole = Some(WholeRead::start(read, locking, passed, resume, &self.context, workers)?);
             return Ok(true);
@@ -395,7 +396,13 @@ impl Reads {
         if stats.row_bytes.is_none() {
             self.chunks.spares.clear();
         }
-        self.start_chunk(Arc::new(TableRead { table, descending }), after, Upper::Unchosen, resume, workers)?;
+        self.start_chunk(
+            Arc::new(TableRead { table, descending, condition }),
+            after,
+            Upper::Unchosen,
+            resume,
+            workers,
+        )?;
         Ok(true)
     }
 
@@ -415,7 +422,13 @@ impl Reads {
         let rows = by_size.min(by_rate).min(settings.chunk_rows).max(1);
         let is_first = stats.is_some_and(|stats| stats.row_bytes.is_none())
             && !self.chunks.is_collecting(&read.table.name);
+        let is_busy = stats.is_some_and(|stats| stats.most_rows < settings.chunk_rows);
         self.use_rate(rows);
-        self.chunks.start(Range { read, after, upper, rows, bytes }, is_first, resume.visibility(), workers)
+        self.chunks.start(
+            Range { read, after, upper, rows, bytes, is_busy },
+            is_first,
+            resume.visibility(),
+            workers,
+        )
     }
 }

@@ -48,9 +48,10 @@ pub fn await_visibility(source: &mut dyn Source, point: &Visibility, passed: &Pa
     }
 }
 
-/// False for a failure that concerns one table: a lock on it, or something that DDL may yet explain.
+/// False for a failure that concerns one table: a lock on it, its replica, or something that DDL may yet explain.
 pub(super) fn is_outage(error: &Error) -> bool {
-    error.is_retryable() && error.code() != Code::MysqlLock || error.code() == Code::Interrupted
+    error.is_retryable() && !matches!(error.code(), Code::MysqlLock | Code::MysqlReplica)
+        || error.code() == Code::Interrupted
 }
 
 /// Fills a page from a range, up to `max_bytes`. Returns whether the range has more rows.

@@ -97,7 +97,7 @@ impl Clearing {
                     let at =
                         keys.get(&entry)?.and_then(|at| at.try_into().ok()).map_or(0, usize::from_be_bytes);
                     if let Some((partition, key)) = entry.split_first_chunk() {
-                        parts.emitter.outbox.send_tombstone(
+                        parts.emitter.batcher.send_tombstone(
                             &self.topic,
                             &self.names[at],
                             key,
@@ -115,7 +115,7 @@ impl Clearing {
 
     fn finish(&self, parts: &mut Parts<'_, '_>) -> Result<()> {
         let extent =
-            parts.emitter.outbox.output.reader()?.map(|reader| reader.extent(&self.topic)).transpose()?;
+            parts.emitter.batcher.output.reader()?.map(|reader| reader.extent(&self.topic)).transpose()?;
         let starts: Vec<_> =
             extent.iter().flat_map(|extent| &extent.partitions).map(|offsets| offsets.end).collect();
         for name in &self.names {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tailrace_binlog::catalog::Catalog;
 use tailrace_format::canonical::{CanonicalRow, Canonicalizer};
-use tailrace_format::{Encoder, Place, SERVER_FIELD, TablePlan};
+use tailrace_format::{Encoder, KeyFormat, Place, SERVER_FIELD, TablePlan};
 use tailrace_model::{Change, Origin, Received, Result, Route, Row, Table, Zone};
 use tailrace_state::Layout;
 
@@ -86,7 +86,7 @@ pub struct ComparedTable {
     pub(super) shard_key: Option<String>,
     /// All messages of one key belong in one partition.
     pub keeps_partitions: bool,
-    /// A new type gives a row's key other bytes.
+    /// A new type, or a new column that its keys do not name, gives a row's key other bytes.
     pub(super) has_typed_keys: bool,
     /// A rule hides some of its columns.
     pub hides: bool,
@@ -97,6 +97,15 @@ pub struct ComparedTable {
 }
 
 impl ComparedTable {
+    /// The JSON of a message's key, if that is one value. With `is_unquoted`, the sink has lost a string's quotes.
+    pub(super) fn scalar_key(&self, key: &[u8], is_unquoted: bool) -> Option<Vec<u8>> {
+        match self.plan.projection().key_format() {
+            KeyFormat::Envelope => None,
+            KeyFormat::Scalar if !is_unquoted => Some(key.to_vec()),
+            KeyFormat::Scalar | KeyFormat::Text => Some(self.plan.key_json(key)),
+        }
+    }
+
     /// A row that the topic holds, as JSON, under today's rules.
     pub fn conceal<'a>(&self, row: &'a str) -> Cow<'a, str> {
         if !self.hides {
@@ -141,9 +150,12 @@ impl RowCanonicalizer {
         };
         let shares_topic = neighbours > 1;
         let key = projection.key();
-        let today = layout::of_projection(format, &projection, &topic, self.encoder.zone());
+        let has_scalar_keys = projection.key_format() != KeyFormat::Envelope;
+        let today = layout::of_projection(context, &table.name, &projection, self.encoder.zone());
         let obstacle = if stored.is_some_and(|stored| Edit::between(stored, &today).is_some()) {
             Some("the config has changed its topic or its form; `tailrace check` says how")
+        } else if stored.is_some_and(|stored| !stored.settings.is_empty() && stored.filter != today.filter) {
+            Some("the config has changed its `where`; reload or start the pipeline first")
         } else {
             projection.obstacle_to_comparing(format, shares_topic)
         };
@@ -160,7 +172,7 @@ impl RowCanonicalizer {
                 .has_shard()
                 .then(|| serde_json::Value::from(context.settings.shard_name(&table.name)).to_string()),
             keeps_partitions: format.splits_key_changes() && !projection.moves_keys() && !key.is_empty(),
-            has_typed_keys: format.is_typed() && context.sink.keeps_keys,
+            has_typed_keys: (format.is_typed() || has_scalar_keys) && context.sink.keeps_keys,
             shares_topic,
             layout: stored.cloned().unwrap_or_default(),
             has_key: !key.is_empty(),

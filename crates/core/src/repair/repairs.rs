@@ -205,7 +205,7 @@ impl Repairs {
     }
 
     pub fn step(&mut self, parts: &mut Parts<'_, '_>) -> Result<Step> {
-        let messages = parts.emitter.outbox.total;
+        let messages = parts.emitter.batcher.total;
         self.take_folds(parts)?;
         self.sweep(parts)?;
         if self.passes.is_empty() {
@@ -240,7 +240,7 @@ impl Repairs {
         if names.is_empty() || self.folds.len() >= FOLDS {
             return Ok(Step::Done);
         }
-        if !parts.is_committed || parts.emitter.outbox.total > messages {
+        if !parts.is_committed || parts.emitter.batcher.total > messages {
             return Ok(Step::NeedsCommit);
         }
         self.begin(&names, parts).map(|()| Step::Done)
@@ -249,7 +249,7 @@ impl Repairs {
     /// Every message so far must be durable.
     fn begin(&mut self, names: &BTreeSet<TableName>, parts: &mut Parts<'_, '_>) -> Result<()> {
         let context = self.context.clone();
-        let reader = if context.can_read_back() { parts.emitter.outbox.output.reader()? } else { None };
+        let reader = if context.can_read_back() { parts.emitter.batcher.output.reader()? } else { None };
         let Some(reader) = reader else {
             return names
                 .iter()
@@ -297,7 +297,7 @@ impl Repairs {
                 matches!(parts.tables.way_back(name), Some(WayBack::Repair { is_first: true, .. }));
             pass.is_requested = self.request_for(name).is_some();
             self.passes.insert(name.clone(), pass);
-            parts.emitter.outbox.dead_letters.remove(name);
+            parts.emitter.batcher.dead_letters.remove(name);
         }
         self.start_fold(first, reader, parts)
     }
@@ -444,7 +444,7 @@ impl Repairs {
             return Ok(());
         };
         let Parts { tables, emitter, .. } = parts;
-        if passed_over == 0 && !is_trimmed && !emitter.outbox.dead_letters.contains_key(name) {
+        if passed_over == 0 && !is_trimmed && !emitter.batcher.dead_letters.contains_key(name) {
             emitter.note_difference(name, None);
         }
         if is_requested {

@@ -162,6 +162,8 @@ impl Replay {
                 _ => continue,
             }
             let output = parts.emitter.table_output(table, parts.source)?;
+            let narrowed = output.narrow(change, parts.source).map_err(|error| error.of_table(name))?;
+            let Some(change) = narrowed else { continue };
             let sent = if is_early {
                 early_change(parts.tables, parts.emitter, &output, change, &origin, &context)
             } else if output.plan.skips(&change) {
@@ -171,7 +173,7 @@ impl Replay {
                 repairs.change(&output, change, &origin, Place::default(), parts.emitter).map(drop)
             };
             sent.map_err(|error| error.of_table(name))?;
-            if parts.emitter.outbox.must_split() {
+            if parts.emitter.batcher.must_split() {
                 break;
             }
         }

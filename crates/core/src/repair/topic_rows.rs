@@ -5,6 +5,7 @@ use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use tailrace_format::KeyFormat;
 use tailrace_format::canonical::{self, CanonicalRow, DecodedChange};
 use tailrace_model::{Extent, ReadBack, ReadFrom, Received, Result};
 
@@ -139,9 +140,14 @@ impl Reading<'_, '_> {
     fn take_message(&mut self, message: &Received<'_>, owners: &HashMap<String, usize>) -> Result<()> {
         let context = self.context;
         let mut outcome = Ok(());
+        // A tombstone of flat-json has only its key to say which row it deletes.
+        let named_key = message.value.is_none().then(|| {
+            let table = &self.tables[*owners.get("")?];
+            Some(table.plan.key_object(&table.scalar_key(message.key?, !context.sink.is_partitioned)?))
+        });
         let is_read = (context.read_message)(
             &context.settings.format,
-            message.key,
+            named_key.flatten().as_deref().or(message.key),
             message.value,
             &mut |owner, change| {
                 if let Some(&at) = owners.get(owner)
@@ -173,6 +179,15 @@ impl Reading<'_, '_> {
             return (self.take)(at, TopicEntry::Truncate, message);
         };
         let table = &self.tables[at];
+        let quoted;
+        let message = &match table.plan.projection().key_format() {
+            KeyFormat::Envelope => *message,
+            KeyFormat::Scalar if !self.context.sink.is_partitioned => {
+                quoted = message.key.and_then(|key| table.scalar_key(key, true));
+                Received { key: quoted.as_deref(), binary_key: None, ..*message }
+            }
+            _ => Received { binary_key: None, ..*message },
+        };
         for (image, exists) in [(before, false), (after, true)] {
             if let Some(image) = image.filter(|image| table.canonicalizer.is_own(image)) {
                 let message_key = if table.has_text_keys { message.key } else { None };

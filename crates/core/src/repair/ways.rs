@@ -97,7 +97,8 @@ pub(crate) fn early_change(
     origin: &Origin<'_>,
     context: &Context,
 ) -> Result<()> {
-    if output.plan.skips(&change) {
+    let is_skipped = output.plan.skips(&change);
+    if is_skipped && !matches!(change, Change::Delete(_)) {
         return Ok(());
     }
     emitter.begin(output, origin);
@@ -106,5 +107,5 @@ pub(crate) fn early_change(
     {
         emitter.early_read(output, before)?;
     }
-    emitter.change(output, change, Place::default()).map(drop)
+    if is_skipped { Ok(()) } else { emitter.change(output, change, Place::default()).map(drop) }
 }

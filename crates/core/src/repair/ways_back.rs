@@ -79,9 +79,9 @@ impl WaysBack {
     }
 
     pub fn step(&mut self, repairs: &mut Repairs, parts: &mut Parts<'_, '_>) -> Result<Step> {
-        let messages = parts.emitter.outbox.total;
+        let messages = parts.emitter.batcher.total;
         self.step_replays(repairs, parts)?;
-        parts.is_committed &= parts.emitter.outbox.total == messages;
+        parts.is_committed &= parts.emitter.batcher.total == messages;
         if let Some(clearing) = &mut self.clearing {
             match clearing.step(parts)? {
                 Some(step) => return Ok(step),
@@ -129,7 +129,7 @@ impl WaysBack {
                 continue;
             }
             self.has_more = true;
-            if !parts.emitter.outbox.must_split() && !replay.send_slice(repairs, parts)? {
+            if !parts.emitter.batcher.must_split() && !replay.send_slice(repairs, parts)? {
                 ended.push(first.clone());
             }
         }
@@ -163,7 +163,8 @@ impl WaysBack {
             }
             (_, WayBack::Clear) if !parts.is_committed => return Ok(Step::NeedsCommit),
             (_, WayBack::Clear) => {
-                match (parts.emitter.outbox.output.reader()?, tables_by_topic(&context, &names).pop_first()) {
+                match (parts.emitter.batcher.output.reader()?, tables_by_topic(&context, &names).pop_first())
+                {
                     (Some(reader), Some((topic, names))) if context.sink.keeps_keys => {
                         self.clearing = Some(Clearing::start(topic, names, reader, parts)?)
                     }

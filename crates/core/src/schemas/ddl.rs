@@ -58,6 +58,7 @@ pub(crate) fn follow(
     source: &mut dyn Source,
 ) -> Result<Followed> {
     let context = source.context().clone();
+    schemas.earlier.note(&schemas.catalog, ddl, transaction, source);
     if may_be_void(schemas, ddl, source)? {
         return Ok(Followed::default());
     }

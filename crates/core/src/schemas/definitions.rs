@@ -11,8 +11,9 @@ use tailrace_model::{
     Code, ColumnType, Definition, Error, ForeignKey, GtidSet, Position, Result, Revision, Table, TableName,
     Tracked, Warning, WarningKind,
 };
-use tailrace_state::{Delta, RecordKey};
+use tailrace_state::{DdlSubject, Delta, Earlier, RecordKey};
 
+use super::earlier::EarlierDefinitions;
 use crate::context::Context;
 use crate::hiding::Originals;
 use crate::log::DdlIndex;
@@ -37,6 +38,7 @@ pub(crate) struct Schemas<'a> {
     context: Arc<Context>,
     pub catalog: Catalog,
     pub history: Tracked<TableName, Arc<Vec<Revision>>>,
+    pub(super) earlier: EarlierDefinitions,
     /// Captured databases in which the account can see only some tables.
     pub partly_visible: Vec<String>,
     /// What has happened to tables since the caller last drained it.
@@ -70,6 +72,7 @@ impl<'a> Schemas<'a> {
         context: &Arc<Context>,
         mut catalog: Catalog,
         history: Tracked<TableName, Arc<Vec<Revision>>>,
+        earlier: Tracked<DdlSubject, Earlier>,
         partly_visible: Vec<String>,
         ahead: &'a mut DdlIndex,
         first_gtids: GtidSet,
@@ -80,6 +83,7 @@ impl<'a> Schemas<'a> {
             context: context.clone(),
             catalog,
             history,
+            earlier: EarlierDefinitions::new(earlier),
             partly_visible,
             events: Vec::new(),
             changed: Vec::new(),
@@ -92,12 +96,17 @@ impl<'a> Schemas<'a> {
 
     pub fn has_news(&self) -> bool {
         let Catalog { databases, tables, views } = &self.catalog;
-        databases.has_changes() || tables.has_changes() || views.has_changes() || self.history.has_changes()
+        databases.has_changes()
+            || tables.has_changes()
+            || views.has_changes()
+            || self.history.has_changes()
+            || self.earlier.all.has_changes()
     }
 
     pub fn add_changes(&mut self, delta: &mut Delta) {
         delta.add_catalog(&mut self.catalog);
         delta.add(RecordKey::History, &mut self.history);
+        delta.add(RecordKey::Earlier, &mut self.earlier.all);
     }
 
     pub fn add_revision(&mut self, name: &TableName, revision: Revision) {

@@ -3,6 +3,7 @@
 mod ddl;
 mod decoders;
 mod definitions;
+pub(crate) mod earlier;
 mod inspection;
 
 pub(crate) use ddl::{Followed, follow};

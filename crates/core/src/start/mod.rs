@@ -8,6 +8,7 @@ mod host;
 mod prepare;
 mod recovery;
 mod review;
+mod rewind;
 mod topics;
 
 pub use first::point;
@@ -15,4 +16,5 @@ pub use host::{Footing, Gaps, NoHost, choose_host};
 pub use prepare::{pass_gap, prepare, preview, startup};
 pub use recovery::{Recovered, choose, recover};
 pub use review::Topics;
+pub use rewind::{Rewind, RewindTo, rewind};
 pub use topics::{assume_layouts, growth_warning, is_as_before};

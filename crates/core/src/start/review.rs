@@ -91,7 +91,7 @@ impl Review<'_> {
 
     /// The topics that have had messages, as far as they exist.
     fn find_topics(&mut self) -> Result<HashMap<String, TopicState>> {
-        let layouts = self.checkpoint.layouts.values();
+        let layouts = self.checkpoint.layouts.values().filter(|layout| !layout.is_outbox);
         let names = Vec::from_iter(layouts.map(|layout| layout.topic.clone()).collect::<BTreeSet<_>>());
         let mut live = self.sink.describe(&names)?;
         if self
@@ -131,9 +131,11 @@ impl Review<'_> {
     fn forget_deleted(&mut self, live: &HashMap<String, TopicState>) -> Vec<TableName> {
         let mut refilled = Vec::new();
         let known = self.checkpoint.topics.clone();
-        for (name, Layout { topic, .. }) in self.checkpoint.layouts.clone() {
+        for (name, Layout { topic, is_outbox, .. }) in self.checkpoint.layouts.clone() {
             let known = known.get(&topic);
-            if live.get(&topic).is_some_and(|now| known.is_none_or(|known| !known.is_replaced_by(now))) {
+            if is_outbox
+                || live.get(&topic).is_some_and(|now| known.is_none_or(|known| !known.is_replaced_by(now)))
+            {
                 continue;
             }
             self.checkpoint.layouts.set(&name, None);
@@ -163,6 +165,9 @@ impl Review<'_> {
                 self.checkpoint.layouts.set(&name, None);
                 self.schedule(&name, Snapshot::default());
                 moved.push(name);
+            } else if new.is_outbox {
+                // Events are not taken back.
+                self.checkpoint.layouts.set(&name, Some(new));
             } else {
                 has_new_form = true;
                 self.checkpoint.layouts.set(&name, Some(new));
@@ -236,7 +241,10 @@ impl Review<'_> {
         if tables.is_empty() {
             return Ok(held);
         }
-        let asked = tables_by_topic(&self.context, tables);
+        let asked = tables_by_topic(
+            &self.context,
+            tables.iter().filter(|name| !self.context.rules().is_outbox(name)),
+        );
         let live = self.sink.describe(&Vec::from_iter(asked.keys().cloned()))?;
         if live.is_empty() {
             return Ok(held);

@@ -46,7 +46,10 @@ pub fn assume_layouts(source: &mut dyn Source, checkpoint: &mut Checkpoint) -> R
         let Some(table) = checkpoint.catalog.table(&name).cloned() else { continue };
         match layout::of_table(source, &table, zone) {
             Err(error) if error.is_retryable() => return Err(error),
-            layout => checkpoint.layouts.set(&name, layout.ok()),
+            // Format 1 had no `where`.
+            layout => {
+                checkpoint.layouts.set(&name, layout.ok().map(|layout| Layout { filter: None, ..layout }))
+            }
         }
     }
     checkpoint.head.lacks_layouts = false;

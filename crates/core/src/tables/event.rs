@@ -25,6 +25,8 @@ pub(crate) enum TableEvent {
     ValuesChanged(String),
     /// It was changed with the binlog turned off, and nothing says since when its messages have been wrong.
     Drifted,
+    /// The `where` of its rules has changed, or what that means.
+    Refiltered,
     /// `tailrace snapshot` has named it.
     Requested,
 }
@@ -44,6 +46,7 @@ impl TableEvent {
             Self::Truncated if !format.truncates => "TRUNCATE emptied it".to_owned(),
             Self::ValuesChanged(how) => format!("its rows changed with no row events ({how})"),
             Self::Drifted => "it was changed with the binlog turned off".to_owned(),
+            Self::Refiltered => "other rows meet its `where` now".to_owned(),
             Self::Redefined(Some(old)) if table.is_some_and(|new| key(old) != key(new)) => {
                 "it has a new key".to_owned()
             }

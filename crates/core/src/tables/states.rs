@@ -189,6 +189,11 @@ impl Tables {
         self.snapshots.contains_key(name)
     }
 
+    /// Whether only some of its rows are being read.
+    pub fn is_backfilled(&self, name: &TableName) -> bool {
+        self.snapshots.get(name).is_some_and(|snapshot| snapshot.condition.is_some())
+    }
+
     pub fn snapshot_count(&self) -> usize {
         self.snapshots.len()
     }
@@ -323,12 +328,18 @@ impl Tables {
                 context.warn_of(WarningKind::Truncate, name, text);
             }
             TableEvent::Truncated => self.set_snapshot(name, None),
+            TableEvent::ValuesChanged(_) if context.rules().is_outbox(name) => {}
             TableEvent::ValuesChanged(how) if !publishes => self.warn_of_unlogged(name, how),
             // Consumers have none of its rows, and it may just have gained some.
             TableEvent::ValuesChanged(_) if settings.snapshot.new_tables && self.read(name).is_none() => {
                 self.set_snapshot(name, Some(Snapshot::default()))
             }
             TableEvent::ValuesChanged(_) => {}
+            TableEvent::Refiltered if has_messages => {
+                let text = "other rows meet its `where` now; `tailrace verify --repair` sends the difference";
+                context.warn_of(WarningKind::UnloggedChange, name, text);
+            }
+            TableEvent::Refiltered => {}
             TableEvent::Drifted if self.is_aside(name) => {}
             TableEvent::Drifted => {
                 let compare = [WayBack::Compare { then_read: false }];

@@ -136,7 +136,7 @@ impl EnvelopeWriter for Binary {
 }
 
 impl RecordWriter for Binary {
-    const CONTENT: Content = Content::Binary;
+    const CONTENT: Content = Content::BINARY;
 
     fn options(&self) -> &FormatOptions {
         &self.options

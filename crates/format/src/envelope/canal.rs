@@ -218,12 +218,12 @@ impl EnvelopeWriter for Canal {
             Change::Delete(_) => b"DELETE\"}",
         });
         let route = plan.partitioner.route(row, &mut buffers.scratch);
-        emit(Draft { value: Some(out), route, ..Draft::default() }).map(|()| 1)
+        plan.emit(row, Draft { value: Some(out), route, ..Draft::default() }, emit).map(|()| 1)
     }
 
     fn truncate(&mut self, plan: &TablePlan, out: &mut Buffers) -> Result<Option<Content>> {
         self.write_statement("TRUNCATE", &format!("TRUNCATE TABLE {}", plan.name().quoted()), &mut out.value);
-        Ok(Some(Content::Json))
+        Ok(Some(Content::JSON))
     }
 
     fn schema_change(

@@ -59,7 +59,8 @@ impl EnvelopeWriter for Changelog {
             plan.write_row(row, &mut out.value, &mut out.warnings)?;
             out.value.extend_from_slice(close);
             let route = plan.partitioner.route(row, &mut out.scratch);
-            emit(Draft { key: Some(&out.key), value: Some(&mut out.value), route, ..Draft::default() })
+            let draft = Draft { key: Some(&out.key), value: Some(&mut out.value), route, ..Draft::default() };
+            plan.emit(row, draft, emit)
         };
 
         match change {

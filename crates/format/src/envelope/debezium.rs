@@ -97,7 +97,7 @@ impl EnvelopeWriter for Debezium {
 }
 
 impl RecordWriter for Debezium {
-    const CONTENT: Content = Content::Json;
+    const CONTENT: Content = Content::JSON;
 
     fn options(&self) -> &FormatOptions {
         &self.options

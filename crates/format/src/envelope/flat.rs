@@ -148,13 +148,13 @@ impl Flat {
                 }
             }
             out.push(b'}');
-            emit(Draft { key, value: Some(out), route, ..Draft::default() })?;
+            plan.emit(row, Draft { key, value: Some(out), route, ..Draft::default() }, emit)?;
         }
         if op == b'd'
             && key.is_some()
             && matches!(deletes, Deletes::Tombstone | Deletes::RewriteWithTombstone)
         {
-            emit(Draft { key, route, ..Draft::default() })?;
+            plan.emit(row, Draft { key, route, ..Draft::default() }, emit)?;
         }
         Ok(())
     }

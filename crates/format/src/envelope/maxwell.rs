@@ -161,7 +161,8 @@ impl EnvelopeWriter for Maxwell {
         }
         out.push(b'}');
         let route = plan.partitioner.route(row, &mut buffers.scratch);
-        emit(Draft { key: Some(&buffers.key), value: Some(out), route, ..Draft::default() }).map(|()| 1)
+        let draft = Draft { key: Some(&buffers.key), value: Some(out), route, ..Draft::default() };
+        plan.emit(row, draft, emit).map(|()| 1)
     }
 
     fn truncate(&mut self, _: &TablePlan, _: &mut Buffers) -> Result<Option<Content>> {
@@ -189,9 +190,9 @@ impl EnvelopeWriter for Maxwell {
                 Draft {
                     key: Some(key.as_bytes()),
                     value: Some(&mut value),
-                    header: None,
                     route,
-                    content: Content::TextKey,
+                    content: Content::TEXT_KEY,
+                    ..Draft::default()
                 },
             )
         }))

@@ -75,12 +75,13 @@ impl EnvelopeWriter for Ogg {
         }
         let key = out.key.split_last().map(|(_, key)| key);
         let route = plan.partitioner.route(change.row(), &mut out.scratch);
-        emit(Draft { key, value: Some(&mut out.value), header: None, route, content: Content::TextKey })
-            .map(|()| 1)
+        let draft =
+            Draft { key, value: Some(&mut out.value), route, content: Content::TEXT_KEY, ..Draft::default() };
+        plan.emit(change.row(), draft, emit).map(|()| 1)
     }
 
     fn truncate(&mut self, plan: &TablePlan, out: &mut Buffers) -> Result<Option<Content>> {
-        self.write_value(plan, b'T', [None, None], out).map(|()| Some(Content::Json))
+        self.write_value(plan, b'T', [None, None], out).map(|()| Some(Content::JSON))
     }
 }
 

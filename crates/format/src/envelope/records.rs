@@ -1,6 +1,6 @@
 //! Debezium's records, which are the same in JSON, Avro and Protobuf.
 
-use tailrace_model::{Change, Content, Draft, ReadMark, Result, Row};
+use tailrace_model::{ByteForm, Change, Content, Draft, Header, Headers, HeadersBuf, ReadMark, Result, Row};
 
 use super::source_block::NO_SNAPSHOT;
 use super::writer::Buffers;
@@ -44,7 +44,7 @@ pub(crate) trait RecordWriter {
         out: &mut Buffers,
         emit: &mut Emit<'_>,
     ) -> Result<u64> {
-        let mut send = |record: Record<'_>, keyed_by: Row<'_>, header: Option<(&'static str, &[u8])>| {
+        let mut send = |record: Record<'_>, keyed_by: Row<'_>, headers: Headers<'_>| {
             let has_key = plan.has_key() && !out.skips_keys;
             if has_key {
                 self.write_key(plan, keyed_by, out)?;
@@ -52,13 +52,14 @@ pub(crate) trait RecordWriter {
             self.write_value(plan, record, out)?;
             let key = has_key.then_some(&out.key[..]);
             let route = plan.partitioner.route(keyed_by, &mut out.scratch);
-            emit(Draft { key, value: Some(&mut out.value), header, route, content: Self::CONTENT })?;
+            let content = Self::CONTENT;
+            plan.emit(keyed_by, Draft { key, value: Some(&mut out.value), headers, route, content }, emit)?;
             // A tombstone with no key deletes nothing, but Debezium sends one.
             if record.op == b'd'
                 && self.options().tombstones
                 && (plan.has_key() || self.options().like_debezium())
             {
-                return emit(Draft { key, value: None, header, route, content: Self::CONTENT });
+                return plan.emit(keyed_by, Draft { key, value: None, headers, route, content }, emit);
             }
             Ok(())
         };
@@ -69,23 +70,22 @@ pub(crate) trait RecordWriter {
             Change::Insert(row) => insert(row),
             Change::Delete(row) => delete(row),
             Change::Update { before, after } if plan.changes_key(before, after) => {
-                send(delete(before), before, Some(("__debezium.newkey", &bare_key(plan, after)?)))?;
+                send(delete(before), before, key_header("__debezium.newkey", plan, after)?.get())?;
                 let record = Record { place: place.after(1), ..insert(after) };
-                return send(record, after, Some(("__debezium.oldkey", &bare_key(plan, before)?)))
-                    .map(|()| 2);
+                return send(record, after, key_header("__debezium.oldkey", plan, before)?.get()).map(|()| 2);
             }
             Change::Update { before, after } => Record { op: b'u', before: Some(before), ..insert(after) },
         };
-        send(record, change.row(), None).map(|()| 1)
+        send(record, change.row(), Headers::default()).map(|()| 1)
     }
 }
 
 /// A header has the key's columns as JSON, with no schema around them.
-fn bare_key(plan: &TablePlan, row: Row<'_>) -> Result<Vec<u8>> {
+fn key_header(name: &str, plan: &TablePlan, row: Row<'_>) -> Result<HeadersBuf> {
     let bare = Object { open: b"{".to_vec(), close: b"}".to_vec(), ..plan.key.clone() };
     let mut key = Vec::new();
     plan.write(&bare, row, &mut key, &mut Vec::new())?;
-    Ok(key)
+    Ok(Header { name, value: Some(&key), form: ByteForm::Json }.into())
 }
 
 fn mark_text(mark: ReadMark) -> &'static str {

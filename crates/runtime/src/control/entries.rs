@@ -63,9 +63,12 @@ impl Entries {
 
     /// The requests that have no outcome yet, oldest first.
     pub fn requests(&self) -> Vec<(Uuid, &Request)> {
-        let request =
-            |(id, entry)| if let &Entry::Request(ref request) = entry { Some((id, request)) } else { None };
-        self.by_id().filter_map(request).collect()
+        self.by_id()
+            .filter_map(|(id, entry)| match entry {
+                Entry::Request(request) => Some((id, request)),
+                _ => None,
+            })
+            .collect()
     }
 
     pub(super) fn get(&self, key: impl ToString) -> Option<&Entry> {

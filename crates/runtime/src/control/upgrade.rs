@@ -47,7 +47,7 @@ pub(super) fn move_files(folder: &Path, store: &mut EntryStore) -> Result<()> {
             continue;
         };
         let request = match path.extension().and_then(|ending| ending.to_str()) {
-            Some("json") => Request::Snapshot { tables: first_value(&path)? },
+            Some("json") => Request::Snapshot { tables: first_value(&path)?, condition: None },
             Some("repair") => Request::Repair { tables: first_value::<Repair>(&path)?.tables },
             _ => continue,
         };

@@ -25,7 +25,10 @@ fn chosen(source: &mut MysqlSource, checkpoint: &Checkpoint, patterns: &[String]
     let present = source.catalog(Scope::All)?;
     let filter = &source.context.filter;
     let names: BTreeSet<_> = present.captured(filter).chain(checkpoint.catalog.captured(filter)).collect();
-    filter.choose(patterns, names.iter().copied()).map_err(Error::no_table)
+    let mut chosen = filter.choose(patterns, names.iter().copied()).map_err(Error::no_table)?;
+    // An outbox has no copy to compare, which is worth a word only to someone who names it.
+    chosen.retain(|name| !source.context.rules().is_outbox(name) || patterns.contains(&name.to_string()));
+    Ok(chosen)
 }
 
 /// Connects to a server that has the checkpoint's history, and returns whether its binlog has a gap after that. The

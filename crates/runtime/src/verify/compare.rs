@@ -12,6 +12,7 @@ use tailrace_binlog::catalog::Catalog;
 use tailrace_core::log::ChangeDecoder;
 use tailrace_core::reads::{Locking, Passed, WholeRows, await_visibility, select_whole};
 use tailrace_core::repair::{RowCanonicalizer, TopicEntry, TopicSummary, read_topics};
+use tailrace_core::row_filter::RowFilter;
 use tailrace_core::{CascadeReach, Context, KeyRange, Page, Source, TableRead};
 use tailrace_format::canonical::CanonicalRow;
 use tailrace_model::{Code, Error, Key, Origin, Position, Result, Stop, TableName, Zone};
@@ -168,8 +169,17 @@ impl<'a> Comparison<'a> {
         for (at, target) in self.targets.iter().enumerate() {
             let table = &target.compared.table;
             let rows = &mut facts.rows[at];
+            // The reading connection is busy while its rows are judged.
+            let mut filter = RowFilter::of(source, table)?
+                .map(|filter| source.new_connection().map(|own| (filter, own)))
+                .transpose()?;
             let outcome = self.read_table(target, source, &mut |page| {
                 for row in page.rows.rows(table.columns.len()) {
+                    if let Some((filter, source)) = &mut filter
+                        && !filter.passes(row, &mut **source)?
+                    {
+                        continue;
+                    }
                     let entry = Entry { seen: Seen::Table, exists: true, ..Entry::default() };
                     self.note(spill, at, entry, canonicalizer.canonical(&target.compared, row)?)?;
                     *rows += 1;
@@ -201,7 +211,7 @@ impl<'a> Comparison<'a> {
         take: &mut dyn FnMut(&Page) -> Result<()>,
     ) -> Result<Option<Window>> {
         let table = &target.compared.table;
-        let read = TableRead { table: table.clone(), descending: source.key_directions(table)? };
+        let read = TableRead::new(table.clone(), source.key_directions(table)?);
         if !table.is_chunkable() {
             let is_counted = target.is_aside && !target.compared.has_key;
             let mut window = None;
@@ -257,11 +267,20 @@ impl<'a> Comparison<'a> {
         let mut decoder = ChangeDecoder::new(tables.clone());
         let mut canonicalizer = RowCanonicalizer::new(source.context(), self.zone);
         let head = source.head()?;
+        let own_tables = &tables[..self.targets.len()];
+        let mut filters: Vec<_> =
+            own_tables.iter().map(|table| RowFilter::of(source, table)).collect::<Result<_>>()?;
+        let mut judge = filters.iter().any(Option::is_some).then(|| source.new_connection()).transpose()?;
         decoder.read(source, self.from.dump_from(), &head, &mut |at, change, origin| {
             reach.note(&tables[at], change);
             if at >= self.targets.len() {
                 return Ok(());
             }
+            let narrowed = match (&mut filters[at], &mut judge) {
+                (Some(filter), Some(judge)) => filter.narrow(change, &mut **judge)?,
+                _ => Some(change),
+            };
+            let Some(change) = narrowed else { return Ok(()) };
             let mut images = [None, None];
             for (image, row) in images.iter_mut().zip(change.images()) {
                 match row

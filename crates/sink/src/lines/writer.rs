@@ -11,7 +11,7 @@ use std::path::Path;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use tailrace_model::{
-    Code, Content, Error, Message, Messages, OpenTopic, Partitioned, Result, Sink, TopicId, Writes,
+    ByteForm, Code, Error, Headers, Message, Messages, OpenTopic, Partitioned, Result, Sink, TopicId, Writes,
     write_json_string,
 };
 
@@ -39,18 +39,31 @@ fn failed(path: Option<&str>, error: io::Error) -> Error {
 }
 
 #[inline]
-fn json(bytes: Option<&[u8]>, content: Content) -> Cow<'_, [u8]> {
+fn json(bytes: Option<&[u8]>, form: ByteForm) -> Cow<'_, [u8]> {
     let string = |text: &[u8]| {
         let mut json = Vec::new();
         write_json_string(&mut json, text);
         Cow::Owned(json)
     };
-    match (bytes, content) {
+    match (bytes, form) {
         (None, _) => Cow::Borrowed(b"null"),
-        (Some(json), Content::Json) => Cow::Borrowed(json),
-        (Some(text), Content::TextKey) => string(text),
-        (Some(bytes), Content::Binary) => string(BASE64_STANDARD.encode(bytes).as_bytes()),
+        (Some(json), ByteForm::Json) => Cow::Borrowed(json),
+        (Some(text), ByteForm::Text) => string(text),
+        (Some(bytes), ByteForm::Binary) => string(BASE64_STANDARD.encode(bytes).as_bytes()),
     }
+}
+
+/// The end of a line that has headers.
+fn end_with(headers: Headers<'_>) -> Vec<u8> {
+    let mut end = br#","headers":"#.to_vec();
+    for (at, header) in headers.iter().enumerate() {
+        end.push(if at == 0 { b'{' } else { b',' });
+        write_json_string(&mut end, header.name.as_bytes());
+        end.push(b':');
+        end.extend_from_slice(&json(header.value, header.form));
+    }
+    end.extend_from_slice(b"}}\n");
+    end
 }
 
 impl LineSink {
@@ -113,17 +126,18 @@ impl LineSink {
     /// Adds the parts of a message's line, most of them where they lie.
     #[inline(always)]
     fn add_line<'a>(&'a self, topic: TopicId, message: Message<'a>, parts: &mut Vec<Cow<'a, [u8]>>) {
-        let value_content = if message.content == Content::Binary { Content::Binary } else { Content::Json };
-        let value = json(message.value, value_content);
+        let value = json(message.value, message.content.value);
         if self.with_key {
-            let end = match message.header {
-                Some((name, value)) => {
-                    [br#","headers":{""#, name.as_bytes(), br#"":"#, value, b"}}\n"].concat().into()
-                }
-                None => b"}\n".into(),
-            };
+            let end =
+                if message.headers.is_empty() { b"}\n".into() } else { end_with(message.headers).into() };
             let opening = Cow::Borrowed(&self.openings[topic.0][..]);
-            parts.extend([opening, json(message.key, message.content), br#","value":"#.into(), value, end]);
+            parts.extend([
+                opening,
+                json(message.key, message.content.key),
+                br#","value":"#.into(),
+                value,
+                end,
+            ]);
         } else if message.value.is_some() {
             parts.push(value);
             parts.push(b"\n".into());

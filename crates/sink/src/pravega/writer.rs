@@ -16,7 +16,7 @@ use pravega_controller_client::{ControllerClient, ControllerError};
 use pravega_wire_protocol::commands::{AppendBlockEndCommand, SetupAppendCommand};
 use pravega_wire_protocol::wire_commands::{Replies, Requests};
 use tailrace_model::{
-    Code, Content, Error, Message, Messages, OpenTopic, Partitioned, Result, Route, Sink, Stop, TopicId,
+    ByteForm, Code, Error, Message, Messages, OpenTopic, Partitioned, Result, Route, Sink, Stop, TopicId,
     Writes,
 };
 use uuid::Uuid;
@@ -303,7 +303,7 @@ impl Writer {
         let key: Option<Cow<'_, str>> = match (message.route, message.key.unwrap_or_default()) {
             (Route::EveryPartition, _) => None,
             (Route::Hash(hash), _) => Some(hash.to_string().into()),
-            (Route::ByKey, key) if message.content == Content::Binary => Some(hex::encode(key).into()),
+            (Route::ByKey, key) if message.content.key == ByteForm::Binary => Some(hex::encode(key).into()),
             (Route::ByKey, key) => Some(String::from_utf8_lossy(key)),
         };
         self.outlet(at)?.push(key.as_deref(), event);

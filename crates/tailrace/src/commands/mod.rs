@@ -12,6 +12,7 @@ pub(crate) mod output;
 pub(crate) mod pause;
 pub(crate) mod published;
 pub(crate) mod reload;
+mod rewind;
 pub(crate) mod run;
 pub(crate) mod schema;
 pub(crate) mod snapshot;

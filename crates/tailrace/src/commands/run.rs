@@ -218,7 +218,7 @@ pub(crate) struct Flags {
     /// Globs on db.table to leave out.
     #[arg(long, value_delimiter = ',')]
     pub exclude_tables: Vec<String>,
-    /// initial, latest, earliest, or a table as in the config.
+    /// initial, snapshot-only, latest, earliest, or a table as in the config.
     #[arg(long)]
     pub startup: Option<String>,
     /// The zone that DATETIME values are written in.

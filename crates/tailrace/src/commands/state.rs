@@ -3,10 +3,11 @@ use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
 use tailrace_model::{Code, Error, Result, Stop};
-use tailrace_runtime::{CheckpointStore, Settings, Startup};
+use tailrace_runtime::{CheckpointStore, RewindTo, Settings, Startup};
 use tailrace_state::{Checkpoint, Intent};
 
 use super::output::print;
+use super::rewind;
 use super::target::{Report, Target, each};
 use crate::logging::Log;
 use crate::text::{self, limit};
@@ -31,6 +32,23 @@ pub(crate) fn state(command: &State, log: &Log) -> Result<ExitCode> {
             let settings = config.target.one()?;
             replace(&settings, config.force, |old| Ok(blank(&settings, old, *snapshot, *replay)))
         }
+        State::Rewind { config, to, dry_run } => {
+            let settings = config.target.one()?;
+            if *dry_run {
+                let rewind = tailrace_runtime::rewind(
+                    &settings,
+                    tailrace_runtime::require_checkpoint(&settings)?,
+                    to,
+                )?;
+                return print(&format!("{}\nnothing has been changed", rewind::report(&rewind)));
+            }
+            // A pipeline that is to be fenced goes on meanwhile, and its later changes come twice too.
+            replace(&settings, config.force, |old| {
+                let old = old.cloned().map_or_else(|| tailrace_runtime::require_checkpoint(&settings), Ok)?;
+                let rewind = tailrace_runtime::rewind(&settings, old, to)?;
+                print(&rewind::report(&rewind)).map(|_| rewind.checkpoint)
+            })
+        }
         State::Adopt { config, partitions, keep_rows } => {
             let intent =
                 Intent { uses_new_partitions: *partitions, keeps_rows: *keep_rows, ..Intent::default() };
@@ -44,8 +62,8 @@ pub(crate) fn state(command: &State, log: &Log) -> Result<ExitCode> {
 fn read(file: Option<&Path>) -> Result<Checkpoint> {
     let unusable = |cause: String| {
         Error::new(Code::Config, "cannot import that checkpoint").cause(cause).fix(
-            "give it the unedited output of `tailrace state export`; to go to another position, set `source.startup` \
-             and run `tailrace state reset`",
+            "give it the unedited output of `tailrace state export`; to go to an earlier position, run \
+             `tailrace state rewind`",
         )
     };
     let text = text::open(file).and_then(|input| text::read_from(input, limit::STATE));
@@ -138,6 +156,17 @@ pub(crate) enum State {
         /// Go back to the position in `source.startup`, even if it is spent.
         #[arg(long, conflicts_with = "snapshot")]
         replay: bool,
+    },
+    /// Move the checkpoint of a stopped pipeline back, so that its next start sends the changes since then again.
+    Rewind {
+        #[command(flatten)]
+        config: Stopped,
+        /// A time in RFC 3339, FILE:POSITION, the GTID of the first transaction to send, or a set of those not to.
+        #[arg(long, value_name = "TIME|GTID|POSITION", value_parser = rewind::target)]
+        to: RewindTo,
+        /// Say what consumers would get twice, and change nothing. The pipeline may be running.
+        #[arg(long)]
+        dry_run: bool,
     },
     /// Let the next start of a stopped pipeline make its topics fit its config, where it would refuse.
     ///

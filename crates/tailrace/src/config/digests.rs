@@ -6,9 +6,10 @@ use sha2::{Digest, Sha256};
 use toml::{Table, Value};
 
 /// These hold a secret, or say how one machine reaches a server.
-const UNCOUNTED: [&str; 13] = [
+const UNCOUNTED: [&str; 14] = [
     "state_dir",
     "url",
+    "snapshot_url",
     "brokers",
     "controller",
     "user",

@@ -92,6 +92,9 @@ impl<'a> Document<'a> {
         } else if message.starts_with("missing field") {
             self.error_at(offset, format_args!("the key `{found}` is missing"))
                 .fix("add it; `tailrace init` writes an example")
+        } else if key.ends_with(".where") && !message.starts_with("invalid type") {
+            self.error_at(offset, format_args!("`{key}` cannot be read: {message}"))
+                .fix("correct the condition")
         } else {
             let expected =
                 message.rsplit_once("expected ").map_or("another kind of value", |(_, expected)| expected);

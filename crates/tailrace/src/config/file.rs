@@ -57,6 +57,9 @@ pub(super) struct Shard {
     /// In place of `source.url`.
     #[schemars(with = "String")]
     pub url: Secret,
+    /// Like `snapshot.url`.
+    #[schemars(with = "Option<String>")]
+    pub snapshot_url: Option<Secret>,
     /// In place of `source.password_file`.
     pub password_file: Option<PathBuf>,
     /// In place of `source.startup`.
@@ -106,7 +109,8 @@ pub(super) struct Source {
     /// Globs on `db.table` to leave out.
     #[serde(default)]
     pub exclude_tables: Vec<String>,
-    /// Where a first start begins: `"initial"` (the default), `"latest"`, `"earliest"`,
+    /// Where a first start begins: `"initial"` (the default), `"snapshot-only"` (the same, but it then exits),
+    /// `"latest"`, `"earliest"`,
     /// `{ file = "…", position = 4 }`, `{ gtid = "…" }` or `{ timestamp = "RFC 3339" }`. `tailrace import` adds
     /// `events` and `rows` to a position, which can then lie inside a transaction.
     #[schemars(with = "Option<serde_json::Value>")]
@@ -134,6 +138,11 @@ pub(super) struct Source {
 #[derive(Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Snapshot {
+    /// A replica of the source, from which chunks are read. It needs GTIDs. With no password in it, it has the source's,
+    /// and `source.tls` holds for it too.
+    #[schemars(with = "Option<String>")]
+    #[serde(skip_serializing)]
+    pub url: Option<Secret>,
     /// At most this many rows in a chunk. Wide rows give smaller chunks.
     pub chunk_rows: NonZeroU32,
     /// Chunks that are read at once, each on a connection of its own.
@@ -150,6 +159,7 @@ pub(super) struct Snapshot {
 impl Default for Snapshot {
     fn default() -> Self {
         Self {
+            url: None,
             chunk_rows: const { NonZeroU32::new(50_000).unwrap() },
             parallelism: const { NonZeroU8::new(4).unwrap() },
             rows_per_second: None,

@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use tailrace_format::{Envelope, InvalidDates, Mask, PartitionBy, Rule, Subjects, Unlogged};
+use tailrace_format::{
+    Envelope, InvalidDates, KeyFormat, Mask, Outbox, PartitionBy, Rule, Subjects, Unlogged,
+};
 use tailrace_model::Result;
 use tailrace_runtime::Rename;
 use tailrace_sink::RegistryOptions;
@@ -56,7 +58,10 @@ fn check_format(document: &Document<'_>, config: &Config) -> Result<()> {
     let sink = &config.sink;
     let envelope = config.format.envelope;
     let is_shared = !sink.topic.contains("{table}") || !sink.topic.contains("{db}");
+    let is_scalar =
+        |rule: &Rule| rule.outbox.is_none() && rule.key_format.is_some_and(|own| own != KeyFormat::Envelope);
     let keys_name_table = matches!(envelope, ChangelogJson | MaxwellJson)
+        && !config.rules.iter().any(is_scalar)
         || config.rules.iter().any(|rule| {
             rule.shard_key == Some(true) && rule.tables.iter().any(|glob| glob == "*" || glob == "*.*")
         });
@@ -65,7 +70,8 @@ fn check_format(document: &Document<'_>, config: &Config) -> Result<()> {
     let by_topic =
         !is_pravega && config.registry.as_ref().is_some_and(|registry| registry.subjects == Subjects::Topic);
     let is_own_topic = sink.schema_topic.as_deref() == Some("{topic}");
-    let mut topics = config.rules.iter().filter_map(|rule| rule.topic.as_ref()).chain([&sink.topic]);
+    let own_topics = config.rules.iter().filter(|rule| rule.outbox.is_none());
+    let mut topics = own_topics.filter_map(|rule| rule.topic.as_ref()).chain([&sink.topic]);
     let shards_meet = !config.shards.is_empty() && topics.any(|topic| !topic.contains("{shard}"));
     refuse(
         document,
@@ -149,8 +155,10 @@ fn check_format(document: &Document<'_>, config: &Config) -> Result<()> {
 }
 
 fn check_rule(document: &Document<'_>, prefix: &str, rule: &Rule, placeholders: &[&str]) -> Result<()> {
+    let is_outbox = rule.outbox.is_some();
+    let placeholders = [placeholders, if is_outbox { &[Outbox::ROUTE] } else { &[] }].concat();
     check_globs(document, &format!("{prefix}tables"), &rule.tables)?;
-    check_topic(document, &format!("{prefix}topic"), rule.topic.as_ref(), placeholders)?;
+    check_topic(document, &format!("{prefix}topic"), rule.topic.as_ref(), &placeholders)?;
     check_expressions(document, &format!("{prefix}include_columns"), rule.include_columns.iter().flatten())?;
     check_expressions(document, &format!("{prefix}exclude_columns"), &rule.exclude_columns)?;
     check_expressions(document, &format!("{prefix}mask"), rule.mask.keys())?;
@@ -163,6 +171,11 @@ fn check_rule(document: &Document<'_>, prefix: &str, rule: &Rule, placeholders: 
         prefix,
         &[
             (rule.tables.is_empty(), "tables", "names no table"),
+            (
+                is_outbox && rule.key_columns.is_some(),
+                "key_columns",
+                "is not for an outbox, which has `outbox.key`",
+            ),
             (by_columns && !has_columns, "partition_by", "needs `partition_columns`"),
             (has_columns && !by_columns, "partition_columns", "needs `partition_by = \"columns\"`"),
             (

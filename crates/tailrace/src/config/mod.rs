@@ -83,6 +83,8 @@ pub(crate) fn parse(
 
 fn settings(document: &Document<'_>, config: &Config, server: &Server<'_>, base: &Path) -> Result<Settings> {
     let endpoint = endpoint(document, &config.source, server, base)?;
+    let replica =
+        server.replica.as_ref().map(|url| reach(document, &config.source, url, base)).transpose()?;
     let sink = &config.sink;
     let startup = server
         .startup
@@ -131,6 +133,11 @@ fn settings(document: &Document<'_>, config: &Config, server: &Server<'_>, base:
         output,
         registry: messages::registry(document, config, base)?,
         pipeline,
+        replica: replica.map(|replica| like_source(replica, &endpoint)),
+        is_snapshot_only: server
+            .startup
+            .as_ref()
+            .is_some_and(|(_, value)| value.as_str() == Some(startup::SNAPSHOT_ONLY)),
         endpoint,
         stall_after: Duration::from_secs(config.monitor.stall_seconds.into()),
         digests: BTreeMap::new(),
@@ -164,11 +171,7 @@ fn endpoint(
     server: &Server<'_>,
     base: &Path,
 ) -> Result<Endpoint> {
-    let mut endpoint = Endpoint::parse(server.url.1.expose()).map_err(|reason| {
-        document
-            .error(&server.url.0, format_args!("cannot be used: {reason}"))
-            .fix("write mysql://user:password@host:port")
-    })?;
+    let mut endpoint = reach(document, source, &server.url, base)?;
     if let Some((key, path)) = &server.password_file {
         let text = text::read(&base.join(path), limit::SECRET)
             .map_err(|error| document.error(key, "cannot be read").cause(error).fix("correct the path"))?;
@@ -180,9 +183,34 @@ fn endpoint(
         }
         endpoint.password = Secret::new([own, spaces].concat());
     }
+    Ok(endpoint)
+}
+
+/// What a URL and `source.tls` say.
+fn reach(
+    document: &Document<'_>,
+    source: &file::Source,
+    (key, url): &(String, &Secret),
+    base: &Path,
+) -> Result<Endpoint> {
+    let mut endpoint = Endpoint::parse(url.expose()).map_err(|reason| {
+        document
+            .error(key, format_args!("cannot be used: {reason}"))
+            .fix("write mysql://user:password@host:port")
+    })?;
     endpoint.tls.mode = source.tls.mode.or(endpoint.tls.mode);
     endpoint.tls.ca = source.tls.ca.as_ref().or(endpoint.tls.ca.as_ref()).map(|path| base.join(path));
     Ok(endpoint)
+}
+
+/// What a replica's URL does not say is as for its source, so that it is no less protected.
+fn like_source(mut replica: Endpoint, source: &Endpoint) -> Endpoint {
+    if replica.password.expose().is_empty() {
+        replica.password = source.password.clone();
+    }
+    replica.tls.mode = replica.tls.mode.or(source.tls.mode);
+    replica.tls.ca = replica.tls.ca.or(source.tls.ca.clone());
+    replica
 }
 
 fn filter(document: &Document<'_>, source: &file::Source, endpoint: &Endpoint) -> Result<TableFilter> {

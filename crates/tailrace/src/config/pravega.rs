@@ -76,6 +76,11 @@ pub(super) fn groups(document: &Document<'_>, config: &Config) -> Result<Option<
                 "format.envelope",
                 "would lose deletes, since Pravega has no tombstones; set `format.deletes = \"rewrite\"`",
             ),
+            (
+                config.rules.iter().any(|rule| rule.outbox.is_some() || !rule.headers.is_empty()),
+                "rules",
+                "has `outbox` or `headers`, and Pravega's events have no headers",
+            ),
             (sink.compact == Some(true), "sink.compact", "is only for Kafka"),
             (
                 !is_avro && !matches!(policy, Policy::AllowAny | Policy::DenyAll),

@@ -17,6 +17,7 @@ type Keyed<'a, T> = (String, &'a T);
 pub(super) struct Server<'a> {
     pub shard: Option<&'a String>,
     pub url: Keyed<'a, Secret>,
+    pub replica: Option<Keyed<'a, Secret>>,
     pub password_file: Option<Keyed<'a, PathBuf>>,
     pub startup: Option<Keyed<'a, Value>>,
     pub time_zone: Option<Keyed<'a, String>>,
@@ -41,6 +42,12 @@ pub(super) fn servers<'a>(document: &Document<'_>, config: &'a Config) -> Result
         Ok(Server {
             shard: shard.map(|shard| &shard.name),
             url,
+            replica: match shard {
+                Some(shard) => {
+                    shard.snapshot_url.as_ref().map(|url| (format!("shards[{at}].snapshot_url"), url))
+                }
+                None => config.snapshot.url.as_ref().map(|url| ("snapshot.url".to_owned(), url)),
+            },
             password_file: either(
                 at,
                 "password_file",
@@ -59,6 +66,11 @@ pub(super) fn servers<'a>(document: &Document<'_>, config: &'a Config) -> Result
     };
     if shards.is_empty() {
         return Ok(vec![server(0, None)?]);
+    }
+    if config.snapshot.url.is_some() {
+        return Err(document
+            .error("snapshot.url", "names one server's replica")
+            .fix("move it to `snapshot_url` in that server's `[[shards]]`"));
     }
     let has_place =
         source.startup.as_ref().is_some_and(|value| value.get("file").or(value.get("gtid")).is_some());

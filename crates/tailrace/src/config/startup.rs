@@ -6,14 +6,21 @@ use toml::Value;
 
 use super::document::{Document, after_guess, nearest};
 
+/// It begins as "initial" does.
+pub(super) const SNAPSHOT_ONLY: &str = "snapshot-only";
+
 pub(super) fn read(document: &Document<'_>, key: &str, value: &Value) -> Result<Startup> {
-    const FORMS: &str = r#"It takes "initial", "latest", "earliest", { file = "binlog.000007", position = 4 }, { gtid = "…" } or { timestamp = "2024-03-01T08:00:00+08:00" }"#;
+    const FORMS: &str = r#"It takes "initial", "snapshot-only", "latest", "earliest", { file = "binlog.000007", position = 4 }, { gtid = "…" } or { timestamp = "2024-03-01T08:00:00+08:00" }"#;
     let wrong = |what: &str, guess: Option<String>| document.error(key, what).fix(after_guess(guess, FORMS));
     let table = match value {
         Value::Table(table) => table,
         Value::String(word) => {
-            let words =
-                [("initial", Startup::Initial), ("latest", Startup::Latest), ("earliest", Startup::Earliest)];
+            let words = [
+                ("initial", Startup::Initial),
+                (SNAPSHOT_ONLY, Startup::Initial),
+                ("latest", Startup::Latest),
+                ("earliest", Startup::Earliest),
+            ];
             let guess = nearest(word, words.iter().map(|(known, _)| known));
             let found = words.into_iter().find(|(known, _)| known == word).map(|(_, startup)| startup);
             return found.ok_or_else(|| wrong(&format!("has the unknown value `{word}`"), guess));

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tailrace_model::{
-    Code, Error, Messages, OpenTopic, Partitioned, Result, SinkTraits, Stop, TopicId, Writes,
+    ByteForm, Code, Error, Messages, OpenTopic, Partitioned, Result, SinkTraits, Stop, TopicId, Writes,
 };
 use tailrace_sink::{Connector, OpenSink};
 
@@ -23,6 +23,8 @@ pub struct Message<'a> {
     pub value: Option<&'a [u8]>,
     /// The name and the value by which Debezium's envelopes mark a change of key.
     pub header: Option<(&'a str, &'a [u8])>,
+    /// That one, and those of a rule's `headers` or `outbox`. A NULL column gives `None`.
+    pub headers: &'a [(&'a str, Option<&'a [u8]>)],
 }
 
 /// Takes a pipeline's messages in their order. After a crash or a lost connection, some come again.
@@ -82,8 +84,11 @@ impl tailrace_model::Sink for UserSinkAdapter {
 
     fn send(&mut self, messages: &Messages) -> Result<()> {
         self.call(|sink| {
-            messages.iter().try_for_each(|(topic, tailrace_model::Message { key, value, header, .. })| {
-                sink.send(Message { topic: &self.topics[topic.0], key, value, header })
+            messages.iter().try_for_each(|(topic, tailrace_model::Message { key, value, headers, .. })| {
+                let own = headers.iter().find(|header| header.form == ByteForm::Json);
+                let header = own.and_then(|header| Some((header.name, header.value?)));
+                let headers = &Vec::from_iter(headers.iter().map(|header| (header.name, header.value)));
+                sink.send(Message { topic: &self.topics[topic.0], key, value, header, headers })
             })
         })
     }

@@ -97,6 +97,8 @@ pub(super) fn check_patterns(patterns: &[String]) -> Result<(), Refusal> {
 #[serde(deny_unknown_fields)]
 struct Wanted {
     tables: Vec<String>,
+    #[serde(rename = "where")]
+    condition: Option<String>,
 }
 
 async fn snapshot(State(all): State<Pipelines>, Path(name): Path<String>, body: Bytes) -> Accepted {
@@ -110,6 +112,10 @@ async fn snapshot(State(all): State<Pipelines>, Path(name): Path<String>, body: 
         )
     })?;
     check_patterns(&wanted.tables)?;
+    let condition = wanted.condition.as_deref().map(str::parse).transpose().map_err(|reason: String| {
+        let fix = "write one expression, as it would stand after WHERE";
+        Refusal::new(StatusCode::BAD_REQUEST, format!("`where` cannot be used: {reason}"), fix)
+    })?;
     let known = handle.monitor.checkpoint();
     command(handle, move |settings, control| {
         let checkpoint =
@@ -117,7 +123,7 @@ async fn snapshot(State(all): State<Pipelines>, Path(name): Path<String>, body: 
         let tables =
             checkpoint.head.filter.choose(&wanted.tables, checkpoint.captured()).map_err(no_table)?;
         let names = Value::from_iter(tables.iter().map(TableName::to_string));
-        let id = control.submit(Request::Snapshot { tables })?;
+        let id = control.submit(Request::Snapshot { tables, condition })?;
         Ok((control.await_outcome(id, PATIENCE)?, json!({"tables": names})))
     })
     .await

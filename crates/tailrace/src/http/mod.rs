@@ -21,12 +21,26 @@ use crate::handle::{PipelineHandle, Pipelines};
 
 pub(crate) use guard::Token;
 
-const PAGE: [(&str, &str, &str); 5] = [
+/// A file of the page: its path, its type and its text.
+macro_rules! page_file {
+    ($name:literal, $kind:expr) => {
+        (concat!("/", $name), $kind, include_str!(concat!("page/", $name)))
+    };
+}
+
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+const PAGE: [(&str, &str, &str); 11] = [
     ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
-    ("/style.css", "text/css; charset=utf-8", include_str!("page/style.css")),
-    ("/app.js", "text/javascript; charset=utf-8", include_str!("page/app.js")),
-    ("/draw.js", "text/javascript; charset=utf-8", include_str!("page/draw.js")),
-    ("/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
+    page_file!("style.css", "text/css; charset=utf-8"),
+    page_file!("icon.svg", "image/svg+xml"),
+    page_file!("api.js", SCRIPT),
+    page_file!("app.js", SCRIPT),
+    page_file!("commands.js", SCRIPT),
+    page_file!("draw.js", SCRIPT),
+    page_file!("notices.js", SCRIPT),
+    page_file!("overview.js", SCRIPT),
+    page_file!("tables.js", SCRIPT),
+    page_file!("verify.js", SCRIPT),
 ];
 
 /// Binds the address, and serves it for as long as the runtime lasts.

@@ -203,6 +203,12 @@ impl<'a> Definition<'a> {
                 self.key.push(SHARD_FIELD.to_owned());
             }
         }
+        if is_flat && first.plan.projection().key_format() != tailrace_format::KeyFormat::Envelope {
+            script.warn(format!(
+                "this table reads the keys of `{}` as JSON objects; remove `key_format` from its rule",
+                topic.name
+            ));
+        }
         if is_flat && (self.key.is_empty() || topic.is_shared() && !is_alike) {
             script.warn(format!(
                 "upsert-kafka needs one key that tells all rows of `{}` apart; give its tables like `key_columns` and \

@@ -2,6 +2,7 @@
 
 use bytes::BufMut;
 use kafka_protocol::messages::TopicName;
+use tailrace_model::Headers;
 use tailrace_model::Message;
 
 use super::compression::{Compressor, Lz4};
@@ -90,16 +91,13 @@ impl Records {
         self.latest_time = self.latest_time.max(now);
         let delay = now - self.first_time;
         let offset = i64::from(self.count);
-        let header_bytes = message
-            .header
-            .map_or(0, |(name, value)| part_bytes(Some(name.as_bytes())) + part_bytes(Some(value)));
-        // The attributes and the number of headers take a byte each.
-        let length = 2
+        // The attributes take a byte.
+        let length = 1
             + varint_bytes(delay)
             + varint_bytes(offset)
             + part_bytes(message.key)
             + part_bytes(message.value)
-            + header_bytes;
+            + header_bytes(message.headers);
         let out = &mut self.bytes;
         put_varint(out, length as i64);
         out.push(0);
@@ -148,11 +146,24 @@ fn put_part(out: &mut Vec<u8>, part: Option<&[u8]>) {
 }
 
 #[inline]
-fn put_headers(out: &mut Vec<u8>, message: Message<'_>) {
-    put_varint(out, message.header.is_some().into());
-    if let Some((name, value)) = message.header {
-        put_part(out, Some(name.as_bytes()));
-        put_part(out, Some(value));
+fn header_bytes(headers: Headers<'_>) -> usize {
+    if headers.is_empty() {
+        return 1;
+    }
+    let parts =
+        headers.iter().map(|header| part_bytes(Some(header.name.as_bytes())) + part_bytes(header.value));
+    varint_bytes(headers.iter().count() as i64) + parts.sum::<usize>()
+}
+
+#[inline]
+fn put_headers(out: &mut Vec<u8>, Message { headers, .. }: Message<'_>) {
+    if headers.is_empty() {
+        return out.push(0);
+    }
+    put_varint(out, headers.iter().count() as i64);
+    for header in headers.iter() {
+        put_part(out, Some(header.name.as_bytes()));
+        put_part(out, header.value);
     }
 }
 
@@ -233,6 +244,8 @@ impl Batch {
 mod tests {
     use kafka_protocol::records::RecordBatchDecoder;
 
+    use tailrace_model::{ByteForm, Header, HeadersBuf};
+
     use super::super::compression::Compression;
     use super::*;
 
@@ -240,9 +253,11 @@ mod tests {
     fn another_decoder_reads_what_is_written() {
         let (partition, long) = (Partition { topic: TopicName("t".into()), index: 0 }, vec![b'x'; 20_000]);
         let identity = Identity { id: 5, epoch: 6, is_transactional: true };
+        let mut headers = HeadersBuf::from(Header { name: "h", value: Some(b"1"), form: ByteForm::Text });
+        headers.push(Header { name: "none", value: None, form: ByteForm::Text });
         let messages = [
             (Message { key: Some(b"k"), ..Message::default() }, 1000),
-            (Message { value: Some(&long), header: Some(("h", b"1")), ..Message::default() }, 90_000),
+            (Message { value: Some(&long), headers: headers.get(), ..Message::default() }, 90_000),
             (Message { key: Some(b""), value: Some(b""), ..Message::default() }, 400),
         ];
         let mut records = Records::default();
@@ -263,9 +278,9 @@ mod tests {
             read.iter().zip([0, 1, 2, 1].map(|at| messages[at])).zip(7..)
         {
             assert_eq!((record.key.as_deref(), record.value.as_deref()), (message.key, message.value));
-            let header =
-                record.headers.first().map(|(name, value)| (name.as_str(), value.as_deref().unwrap()));
-            assert_eq!((header, record.timestamp, record.sequence), (message.header, now, sequence));
+            let headers = record.headers.iter().map(|(name, value)| (name.as_str(), value.as_deref()));
+            assert!(headers.eq(message.headers.iter().map(|header| (header.name, header.value))));
+            assert_eq!((record.timestamp, record.sequence), (now, sequence));
             assert_eq!((record.producer_id, record.producer_epoch, record.transactional), (5, 6, true));
         }
     }

@@ -28,19 +28,101 @@ const svg = (tag, attributes = {}, ...children) =>
 export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 
 /**
- * Leaves what has not changed in place, and with it the focus and the selection.
+ * What tells a node from its siblings, whatever its contents are now.
+ * @param {Node} node
+ */
+const identity = (node) => `${node.nodeName} ${node instanceof Element ? (node.getAttribute("data-key") ?? "") : ""}`;
+
+/**
+ * Whether someone has selected within this one text, perhaps to copy it. A state is never held back for that.
+ * @param {Node} text
+ */
+function isHeld(text) {
+  const selection = getSelection();
+  const isWithin = selection?.isCollapsed === false && selection.anchorNode === text && selection.focusNode === text;
+  return isWithin && !text.parentElement?.closest(".pill, nav, [role=status]");
+}
+
+/**
+ * Gives a node the attributes and the contents of another of the same identity.
+ * @param {Node} present
+ * @param {Node} fresh
+ */
+function update(present, fresh) {
+  if (present instanceof Element && fresh instanceof Element) {
+    for (const name of present.getAttributeNames()) {
+      if (!fresh.hasAttribute(name)) present.removeAttribute(name);
+    }
+    for (const { name, value } of fresh.attributes) {
+      if (present.getAttribute(name) !== value) present.setAttribute(name, value);
+    }
+    updateChildren(present, [...fresh.childNodes]);
+  } else if (present.nodeValue !== fresh.nodeValue && !isHeld(present)) {
+    present.nodeValue = fresh.nodeValue;
+  }
+}
+
+/**
+ * @param {Element} parent
+ * @param {ChildNode[]} fresh
+ */
+function updateChildren(parent, fresh) {
+  /** @type {Map<string, ChildNode[]>} */
+  const spare = new Map();
+  for (const node of parent.childNodes) spare.set(identity(node), [...(spare.get(identity(node)) ?? []), node]);
+  const nodes = fresh.map((node) => {
+    const present = spare.get(identity(node))?.shift();
+    if (present) update(present, node);
+    return present ?? node;
+  });
+  for (const node of [...spare.values()].flat()) node.remove();
+  // A node that is moved loses the focus, so the others move around the one that has it.
+  const fixed = nodes.findIndex((node) => node.contains(document.activeElement));
+  if (fixed >= 0) {
+    const follows = (/** @type {Node} */ node) => nodes[fixed].compareDocumentPosition(node) & Node.DOCUMENT_POSITION_FOLLOWING;
+    nodes.slice(0, fixed).filter(follows).forEach((node) => node.remove());
+  }
+  nodes.forEach((node, at) => {
+    while (at === fixed && parent.childNodes[at] !== node) parent.childNodes[at].remove();
+    if (parent.childNodes[at] !== node) parent.insertBefore(node, parent.childNodes[at] ?? null);
+  });
+}
+
+/**
+ * Changes only what differs, so that the focus, a selection and a click that has begun all stay.
  * @param {string} id
  * @param {Child[]} children
  */
-export function show(id, ...children) {
-  const [old, fresh] = [byId(id), [...html("div", {}, ...children).childNodes]];
-  fresh.forEach((node, at) => {
-    const present = old.childNodes[at];
-    if (!present) old.append(node);
-    else if (!present.isEqualNode(node)) present.replaceWith(node);
-  });
-  [...old.childNodes].slice(fresh.length).forEach((node) => node.remove());
-}
+export const show = (id, ...children) => updateChildren(byId(id), [...html("div", {}, ...children).childNodes]);
+
+/**
+ * Sets what is between backticks as code.
+ * @param {string} text
+ */
+export const prose = (text) => text.split("`").map((part, at) => (at % 2 ? html("code", {}, part) : part));
+
+/** @type {Record<string, string>} */
+const TONES = { streaming: "good", snapshot: "busy", reading: "busy", repairing: "busy", differs: "warn", starting: "busy", waiting: "dim", paused: "warn", standby: "dim", stale: "dim" };
+
+/** @param {string} state */
+export const tone = (state) => TONES[state] ?? "bad";
+
+/** @param {string} state */
+export const pill = (state) => html("span", { class: `pill ${tone(state)}` }, state.replace("-", " "));
+
+/**
+ * A click on it asks for the command of that name, about a table or else the whole pipeline.
+ * @param {string} label
+ * @param {string} command
+ * @param {string | false} [table]
+ */
+export const button = (label, command, table = false) => html("button", { type: "button", "data-command": command, "data-table": table }, label);
+
+/** @param {Record<string, string>} choice */
+export const link = (choice) => `#${new URLSearchParams(choice)}`;
+
+/** @param {import("./api.js").Position} position */
+export const place = ({ file, offset }) => `${file}:${offset}`;
 
 /**
  * @param {string[]} titles
@@ -73,7 +155,7 @@ export function span(seconds) {
 }
 
 /** @param {number} seconds since 1970 */
-export const moment = (seconds) => new Date(seconds * 1000).toLocaleString("sv");
+export const moment = (seconds) => new Date(seconds * 1000).toLocaleString("sv", { timeZoneName: "shortOffset" });
 
 /**
  * A line over time. It breaks where there is no value.
@@ -95,7 +177,7 @@ export function chart(points, label = compact) {
   ]);
   for (const [at, anchor] of ["start", "middle", "end"].entries()) {
     const time = start + ((end - start) * at) / 2;
-    parts.push(svg("text", { x: x(time), y: bottom + 18, "text-anchor": anchor }, moment(time).slice(11)));
+    parts.push(svg("text", { x: x(time), y: bottom + 18, "text-anchor": anchor }, moment(time).slice(11, at === 2 ? undefined : 19)));
   }
   /** @type {[string, number][][]} */
   const runs = [[]];

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_model::{
-    Code, Draft, Error, Messages, OpenTopic, Result, Route, RowChange, TableName, TopicState, WarningKind,
+    ByteForm, Code, Content, Draft, Error, Headers, Messages, OpenTopic, Result, Route, RowChange, TableName,
+    TopicState, WarningKind,
 };
 
 use super::topic_names::TopicNames;
@@ -30,7 +31,7 @@ impl Destination {
     }
 }
 
-pub(crate) struct Outbox {
+pub(crate) struct Batcher {
     context: Arc<Context>,
     pub output: Box<dyn Output>,
     pub topic_names: TopicNames,
@@ -47,7 +48,7 @@ pub(crate) struct Outbox {
     unmarked_since: Option<Duration>,
 }
 
-impl Outbox {
+impl Batcher {
     pub fn new(context: &Arc<Context>, output: Box<dyn Output>) -> Self {
         Self {
             context: context.clone(),
@@ -193,7 +194,14 @@ impl Outbox {
         );
         context.warn_of(WarningKind::DeadLetter, table, text);
         self.dead_letters.insert(table.clone(), true);
-        let letter = Draft { value: Some(&mut notice), header: None, route: Route::ByKey, ..message };
+        let content = Content { value: ByteForm::Json, ..message.content };
+        let letter = Draft {
+            value: Some(&mut notice),
+            headers: Headers::default(),
+            route: Route::ByKey,
+            content,
+            ..message
+        };
         let size = letter.message().size();
         self.batch.push(letters.topic.id, letter);
         self.count(size)

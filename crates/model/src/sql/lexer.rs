@@ -32,7 +32,7 @@ impl Mode {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Token<'a> {
+pub enum Token<'a> {
     /// A keyword or a bare name.
     Word(&'a str),
     Quoted(String),
@@ -45,13 +45,14 @@ pub(super) enum Token<'a> {
 }
 
 #[derive(Clone)]
-pub(super) struct Lexer<'a> {
+pub struct Lexer<'a> {
     rest: &'a str,
     mode: Mode,
     in_versioned_comment: bool,
     /// After `name.`, digits begin a name and not a number.
     after_name: bool,
     after_dot: bool,
+    is_cut_short: bool,
 }
 
 fn is_word(c: char) -> bool {
@@ -60,10 +61,22 @@ fn is_word(c: char) -> bool {
 
 impl<'a> Lexer<'a> {
     pub fn new(sql: &'a str, mode: Mode) -> Self {
-        Self { rest: sql, mode, in_versioned_comment: false, after_name: false, after_dot: false }
+        Self {
+            rest: sql,
+            mode,
+            in_versioned_comment: false,
+            after_name: false,
+            after_dot: false,
+            is_cut_short: false,
+        }
     }
 
-    pub fn next(&mut self) -> Token<'a> {
+    /// Whether the text has ended inside a quote or a comment.
+    pub fn is_cut_short(&self) -> bool {
+        self.is_cut_short || self.in_versioned_comment && self.rest.is_empty()
+    }
+
+    pub fn next_token(&mut self) -> Token<'a> {
         let before = self.rest.len();
         self.skip_blanks();
         let joined = self.after_name && self.rest.len() == before;
@@ -98,6 +111,7 @@ impl<'a> Lexer<'a> {
                 }
                 [b'/', b'*', ..] => {
                     self.advance(2);
+                    self.is_cut_short |= !self.rest.contains("*/");
                     self.skip_past("*/");
                 }
                 [b'*', b'/', ..] if self.in_versioned_comment => {
@@ -166,9 +180,11 @@ impl<'a> Lexer<'a> {
     fn quoted(&mut self, quote: char, escapes: bool) -> String {
         let mut chars = self.rest[1..].chars();
         let mut text = String::new();
+        self.is_cut_short = true;
         while let Some(c) = chars.next() {
             if c == quote {
                 if !chars.as_str().starts_with(quote) {
+                    self.is_cut_short = false;
                     break;
                 }
                 chars.next();
@@ -205,7 +221,7 @@ mod tests {
 
     fn tokens(sql: &str, mode: u64) -> Vec<Token<'_>> {
         let mut lexer = Lexer::new(sql, Mode(mode));
-        std::iter::from_fn(|| Some(lexer.next()).filter(|token| *token != Token::End)).collect()
+        std::iter::from_fn(|| Some(lexer.next_token()).filter(|token| *token != Token::End)).collect()
     }
 
     #[test]
