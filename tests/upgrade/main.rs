@@ -10,6 +10,10 @@ use tailrace_tests::{Context, Result, wait_until};
 
 const SHARDS: usize = 3;
 
+fn released() -> Result<std::path::PathBuf> {
+    Ok(std::env::var_os("TAILRACE_RELEASED").context("run it with `make test-upgrade`")?.into())
+}
+
 fn join(machine: &Pipeline) -> Result<(Process, Http)> {
     let http = Http(free_port());
     let mut process = machine.spawn(&["--group", &machine.name, "--listen", &http.0.to_string()], None)?;
@@ -38,7 +42,6 @@ fn await_flow(workers: &[(Process, Http)]) -> Result<()> {
 
 #[test]
 fn a_group_rolls_from_the_last_release_with_unbroken_histories() -> Result<()> {
-    let released = std::env::var_os("TAILRACE_RELEASED").context("run it with `make test-upgrade`")?;
     let kafka = Kafka::shared();
     let servers: Vec<_> = (0..SHARDS).map(|_| Mysql::start(&GTIDS)).collect::<Result<_>>()?;
     servers.iter().try_for_each(create_tables)?;
@@ -46,7 +49,7 @@ fn a_group_rolls_from_the_last_release_with_unbroken_histories() -> Result<()> {
     // The roll meets snapshots that are under way.
     let keys = "sink.partitions = 3; snapshot.chunk_rows = 20; snapshot.rows_per_second = 40";
     let mut old = Pipeline::new(&servers[0])?.to_kafka(kafka).with_shards(&servers).with(keys);
-    old.program = Some(released.into());
+    old.program = Some(released()?);
     let mut machines: Vec<_> = (0..3).map(|_| old.elsewhere()).collect::<Result<_>>()?;
     let mut workers: Vec<_> = machines.iter().map(join).collect::<Result<_>>()?;
     await_flow(&workers)?;
@@ -80,5 +83,30 @@ fn a_group_rolls_from_the_last_release_with_unbroken_histories() -> Result<()> {
     mentions(&new.exits(0, "verify t.toml")?, &["the topics equal the tables"])?;
     mentions(&old.says(1, &["run", "t.toml", "--shard", "s0"])?, &["error[state-newer]"])?;
     assert_eq!(kafka.read(&new.name)?.len(), records.len());
+    Ok(())
+}
+
+/// The steps of docs/upgrading.md.
+#[test]
+fn the_last_release_goes_on_from_its_export_after_a_rollback() -> Result<()> {
+    let (kafka, mysql) = (Kafka::shared(), Mysql::start(&GTIDS)?);
+    mysql.execute("CREATE DATABASE d; CREATE TABLE d.t (id INT PRIMARY KEY) SELECT 1 id")?;
+    let mut pipeline = Pipeline::new(&mysql)?.to_kafka(kafka);
+    pipeline.program = Some(released()?);
+    pipeline.catch_up()?;
+    std::fs::write(pipeline.folder.path.join("before.json"), pipeline.exits(0, "state export t.toml")?)?;
+
+    pipeline.program = None;
+    mysql.execute("INSERT INTO d.t VALUES (2)")?;
+    pipeline.catch_up()?;
+
+    pipeline.program = Some(released()?);
+    kafka.delete_topic(&format!("_tailrace.{}.state", pipeline.name))?;
+    std::fs::remove_dir_all(pipeline.state_folder())?;
+    pipeline.exits(0, "state import t.toml before.json")?;
+    mysql.execute("INSERT INTO d.t VALUES (3)")?;
+    pipeline.catch_up()?;
+    let ids = kafka.read(&pipeline.name)?.into_iter().map(|record| record.key["id"].as_i64());
+    assert_eq!(Vec::from_iter(ids.flatten()), [1, 2, 2, 3]);
     Ok(())
 }

@@ -60,7 +60,10 @@ fn section(page: &mut String, path: &str, schema: &Value) {
     for (name, inner) in sections {
         match inner.get("items") {
             Some(item) => section(page, &format!("[{name}]"), item),
-            None => section(page, format!("{path}.{name}").trim_start_matches('.'), inner),
+            None => {
+                let parent = path.trim_matches(['[', ']']);
+                section(page, format!("{parent}.{name}").trim_start_matches('.'), inner);
+            }
         }
     }
 }
