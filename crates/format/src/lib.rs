@@ -4,6 +4,7 @@
 //! an escaped name and a way of writing for each column. An [`Encoder`] then hands each change to its envelope, which
 //! writes straight into buffers that are used again.
 
+mod addressed;
 mod addressing;
 mod binary;
 pub mod canonical;

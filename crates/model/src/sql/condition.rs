@@ -26,7 +26,7 @@ const FUNCTIONS: &str = "ABS CEIL FLOOR ROUND MOD GREATEST LEAST CRC32 IF IFNULL
 #[serde(try_from = "String", into = "String")]
 pub struct Condition {
     sql: String,
-    /// Each word that may be a column's name.
+    /// Each word that may be a column's name, in lower case.
     names: Vec<String>,
 }
 
@@ -65,7 +65,7 @@ impl FromStr for Condition {
                 Piece::Quoted(name) => Some(name.as_str()),
                 _ => None,
             };
-            names.extend(name.filter(|_| !is_called).map(str::to_owned));
+            names.extend(name.filter(|_| !is_called).map(str::to_lowercase));
             sql += &match piece {
                 Piece::Word(word) if is_among("SELECT TABLE WITH EXISTS UNION", word) => {
                     return Err("it has a subquery, and may use only the row's own columns".to_owned());

@@ -27,7 +27,8 @@ pub(super) fn nearest<S: AsRef<str>>(text: &str, candidates: impl IntoIterator<I
         let candidate = candidate.to_lowercase();
         let is_word = candidate.split(['_', '/', '-']).any(|word| word == text);
         let edits = strsim::damerau_levenshtein(&text, &candidate);
-        (is_word || edits <= (text.len() / 4).max(1)).then_some(edits)
+        let is_start = text.len() >= 3 && candidate.starts_with(&text);
+        (is_word || is_start || edits <= (text.len() / 4).max(1)).then_some(edits)
     };
     let near =
         candidates.into_iter().filter_map(|candidate| Some((distance(candidate.as_ref())?, candidate)));
