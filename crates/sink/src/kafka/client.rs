@@ -87,6 +87,8 @@ pub(super) struct KafkaContext {
 
 impl KafkaContext {
     pub fn new(pipeline: &str, options: &KafkaOptions, stop: &Stop) -> Self {
+        // If librdkafka starts OpenSSL, that frees its tables at exit, under the threads of clients that are still closing.
+        openssl::init();
         Self {
             pipeline: pipeline.to_owned(),
             options: Arc::new(options.clone()),
