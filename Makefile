@@ -7,7 +7,7 @@ SIM_FAULTS ?= 1000000
 WORKER_FAULTS ?= 6
 STATEMENTS ?= 10000
 FUZZ_SECONDS ?= 600
-SERVERS ?= 5.7 8.0 9 mariadb
+SERVERS ?= 5.7 8.0 9 mariadb mariadb-11
 
 .DEFAULT_GOAL := demo
 
@@ -54,7 +54,7 @@ chaos: tools
 	$(XTASK) sabotage
 
 interop: tools
-	cargo test --workspace --locked --features pravega --test interop
+	cargo test --workspace --locked --features kerberos,pravega --test interop
 
 # The tests that depend on the kind of MySQL, on each of the other kinds. This build of 5.7 has no TLS 1.2.
 test-servers: tools

@@ -156,7 +156,7 @@ fn a_standby_workers_api_commands_the_owner_and_the_pause_follows_the_pipeline()
         (&found["tables"][0]["different"], found["differences"].as_array().map(Vec::len)),
         (&json!(30), Some(10))
     );
-    assert_eq!(http.json(&format!("{path}/verify"))?["differences"], Value::Null);
+    assert_eq!(http.status(&format!("{path}/verify")), Some(401));
     let listed = |flags| Ok::<_, anyhow::Error>(owner.exits(1, flags)?.matches("different  d.t {").count());
     assert_eq!((listed("verify t.toml")?, listed("verify t.toml --all")?), (10, 30));
     assert_eq!(compare("repair")?["repair"], json!({"acknowledged": true, "sent": 30, "refusal": null}));
@@ -172,4 +172,43 @@ fn a_standby_workers_api_commands_the_owner_and_the_pause_follows_the_pipeline()
     call("POST", "resume", "")?;
     standby.sync(&mut second, &mysql)?;
     is_unbroken(&owner, &mysql)
+}
+
+#[test]
+fn debeziums_signals_ask_for_each_snapshot_once() -> Result<()> {
+    let (kafka, mysql) = (Kafka::shared(), with_table(&[], 3)?);
+    let pipeline = Pipeline::new(&mysql)?.to_kafka(kafka).with("sink.signal_topic = 'signals-{name}'");
+    let (name, topic) = (&*pipeline.name, format!("signals-{}", pipeline.name));
+    let signal = |more: &str| {
+        format!(
+            r#"{{"type": "execute-snapshot", "data": {{"data-collections": ["d\\..*"], "type": "INCREMENTAL"{more}}}}}"#
+        )
+    };
+    let filter = |text: &str| {
+        signal(&format!(r#", "additional-conditions": [{{"data-collection": "d.t", "filter": "{text}"}}]"#))
+    };
+    let send =
+        |all: &[(&str, String)]| kafka.write(&topic, all.iter().map(|(key, value)| (*key, Some(&**value))));
+    let reads = || Ok::<_, anyhow::Error>(outline(&kafka.read(name)?));
+    kafka.create_topic(&topic, &[])?;
+    send(&[(name, signal(""))])?;
+
+    let mut process = pipeline.start()?;
+    wait_for("its offset", || Ok(pipeline.control_records(kafka)?.contains(&topic).then_some(())))?;
+    send(&[
+        ("another", signal("")),
+        (name, "{".to_owned()),
+        (name, filter("sleep(9)")),
+        (name, filter("id = 1")),
+    ])?;
+    process.wait_until("the backfill", |_| Ok(reads()? == "r0 r1 r2 r1"))?;
+    mentions(&stop(process)?, &["is passed over"])?;
+
+    send(&[(name, signal(""))])?;
+    let moved = pipeline.elsewhere()?;
+    let mut running = moved.start()?;
+    running.wait_until("the snapshot", |_| Ok(reads()?.len() > 12))?;
+    moved.sync(&mut running, &mysql)?;
+    assert_eq!(reads()?, "r0 r1 r2 r1 r0 r1 r2");
+    Ok(())
 }

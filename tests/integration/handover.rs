@@ -1,6 +1,6 @@
 use tailrace_tests::Result;
 use tailrace_tests::pipeline::Pipeline;
-use tailrace_tests::servers::Flavor;
+use tailrace_tests::servers::{Flavor, Kafka};
 
 use crate::{outline, with_table};
 
@@ -47,6 +47,42 @@ fn a_start_inside_a_transaction_sends_just_the_rest() -> Result<()> {
         session.execute("ALTER TABLE d.t ADD w INT")?;
         from(format!("position = {begin}, events = 2, rows = 1"))?
             .fails(&["among rows of `d.t`", "import its position again"])?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_row_of_several_messages_is_finished_from_what_its_topic_has() -> Result<()> {
+    let (kafka, mysql) = (Kafka::shared(), with_table(&["--loose-binlog-annotate-row-events=OFF"], 2)?);
+    let mut session = mysql.session()?;
+    let start = session.head()?;
+    session.execute(
+        "BEGIN; DELETE FROM d.t WHERE id = 0; UPDATE d.t SET id = 5; INSERT INTO d.t VALUES (9, ''); COMMIT",
+    )?;
+    let events = session.texts(&format!("SHOW BINLOG EVENTS IN '{}' FROM {}", start.file, start.offset))?;
+    let begin = &events[usize::from(Flavor::chosen() != Flavor::MariaDb)][1];
+    let from = |events: u32, rows: u32| {
+        let startup = format!(
+            "source.startup = {{ file = '{}', position = {begin}, events = {events}, rows = {rows} }}",
+            start.file
+        );
+        Ok::<_, anyhow::Error>(Pipeline::new(&mysql)?.with(&startup))
+    };
+    let whole = from(0, 0)?;
+    whole.catch_up()?;
+    let mut records = whole.records()?;
+    let shapes = |all: &[tailrace_tests::servers::Record]| {
+        Vec::from_iter(all.iter().map(|own| (own.key.clone(), own.value["op"].clone())))
+    };
+    // A delete and its tombstone share one offset, and the three messages of a change of key another.
+    for (sent, events) in [(1, 2), (2, 2), (3, 4), (4, 4), (5, 4)] {
+        let pipeline = from(events, 1)?.to_kafka(kafka);
+        let topic = format!("{}.d.t", pipeline.name);
+        records.iter_mut().for_each(|record| record.topic.clone_from(&topic));
+        kafka.create_topic(&topic, &[])?;
+        kafka.write_records(&records[..sent])?;
+        pipeline.catch_up()?;
+        assert_eq!(shapes(&kafka.read(&topic)?), shapes(&records), "after {sent}");
     }
     Ok(())
 }

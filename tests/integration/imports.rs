@@ -37,8 +37,14 @@ fn import(
         pipeline.folder.path.join("old.properties"),
         original(program, &pipeline.name, mysql.port) + settings,
     )?;
-    let output =
-        pipeline.output(&["import", program, "old.properties", "--brokers", &Kafka::shared().brokers()])?;
+    let output = pipeline.output(&[
+        "import",
+        program,
+        "old.properties",
+        "--brokers",
+        &Kafka::shared().brokers(),
+        "--allow-differences",
+    ])?;
     Ok((output.status.code(), String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?))
 }
 
@@ -56,7 +62,7 @@ fn kafka_gets_nothing_that_the_original_hid() -> Result<()> {
         ),
         (
             "debezium",
-            "column.exclude.list=.*pass.*\ncolumn.mask.hash.SHA-256.with.salt.x=shop.orders.note",
+            "column.exclude.list=.*pass.*\ncolumn.mask.hash.MD2.with.salt.x=shop.orders.note",
             "987654",
             &["fragile", "secret"],
         ),
@@ -94,7 +100,7 @@ fn a_kafka_connect_filter_that_cannot_be_carried_over_ends_the_import() -> Resul
             "debezium",
             "transforms=f\ntransforms.f.type=io.debezium.transforms.Filter\ntransforms.f.condition=value.op == 'c'",
         ),
-        ("maxwell", "filter=exclude: shop.orders.total = 5"),
+        ("maxwell", "filter=exclude: shop.orders.total = *"),
     ] {
         let (code, config, log) = import(&Pipeline::new(&mysql)?, &mysql, program, settings)?;
         assert_eq!((code, &*config), (Some(1), ""), "{log}");
@@ -116,4 +122,21 @@ fn maxwells_position_is_that_of_the_server_it_follows() -> Result<()> {
     std::fs::write(pipeline.folder.path.join("old.properties"), settings)?;
     let config = pipeline.exits(0, "import maxwell old.properties --brokers k --stored-position")?;
     mentions(&config, &["binlog.000001"])
+}
+
+#[test]
+fn a_difference_is_listed_and_needs_consent() -> Result<()> {
+    let mysql = Mysql::start(&[])?;
+    let pipeline = Pipeline::new(&mysql)?;
+    let filter = "transforms=f\ntransforms.f.type=io.debezium.transforms.Filter\ntransforms.f.condition=value.after.total > 5\n\
+                  transforms.f.topic.regex=.*orders\nvalue.converter=x.JsonSchemaConverter";
+    let (code, config, log) = import(&pipeline, &mysql, "debezium", filter)?;
+    assert_eq!(code, Some(0), "{log}");
+    mentions(&config, &["where = \"`total` > 5\"", "CONSUMERS WILL SEE"])?;
+    let refused = pipeline.output(&["import", "debezium", "old.properties", "--brokers", "k"])?;
+    assert_eq!((refused.status.code(), refused.stdout.len()), (Some(1), 0));
+    mentions(
+        &String::from_utf8(refused.stderr)?,
+        &["error[import-differs]", "transforms.f.condition", "value.converter", "--allow-differences"],
+    )
 }

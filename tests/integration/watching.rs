@@ -173,7 +173,11 @@ fn the_api_changes_nothing_without_its_token_and_shows_no_row() -> Result<()> {
     process.wait_until("the rows", |_| Ok(outline(&pipeline.records()?) == "r0 c1 u0 u1 r0 r1"))?;
 
     let changes = json!(["renamed `v` to `w`", "changed `w` from varchar(200) to text", "added `e` enum"]);
-    assert_eq!(http.json("/api/v1/pipelines/p/tables/d.t")?["history"][0]["changes"], changes);
+    let read = |path: &str| {
+        http.call(&format!("GET {path}"), &[("Authorization", &bearer)], "").map(|(_, text)| text)
+    };
+    let table: serde_json::Value = serde_json::from_str(&read("/api/v1/pipelines/p/tables/d.t")?)?;
+    assert_eq!(table["history"][0]["changes"], changes);
     let paths = [
         "/metrics",
         "/api/v1/pipelines",
@@ -181,8 +185,14 @@ fn the_api_changes_nothing_without_its_token_and_shows_no_row() -> Result<()> {
         "/api/v1/pipelines/p/tables",
         "/api/v1/pipelines/p/tables/d.t",
     ];
-    let shown = paths.map(|path| http.text(path)).into_iter().collect::<Result<String>>()? + &process.log();
+    let shown = paths.map(read).into_iter().collect::<Result<String>>()? + &process.log();
     assert!(["private", PASSWORD, TOKEN].iter().all(|secret| !shown.contains(secret)), "{shown}");
+    assert_eq!(paths.map(|path| http.status(path)), [200, 200, 200, 401, 401].map(Some));
+    let open = http.json(paths[2])?;
+    assert!(
+        open["phase"] == "streaming" && !open.to_string().contains("d.t") && read(paths[2])?.contains("d.t"),
+        "{open}"
+    );
     Ok(())
 }
 

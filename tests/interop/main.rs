@@ -2,10 +2,12 @@
 
 mod browser;
 mod cluster;
+mod compare;
 mod consumers;
 mod debezium_captures;
 mod every_type;
 mod flink;
+mod logins;
 mod monitoring;
 mod originals;
 mod outbox;
@@ -14,6 +16,7 @@ mod page;
 mod pravega;
 mod producer;
 mod registry;
+mod settings;
 mod takeover;
 mod unlogged;
 

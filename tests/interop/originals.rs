@@ -2,8 +2,11 @@
 
 use std::fs::File;
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use regex::Regex;
 use serde_json::Value;
+use tailrace_model::Position;
 use tailrace_tests::pipeline::Pipeline;
 use tailrace_tests::process::{Folder, Process, free_port};
 use tailrace_tests::servers::{
@@ -86,6 +89,7 @@ fn beside(
         .wait_until("its dump", |_| Ok(!session.rows(dumps)?.is_empty()))
         .map_err(|error| error.context(printed().unwrap_or_default()))?;
     pipeline.catch_up()?;
+    let start = session.head()?;
     // Canal asks the server for definitions, so it must keep up with DDL.
     let (before, after) = CHANGES.split_at(CHANGES.find("ALTER TABLE").unwrap_or(0));
     for (sql, mark) in [(before, r#""old":[{"b""#), (after, r#""last""#)] {
@@ -95,20 +99,69 @@ fn beside(
             .map_err(|error| error.context(printed().unwrap_or_default()))?;
     }
     pipeline.catch_up()?;
-    let theirs = printed()?
+    let theirs: Vec<_> = printed()?
         .lines()
         .filter(|line| line.starts_with('{'))
         .map(serde_json::from_str)
         .collect::<Result<_, _>>()?;
+    assert_compared(&pipeline, &start, &theirs)?;
     Ok(([pipeline.records()?.into_iter().map(|record| record.value).collect(), theirs], process))
 }
 
-/// With the original stopped, Tailrace must send a later change, and nothing else.
-fn take_over(mysql: &Mysql, arguments: &str) -> Result<()> {
-    mysql.execute("INSERT INTO d.pair VALUES (10, 'later', 1, 1)")?;
+/// Stops the original under writes. What it has printed and what Tailrace sends must have each row once.
+fn take_over(mysql: &Mysql, mut process: Process, folder: &Folder, arguments: &str) -> Result<()> {
+    let ids = |text: &str| {
+        let rows = Regex::new(r#""b":"?(\d+)"?,"a":"later""#).unwrap();
+        Vec::from_iter(rows.captures_iter(text).filter_map(|found| found[1].parse::<u32>().ok()))
+    };
+    let printed = || Ok::<_, anyhow::Error>(ids(&std::fs::read_to_string(folder.path.join("out"))?));
+    let (is_over, mut session) = (AtomicBool::new(false), mysql.session()?);
+    let write = |at: u32| {
+        session.execute(&format!(
+            "INSERT INTO d.pair VALUES ({at} * 2, 'later', 1, 1), ({at} * 2 + 1, 'later', 1, 1)"
+        ))
+    };
     let tools = Pipeline::new(mysql)?;
-    let sent = catch_up(&tools, &import(&tools, arguments)?.replace(r#""kafka""#, "'stdout'"))?;
-    ensure!(sent.lines().count() == 1 && sent.contains("later"), "{sent}");
+    let sent = std::thread::scope(|scope| {
+        let writer = scope.spawn(|| (0..).take_while(|_| !is_over.load(Relaxed)).try_for_each(write));
+        let outcome = (|| {
+            process.wait_until("some rows", |_| Ok(printed()?.len() > 500))?;
+            process.signal(nix::sys::signal::Signal::SIGTERM)?;
+            process.wait()?;
+            let config = import(&tools, arguments)?.replace(r#""kafka""#, "'stdout'");
+            catch_up(&tools, &config).map(|sent| (sent, config))
+        })();
+        is_over.store(true, Relaxed);
+        writer.join().unwrap().and(outcome)
+    });
+    let (sent, config) = sent?;
+    let ours = ids(&(sent + &catch_up(&tools, &config)?));
+    let count: u32 = mysql.session()?.text("SELECT COUNT(*) FROM d.pair WHERE a = 'later'")?.parse()?;
+    let theirs = printed()?;
+    ensure!(
+        !ours.is_empty() && [&theirs[..], &ours].concat() == Vec::from_iter(0..count),
+        "{:?}, and then {:?}",
+        theirs.last(),
+        ours.first()
+    );
+    Ok(())
+}
+
+/// `compare` must find a program's own messages equal to Tailrace's. They go to Kafka with the keys of those.
+fn assert_compared(pipeline: &Pipeline, start: &Position, theirs: &[Value]) -> Result<()> {
+    let (kafka, topic) = (Kafka::shared(), format!("{}theirs", pipeline.name));
+    let keys = pipeline.records()?.into_iter().map(|record| record.key).chain(std::iter::repeat(Value::Null));
+    let record = |(value, key): (&Value, Value)| Record {
+        topic: topic.clone(),
+        key,
+        value: value.clone(),
+        ..Record::default()
+    };
+    kafka.create_topic(&topic, &[])?;
+    kafka.write_records(&Vec::from_iter(theirs.iter().zip(keys).map(record)))?;
+    let shadow = pipeline.elsewhere()?.to_kafka(kafka).with(&format!("sink.topic = '{topic}'"));
+    let found = shadow.json(0, &format!("compare t.toml --from {start} --patience 1s"))?;
+    ensure!(found["tables"]["d.pair"]["equal"].as_u64() >= Some(5), "{found:#}");
     Ok(())
 }
 
@@ -126,11 +179,9 @@ fn maxwell() -> Result<()> {
         format!("host=127.0.0.1\nport={}\nuser=cdc\npassword={PASSWORD}\n{outputs}", mysql.port),
     )?;
     let keys = "format.envelope = 'maxwell-json'; format.fields = ['server_id', 'thread_id']";
-    let ([ours, theirs], mut process) = beside(&mysql, keys, &mut java, &folder)?;
+    let ([ours, theirs], process) = beside(&mysql, keys, &mut java, &folder)?;
     assert_alike(&ours, &theirs)?;
-    process.signal(nix::sys::signal::Signal::SIGTERM)?;
-    process.wait()?;
-    take_over(&mysql, &format!("maxwell {} --stored-position", settings.display()))
+    take_over(&mysql, process, &folder, &format!("maxwell {} --stored-position", settings.display()))
 }
 
 #[test]
@@ -140,15 +191,9 @@ fn canal() -> Result<()> {
     java.args(["-Duser.timezone=GMT+8", "-cp", &class_path("canal", "CanalReader")?, "CanalReader"]);
     java.args([&mysql.port.to_string(), "cdc", PASSWORD, &start.file, &start.offset.to_string()]);
     let (folder, keys) = (Folder::new()?, "format.envelope = 'canal-json'; sink.schema_topic = '{topic}'");
-    let ([ours, theirs], mut process) = beside(&mysql, keys, &mut java, &folder)?;
+    let ([ours, theirs], process) = beside(&mysql, keys, &mut java, &folder)?;
     let (cursor, settings) =
         (folder.path.join("peer/meta.dat"), folder.path.join("peer/instance.properties"));
-    // The last transaction ends in an event of 31 bytes.
-    let last = format!(r#""position":{},"#, mysql.session()?.head()?.offset - 31);
-    process.wait_until("its cursor", |_| {
-        Ok(std::fs::read_to_string(&cursor).is_ok_and(|text| text.contains(&last)))
-    })?;
-    drop(process);
     let keys = [
         "master.address=127.0.0.1:".to_owned() + &mysql.port.to_string(),
         "dbUsername=cdc".into(),
@@ -157,6 +202,8 @@ fn canal() -> Result<()> {
     std::fs::write(&settings, keys.map(|key| format!("canal.instance.{key}\n")).concat())?;
     take_over(
         &mysql,
+        process,
+        &folder,
         &format!("canal {} --offsets {} --brokers unused", settings.display(), cursor.display()),
     )?;
     // One row to a message, with no clock, no batch and no display width.

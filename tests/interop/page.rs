@@ -51,17 +51,21 @@ fn serve(pipeline: &mut Pipeline, others: &[&Pipeline], browser: &Browser) -> Re
     process.wait_until("readiness", |_| Ok(http.status("/readyz") == Some(200)))?;
     let origin = format!("http://127.0.0.1:{}", http.0);
     browser.open(&origin)?;
+    unlock(browser, TOKEN)?;
     Ok((process, origin))
 }
 
-/// Presses a button, and confirms with the token.
+/// Presses a button, and confirms.
 fn command(browser: &Browser, selector: &str) -> Result<()> {
     browser.act(selector, None)?;
-    browser.evaluate("document.getElementById('token').value = ''")?;
-    browser.act("#token", Some(&format!("{TOKEN}\n")))
+    browser.act("#proceed", None)
 }
 
-/// `SCREENSHOT=docs/status-page.png` also takes the picture in the docs.
+fn unlock(browser: &Browser, token: &str) -> Result<()> {
+    browser.shows(&["need the token"])?;
+    browser.act("#token", Some(&format!("{token}\n")))
+}
+
 #[test]
 fn the_page_shows_a_pipeline_and_keeps_names_as_text() -> Result<()> {
     let mysql = Mysql::start(&[])?;
@@ -85,6 +89,11 @@ fn the_page_shows_a_pipeline_and_keeps_names_as_text() -> Result<()> {
     mysql.execute("ALTER TABLE shop.orders MODIFY total DECIMAL(12,2); ALTER TABLE shop.orders ADD coupon VARCHAR(20); TRUNCATE shop.carts")?;
     let origin = format!("http://127.0.0.1:{}", http.0);
     browser.open(&format!("{origin}/#pipeline=shop&table=shop.orders"))?;
+    browser.shows(&["Enter the token that Tailrace was started with"])?;
+    unlock(&browser, &TOKEN[..5])?;
+    browser.shows(&["That is not the token"])?;
+    assert_eq!(browser.evaluate("document.body.innerText.includes('shop.')")?, false);
+    unlock(&browser, TOKEN)?;
     browser.shows(&[
         "shop.visits · ",
         "of about",
@@ -123,14 +132,7 @@ fn the_page_shows_a_pipeline_and_keeps_names_as_text() -> Result<()> {
         (browser.evaluate(&foreign)?, browser.call("POST", "/se/log", &json!({"type": "browser"}))?),
         (0.into(), json!([]))
     );
-    browser.act("#pause button", None)?;
-    browser.act("#proceed", None)?;
-    browser.shows(&["Enter the token that Tailrace was started with"])?;
-    browser.act("#token", Some(&TOKEN[..5]))?;
-    browser.act("#proceed", None)?;
-    browser.shows(&["That is not the token"])?;
-    browser.act("#token", Some(&TOKEN[5..]))?;
-    browser.act("#proceed", None)?;
+    command(&browser, "#pause button")?;
     browser.shows(&["Paused.", "Resume", "billing has taken the pause"])?;
     assert_eq!(states(&browser, "main")?, json!(["paused"]));
     assert_eq!((odd.status().phase, shop.status().phase == Phase::Paused), (Phase::Paused, false));

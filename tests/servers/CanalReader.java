@@ -29,6 +29,7 @@ public final class CanalReader extends AbstractCanalLifeCycle
   private final ThreadPoolExecutor pool = (ThreadPoolExecutor) Executors.newFixedThreadPool(1);
   private final FileMixedMetaManager cursors = new FileMixedMetaManager();
   private final ClientIdentity client = new ClientIdentity("peer", (short) 1001);
+  private boolean isFinished;
 
   private CanalReader() {
     cursors.setDataDir(".");
@@ -38,7 +39,10 @@ public final class CanalReader extends AbstractCanalLifeCycle
   }
 
   @Override
-  public boolean sink(List<Entry> entries, InetSocketAddress address, String destination) {
+  public synchronized boolean sink(List<Entry> entries, InetSocketAddress address, String name) {
+    if (isFinished) {
+      return true;
+    }
     MQMessageUtils.EntryRowData[] rows =
         MQMessageUtils.buildMessageData(new Message(1, entries), pool);
     for (FlatMessage message : MQMessageUtils.messageConverter(rows, 1)) {
@@ -49,6 +53,12 @@ public final class CanalReader extends AbstractCanalLifeCycle
       cursors.updateCursor(client, CanalEventUtils.createPosition(last));
     }
     return true;
+  }
+
+  /** Stores the cursor of the last message, as a clean stop does. */
+  private synchronized void finish() {
+    isFinished = true;
+    cursors.stop();
   }
 
   @Override
@@ -66,7 +76,9 @@ public final class CanalReader extends AbstractCanalLifeCycle
     MemoryLogPositionManager positions = new MemoryLogPositionManager();
     positions.start();
     parser.setLogPositionManager(positions);
-    parser.setEventSink(new CanalReader());
+    CanalReader reader = new CanalReader();
+    Runtime.getRuntime().addShutdownHook(new Thread(reader::finish));
+    parser.setEventSink(reader);
     parser.setParallel(false);
     parser.start();
     Thread.currentThread().join();

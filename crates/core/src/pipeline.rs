@@ -9,7 +9,7 @@ use std::time::Duration;
 use tailrace_binlog::EventBatch;
 use tailrace_binlog::ddl::{Ddl, Dml, Statement};
 use tailrace_format::{DdlKind, SchemaChange, TableChange};
-use tailrace_model::{Code, Error, Origin, Position, Result, Table, TableName};
+use tailrace_model::{Code, Error, Origin, Position, Result, Table, TableName, WarningKind};
 use tailrace_state::{Checkpoint, Delta, Head, Resume};
 use uuid::Uuid;
 
@@ -493,13 +493,17 @@ impl<'a> Pipeline<'a> {
         let is_published = |name: &TableName| context.captures(name) && self.router.is_followed(name);
         let Schemas { catalog, ahead, .. } = &mut self.schemas;
         self.log.completeness.check(transaction, catalog, &is_published, &mut *self.source, ahead)?;
-        let done = self
-            .log
-            .resume
-            .partial
-            .clone()
-            .filter(|partial| partial.transaction == transaction.name())
-            .unwrap_or_default();
+        let Resume { partial, prepared, .. } = &self.log.resume;
+        let prepared =
+            transaction.settles().and_then(|xid| prepared.iter().find(|sent| sent.transaction == xid));
+        for (name, _) in prepared.iter().filter(|_| !transaction.commits()).flat_map(|sent| &sent.rows) {
+            let text = "the other program sent its rows from an XA transaction that has been rolled back; `tailrace verify \
+                        --repair` takes them back";
+            context.warn_of(WarningKind::UnloggedChange, name, text);
+            self.router.emitter.note_difference(name, Some("an XA transaction was rolled back".to_owned()));
+        }
+        let done = partial.as_ref().filter(|partial| partial.transaction == transaction.name());
+        let done = done.or(prepared).cloned().unwrap_or_default();
         for logged in transaction.statements.iter().skip(done.statements as usize) {
             if let Statement::Ddl(ddl) = &logged.statement {
                 let named = if let Ddl::Truncate(name) = ddl { vec![name] } else { ddl.tables() };

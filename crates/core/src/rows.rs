@@ -83,6 +83,8 @@ struct TableCursor {
     seen: u64,
     /// Rows that were committed before a restart.
     done: u64,
+    /// See [`Partial::unfinished`].
+    sent: Option<u32>,
     records: u64,
     /// The rows before the last that made a record.
     before_last: u64,
@@ -197,6 +199,10 @@ impl<'t> TransactionCursor<'t> {
             counts.tables[at].records = records;
             counts.records += records;
         }
+        if let Some((name, sent)) = done.unfinished {
+            let at = counts.place(&Rc::new(name));
+            counts.tables[at].sent = Some(sent);
+        }
         let earlier =
             path.source.context().settings.format.lists_earlier_gtids().then(|| path.resume.gtids.clone());
         Self { transaction, earlier, maps, query: None, has_rows: false, counts }
@@ -227,6 +233,10 @@ impl<'t> TransactionCursor<'t> {
             transaction: self.transaction.name(),
             rows: self.counts.iter().map(rows).collect(),
             records: self.records(unsent),
+            unfinished: self
+                .counts
+                .iter()
+                .find_map(|(name, table)| Some((TableName::clone(name), table.sent?))),
             statements: self.transaction.statements.len() as u32,
         }
     }
@@ -564,11 +574,16 @@ fn publish_row(
 ) -> Result<()> {
     let table = &mut counts.tables[group.place];
     table.seen += 1;
+    let mut sent = 0;
     if table.seen <= table.done {
-        return Ok(());
+        let Some(count) = table.sent.take_if(|_| table.seen == table.done) else { return Ok(()) };
+        sent = count;
     }
     let output = &group.decoder.1;
     let routed = router.route(&group.way, output, &mut change, group.origin, false, source)?;
+    if sent > 0 && matches!(routed, Routed::Change) {
+        router.emitter.sent_before = sent;
+    }
     if counts.publish(
         group.place,
         routed,

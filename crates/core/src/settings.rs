@@ -56,6 +56,8 @@ pub struct Rename {
     pub to: String,
     pub shard_key: bool,
     pub renames_schemas: bool,
+    /// What makes a table's name in keys of its topic's, as `from` and `to` do.
+    pub label: Option<(Regex, String)>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -168,7 +170,14 @@ impl PipelineSettings {
 
     /// A table's name in keys, where tables share a topic. It is not cleaned, since cleaned names can be alike.
     pub fn shard_name(&self, table: &TableName) -> String {
-        self.fill(Self::DEFAULT_TOPIC, table)
+        let name = self.fill(Self::DEFAULT_TOPIC, table);
+        if self.renames.iter().all(|rename| rename.label.is_none()) {
+            return name;
+        }
+        match self.topic_of(&self.topic, table).1.iter().find_map(|rename| rename.label.as_ref()) {
+            Some((from, to)) => from.replace(&name, to).into_owned(),
+            None => name,
+        }
     }
 
     /// The topic's last name, and the renames that led to it.

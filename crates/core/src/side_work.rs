@@ -207,7 +207,10 @@ impl SideWork<'_, '_> {
             self.router.cascades.drop_index(name);
             return Ok(true);
         }
-        if read.condition.is_some() {
+        // Some of the rows are no index of all.
+        if read.condition.is_some()
+            || !read.repeat && self.source.context().rules().snapshot_condition(name).is_some()
+        {
             return Ok(true);
         }
         if read.is_new() {

@@ -120,12 +120,14 @@ pub(crate) fn of_table(plan: &TablePlan, stem: &str, options: &FormatOptions) ->
     ]
 }
 
-/// Wraps the plan's key, and returns the text that goes before a value.
-pub(crate) fn wrap(plan: &mut TablePlan, stem: &str, options: &FormatOptions) -> Vec<u8> {
+/// Wraps the plan's key if the options say so, and returns the schema of Debezium's envelope.
+pub(crate) fn wrap(plan: &mut TablePlan, stem: &str, options: &FormatOptions) -> Schema {
     let [key, value] = of_table(plan, stem, options);
-    plan.key.open = [&key.wrapper()[..], b"{"].concat();
-    plan.key.close = b"}}".to_vec();
-    value.wrapper()
+    if options.has_key_schemas() {
+        plan.key.open = [&key.wrapper()[..], b"{"].concat();
+        plan.key.close = b"}}".to_vec();
+    }
+    value
 }
 
 fn column_schema(column: &Column, field: &Field, options: &FormatOptions) -> Schema {

@@ -47,7 +47,7 @@ impl Encoder {
             Envelope::DebeziumJson => Box::new(Debezium::new(name, &options, counts_transactions)),
             Envelope::Avro | Envelope::Protobuf => Box::new(Binary::new(name, &options, counts_transactions)),
             Envelope::ChangelogJson => Box::new(Changelog::new(&options)),
-            Envelope::FlatJson => Box::new(Flat::new(&options, version)),
+            Envelope::FlatJson => Box::new(Flat::new(name, &options, version)),
             Envelope::MaxwellJson => Box::new(Maxwell::new(&options)),
             Envelope::CanalJson => Box::new(Canal::new(&options)),
             Envelope::OggJson => Box::new(Ogg::default()),

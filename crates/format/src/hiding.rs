@@ -53,6 +53,8 @@ pub fn missing(table: &Table, name: &str) -> Error {
 /// What Debezium's masks take for text. Its truncation also cuts bytes.
 fn is_text(column: &Column, mask: &Mask) -> bool {
     match column.ty {
+        // Kafka Connect's takes any type.
+        _ if matches!(mask, Mask::Replace(_)) => true,
         ColumnType::Enum(_) | ColumnType::Set(_) => true,
         ColumnType::Char { .. } | ColumnType::VarChar { .. } | ColumnType::Text { .. } => {
             !column.is_binary() || matches!(mask, Mask::Truncate(_))

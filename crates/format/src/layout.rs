@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use tailrace_model::{Column, ColumnType, Zone};
 
+use crate::cell::{Cell, first_chars, keyed_hash};
 use crate::members::Members;
-use crate::projection::{Cell, first_chars, keyed_hash};
 use crate::{Deletes, Envelope, Extra, FormatOptions, Operation, Projection};
 
 /// A setting's value as the config spells it.
@@ -33,7 +33,11 @@ impl Projection {
 
     /// The first known names of the columns that are hashed.
     pub fn hashed_names(&self) -> Vec<String> {
-        let hashed = self.cells.iter().enumerate().filter(|(_, cell)| matches!(cell, Cell::Hash(..)));
+        let hashed = self
+            .cells
+            .iter()
+            .enumerate()
+            .filter(|(_, cell)| matches!(cell, Cell::Hash(..) | Cell::Digest(..)));
         hashed.map(|(at, _)| self.first_name(at)).collect()
     }
 
@@ -56,7 +60,9 @@ impl Projection {
         let entries = [
             ("format.envelope", true, word(envelope)),
             ("format.values", !envelope.has_own_values(), word(options.values)),
-            ("format.schemas", envelope == Envelope::DebeziumJson, word(options.schemas)),
+            ("format.schemas", envelope.takes_schemas(), word(options.schemas)),
+            ("format.key_schemas", envelope.takes_schemas() && has_key, word(options.has_key_schemas())),
+            ("format.shard_field", self.has_shard(), options.shard_field.clone()),
             ("format.array_keys", envelope == Envelope::MaxwellJson, word(options.array_keys)),
             ("format.db_field", envelope == Envelope::ChangelogJson, options.db_field.clone()),
             ("format.table_field", envelope == Envelope::ChangelogJson, options.table_field.clone()),
@@ -140,12 +146,20 @@ impl Projection {
                 Some(Cell::Constant(_, constant) | Cell::Fixed(constant)) => Some(Value::from(&**constant)),
                 Some(Cell::Hash(..)) if is_digest() && is_hashed(&self.first_name(at)) => None,
                 Some(Cell::Hash(_, keyed)) => Some(keyed_hash(keyed, text().as_bytes()).into()),
+                Some(Cell::Digest(..)) if is_hashed(&self.first_name(at)) => None,
+                Some(Cell::Digest(_, digest)) => Some(digest.of(&text()).into()),
+                Some(Cell::Replace(_, value)) => Some(match value.row().get(0) {
+                    tailrace_model::Value::Text { text, .. } => text.into(),
+                    tailrace_model::Value::Int(number) => number.into(),
+                    tailrace_model::Value::UInt(number) => number.into(),
+                    _ => 0.into(),
+                }),
                 // Bytes come as base64, which can't be cut at any length.
                 Some(Cell::Truncate(_, length)) if column.is_binary() => {
                     (text().trim_end_matches('=').len() > (4 * length).div_ceil(3)).then_some(Value::Null)
                 }
                 Some(Cell::Truncate(_, length)) => Some(first_chars(&text(), *length).into()),
-                Some(Cell::Copy(_) | Cell::Shard(_)) | None => None,
+                Some(Cell::Copy(_) | Cell::Boolean(_) | Cell::Shard(_)) | None => None,
             };
             let json = concealed.map_or_else(|| json.to_owned(), |value| value.to_string());
             members.push(format!("{}:{json}", Value::from(&*column.name)));

@@ -8,8 +8,10 @@ mod addressed;
 mod addressing;
 mod binary;
 pub mod canonical;
+mod cell;
 mod connect_schema;
 mod ddl;
+mod digest;
 mod encoder;
 mod envelope;
 mod hiding;
@@ -36,7 +38,7 @@ pub use options::{
     TemporalForm, TimePrecision, UnsignedForm, Values,
 };
 pub use plan::{Fallback, Field, PublishedTable, RowScratch, TablePlan};
-pub use projection::{Projection, SERVER_FIELD, SHARD_FIELD, ShardLabels};
+pub use projection::{Projection, SERVER_FIELD, ShardLabels};
 pub use rules::{KeyFormat, Mask, Operation, Outbox, PartitionBy, PartitionHash, Rule, Rules, Unlogged};
 pub use value::{Form, Temporal, Unit};
 

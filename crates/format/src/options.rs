@@ -3,6 +3,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// Debezium's name for it.
+const SHARD_FIELD: &str = "__dbz__physicalTableIdentifier";
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
@@ -27,6 +30,11 @@ impl Envelope {
     /// Whether it has Debezium's `before`, `after` and `source`.
     pub fn is_debezium(self) -> bool {
         self == Self::DebeziumJson || self.is_binary()
+    }
+
+    /// Whether its messages can have Kafka Connect's schemas around them.
+    pub fn takes_schemas(self) -> bool {
+        matches!(self, Self::DebeziumJson | Self::FlatJson)
     }
 
     /// Whether it has a message for TRUNCATE.
@@ -162,9 +170,38 @@ pub enum Extra {
     ThreadId,
     PrimaryKey,
     PrimaryKeyColumns,
+    Name,
+    Connector,
+    File,
+    Pos,
+    Row,
+    #[serde(rename = "source.db")]
+    SourceDb,
+    #[serde(rename = "source.table")]
+    SourceTable,
+    #[serde(rename = "source.name")]
+    SourceName,
+    #[serde(rename = "source.connector")]
+    SourceConnector,
+    #[serde(rename = "source.file")]
+    SourceFile,
+    #[serde(rename = "source.pos")]
+    SourcePos,
+    #[serde(rename = "source.row")]
+    SourceRow,
+    #[serde(rename = "source.gtid")]
+    SourceGtid,
+    #[serde(rename = "source.server_id")]
+    SourceServerId,
 }
 
 impl Extra {
+    /// Its name in flat-json, and in a header.
+    pub fn member(self) -> String {
+        let name = serde_json::to_value(self).unwrap_or_default();
+        format!("__{}", name.as_str().unwrap_or_default().replace('.', "_"))
+    }
+
     pub fn fits(self, envelope: Envelope) -> bool {
         match self {
             Self::Position | Self::Gtid | Self::ServerId | Self::ThreadId => {
@@ -184,8 +221,12 @@ pub struct FormatOptions {
     /// How column values are written; the keys from `datetime` to `binary` override it for single types.
     /// maxwell-json, canal-json and ogg-json follow their originals instead.
     pub values: Values,
-    /// Wrap debezium-json in Kafka Connect's `{schema, payload}`.
+    /// Wrap debezium-json or flat-json in Kafka Connect's `{schema, payload}`.
     pub schemas: bool,
+    /// The same for their keys. By default, as `schemas`.
+    pub key_schemas: Option<bool>,
+    /// The member of a key that names its table, where tables share a topic.
+    pub shard_field: String,
     /// Follow each delete with a tombstone, in debezium-json, avro and protobuf.
     pub tombstones: bool,
     /// Send TRUNCATE to every partition of the table's topic.
@@ -213,6 +254,8 @@ pub struct FormatOptions {
     pub binary: BinaryForm,
     /// Optional members of flat-json and maxwell-json.
     pub fields: Vec<Extra>,
+    /// Such members as headers of flat-json.
+    pub headers: Vec<Extra>,
     /// What a delete becomes in flat-json.
     pub deletes: Deletes,
     /// Write maxwell-json's snapshots as `bootstrap-*`. Set it to false for Flink, which takes only `insert`.
@@ -233,6 +276,9 @@ impl Default for FormatOptions {
             envelope: Envelope::default(),
             values: Values::default(),
             schemas: false,
+            key_schemas: None,
+            shard_field: SHARD_FIELD.to_owned(),
+            headers: Vec::new(),
             tombstones: true,
             truncates: false,
             query: false,
@@ -257,6 +303,10 @@ impl Default for FormatOptions {
 }
 
 impl FormatOptions {
+    pub fn has_key_schemas(&self) -> bool {
+        self.key_schemas.unwrap_or(self.schemas)
+    }
+
     pub fn like_debezium(&self) -> bool {
         self.values == Values::Debezium && !self.envelope.has_own_values()
     }
@@ -362,12 +412,12 @@ impl FormatOptions {
                     .unwrap_or_default()
             }
         };
-        if self.schemas && key.is_object() { key["payload"].clone() } else { key }
+        if self.has_key_schemas() && key.is_object() { key["payload"].clone() } else { key }
     }
 
     /// Whether consumers are given a schema, which every value must then fit.
     pub fn is_typed(&self) -> bool {
-        self.schemas || self.envelope.is_binary()
+        self.schemas || self.has_key_schemas() || self.envelope.is_binary()
     }
 
     pub(crate) fn invalid_dates(&self) -> InvalidDates {

@@ -3,19 +3,12 @@
 
 use std::sync::Arc;
 
-use hmac::{Hmac, Mac};
-use sha2::Sha256;
-use tailrace_model::{
-    Change, Code, Collation, Column, ColumnType, Error, Result, Row, RowBuf, Secret, Table, Value,
-};
+use tailrace_model::{Change, Code, Column, ColumnType, Error, Result, Row, RowBuf, Secret, Table};
 
 use crate::addressing::Addressing;
-use crate::hiding::{Fate, missing, wrong};
-use crate::value::Textual;
-use crate::{Envelope, KeyFormat, Mask, Members, Operation, PartitionBy, PartitionHash, Rule, Rules};
-
-/// Debezium's name for it.
-pub const SHARD_FIELD: &str = "__dbz__physicalTableIdentifier";
+use crate::cell::{Cell, as_boolean, publish, text_column};
+use crate::hiding::{missing, wrong};
+use crate::{Envelope, KeyFormat, Members, Operation, PartitionBy, PartitionHash, Rule, Rules};
 
 /// The column that names a row's server, in a topic that several write to.
 pub const SERVER_FIELD: &str = "__shard";
@@ -25,23 +18,12 @@ pub const SERVER_FIELD: &str = "__shard";
 pub struct ShardLabels<'a> {
     /// The table's name in keys that need it.
     pub table: &'a str,
+    /// The member that has it.
+    pub field: &'a str,
     /// Whether they do, unless a rule says.
     pub is_merged: bool,
     /// The value of [`SERVER_FIELD`], if rows have that.
     pub server: Option<&'a str>,
-}
-
-/// Where a published value comes from.
-#[derive(Clone, Debug)]
-pub(crate) enum Cell {
-    Copy(usize),
-    Hash(Textual, Box<Hmac<Sha256>>),
-    /// NULL stays NULL.
-    Constant(usize, String),
-    /// Also in the place of NULL.
-    Fixed(String),
-    Truncate(usize, usize),
-    Shard(String),
 }
 
 #[derive(Clone, Debug)]
@@ -58,56 +40,6 @@ pub struct Projection {
     pub(crate) cells: Vec<Cell>,
     skipped: Vec<Operation>,
     pub(crate) addressing: Addressing,
-}
-
-pub(crate) fn keyed_hash(keyed: &Hmac<Sha256>, text: &[u8]) -> String {
-    hex::encode(keyed.clone().chain_update(text).finalize().into_bytes())
-}
-
-pub(crate) fn first_chars(text: &str, count: usize) -> &str {
-    text.char_indices().nth(count).map_or(text, |(end, _)| &text[..end])
-}
-
-fn text_column(name: &str, length: u32, nullable: bool) -> Column {
-    let collation = Some(Collation::new("utf8mb4_bin"));
-    Column { nullable, collation, ..Column::new(name, ColumnType::VarChar { length }) }
-}
-
-/// The published form of the column at `at`: `None` if it is left out.
-fn publish(table: &Table, at: usize, fate: Fate<'_>) -> Result<Option<(Column, Cell)>> {
-    let column = &table.columns[at];
-    let text = |length| text_column(&column.name, length, column.nullable);
-    Ok(Some(match fate {
-        Fate::LeftOut => return Ok(None),
-        Fate::Shown => (column.clone(), Cell::Copy(at)),
-        Fate::Masked(Mask::Constant(constant), rule) => {
-            let cell = if rule.as_debezium {
-                Cell::Fixed(constant.clone())
-            } else {
-                Cell::Constant(at, constant.clone())
-            };
-            (text(constant.chars().count() as u32), cell)
-        }
-        Fate::Masked(Mask::Hash, rule) => {
-            let keyed =
-                rule.hash_key.as_ref().and_then(|key| Hmac::new_from_slice(key.expose().as_bytes()).ok());
-            let keyed = keyed.ok_or_else(|| wrong(table, "has a hash and no key", "set its `hash_key`"))?;
-            (text(64), Cell::Hash(Textual::new(&table.columns, at), Box::new(keyed)))
-        }
-        Fate::Masked(Mask::Truncate(length), rule) => {
-            let cell = Cell::Truncate(at, *length as usize);
-            match column.ty {
-                ColumnType::Char { .. } | ColumnType::VarChar { .. } | ColumnType::Text { .. } => {
-                    (Column { default: None, ..column.clone() }, cell)
-                }
-                _ if rule.as_debezium => (text(*length), cell),
-                _ => {
-                    let what = format!("truncates `{}`, which is not a string", column.name);
-                    return Err(wrong(table, what, "mask it by hash or constant"));
-                }
-            }
-        }
-    }))
 }
 
 /// The columns that a rule names. An optional rule passes over those that are absent.
@@ -204,9 +136,11 @@ impl Rules<'_> {
         let mut places = Vec::new();
         let mut shown = Vec::new();
         for (at, fate) in hiding.fates().into_iter().enumerate() {
-            let published = publish(table, at, fate)?;
+            let boolean = fate.is_shown().then(|| as_boolean(table, at, &own)).flatten();
+            let published = boolean.map_or_else(|| publish(table, at, fate), |boolean| Ok(Some(boolean)))?;
             // Rows that differ only in a column that has lost its value would be taken for one.
-            let tells_apart = matches!(published, Some((_, Cell::Copy(_) | Cell::Hash(..))));
+            let tells_apart =
+                matches!(published, Some((_, Cell::Copy(_) | Cell::Hash(..) | Cell::Boolean(_))));
             shown.push(published.is_some().then_some(columns.len()));
             places.push(tells_apart.then_some(columns.len()));
             if let Some((column, cell)) = published {
@@ -277,7 +211,7 @@ impl Rules<'_> {
             !matches!(envelope, Envelope::ChangelogJson | Envelope::MaxwellJson | Envelope::CanalJson);
         if needs_shard && !key.is_empty() && is_merged {
             key.push(columns.len());
-            columns.push(text_column(SHARD_FIELD, 255, false));
+            columns.push(text_column(labels.field, 255, false));
             cells.push(Cell::Shard(labels.table.to_owned()));
         }
         let is_in_place = |(place, cell): (usize, &Cell)| matches!(cell, Cell::Copy(at) if *at == place);
@@ -454,29 +388,7 @@ impl Projection {
     fn copy<'a>(&self, row: Row<'a>, out: &'a mut RowBuf, scratch: &mut Vec<u8>) -> Row<'a> {
         out.clear();
         for cell in &self.cells {
-            match cell {
-                Cell::Copy(at) => out.push_from(row, *at),
-                Cell::Hash(Textual { column: at, .. }, _) | Cell::Constant(at, _)
-                    if row.get(*at) == Value::Null =>
-                {
-                    out.push(Value::Null)
-                }
-                Cell::Hash(textual, keyed) => {
-                    scratch.clear();
-                    textual.write(row, scratch);
-                    out.push(Value::text(&keyed_hash(keyed, scratch)));
-                }
-                Cell::Constant(_, text) | Cell::Fixed(text) | Cell::Shard(text) => {
-                    out.push(Value::text(text))
-                }
-                Cell::Truncate(at, length) => out.push(match row.get(*at) {
-                    Value::Text { text, .. } | Value::Label { text, .. } => {
-                        Value::text(first_chars(text, *length))
-                    }
-                    Value::Bytes(bytes) => Value::Bytes(bytes.get(..*length).unwrap_or(bytes)),
-                    _ => Value::Null,
-                }),
-            }
+            cell.push(row, out, scratch);
         }
         out.row().with_encoding(row.encoding)
     }

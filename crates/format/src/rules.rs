@@ -5,8 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use tailrace_model::sql::Predicate;
+use tailrace_model::sql::{Condition, Predicate};
+
 use tailrace_model::{Secret, TableFilter, TableName, pattern};
+
+use crate::digest::Algorithm;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -41,6 +44,15 @@ pub enum Mask {
     Hash,
     Constant(String),
     Truncate(u32),
+    Replace(String),
+    Digest(Algorithm),
+    JavaDigest(Algorithm),
+}
+
+impl Mask {
+    pub fn needs_key(&self) -> bool {
+        matches!(self, Self::Hash | Self::Digest(_) | Self::JavaDigest(_))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -105,6 +117,9 @@ pub struct Rule {
     #[serde(rename = "where")]
     #[schemars(with = "Option<String>")]
     pub filter: Option<Predicate>,
+    /// A first snapshot reads only the rows that meet this SQL condition. The changes of all rows are published.
+    #[schemars(with = "Option<String>")]
+    pub snapshot_where: Option<Condition>,
     /// Each inserted row is an event, as with Debezium's outbox router. Updates and deletes are left out.
     pub outbox: Option<Outbox>,
     /// For a key of one column: `"scalar"` is its value as JSON, and `"text"` is that with no quotes. By default
@@ -131,13 +146,21 @@ pub struct Rule {
     /// Names or globs of columns to leave out.
     #[serde(default)]
     pub exclude_columns: Vec<String>,
-    /// For each name or glob of columns: `"hash"`, `{ constant = "***" }` or `{ truncate = 3 }`.
+    /// For each name or glob of columns: `"hash"`, `{ constant = "***" }`, `{ truncate = 3 }`, `{ replace = "0" }`,
+    /// `{ digest = "sha-256" }` or `{ java-digest = "sha-256" }`.
     #[serde(default)]
     #[schemars(with = "Option<BTreeMap<String, serde_json::Value>>", !default)]
     pub mask: BTreeMap<String, Mask>,
-    /// The secret key of this rule's hashes.
+    /// The secret key of this rule's hashes, or the salt of its digests.
     #[schemars(with = "Option<String>")]
     pub hash_key: Option<Secret>,
+    /// Names or globs of columns, alone or as `db.table.column`. Those declared TINYINT(1) or BOOL are published as true if
+    /// above 0, and else as false.
+    #[serde(default)]
+    pub booleans: Vec<String>,
+    /// Have `booleans` take every TINYINT.
+    #[serde(default)]
+    pub booleans_of_any_width: bool,
     /// Changes to leave out. Snapshot rows are always sent.
     #[serde(default)]
     #[schemars(with = "Option<Vec<Operation>>", !default)]
@@ -207,6 +230,10 @@ impl<'a> Rules<'a> {
     pub fn filter_digest(self, name: &TableName) -> Option<String> {
         let texts = BTreeSet::from_iter(self.filters(name).map(|(predicate, _)| predicate.canonical()));
         (!texts.is_empty()).then(|| hex::encode(&Sha256::digest(String::from_iter(texts))[..8]))
+    }
+
+    pub fn snapshot_condition(self, name: &TableName) -> Option<&'a Condition> {
+        self.of(name).rev().find_map(|rule| rule.snapshot_where.as_ref())
     }
 
     pub fn unlogged(self, name: &TableName) -> Option<Unlogged> {

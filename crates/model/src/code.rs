@@ -52,6 +52,7 @@ names! {
     RegistryAuth = "registry-auth",
     RegistryRefused = "registry-refused",
     ImportUnsafe = "import-unsafe",
+    ImportDiffers = "import-differs",
     BadMessage = "bad-message",
     BadEvent = "bad-event",
     MessageTooLarge = "message-too-large",

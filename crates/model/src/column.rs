@@ -174,6 +174,9 @@ pub struct Column {
     /// It took its table's collation while that was only [assumed](Table::collation_is_assumed).
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub collation_is_assumed: bool,
+    /// It is declared TINYINT(1) or BOOL.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_boolean: bool,
 }
 
 impl Column {
@@ -189,6 +192,7 @@ impl Column {
             generated: false,
             reads: None,
             collation_is_assumed: false,
+            is_boolean: false,
         }
     }
 

@@ -21,6 +21,8 @@ struct Details {
     fix: Option<String>,
     /// Nothing has failed: the pipeline must only connect afresh.
     is_reopen: bool,
+    /// A server has refused a password, a token or a certificate, or one could not be had.
+    is_login: bool,
     blame: Blame,
     /// The cause quotes a row.
     is_private: bool,
@@ -55,6 +57,7 @@ impl Error {
             cause: None,
             fix: None,
             is_reopen: false,
+            is_login: false,
             blame,
             is_private: false,
         }))
@@ -125,6 +128,13 @@ impl Error {
         self
     }
 
+    /// Marks a failed login. Credentials are rotated, so a pipeline that has run tries again.
+    #[must_use]
+    pub fn of_login(mut self) -> Self {
+        self.0.is_login = true;
+        self.of_pipeline()
+    }
+
     /// Marks a cause that quotes a row, which only the log may show.
     #[must_use]
     pub fn private(mut self) -> Self {
@@ -172,6 +182,11 @@ impl Error {
     }
 
     pub fn is_retryable(&self) -> bool {
+        self.0.is_login || self.is_passing()
+    }
+
+    /// Whether time alone can cure it.
+    pub fn is_passing(&self) -> bool {
         self.0.is_reopen || self.0.code.recovery() == Recovery::Retry
     }
 

@@ -28,6 +28,7 @@ mod source;
 pub mod sql;
 mod stop;
 pub mod tail;
+pub mod text;
 mod time;
 mod tracked;
 mod warning;

@@ -54,8 +54,10 @@ impl Code {
             }
             PravegaRefused | RegistryAuth | Fenced | Output => (Side::Sink, Stop),
             Config | InvalidDate | NameClash | BadEvent => (Side::Tailrace, StopTable),
-            ImportUnsafe | BadMessage | StateLocked | StateDamaged | StateNewer | StateConflict
-            | NoCheckpoint | RequestRefused | Disk | Interrupted | Internal => (Side::Tailrace, Stop),
+            ImportUnsafe | ImportDiffers | BadMessage | StateLocked | StateDamaged | StateNewer
+            | StateConflict | NoCheckpoint | RequestRefused | Disk | Interrupted | Internal => {
+                (Side::Tailrace, Stop)
+            }
         }
     }
 

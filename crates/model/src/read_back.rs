@@ -2,7 +2,7 @@
 
 use std::ops::{ControlFlow, Range};
 
-use crate::Result;
+use crate::{Headers, Result};
 
 /// The offsets that each partition of a topic had at one moment. A missing topic has no partitions.
 #[derive(Clone, Debug)]
@@ -35,6 +35,8 @@ pub struct Received<'a> {
     pub value: Option<&'a [u8]>,
     /// The key's own bytes, if `key` has been turned into JSON.
     pub binary_key: Option<&'a [u8]>,
+    /// Only Kafka's are read back.
+    pub headers: Headers<'a>,
 }
 
 impl<'a> Received<'a> {

@@ -29,6 +29,7 @@ crate::code::names! {
     SetAside = "set-aside",
     RepairDropped = "repair-dropped",
     BackfillDropped = "backfill-dropped",
+    BadSignal = "bad-signal",
     ReplicaLag = "replica-lag",
     BinlogFilter = "binlog-filter",
     UnsyncedBinlog = "unsynced-binlog",

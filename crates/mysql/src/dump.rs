@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{Seek, Write};
-use std::net::Shutdown;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -97,8 +96,8 @@ impl Dump {
 
     /// Returns a function that makes a blocked [`Self::next_batch`] fail at once.
     pub fn closer(&self) -> Result<impl FnOnce() + Send + use<>> {
-        let socket = self.wire.tcp.try_clone().map_err(|error| self.wire.lost(error))?;
-        Ok(move || drop(socket.shutdown(Shutdown::Both)))
+        let socket = self.wire.stream.try_clone().map_err(|error| self.wire.lost(error))?;
+        Ok(move || socket.close())
     }
 
     /// Takes an [emptied](EventBatch::empty) batch, whose memory the next one uses.

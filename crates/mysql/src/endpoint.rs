@@ -3,12 +3,12 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use openssl::x509::X509;
 use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
-use tailrace_model::{Code, Error, Result, Secret};
+use tailrace_login::SecretSource;
+use tailrace_model::Secret;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -23,15 +23,31 @@ pub enum TlsMode {
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TlsOptions {
-    /// `verify-identity` if `ca` is set, and otherwise `preferred`.
+    /// `verify-identity` with `ca` or `aws_iam`, or else `required` with `cert`, and otherwise `preferred`.
     pub mode: Option<TlsMode>,
     /// A PEM file of the CA certificates to trust, in place of the system's.
     pub ca: Option<PathBuf>,
+    /// A PEM file with a client certificate, and then its issuers.
+    pub cert: Option<PathBuf>,
+    /// A PEM file with that certificate's key, unless `cert` has it.
+    pub key: Option<PathBuf>,
 }
 
 impl TlsOptions {
     pub fn mode(&self) -> TlsMode {
-        self.mode.unwrap_or(if self.ca.is_some() { TlsMode::VerifyIdentity } else { TlsMode::Preferred })
+        self.mode.unwrap_or(match self {
+            Self { ca: Some(_), .. } => TlsMode::VerifyIdentity,
+            Self { cert: Some(_), .. } => TlsMode::Required,
+            _ => TlsMode::Preferred,
+        })
+    }
+
+    /// These, with `other`'s in the place of those that are not set.
+    #[must_use]
+    pub fn or(self, other: Self) -> Self {
+        let (cert, key) =
+            if self.cert.is_some() { (self.cert, self.key) } else { (other.cert, self.key.or(other.key)) };
+        Self { mode: self.mode.or(other.mode), ca: self.ca.or(other.ca), cert, key }
     }
 }
 
@@ -39,11 +55,15 @@ impl TlsOptions {
 pub struct Host {
     pub name: String,
     pub port: u16,
+    /// A Unix socket, in the place of the port.
+    pub socket: Option<PathBuf>,
 }
 
 impl fmt::Display for Host {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.name.contains(':') {
+        if let Some(path) = &self.socket {
+            path.display().fmt(f)
+        } else if self.name.contains(':') {
             write!(f, "[{}]:{}", self.name, self.port)
         } else {
             write!(f, "{}:{}", self.name, self.port)
@@ -52,18 +72,25 @@ impl fmt::Display for Host {
 }
 
 #[derive(Clone, Debug)]
+pub enum Password {
+    Secret(SecretSource),
+    /// An IAM token of RDS, for this region.
+    AwsIam(String),
+}
+
+#[derive(Clone, Debug)]
 pub struct Endpoint {
     /// Never empty.
     pub hosts: Vec<Host>,
     pub user: String,
-    pub password: Secret,
+    pub password: Password,
     /// The URL's path.
     pub database: Option<String>,
     pub tls: TlsOptions,
 }
 
 impl Endpoint {
-    /// Reads `mysql://user:password@host:port,host:port/database?ssl-mode=…&ssl-ca=…`. No error quotes the
+    /// Reads `mysql://user:password@host:port,host:port/database?option=…&option=…`. No error quotes the
     /// URL, which may hold a password in any part of it.
     pub fn parse(url: &str) -> Result<Self, &'static str> {
         let rest = url.strip_prefix("mysql://").ok_or("it does not begin with mysql://")?;
@@ -72,9 +99,16 @@ impl Endpoint {
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (hosts, database) = rest.split_once('/').unwrap_or((rest, ""));
         let mut tls = TlsOptions::default();
+        let mut hosts: Vec<_> = hosts.split(',').map(host).collect::<Result<_, _>>()?;
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             match pair.split_once('=') {
                 Some(("ssl-ca", path)) => tls.ca = Some(decode(path)?.into()),
+                Some(("ssl-cert", path)) => tls.cert = Some(decode(path)?.into()),
+                Some(("ssl-key", path)) => tls.key = Some(decode(path)?.into()),
+                Some(("socket", path)) => match &mut hosts[..] {
+                    [only] => only.socket = Some(decode(path)?.into()),
+                    _ => return Err("it has a socket, and several hosts"),
+                },
                 Some(("ssl-mode", mode)) => {
                     let mode = mode.to_lowercase().replace('_', "-");
                     let mode: Result<_, serde::de::value::Error> =
@@ -83,13 +117,15 @@ impl Endpoint {
                         |_| "its ssl-mode is not disabled, preferred, required, verify-ca or verify-identity",
                     )?);
                 }
-                _ => return Err("it has an option other than ssl-mode and ssl-ca"),
+                _ => {
+                    return Err("it has an option other than ssl-mode, ssl-ca, ssl-cert, ssl-key and socket");
+                }
             }
         }
         Ok(Self {
-            hosts: hosts.split(',').map(host).collect::<Result<_, _>>()?,
+            hosts,
             user: decode(user)?,
-            password: Secret::new(decode(password)?),
+            password: Password::Secret(SecretSource::Given(Secret::new(decode(password)?))),
             database: Some(decode(database)?).filter(|name| !name.is_empty()),
             tls,
         })
@@ -109,20 +145,7 @@ fn host(text: &str) -> Result<Host, &'static str> {
         return Err("it names no host");
     }
     let port = port.map_or(Ok(3306), str::parse).map_err(|_| "its port is not a number up to 65535")?;
-    Ok(Host { name: name.to_owned(), port })
-}
-
-/// The PEM text of `source.tls.ca`.
-pub(crate) fn read_ca(endpoint: &Endpoint) -> Result<Option<Vec<u8>>> {
-    let Some(path) = &endpoint.tls.ca else { return Ok(None) };
-    let unusable = |cause: String| {
-        Error::new(Code::MysqlTls, format!("cannot read certificates from {}", path.display()))
-            .cause(cause)
-            .fix("set `source.tls.ca` to a PEM file")
-    };
-    let pem = std::fs::read(path).map_err(|error| unusable(error.to_string()))?;
-    X509::from_pem(&pem).map_err(|error| unusable(error.to_string()))?;
-    Ok(Some(pem))
+    Ok(Host { name: name.to_owned(), port, socket: None })
 }
 
 #[cfg(test)]
@@ -133,7 +156,8 @@ mod tests {
     fn reads_every_part() {
         let url = "mysql://c%40dc:p@s/s:?%25@a,[::1]:3307/shop?ssl-mode=VERIFY_CA";
         let endpoint = Endpoint::parse(url).unwrap();
-        assert_eq!((endpoint.user.as_str(), endpoint.password.expose()), ("c@dc", "p@s/s:?%"));
+        let Password::Secret(password) = &endpoint.password else { panic!() };
+        assert_eq!((endpoint.user.as_str(), password.read().unwrap().expose()), ("c@dc", "p@s/s:?%"));
         assert_eq!(endpoint.hosts.iter().map(Host::to_string).collect::<Vec<_>>(), ["a:3306", "[::1]:3307"]);
         assert_eq!((endpoint.database.as_deref(), endpoint.tls.mode()), (Some("shop"), TlsMode::VerifyCa));
         assert!(!format!("{endpoint:?}").contains("p@s"));

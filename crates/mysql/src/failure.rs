@@ -18,7 +18,15 @@ pub(crate) fn tls(host: &Host, cause: impl Display) -> Error {
     if ["unexpected EOF", "unexpected eof", "os error"].iter().any(|sign| cause.contains(sign)) {
         return lost(host, cause);
     }
-    Error::new(Code::MysqlTls, format!("cannot secure the connection to MySQL at {host}")).cause(cause).fix(
+    let error =
+        Error::new(Code::MysqlTls, format!("cannot secure the connection to MySQL at {host}")).of_login();
+    if ["alert unknown ca", "alert certificate", "alert bad certificate", "alert decrypt error"]
+        .iter()
+        .any(|alert| cause.contains(alert))
+    {
+        return error.cause(cause).fix("set `source.tls.cert` and `source.tls.key` to a valid certificate from a CA that the server trusts");
+    }
+    error.cause(cause).fix(
         "set `source.tls.ca` to the CA that signed the server's certificate; if the certificate does \
          not name this host, set `source.tls.mode = \"verify-ca\"`; a server with no TLS 1.2 needs \"disabled\"",
     )
@@ -29,11 +37,30 @@ pub(crate) fn no_tls(host: &Host) -> Error {
         .fix("turn TLS on in the server, or set `source.tls.mode = \"preferred\"`")
 }
 
+/// `keys` name the files.
+pub(crate) fn pem(keys: &str, cause: String) -> Error {
+    Error::new(Code::MysqlTls, format!("cannot use {keys}")).cause(cause).fix("name files in PEM").of_login()
+}
+
 pub(crate) fn auth(host: &Host, cause: impl Display) -> Error {
-    Error::new(Code::MysqlAuth, format!("MySQL at {host} refused the login")).cause(cause).fix(
-        "correct the user and password in `source.url`; the account must be unlocked, allowed from this \
-         host, and use caching_sha2_password or mysql_native_password",
+    Error::new(Code::MysqlAuth, format!("MySQL at {host} refused the login")).cause(cause).of_login().fix(
+        "correct the user and password in `source.url`; the account must be unlocked and allowed from this host, and if it \
+         has REQUIRE X509, it needs `source.tls.cert`",
     )
+}
+
+pub(crate) fn no_password(host: &Host, cause: impl Display) -> Error {
+    Error::new(Code::MysqlAuth, format!("there is no password for MySQL at {host}"))
+        .cause(cause)
+        .fix("correct `source.password_file` or `source.password_command`, or the credentials for `source.aws_iam`")
+        .of_login()
+}
+
+pub(crate) fn cleartext(host: &Host) -> Error {
+    Error::new(Code::MysqlTls, format!("MySQL at {host} asks for the password in clear text, and it is not sent"))
+        .cause("without a verified certificate, any machine on the way could ask for that")
+        .fix("set `source.tls.ca` to the server's CA, or `source.tls.mode = \"verify-identity\"` if the system trusts that")
+        .of_login()
 }
 
 pub(crate) fn grant(host: &Host, cause: impl Display) -> Error {

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::net::{TcpStream, ToSocketAddrs};
+use std::os::unix::net::UnixStream;
 use std::time::Instant;
 
 use mysql_common::constants::CapabilityFlags as Flags;
@@ -11,26 +12,30 @@ use mysql_common::proto::MySerialize;
 use mysql_common::scramble::{scramble_native, scramble_sha256};
 use openssl::error::ErrorStack;
 use openssl::rsa::{Padding, Rsa};
-use openssl::ssl::{HandshakeError, Ssl, SslContext, SslMethod, SslVerifyMode, SslVersion};
-use openssl::x509::X509;
-use tailrace_model::{Result, Stop};
+use tailrace_login::aws;
+use tailrace_model::{Result, Secret, Stop};
 
-use crate::endpoint::read_ca;
-use crate::wire::{PATIENCE, Records, STOP_GRACE, Wire, is_timeout};
-use crate::{Endpoint, Host, TlsMode, failure};
+use crate::stream::Stream;
+use crate::wire::{PATIENCE, STOP_GRACE, Wire, is_timeout};
+use crate::{Endpoint, Host, Password, TlsMode, failure, tls};
 
 const MAX_EVENT: u32 = 1 << 30;
 const UTF8MB4: u8 = 45;
 
 /// Tries each of the host's addresses in turn, in short attempts, so that a stop need not wait.
-fn connect(host: &Host, stop: &Stop) -> Result<TcpStream> {
+fn connect(host: &Host, stop: &Stop) -> Result<Stream> {
+    if let Some(path) = &host.socket {
+        return UnixStream::connect(path).map(Stream::Unix).map_err(|error| failure::lost(host, error));
+    }
     let began = Instant::now();
     let addresses = (host.name.as_str(), host.port).to_socket_addrs();
     let mut addresses = VecDeque::from_iter(addresses.map_err(|error| failure::lost(host, error))?);
     let mut cause = std::io::Error::other("the name has no address");
     while let Some(address) = addresses.pop_front() {
-        match TcpStream::connect_timeout(&address, STOP_GRACE) {
-            Ok(socket) => return Ok(socket),
+        match TcpStream::connect_timeout(&address, STOP_GRACE)
+            .and_then(|own| own.set_nodelay(true).map(|()| own))
+        {
+            Ok(socket) => return Ok(Stream::Tcp(socket)),
             Err(error) => cause = error,
         }
         if is_timeout(&cause) && began.elapsed() < PATIENCE {
@@ -41,124 +46,133 @@ fn connect(host: &Host, stop: &Stop) -> Result<TcpStream> {
     Err(failure::lost(host, cause))
 }
 
-/// OpenSSL's ready-made connector would parse all the system's certificates for each connection.
-fn secure(endpoint: &Endpoint, wire: &mut Wire) -> Result<()> {
-    let mode = endpoint.tls.mode();
-    let host = &wire.host;
-    let ca = read_ca(endpoint)?;
-    let configure = || {
-        let mut context = SslContext::builder(SslMethod::tls_client())?;
-        context.set_min_proto_version(Some(SslVersion::TLS1_2))?;
-        if mode >= TlsMode::VerifyCa {
-            context.set_verify(SslVerifyMode::PEER);
-            match &ca {
-                Some(pem) => X509::stack_from_pem(pem)?
-                    .into_iter()
-                    .try_for_each(|one| context.cert_store_mut().add_cert(one))?,
-                None => context.set_default_verify_paths()?,
-            }
-        }
-        let mut session = Ssl::new(&context.build())?;
-        match (host.name.parse(), mode == TlsMode::VerifyIdentity) {
-            (Ok(address), true) => session.param_mut().set_ip(address)?,
-            (Ok(_), false) => {}
-            (Err(_), checks_name) => {
-                session.set_hostname(&host.name)?;
-                if checks_name {
-                    session.param_mut().set_host(&host.name)?;
-                }
-            }
-        }
-        Ok(session)
-    };
-    let session = configure().map_err(|error: ErrorStack| failure::tls(host, error))?;
-    let began = Instant::now();
-    let mut handshake =
-        session.connect(Records::new(wire.tcp.try_clone().map_err(|error| wire.lost(error))?));
-    wire.socket = loop {
-        handshake = match handshake {
-            Ok(secured) => break Box::new(secured),
-            Err(HandshakeError::WouldBlock(_)) if began.elapsed() > PATIENCE => return Err(wire.silent()),
-            Err(HandshakeError::WouldBlock(unfinished)) => {
-                wire.stop.check(STOP_GRACE).map(|()| unfinished.handshake())?
-            }
-            Err(error) => return Err(failure::tls(host, error)),
-        };
-    };
-    Ok(())
-}
-
 fn serialized(packet: &impl MySerialize) -> Vec<u8> {
     let mut bytes = Vec::new();
     packet.serialize(&mut bytes);
     bytes
 }
 
+/// The password as it is now.
+fn password(endpoint: &Endpoint, host: &Host, stop: &Stop) -> Result<Secret> {
+    let found = match &endpoint.password {
+        Password::AwsIam(region) => aws::rds_token(&host.to_string(), &endpoint.user, region),
+        Password::Secret(source) => {
+            let port = host.port.to_string();
+            source.read_for(
+                &[("TAILRACE_HOST", &host.name), ("TAILRACE_PORT", &port), ("TAILRACE_USER", &endpoint.user)],
+                stop,
+            )
+        }
+    };
+    stop.check(STOP_GRACE)?;
+    found.map_err(|cause| failure::no_password(host, cause))
+}
+
+/// The client's side of the authentication plugins.
+struct Exchange<'a> {
+    host: &'a Host,
+    password: &'a [u8],
+    nonce: Vec<u8>,
+    has_tls: bool,
+    /// The server has shown a certificate from a trusted CA.
+    is_verified: bool,
+}
+
+impl Exchange<'_> {
+    fn terminated(&self) -> Vec<u8> {
+        [self.password, &[0]].concat()
+    }
+
+    /// The first answer to a plugin.
+    fn begin(&self, plugin: &AuthPlugin<'_>) -> Result<Vec<u8>> {
+        Ok(match plugin.as_bytes() {
+            b"mysql_native_password" => {
+                scramble_native(&self.nonce, self.password).map_or(Vec::new(), Vec::from)
+            }
+            b"caching_sha2_password" => {
+                scramble_sha256(&self.nonce, self.password).map_or(Vec::new(), Vec::from)
+            }
+            b"sha256_password" if self.has_tls || self.password.is_empty() => self.terminated(),
+            // It asks for the server's key.
+            b"sha256_password" => vec![1],
+            b"mysql_clear_password" if self.is_verified => self.terminated(),
+            b"mysql_clear_password" => return Err(failure::cleartext(self.host)),
+            other => {
+                return Err(failure::auth(self.host, format_args!("it asks for {}", other.escape_ascii())));
+            }
+        })
+    }
+
+    fn finish(mut self, wire: &mut Wire) -> Result<()> {
+        loop {
+            let packet = wire.reply()?;
+            let answer = match &packet[..] {
+                [0, ..] => return Ok(()),
+                [0xfe, ..] => {
+                    let switch: AuthSwitchRequest<'_> =
+                        ParseBuf(&packet).parse(()).map_err(|error| wire.lost(error))?;
+                    self.nonce = switch.plugin_data().iter().take(20).copied().collect();
+                    self.begin(&switch.auth_plugin())?
+                }
+                // caching_sha2_password knows the account, or else needs the password itself.
+                [1, 3] => continue,
+                [1, 4] if self.has_tls || self.host.socket.is_some() => self.terminated(),
+                [1, 4] => vec![2],
+                [1, key @ ..] => seal(&self.terminated(), &self.nonce, key)
+                    .map_err(|error| failure::auth(self.host, error))?,
+                _ => return Err(failure::lost(self.host, "the server's answer to the login cannot be read")),
+            };
+            wire.write(&answer)?;
+        }
+    }
+}
+
 pub(crate) fn log_in(endpoint: &Endpoint, host: &Host, stop: &Stop) -> Result<Wire> {
+    // A command can take longer than the server waits for a login.
+    let password = password(endpoint, host, stop)?;
     let mut wire = Wire::new(host, connect(host, stop)?, stop).map_err(|error| failure::lost(host, error))?;
     let greeting = wire.reply()?;
     let greeting: HandshakePacket<'_> = ParseBuf(&greeting).parse(()).map_err(|error| wire.lost(error))?;
-
     wire.id = greeting.connection_id();
-
     let mut flags = Flags::CLIENT_PROTOCOL_41
         | Flags::CLIENT_SECURE_CONNECTION
         | Flags::CLIENT_LONG_PASSWORD
         | Flags::CLIENT_PLUGIN_AUTH;
+
     let mode = endpoint.tls.mode();
-    let secured = mode != TlsMode::Disabled && greeting.capabilities().contains(Flags::CLIENT_SSL);
-    if secured {
+    let wants_tls = mode > TlsMode::Preferred || mode == TlsMode::Preferred && host.socket.is_none();
+    let has_tls = wants_tls && greeting.capabilities().contains(Flags::CLIENT_SSL);
+    if has_tls {
         flags |= Flags::CLIENT_SSL;
         wire.write(&serialized(&SslRequest::new(flags, MAX_EVENT, UTF8MB4)))?;
-        secure(endpoint, &mut wire)?;
+        tls::secure(&endpoint.tls, &mut wire)?;
     } else if mode > TlsMode::Preferred {
         return Err(failure::no_tls(host));
     }
 
-    let password = endpoint.password.expose().as_bytes();
-    let scramble = |plugin: &AuthPlugin<'_>, nonce: &[u8]| match plugin {
-        AuthPlugin::MysqlNativePassword => Ok(scramble_native(nonce, password).map_or(Vec::new(), Vec::from)),
-        AuthPlugin::CachingSha2Password => Ok(scramble_sha256(nonce, password).map_or(Vec::new(), Vec::from)),
-        other => Err(failure::auth(host, format_args!("it asks for {}", other.as_bytes().escape_ascii()))),
+    let is_verified = has_tls && mode >= TlsMode::VerifyCa;
+    let exchange = Exchange {
+        host,
+        password: password.expose().as_bytes(),
+        nonce: greeting.nonce(),
+        has_tls,
+        is_verified,
     };
-    let mut nonce = greeting.nonce();
     let plugin = greeting.auth_plugin().filter(|plugin| *plugin == AuthPlugin::CachingSha2Password);
     let plugin = plugin.unwrap_or(AuthPlugin::MysqlNativePassword);
-    let answer = scramble(&plugin, &nonce)?;
-    let user = endpoint.user.as_bytes();
     let response = HandshakeResponse::new(
-        Some(answer),
+        Some(exchange.begin(&plugin)?),
         (8, 0, 0),
-        Some(user),
+        Some(endpoint.user.as_bytes()),
         None::<&[u8]>,
         Some(plugin),
         flags,
         None,
         MAX_EVENT,
     );
-    wire.write(&serialized(&response))?;
-    let terminated = [password, &[0]].concat();
-    loop {
-        let packet = wire.reply()?;
-        match &packet[..] {
-            [0, ..] => return Ok(wire),
-            [0xfe, ..] => {
-                let switch: AuthSwitchRequest<'_> =
-                    ParseBuf(&packet).parse(()).map_err(|error| wire.lost(error))?;
-                nonce = switch.plugin_data().iter().take(20).copied().collect();
-                wire.write(&scramble(&switch.auth_plugin(), &nonce)?)?;
-            }
-            // caching_sha2_password knows the account, or else needs the password itself.
-            [1, 3] => {}
-            [1, 4] if secured => wire.write(&terminated)?,
-            [1, 4] => wire.write(&[2])?,
-            [1, key @ ..] => {
-                let sealed = seal(&terminated, &nonce, key).map_err(|error| failure::auth(host, error))?;
-                wire.write(&sealed)?;
-            }
-            _ => return Err(failure::lost(host, "the server's answer to the login cannot be read")),
-        }
-    }
+    // A server that has hung up may have said why.
+    wire.write(&serialized(&response)).or_else(|error| wire.reply().and(Err(error)))?;
+    exchange.finish(&mut wire).map(|()| wire)
 }
 
 fn seal(password: &[u8], nonce: &[u8], key: &[u8]) -> Result<Vec<u8>, ErrorStack> {

@@ -1,12 +1,12 @@
 //! MySQL's packets over a blocking socket, read in large blocks and lent out without a copy.
 
 use std::io::{self, BufReader, ErrorKind, Read, Write};
-use std::net::TcpStream;
 use std::time::Duration;
 
 use openssl::ssl::SslStream;
 use tailrace_model::{Error, Result, Stop};
 
+use crate::stream::Stream;
 use crate::{Host, failure};
 
 /// A packet of this size is continued by the next.
@@ -31,14 +31,14 @@ pub(crate) trait Socket: Read + Write + Send {
     }
 }
 
-impl Socket for TcpStream {}
+impl Socket for Stream {}
 
 /// What TLS reads from: it asks for one record at a time, and this takes all that have arrived.
 #[derive(Debug)]
-pub(crate) struct Records(BufReader<TcpStream>);
+pub(crate) struct Records(BufReader<Stream>);
 
 impl Records {
-    pub fn new(socket: TcpStream) -> Self {
+    pub fn new(socket: Stream) -> Self {
         Self(BufReader::with_capacity(BUFFER, socket))
     }
 }
@@ -70,7 +70,7 @@ pub(crate) struct Wire {
     /// The server's number for the connection.
     pub id: u32,
     /// What lies under `socket`. Another thread can close it through a copy.
-    pub tcp: TcpStream,
+    pub stream: Stream,
     pub socket: Box<dyn Socket>,
     pub stop: Stop,
     /// After a silence of this length the connection counts as lost, unless the server is at work.
@@ -86,15 +86,13 @@ pub(crate) struct Wire {
 }
 
 impl Wire {
-    pub fn new(host: &Host, tcp: TcpStream, stop: &Stop) -> io::Result<Self> {
-        tcp.set_nodelay(true)?;
-        tcp.set_read_timeout(Some(TICK))?;
-        tcp.set_write_timeout(Some(PATIENCE))?;
+    pub fn new(host: &Host, stream: Stream, stop: &Stop) -> io::Result<Self> {
+        stream.set_timeouts(TICK, PATIENCE)?;
         Ok(Self {
             host: host.clone(),
             id: 0,
-            socket: Box::new(tcp.try_clone()?),
-            tcp,
+            socket: Box::new(stream.try_clone()?),
+            stream,
             stop: stop.clone(),
             patience: PATIENCE,
             is_at_work: Box::new(|_| false),
@@ -107,7 +105,14 @@ impl Wire {
     }
 
     pub fn lost(&self, error: io::Error) -> Error {
-        if is_timeout(&error) { self.silent() } else { failure::lost(&self.host, error) }
+        if is_timeout(&error) {
+            self.silent()
+        } else if error.to_string().contains(" alert ") {
+            // In TLS 1.3, a server refuses a client's certificate only after the handshake.
+            failure::tls(&self.host, error)
+        } else {
+            failure::lost(&self.host, error)
+        }
     }
 
     pub fn silent(&self) -> Error {

@@ -8,6 +8,7 @@ mod binlog_reader;
 mod budget;
 mod check;
 mod checkpoint_store;
+pub mod compare;
 mod control;
 pub mod failpoints;
 mod inspector;

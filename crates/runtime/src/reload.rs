@@ -130,7 +130,7 @@ fn check_against(old: &Settings, new: &Settings, phase: Phase) -> Result<()> {
         let known = Vec::from_iter(problems(old).iter().map(|error| error.report(0).what));
         // With its servers away, nothing has been checked.
         let is_outage =
-            |error: &Error| error.is_retryable() && matches!(phase, Phase::Starting | Phase::Retrying);
+            |error: &Error| error.is_passing() && matches!(phase, Phase::Starting | Phase::Retrying);
         found.retain(|error| is_outage(error) || !known.contains(&error.report(0).what));
     }
     found.into_iter().next().map_or(Ok(()), Err)

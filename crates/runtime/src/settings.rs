@@ -23,6 +23,7 @@ pub struct Settings {
     /// It ends once it has read the tables.
     pub is_snapshot_only: bool,
     pub output: Output,
+    pub signal_topic: Option<String>,
     pub registry: Option<RegistryOptions>,
     /// How long a pipeline with work to do may make no progress and be healthy.
     pub stall_after: Duration,
@@ -80,7 +81,12 @@ impl Settings {
         match (connector.reader()?, &self.registry) {
             (Some(reader), Some(registry)) if self.format.envelope.is_binary() => {
                 let is_text = matches!(self.output, Output::File { .. });
-                Ok(Some(Box::new(BinaryReader::new(reader, registry.client()?, is_text))))
+                Ok(Some(Box::new(BinaryReader::new(
+                    reader,
+                    registry.client()?,
+                    is_text,
+                    self.format.shard_field.clone(),
+                ))))
             }
             (reader, _) => Ok(reader),
         }

@@ -40,7 +40,7 @@ struct Supervisor<'a> {
     retries: Retries,
     dump_id: u32,
     has_opened: bool,
-    has_warned: bool,
+    has_started: bool,
     /// Since when no host that answers can serve, while another might.
     unserved_since: Option<Instant>,
 }
@@ -71,7 +71,7 @@ pub fn run(live: &LiveSettings, options: &RunOptions) -> Result<()> {
             retries: Retries::default(),
             dump_id: Dump::new_id(),
             has_opened: false,
-            has_warned: false,
+            has_started: false,
             unserved_since: None,
         };
         match supervisor.run() {
@@ -127,8 +127,11 @@ impl Supervisor<'_> {
     /// It is interrupted only by new settings.
     fn run(&mut self) -> Result<Ended> {
         let monitor = &self.options.monitor;
-        let threads =
-            (Sampler::start(self.settings, monitor, true)?, Verifier::start(self.settings, monitor)?);
+        let threads = (
+            Sampler::start(self.settings, monitor, true)?,
+            Verifier::start(self.settings, monitor)?,
+            crate::control::Signals::start(self.settings, monitor)?,
+        );
         let outcome = match self.retry() {
             Err(error) if error.code() == Code::Interrupted => {
                 tracing::warn!("{}; what was not committed is sent by the next start", error.summary());
@@ -196,7 +199,7 @@ impl Supervisor<'_> {
                 Ok(Some(Ended::Done)) => return Ok(Ended::Done),
                 Ok(Some(Ended::Interrupted) | None) => {}
                 Err(error) if error.is_reopen() => tracing::info!("connecting again: {}", error.summary()),
-                Err(error) if error.is_retryable() || self.awaits_other_host() => {
+                Err(error) if self.outlasts(&error) => {
                     if self.options.monitor.status().messages > delivered
                         || began.elapsed() > 3 * LONGEST_DELAY
                     {
@@ -218,8 +221,11 @@ impl Supervisor<'_> {
         Ok(Ended::Interrupted)
     }
 
-    fn awaits_other_host(&self) -> bool {
-        self.unserved_since.is_some_and(|since| since.elapsed() < FAILOVER_PATIENCE)
+    /// Whether to try again after an error. A login that has never worked is a mistake, and not a rotation.
+    fn outlasts(&self, error: &Error) -> bool {
+        error.is_passing()
+            || error.is_retryable() && self.has_started
+            || self.unserved_since.is_some_and(|since| since.elapsed() < FAILOVER_PATIENCE)
     }
 
     /// Opening the sink fences whatever runs under this name. So a process with a wrong password, or with a config that
@@ -274,9 +280,14 @@ impl Supervisor<'_> {
         let file = sink.output();
         let topics = sink.partitioned().map(|sink| Topics { sink, reader: &reader });
         let resume = start::prepare(&mut source, footing, topics, file, &mut checkpoint)?;
-        let problems =
-            preflight::before_start(&mut source, sink.partitioned(), &checkpoint, monitor, !self.has_warned)?;
-        self.has_warned = true;
+        let problems = preflight::before_start(
+            &mut source,
+            sink.partitioned(),
+            &checkpoint,
+            monitor,
+            !self.has_started,
+        )?;
+        self.has_started = true;
 
         let registry = settings.registry.as_ref().map(RegistryOptions::client).transpose()?;
         let (queue, writer_loop) =
@@ -333,7 +344,7 @@ impl Supervisor<'_> {
         let gaps = if self.settings.on_purged == OnPurged::Snapshot { Gaps::Purged } else { Gaps::None };
         let since = self.unserved_since.take();
         monitor.activity.during(Side::Source, || hosts.choose(resume, gaps)).map_err(|none| {
-            if none.may_pass && !none.error.is_retryable() {
+            if none.may_pass && !none.error.is_passing() {
                 self.unserved_since = Some(since.unwrap_or_else(Instant::now));
             }
             none.error

@@ -8,7 +8,10 @@ mod pravega;
 mod registry;
 
 pub use connector::{Connector, ControlStore, OpenSink};
-pub use kafka::{DEFAULT_QUEUE_BYTES, Delivery, Group, Kafka, KafkaOptions, TopicOptions, TopicReader};
+pub use kafka::{
+    DEFAULT_QUEUE_BYTES, Delivery, Group, Kafka, KafkaOptions, Partitioner, TopicGroup, TopicOptions,
+    TopicReader,
+};
 pub use output::Output;
 pub use pravega::{GroupOptions, Policy, PravegaOptions, stream_name};
-pub use registry::RegistryOptions;
+pub use registry::{RegistryLogin, RegistryOptions};

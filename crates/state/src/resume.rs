@@ -19,6 +19,9 @@ pub struct Resume {
     /// Set if part of the next transaction has been published.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub partial: Option<Partial>,
+    /// What another program has sent of XA transactions that are still prepared. Each is named by its XID.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub prepared: Vec<Partial>,
     /// `gtids` may lack earlier transactions until the next file lists them, so their absence shows no hole.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub gtids_are_partial: bool,
@@ -41,6 +44,7 @@ impl Resume {
             gtids,
             time: 0,
             partial: None,
+            prepared: Vec::new(),
             gtids_are_partial: false,
             hole: GtidSet::default(),
             witness: None,
@@ -105,6 +109,9 @@ pub struct Partial {
     /// How many records those rows made, for the envelopes that number them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub records: Vec<(TableName, u64)>,
+    /// A table whose last row that is done has had only this many of its messages, since another program stopped there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unfinished: Option<(TableName, u32)>,
     /// How many of its statements the catalog has followed.
     pub statements: u32,
 }

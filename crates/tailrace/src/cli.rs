@@ -81,11 +81,16 @@ enum Command {
     /// Turn another program's settings and position into a config.
     #[command(subcommand)]
     Import(Import),
+    /// Hold the messages that a config would send against those that another program is sending, and publish nothing.
+    Compare(commands::compare::Compare),
     /// Ask a running process for its health, and exit 1 unless it is well.
     Health {
         /// What `--listen` was given.
         #[arg(value_name = "ADDR", value_parser = listen_address)]
         address: SocketAddr,
+        /// It serves HTTPS.
+        #[arg(long)]
+        tls: bool,
     },
     /// Print the completions for a shell.
     Completions { shell: clap_complete::Shell },
@@ -115,7 +120,8 @@ pub fn main() -> ExitCode {
         Command::Topics { report, count } => commands::topics::topics(&report, count),
         Command::Tail(tail) => commands::tail::tail(&tail),
         Command::Import(import) => commands::import::import(&import),
-        Command::Health { address } => commands::health::health(address),
+        Command::Compare(compare) => commands::compare::compare(&compare, &log),
+        Command::Health { address, tls } => commands::health::health(address, tls),
         Command::Completions { shell } => commands::manual::completions(Cli::command(), shell),
         Command::Manual { folder } => commands::manual::manual(Cli::command(), &folder),
     };

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use tailrace_model::{Code, Error, Result, Stop};
 use tailrace_runtime::{Budget, Output, RunOptions, Settings, worker_dirs};
-use tailrace_sink::Group;
+use tailrace_sink::{Group, Kafka};
 
 use crate::handle::{PipelineHandle, internal};
 use crate::logging::Log;
@@ -73,6 +73,7 @@ impl Worker {
         }
         let mut duties = Vec::from_iter(self.pipelines.iter().map(|_| Assignment::Idle(Instant::now())));
         let mut failure = None;
+        let mut is_refused = false;
         let none = BTreeSet::new();
         // The group is left only once every pipeline has committed, so that its successor finds nothing to abort.
         loop {
@@ -80,10 +81,29 @@ impl Worker {
             if is_leaving && !duties.iter().any(|duty| matches!(duty, Assignment::Running(..))) {
                 return failure.map_or(Ok(()), Err);
             }
+            // A client that was refused is of no more use, and a new one reads the credentials again.
+            if !is_leaving && std::mem::take(&mut is_refused) {
+                match Group::join(&self.name, &self.clusters()) {
+                    Ok(joined) => {
+                        group = joined;
+                        let idle = self
+                            .pipelines
+                            .iter()
+                            .zip(&duties)
+                            .filter(|(_, duty)| matches!(duty, Assignment::Idle(_)));
+                        idle.for_each(|(handle, _)| handle.monitor.stand_by(true));
+                    }
+                    Err(error) => {
+                        self.show(&error);
+                        is_refused = true;
+                    }
+                }
+            }
             let owned = match group.poll(POLL) {
                 Ok(owned) if !is_leaving => owned,
                 Ok(_) => &none,
                 Err(error) => {
+                    is_refused |= error.is_retryable() && !error.is_passing();
                     if !error.is_retryable() {
                         failure.get_or_insert(error);
                     }
@@ -96,22 +116,25 @@ impl Worker {
         }
     }
 
+    fn clusters(&self) -> Vec<Kafka> {
+        let all = self.pipelines.iter().map(|handle| handle.settings.get());
+        all.filter_map(|settings| settings.output.kafka(&settings.name, &self.stop)).collect()
+    }
+
+    /// Reports why this worker is out of the group, and rests.
+    fn show(&self, error: &Error) {
+        tracing::warn!(code = error.code().as_str(), "{}; the group is not joined yet", error.summary());
+        for handle in self.pipelines.iter() {
+            handle.monitor.show(error);
+        }
+        drop(self.stop.sleep(Duration::from_secs(1)));
+    }
+
     /// `None` if it is stopped first.
     fn join(&self) -> Result<Option<Group>> {
-        let clusters = self.pipelines.iter().map(|handle| handle.settings.get());
-        let clusters: Vec<_> =
-            clusters.filter_map(|settings| settings.output.kafka(&settings.name, &self.stop)).collect();
-        let Some((first, others)) = clusters.split_first() else { return Ok(None) };
         while !self.stop.is_requested() {
-            match Group::join(&self.name, first, others) {
-                Err(error) if error.is_retryable() || error.code() == Code::Interrupted => {
-                    tracing::warn!(
-                        code = error.code().as_str(),
-                        "{}; the group is not joined yet",
-                        error.summary()
-                    );
-                    drop(self.stop.sleep(Duration::from_secs(1)));
-                }
+            match Group::join(&self.name, &self.clusters()) {
+                Err(error) if error.is_passing() || error.code() == Code::Interrupted => self.show(&error),
                 other => {
                     return other.map(Some).inspect(|_| tracing::info!("joining the group {}", self.name));
                 }

@@ -33,7 +33,6 @@ mod import;
 mod json;
 mod logging;
 mod progress;
-mod text;
 
 #[doc(hidden)]
 pub use cli::main;

@@ -123,7 +123,7 @@ impl ReadBack for Reader {
                     time: *time,
                     key,
                     value,
-                    binary_key: None,
+                    ..Received::default()
                 })?
                 .is_break()
                 {

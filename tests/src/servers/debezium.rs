@@ -51,7 +51,7 @@ impl Debezium {
             snapshot.locking.mode=none
             include.schema.changes=false
             schema.history.internal=io.debezium.storage.file.history.FileSchemaHistory
-            schema.history.internal.file.filename=history
+            schema.history.internal.file.filename=history{port}
             {keys}",
             mysql.port
         );
@@ -61,11 +61,18 @@ impl Debezium {
     }
 
     pub fn spawn(&self) -> Result<Process> {
-        self.connect(&[
-            "org.apache.kafka.connect.cli.ConnectStandalone",
-            "worker.properties",
-            "connector.properties",
-        ])
+        self.spawn_with(&[])
+    }
+
+    /// With the connectors of these others in the same worker.
+    pub fn spawn_with(&self, others: &[Self]) -> Result<Process> {
+        let files = [self]
+            .into_iter()
+            .chain(others)
+            .map(|own| own.folder.path.join("connector.properties").display().to_string());
+        let files = Vec::from_iter(files);
+        let first = ["org.apache.kafka.connect.cli.ConnectStandalone", "worker.properties"];
+        self.connect(&Vec::from_iter(first.into_iter().chain(files.iter().map(String::as_str))))
     }
 
     /// Runs it in a distributed worker until it follows the binlog. The worker has its offsets in the topic

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::process::run;
+use crate::process::{output, run};
 use crate::{Context, Result, bail, project};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,6 +19,8 @@ pub enum Flavor {
 pub(super) enum Program {
     At(PathBuf),
     Docker(&'static str),
+    /// A `mariadbd` among packages that are unpacked here, with their own C library.
+    Unpacked(PathBuf),
 }
 
 fn on_path(name: &str) -> Option<PathBuf> {
@@ -89,6 +91,59 @@ pub fn java_11() -> Result<Command> {
     Ok(Command::new(folder.join("bin/java")))
 }
 
+/// MIT Kerberos, whose programs are in `bin` and `sbin`.
+pub(super) fn kerberos() -> Result<PathBuf> {
+    let create = ["create", "-q", "-y", "-c", "conda-forge", "krb5", "-p"];
+    cached("krb5", |folder| run(Command::new("micromamba").args(create).arg(folder)))
+}
+
+/// Unpacks one of Debian's packages from this machine's mirror, and installs nothing. With a `suite` other than the machine's,
+/// it takes all that the package depends on too.
+pub fn debian(package: &str, suite: Option<&str>) -> Result<PathBuf> {
+    let fill = |folder: &Path| {
+        let sources = output(Command::new("apt-get").args(["update", "--print-uris"]))?;
+        let (mirror, rest) = sources
+            .split('\'')
+            .find_map(|uri| uri.split_once("/debian/dists/"))
+            .context("this is not Debian")?;
+        let own = rest.split('/').next().unwrap_or_default();
+        ["lists/partial", "archives/partial"]
+            .iter()
+            .try_for_each(|name| std::fs::create_dir_all(folder.join(name)))?;
+        let source = format!(
+            "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] {mirror}/debian {} main",
+            suite.unwrap_or(own)
+        );
+        std::fs::write(folder.join("sources.list"), source)?;
+        std::fs::write(folder.join("status"), "")?;
+        let apt = |arguments: &[&str]| {
+            let places = [
+                "Etc::SourceList=@/sources.list",
+                "Etc::SourceParts=-",
+                "State::Lists=@/lists",
+                "State::Status=@/status",
+                "Cache=@",
+            ];
+            let options =
+                places.map(|place| format!("-oDir::{}", place.replace('@', &folder.to_string_lossy())));
+            run(Command::new("apt-get").current_dir(folder.join("archives")).args(options).args(arguments))
+        };
+        apt(&["update"])?;
+        match suite {
+            Some(_) => apt(&["install", "-y", "--download-only", "--no-install-recommends", package])?,
+            None => apt(&["download", package])?,
+        }
+        for file in std::fs::read_dir(folder.join("archives"))? {
+            let path = file?.path();
+            if path.extension().is_some_and(|end| end == "deb") {
+                run(Command::new("dpkg-deb").arg("-x").arg(path).arg(folder.join("root")))?;
+            }
+        }
+        Ok(())
+    };
+    Ok(cached(&format!("{package}-{}", suite.unwrap_or("own")), fill)?.join("root/usr"))
+}
+
 /// A Python that has the packages of `tests/interop/requirements.txt`.
 pub fn python() -> Result<PathBuf> {
     let list = project("tests/interop/requirements.txt");
@@ -100,14 +155,14 @@ pub fn python() -> Result<PathBuf> {
 }
 
 impl Flavor {
-    /// The server that `TAILRACE_TEST_SERVER` names: 5.7, 8.0, 8.4, 9 or mariadb. By default 8.4, or what
+    /// The server that `TAILRACE_TEST_SERVER` names: 5.7, 8.0, 8.4, 9, mariadb or mariadb-11. By default 8.4, or what
     /// the `mysqld` on the PATH is if there is no micromamba.
     pub fn chosen() -> Self {
         match std::env::var("TAILRACE_TEST_SERVER") {
             Ok(name) => [Self::Mysql57, Self::Mysql80, Self::Mysql84, Self::Mysql9, Self::MariaDb]
                 .into_iter()
-                .find(|flavor| flavor.name() == name)
-                .expect("TAILRACE_TEST_SERVER is 5.7, 8.0, 8.4, 9 or mariadb"),
+                .find(|flavor| flavor.name() == name.trim_end_matches("-11"))
+                .expect("TAILRACE_TEST_SERVER is 5.7, 8.0, 8.4, 9, mariadb or mariadb-11"),
             Err(_) if on_path("micromamba").is_some() => Self::Mysql84,
             Err(_) => Self::installed()
                 .map(|(flavor, _)| flavor)
@@ -138,6 +193,9 @@ impl Flavor {
 
     pub(super) fn program(self) -> Result<Program> {
         let (name, package, image) = match self {
+            Self::MariaDb if std::env::var("TAILRACE_TEST_SERVER").is_ok_and(|name| name == "mariadb-11") => {
+                return debian("mariadb-server-core", Some("trixie")).map(Program::Unpacked);
+            }
             Self::MariaDb => return on_path("mariadbd").map(Program::At).context("install mariadb-server"),
             Self::Mysql57 => ("mysql-5.7", "mysql=5.7.20", "mysql:5.7"),
             Self::Mysql80 => ("mysql-8.0", "mysql-server=8.0.33", "mysql:8.0"),

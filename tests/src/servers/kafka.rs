@@ -9,7 +9,7 @@ use rdkafka::admin::{
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
-use rdkafka::message::Headers;
+use rdkafka::message::{Header, Headers, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::{Value, json};
@@ -78,6 +78,22 @@ impl Kafka {
         let settings = "ssl.client.auth=required\nssl.truststore.type=PEM\nssl.truststore.location=ca.pem
             connections.max.reauth.ms=2000";
         Self::start_with(port, port, false, settings, maven_jars("kafka")?.display().to_string())
+    }
+
+    /// One that also takes bearer tokens, and with this keytab Kerberos tickets. Its logins last two seconds.
+    pub fn start_with_logins(keytab: &std::path::Path) -> Result<Self> {
+        let (port, own) = (free_port(), "listener.name.sasl_ssl");
+        let settings = format!(
+            "sasl.enabled.mechanisms=PLAIN,OAUTHBEARER,GSSAPI\nconnections.max.reauth.ms=2000\nsasl.kerberos.service.name=kafka
+            sasl.kerberos.principal.to.local.rules=RULE:[1:$1]
+            {own}.oauthbearer.sasl.server.callback.handler.class=Tokens
+            {own}.oauthbearer.sasl.jaas.config=org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required \
+              unsecuredLoginStringClaim_sub=\"broker\";
+            {own}.gssapi.sasl.jaas.config=com.sun.security.auth.module.Krb5LoginModule required useKeyTab=true storeKey=true \
+              isInitiator=false keyTab=\"{}\" principal=\"kafka/127.0.0.1@TEST\";",
+            keytab.display()
+        );
+        Self::start_with(port, port, false, &settings, class_path("kafka", "Tokens")?)
     }
 
     /// Another broker of this one's cluster.
@@ -273,6 +289,24 @@ impl Kafka {
         for (key, payload) in messages {
             producer
                 .send(BaseRecord { payload, ..BaseRecord::to(topic).key(key) })
+                .map_err(|(error, _)| error)?;
+        }
+        Ok(producer.flush(TIMEOUT)?)
+    }
+
+    /// Each goes to its own partition, with its JSON as it is spelt.
+    pub fn write_records(&self, records: &[Record]) -> Result<()> {
+        let producer: BaseProducer = self.client().create()?;
+        let text = |json: &Value| Some(json.to_string()).filter(|_| !json.is_null());
+        for Record { topic, partition, key, value, headers } in records {
+            let add = |all: OwnedHeaders, (key, json): (&String, &Value)| {
+                all.insert(Header { key, value: text(json).as_ref() })
+            };
+            let headers = headers.as_object().into_iter().flatten().fold(OwnedHeaders::new(), add);
+            let (key, value) = (text(key), text(value));
+            let record = BaseRecord::<String, String>::to(topic).partition(*partition).headers(headers);
+            producer
+                .send(BaseRecord { key: key.as_ref(), payload: value.as_ref(), ..record })
                 .map_err(|(error, _)| error)?;
         }
         Ok(producer.flush(TIMEOUT)?)

@@ -4,7 +4,7 @@ use std::process::Command;
 use super::install::{Flavor, Program, cached, digest};
 use crate::process::{Folder, Process, Undertaker, free_port, run};
 use crate::sql::Session;
-use crate::{Result, project};
+use crate::{Context, Result, project};
 
 /// The password in `migrations/001_account.sql`.
 pub const PASSWORD: &str = "cdc-secret";
@@ -44,6 +44,17 @@ pub struct Mysql {
 fn command(flavor: Flavor, folder: &Path, container: &str) -> Result<Command> {
     let mut command = match flavor.program()? {
         Program::At(path) => Command::new(path),
+        Program::Unpacked(root) => {
+            let libraries = root.join(format!("lib/{}-linux-gnu", std::env::consts::ARCH));
+            let is_loader = |path: &std::path::PathBuf| {
+                path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("ld-linux"))
+            };
+            let loader = std::fs::read_dir(&libraries)?.flatten().map(|file| file.path()).find(is_loader);
+            let mut server = Command::new(loader.context("it has no loader")?);
+            server.arg("--library-path").arg(libraries).arg(root.join("sbin/mariadbd")).arg("--no-defaults");
+            server.arg("--basedir").arg(&root).arg("--lc-messages-dir").arg(root.join("share/mariadb"));
+            server
+        }
         Program::Docker(image) => {
             let (mut docker, folder) = (Command::new("docker"), folder.display());
             docker.args([
@@ -61,7 +72,10 @@ fn command(flavor: Flavor, folder: &Path, container: &str) -> Result<Command> {
             docker
         }
     };
-    command.arg("--no-defaults").args(nix::unistd::getuid().is_root().then_some("--user=root"));
+    let lacks_first = !command.get_args().any(|argument| argument == "--no-defaults");
+    command
+        .args(lacks_first.then_some("--no-defaults"))
+        .args(nix::unistd::getuid().is_root().then_some("--user=root"));
     // conda-forge's 5.7 does not find its own messages.
     let messages = Path::new(command.get_program()).with_file_name("../share/mysql");
     command.args(
@@ -79,7 +93,17 @@ fn command(flavor: Flavor, folder: &Path, container: &str) -> Result<Command> {
 fn initialize(flavor: Flavor, folder: &Path, options: &[&String]) -> Result<()> {
     std::fs::create_dir_all(folder)?;
     let data = format!("--datadir={}", folder.join("data").display());
-    if flavor == Flavor::MariaDb {
+    if let Program::Unpacked(root) = flavor.program()? {
+        let mut script = "CREATE DATABASE mysql;\nUSE mysql;\nSET @auth_root_socket = NULL;\n".to_owned();
+        for part in ["system_tables", "performance_tables", "system_tables_data"] {
+            script += &std::fs::read_to_string(root.join(format!("share/mariadb/mariadb_{part}.sql")))?;
+        }
+        std::fs::write(folder.join("script"), script)?;
+        std::fs::create_dir(folder.join("data"))?;
+        return run(command(flavor, folder, "")?
+            .args(["--bootstrap", &data])
+            .stdin(std::fs::File::open(folder.join("script"))?));
+    } else if flavor == Flavor::MariaDb {
         let flags = ["--no-defaults", "--auth-root-authentication-method=normal", "--skip-test-db", &data];
         return run(Command::new("mariadb-install-db").args(flags).args(LOG_SIZE));
     }

@@ -49,21 +49,24 @@ impl Registry {
         format!("http://127.0.0.1:{}{}", self.port, Self::PATH)
     }
 
-    /// Opens a port that adds TLS, and refuses any request without this `Authorization`.
+    /// Opens a port that adds TLS, and refuses any request that has neither a certificate from this authority nor an
+    /// `Authorization` that begins so.
     pub fn guard(&self, certificates: &Certificates, authorization: &str) -> Result<u16> {
         let mut acceptor = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls())?;
         acceptor.set_private_key_file(&certificates.server, SslFiletype::PEM)?;
         acceptor.set_certificate_chain_file(&certificates.server)?;
+        acceptor.set_ca_file(&certificates.ca)?;
+        acceptor.set_verify(openssl::ssl::SslVerifyMode::PEER);
         let (acceptor, target, port) = (acceptor.build(), self.port, free_port());
         let (listener, wanted) =
-            (TcpListener::bind(("127.0.0.1", port))?, format!("uthorization: {authorization}\r\n"));
+            (TcpListener::bind(("127.0.0.1", port))?, format!("uthorization: {authorization}"));
         let serve = move |socket: TcpStream| -> Result<()> {
             let (mut client, mut head) = (BufReader::new(acceptor.accept(socket)?), String::new());
             while client.read_line(&mut head)? > 2 {}
             let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
             let mut body = vec![0; length.unwrap_or(0)];
             client.read_exact(&mut body)?;
-            if !head.contains(&wanted) {
+            if !head.contains(&wanted) && client.get_ref().ssl().peer_certificate().is_none() {
                 return Ok(client
                     .get_mut()
                     .write_all(b"HTTP/1.1 401 No\r\nconnection: close\r\ncontent-length: 0\r\n\r\n")?);

@@ -63,6 +63,8 @@ impl Parser<'_> {
         let size = |at: usize, default: u32| sizes.get(at).copied().unwrap_or(default);
         let small = |at: usize, default: u32| u8::try_from(size(at, default)).unwrap_or(u8::MAX);
         let digits = (sizes.len() == 2).then(|| (small(0, 0), small(1, 0)));
+        spec.column.is_boolean =
+            word.starts_with("bool") || matches!(&*word, "tinyint" | "int1") && sizes == [1];
         let int = |bytes| T::Int { bytes, unsigned: false };
         if national {
             spec.charset.charset = Some("utf8mb3".to_owned());
@@ -150,6 +152,8 @@ impl Parser<'_> {
             if let ColumnType::Int { unsigned, .. } = &mut column.ty {
                 *unsigned = true;
             }
+            // MySQL 8 forgets the width of such a column.
+            column.is_boolean = false;
         } else if self.eat("AUTO_INCREMENT") {
             column.auto_increment = true;
             column.nullable = false;

@@ -7,7 +7,7 @@ use std::ops::ControlFlow;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use tailrace_format::{BinarySchema, Members, SHARD_FIELD};
+use tailrace_format::{BinarySchema, Members};
 use tailrace_model::{Extent, ReadBack, ReadFrom, Received, Registry, Result, Take};
 
 /// A message that it can't decode, such as a heartbeat, is handed over as it is.
@@ -16,11 +16,12 @@ pub struct BinaryReader {
     registry: Box<dyn Registry>,
     /// The sink has each key and value as base64.
     is_text: bool,
+    shard_field: String,
     schemas: RefCell<HashMap<u32, Option<BinarySchema>>>,
 }
 
 /// A delete under an old key has today's columns, which may lack one of that key's. This adds those.
-fn with_key_columns(value: &[u8], key: &[u8]) -> Option<Vec<u8>> {
+fn with_key_columns(value: &[u8], key: &[u8], shard_field: &str) -> Option<Vec<u8>> {
     if value.starts_with(br#"{"before":null"#) {
         return None;
     }
@@ -28,15 +29,20 @@ fn with_key_columns(value: &[u8], key: &[u8]) -> Option<Vec<u8>> {
     let envelope: Members<'_> = serde_json::from_slice(value).ok()?;
     let before: Members<'_> = serde_json::from_str(envelope.get("before", 0)?).ok()?;
     let key: Members<'_> = serde_json::from_slice(key).ok()?;
-    let lacking = key.iter().filter(|(name, _)| *name != SHARD_FIELD && before.get(name, 0).is_none());
+    let lacking = key.iter().filter(|(name, _)| *name != shard_field && before.get(name, 0).is_none());
     let members: String =
         lacking.map(|(name, json)| format!("{}:{json},", serde_json::Value::from(name))).collect();
     (!members.is_empty()).then(|| [br#"{"before":{"#, members.as_bytes(), rest].concat())
 }
 
 impl BinaryReader {
-    pub fn new(inner: Box<dyn ReadBack>, registry: Box<dyn Registry>, is_text: bool) -> Self {
-        Self { inner, registry, is_text, schemas: RefCell::default() }
+    pub fn new(
+        inner: Box<dyn ReadBack>,
+        registry: Box<dyn Registry>,
+        is_text: bool,
+        shard_field: String,
+    ) -> Self {
+        Self { inner, registry, is_text, shard_field, schemas: RefCell::default() }
     }
 
     fn json(&self, bytes: Option<&[u8]>) -> Result<Option<Vec<u8>>> {
@@ -59,7 +65,10 @@ impl BinaryReader {
         let binary_key = own_key.as_deref().or(message.key);
         let key = self.json(binary_key)?;
         let value = self.json(own_value.as_deref().or(message.value))?;
-        let whole = value.as_ref().zip(key.as_ref()).and_then(|(value, key)| with_key_columns(value, key));
+        let whole = value
+            .as_ref()
+            .zip(key.as_ref())
+            .and_then(|(value, key)| with_key_columns(value, key, &self.shard_field));
         let value = whole.as_deref().or(value.as_deref()).or(message.value);
         take(Received { key: key.as_deref().or(message.key), value, binary_key, ..message })
     }

@@ -1,7 +1,7 @@
 //! A pipeline's own messages, as `verify`, a repair and `tail` need them.
 
 use tailrace_format::canonical::DecodedChange;
-use tailrace_format::{Envelope, FormatOptions, Members, SHARD_FIELD, Text};
+use tailrace_format::{Envelope, FormatOptions, Members, Text};
 
 use super::envelopes::{read_value, unwrapped};
 use super::message::{Fields, Label, Logged, Op};
@@ -26,7 +26,7 @@ pub fn read_message(
     let names = key_names(options, key.as_ref(), key_bytes);
     let shard = match &key {
         Some(key) if is_flat => {
-            key.member::<Text<'_>>(SHARD_FIELD).ok().flatten().map(|name| ["\0", &name.0].concat())
+            key.member::<Text<'_>>(&options.shard_field).ok().flatten().map(|name| ["\0", &name.0].concat())
         }
         _ => None,
     };
@@ -45,7 +45,9 @@ pub fn read_message(
         return true;
     };
     let Some(mut message) = parse(value) else { return false };
-    if !is_flat && let Some(Ok(Some(payload))) = unwrapped(&message, &["schema", "payload"], "payload") {
+    if (!is_flat || options.schemas)
+        && let Some(Ok(Some(payload))) = unwrapped(&message, &["schema", "payload"], "payload")
+    {
         message = payload;
     }
     let mut take = |Logged { op, label, key, .. }| {
@@ -77,8 +79,11 @@ fn key_names<'a>(
     key: Option<&'a Members<'a>>,
     bytes: Option<&[u8]>,
 ) -> Option<Vec<Text<'a>>> {
-    let names =
-        key.into_iter().flat_map(Members::iter).map(|(name, _)| name).filter(|name| *name != SHARD_FIELD);
+    let names = key
+        .into_iter()
+        .flat_map(Members::iter)
+        .map(|(name, _)| name)
+        .filter(|name| *name != options.shard_field);
     let text = |name: &'a str| Text(name.into());
     Some(match options.envelope {
         Envelope::CanalJson | Envelope::OggJson => return None,

@@ -94,6 +94,8 @@ pub(crate) struct Emitter {
     heartbeat_at: Duration,
     /// No row of a first start has been published yet.
     pub is_fresh: bool,
+    /// How many of the next change's messages consumers have already.
+    pub sent_before: u32,
 }
 
 impl Emitter {
@@ -129,6 +131,7 @@ impl Emitter {
             source_times: Vec::new(),
             heartbeat_at: Duration::ZERO,
             is_fresh: head.resume.is_none(),
+            sent_before: 0,
         }
     }
 
@@ -313,7 +316,12 @@ impl Emitter {
             && matches!(change, Change::Update { .. });
         let (batcher, last_message) = (&mut self.batcher, &mut self.last_message);
         let mut is_sent = false;
+        let mut sent_before = std::mem::take(&mut self.sent_before);
         let records = self.encoder.change(&output.plan, change, place, &mut |message| {
+            if sent_before > 0 {
+                sent_before -= 1;
+                return Ok(());
+            }
             let (key, route) = match addresses {
                 Some([before, _]) if std::mem::take(&mut is_before) => before,
                 Some([_, after]) => after,

@@ -22,6 +22,7 @@ pub fn projection(source: &mut dyn Source, table: &Arc<Table>) -> Result<Project
     let has_own_topic = |shard: &str| pattern.contains("{shard}") && topic.contains(shard);
     let labels = ShardLabels {
         table: &settings.shard_name(name),
+        field: &settings.format.shard_field,
         is_merged: renames.iter().any(|rename| rename.shard_key),
         server: settings.shard.as_deref().filter(|shard| !has_own_topic(shard)),
     };
@@ -63,7 +64,7 @@ pub fn plan(
     projection: Projection,
     topic: &str,
 ) -> Result<TablePlan> {
-    let mut own_topic = settings.legal_topic(&settings.shard_name(name));
+    let mut own_topic = settings.legal_topic(&settings.fill(PipelineSettings::DEFAULT_TOPIC, name));
     if settings.rename(own_topic.clone()).1.iter().any(|rename| rename.renames_schemas) {
         topic.clone_into(&mut own_topic);
     }

@@ -167,6 +167,9 @@ impl Log {
             None => {}
         }
         resume.partial.take_if(|partial| partial.transaction == transaction.name());
+        if let Some(xid) = transaction.settles() {
+            resume.prepared.retain(|sent| sent.transaction != xid);
+        }
         resume.time = transaction.time;
         self.move_to(transaction.end_position(), batch);
     }

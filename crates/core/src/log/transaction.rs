@@ -109,6 +109,14 @@ impl Transaction {
         Origin { thread: None, ..self.origin(self.start.offset) }
     }
 
+    /// The XID of the prepared transaction that it commits or rolls back.
+    pub fn settles(&self) -> Option<String> {
+        match &self.ending {
+            Ending::XaCommit(xid) | Ending::XaRollback(xid) => Some(xid.to_string()),
+            _ => None,
+        }
+    }
+
     pub fn commits(&self) -> bool {
         matches!(self.ending, Ending::Commit | Ending::XaCommit(_))
     }

@@ -372,7 +372,9 @@ impl Reads {
     ) -> Result<bool> {
         let name = table.name.clone();
         let Some(progress) = tables.read(&name) else { return Ok(false) };
-        let condition = progress.condition.clone();
+        let is_first = tables.state(&name) == TableState::Reading(ReadMode::First);
+        let ruled = self.context.rules().snapshot_condition(&name).filter(|_| is_first);
+        let condition = progress.condition.as_ref().or(ruled).cloned();
         if is_whole && (self.awaits_chunk() || self.whole.is_some()) {
             return Ok(false);
         }

@@ -7,7 +7,7 @@ use tailrace_model::sql::{Comparison, Operand, Predicate, Test};
 use tailrace_model::{Column, ColumnType, DateTime, Error, Result, Table, parse_time};
 
 use super::datum::{Datum, Kind, Reading, order_exactly};
-use super::{Node, Other};
+use super::node::{Node, Other};
 use crate::collator::Collator;
 use crate::source::Source;
 

@@ -2,37 +2,14 @@
 
 mod bind;
 mod datum;
+mod node;
 
-use std::collections::HashSet;
-
-use tailrace_model::sql::Comparison;
-use tailrace_model::{Change, Result, Row, Table, Value};
+use tailrace_model::{Change, Result, Row, Table};
 
 use crate::collator::Collator;
 use crate::context::Context;
 use crate::source::Source;
-use datum::{Datum, Reading};
-
-/// SQL's three truths. `None` is UNKNOWN.
-type Truth = Option<bool>;
-
-enum Other {
-    Column(Reading),
-    Constant(Datum<'static>),
-}
-
-/// A condition on the rows of one version of a table.
-enum Node {
-    Constant(Truth),
-    IsNull(usize),
-    /// With each constant's [`Reading::identity`].
-    Among(Reading, HashSet<Vec<u8>>),
-    Compare(Reading, Comparison, Other),
-    Not(Box<Self>),
-    Is(Box<Self>, Truth),
-    All(Vec<Self>),
-    Any(Vec<Self>),
-}
+use node::Node;
 
 pub struct RowFilter {
     root: Node,
@@ -79,43 +56,4 @@ pub(crate) fn is_redefined(context: &Context, old: &Table, new: &Table) -> bool 
     };
     let mut names = context.rules().filters(&new.name).flat_map(|(predicate, _)| predicate.columns());
     names.any(|name| meaning(old, name) != meaning(new, name))
-}
-
-impl Node {
-    fn truth(&self, row: Row<'_>, collator: &mut Collator, source: &mut dyn Source) -> Result<Truth> {
-        Ok(match self {
-            Self::Constant(truth) => *truth,
-            Self::IsNull(column) => Some(row.get(*column) == Value::Null),
-            Self::Among(reading, constants) => match reading.read(row) {
-                Some(datum) => Some(constants.contains(&reading.identity(&datum, collator, source)?)),
-                None => None,
-            },
-            Self::Compare(reading, comparison, other) => {
-                let other = match other {
-                    Other::Column(other) => other.read(row),
-                    Other::Constant(datum) => Some(datum.borrowed()),
-                };
-                let Some((own, other)) = reading.read(row).zip(other) else { return Ok(None) };
-                Some(if comparison.needs_order() {
-                    comparison.holds(reading.order(&own, &other, collator, source)?)
-                } else {
-                    reading.identity(&own, collator, source)? == reading.identity(&other, collator, source)?
-                })
-            }
-            Self::Not(inner) => inner.truth(row, collator, source)?.map(|truth| !truth),
-            Self::Is(inner, wanted) => Some(inner.truth(row, collator, source)? == *wanted),
-            Self::All(parts) | Self::Any(parts) => {
-                let decisive = matches!(self, Self::Any(_));
-                let mut outcome = Some(!decisive);
-                for part in parts {
-                    match part.truth(row, collator, source)? {
-                        Some(truth) if truth == decisive => return Ok(Some(decisive)),
-                        Some(_) => {}
-                        None => outcome = None,
-                    }
-                }
-                outcome
-            }
-        })
-    }
 }

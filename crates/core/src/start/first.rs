@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use tailrace_binlog::catalog::{Catalog, Scope};
-use tailrace_model::{Definition, GtidSet, MICROS, Position, Result, Visibility};
+use tailrace_model::{Change, Definition, GtidSet, MICROS, Position, Result, RowBuf, Visibility, Zone};
 use tailrace_state::Resume;
 
 use super::find::{find, require_position, resume_at, unusable};
-use super::handover;
-use crate::log::{DdlIndex, by_gtids};
+use super::review::OpenReader;
+use super::{handover, last_row};
+use crate::log::{DdlIndex, Scan, by_gtids};
 use crate::reads::{Passed, await_visibility};
 use crate::settings::Startup;
 use crate::source::Source;
@@ -31,7 +32,19 @@ pub fn point(startup: &Startup, source: &mut dyn Source) -> Result<Resume> {
     })
 }
 
-pub(super) fn start(startup: &Startup, source: &mut dyn Source) -> Result<(Resume, Catalog)> {
+/// When the first transaction after a point committed, in microseconds since 1970.
+pub fn next_commit_time(source: &mut dyn Source, point: &Resume) -> Result<Option<i64>> {
+    let head = source.head()?;
+    let next = Scan::open(source, point.dump_from(), &head, false)?.next_transaction(source)?;
+    Ok(next.map(|transaction| transaction.time))
+}
+
+/// `topics` opens a reader of what another program has sent, and gives the zone of its values.
+pub(super) fn start(
+    startup: &Startup,
+    source: &mut dyn Source,
+    topics: Option<(OpenReader<'_>, Zone)>,
+) -> Result<(Resume, Catalog)> {
     let Startup::Handover(handover) = startup else {
         return with_catalog(
             point(startup, source)?,
@@ -39,10 +52,33 @@ pub(super) fn start(startup: &Startup, source: &mut dyn Source) -> Result<(Resum
             source,
         );
     };
+    let handover = &handover::exact(source, handover)?;
     let (point, cut) = handover::point(source, handover)?;
-    let (point, catalog) = with_catalog(point, false, source)?;
-    let partial = cut.map(|cut| cut.count(source, handover, &catalog)).transpose()?;
-    Ok((Resume { partial, ..point }, catalog))
+    let (mut point, catalog) = with_catalog(point, false, source)?;
+    point.prepared = handover::prepared_at(source, &point.position)?;
+    let Some(cut) = cut else { return Ok((point, catalog)) };
+
+    let is_prepared = cut.is_prepared();
+    let (mut partial, last) = cut.count(source, handover, &catalog)?;
+    if let (Some((name, images)), Some((open, zone))) = (last, topics)
+        && let [before, after] = images.each_ref().map(|row| row.as_ref().map(RowBuf::row))
+        && let (Some(table), Some(change)) = (catalog.table(&name), Change::between(before, after))
+        && let Some(reader) = open()?
+        && let Some((sent, records)) =
+            last_row::sent_of(source, &*reader, table, change, zone, &point.position)?
+    {
+        // The row is counted again when it is finished.
+        for (_, count) in partial.records.iter_mut().filter(|(table, _)| *table == name) {
+            *count = count.saturating_sub(records);
+        }
+        partial.unfinished = Some((name, sent));
+    }
+    if is_prepared {
+        point.prepared.push(partial);
+    } else {
+        point.partial = Some(partial);
+    }
+    Ok((point, catalog))
 }
 
 /// A point that `is_present` may move on to get clear of DDL.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tailrace_binlog::DumpFrom;
 use tailrace_binlog::catalog::Catalog;
 use tailrace_binlog::event::{Event, Header};
-use tailrace_model::{Change, Key, Result, TableName};
+use tailrace_model::{Change, Key, Position, Result, RowBuf, TableName};
 use tailrace_state::{Partial, Resume};
 
 use super::find::{find, require_position, unusable};
@@ -17,6 +17,66 @@ use crate::source::Source;
 pub(super) struct Cut {
     transaction: Transaction,
     tables: BTreeSet<TableName>,
+}
+
+/// The images of the last row that has been sent, with its table.
+pub(super) type LastRow = (TableName, [Option<RowBuf>; 2]);
+
+/// Debezium does not know an XA transaction for one. There its position is the end of the event whose rows it counts, and this
+/// makes that the event's start.
+pub(super) fn exact(source: &mut dyn Source, handover: &Handover) -> Result<Handover> {
+    let mut handover = handover.clone();
+    let position = handover.position.clone();
+    if handover.events > 0 || handover.rows == 0 {
+        return Ok(handover);
+    }
+    require_position(source, &position)?;
+    let start =
+        find(source, &position.file, |transaction| Ok(transaction.end_position() > position))?.position;
+    let found = transaction_at(source, &start)?;
+    if let Some(transaction) = found.filter(|found| matches!(found.ending, Ending::Prepare(_))) {
+        transaction.body.events.replay(|offset, bytes| {
+            if offset < position.offset
+                && matches!(Event::parse(&Header::parse(&bytes)?, &bytes)?, Event::Rows(_))
+            {
+                handover.position.offset = offset;
+            }
+            Ok(())
+        })?;
+    }
+    Ok(handover)
+}
+
+fn transaction_at(source: &mut dyn Source, start: &Position) -> Result<Option<Transaction>> {
+    let head = source.head()?;
+    Scan::open(source, DumpFrom::Position(start), &head, true)?.next_transaction(source)
+}
+
+/// The XA transactions that are prepared at a position. The other programs send their rows then, and not at the commit. It
+/// looks in that position's file and in the one before it.
+pub(super) fn prepared_at(source: &mut dyn Source, position: &Position) -> Result<Vec<Partial>> {
+    let earlier = source.files()?.into_iter().take_while(|end| end.file != position.file).last();
+    let from = Position::start_of(&earlier.as_ref().unwrap_or(position).file);
+    let mut scan = Scan::open(source, DumpFrom::Position(&from), position, false)?;
+    let mut open = BTreeMap::new();
+    while let Some(transaction) = scan.next_transaction(source)? {
+        if let Ending::Prepare(xid) = &transaction.ending {
+            open.insert(xid.to_string(), transaction.start);
+        } else if let Some(xid) = transaction.settles() {
+            open.remove(&xid);
+        }
+    }
+    let context = source.context().clone();
+    let mut all = Vec::new();
+    for (xid, start) in open {
+        let Some(transaction) = transaction_at(source, &start)? else { continue };
+        let rows = transaction
+            .mapped_tables(|map| table_name(map, &context))?
+            .into_iter()
+            .map(|name| (name, u64::MAX));
+        all.push(Partial { transaction: xid, rows: rows.collect(), ..Partial::default() });
+    }
+    Ok(all)
 }
 
 /// The start of the first transaction that has not been sent whole.
@@ -60,10 +120,6 @@ pub(super) fn point(source: &mut dyn Source, handover: &Handover) -> Result<(Res
         }
         Ok(())
     })?;
-    if matches!(transaction.ending, Ending::Prepare(_)) {
-        tracing::warn!("{position} is in an XA transaction, all of whose rows are sent when it commits");
-        return Ok((resume, None));
-    }
     if *events >= numbering.last || !tables.is_empty() && !has_more {
         resume.position = transaction.end_position();
         resume.gtids = passed;
@@ -73,8 +129,17 @@ pub(super) fn point(source: &mut dyn Source, handover: &Handover) -> Result<(Res
 }
 
 impl Cut {
+    pub fn is_prepared(&self) -> bool {
+        matches!(self.transaction.ending, Ending::Prepare(_))
+    }
+
     /// Counts the rows that have been sent, which takes their tables' definitions.
-    pub fn count(self, source: &mut dyn Source, handover: &Handover, catalog: &Catalog) -> Result<Partial> {
+    pub fn count(
+        self,
+        source: &mut dyn Source,
+        handover: &Handover,
+        catalog: &Catalog,
+    ) -> Result<(Partial, Option<LastRow>)> {
         let changed = |name: &TableName| {
             unusable(format_args!("it is among rows of `{name}`, and DDL has changed that table since")).fix(
                 "let the other program go on until it has sent a later change, and import its position again",
@@ -85,12 +150,16 @@ impl Cut {
         let mut decoder = ChangeDecoder::new(tables.clone());
         let mut counts = vec![(0, 0); tables.len()];
         let mut left = handover.rows;
+        let mut last = None;
         decoder.decode(&self.transaction, source, &mut |at, change, origin| {
             let is_in_cut = origin.offset > handover.events;
             if is_in_cut && (left == 0 || origin.offset - 1 > handover.events) {
                 return Ok(());
             }
             left -= u64::from(is_in_cut);
+            if is_in_cut && left == 0 {
+                last = Some((tables[at].name.clone(), change.images().map(|row| row.map(|row| row.to_buf()))));
+            }
             let key = tables[at].key();
             let is_split = matches!(change, Change::Update { before, after } if Key::of(before, &key) != Key::of(after, &key));
             counts[at] = (counts[at].0 + 1, counts[at].1 + 1 + u64::from(is_split));
@@ -105,6 +174,10 @@ impl Cut {
             .zip(counts)
             .map(|(name, (rows, records))| ((name.clone(), rows), (name, records)))
             .unzip();
-        Ok(Partial { transaction: self.transaction.name(), rows, records, statements: 0 })
+        let transaction = match &self.transaction.ending {
+            Ending::Prepare(xid) => xid.to_string(),
+            _ => self.transaction.name(),
+        };
+        Ok((Partial { transaction, rows, records, ..Partial::default() }, last))
     }
 }

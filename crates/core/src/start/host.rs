@@ -86,13 +86,14 @@ pub fn choose_host<S: Source>(
     if let (Some(unproven), None) = (unproven, &rewound) {
         return Ok(unproven);
     }
-    let may_pass = errors.iter().any(Error::is_retryable);
+    let may_pass = errors.iter().any(Error::is_passing);
     if let Some(with_gap) = with_gap
-        && (gaps == Gaps::Any || gaps == Gaps::Purged && !may_pass)
+        && (gaps == Gaps::Any || gaps == Gaps::Purged && !errors.iter().any(Error::is_retryable))
     {
         return Ok(with_gap);
     }
-    let error = rewound.or_else(|| errors.into_iter().min_by_key(Error::is_retryable));
+    let error =
+        rewound.or_else(|| errors.into_iter().min_by_key(|error| (error.is_retryable(), error.is_passing())));
     Err(NoHost {
         error: error.unwrap_or_else(|| Error::new(Code::Config, "`source.url` names no host")),
         may_pass,

@@ -5,13 +5,14 @@ mod find;
 mod first;
 mod handover;
 mod host;
+mod last_row;
 mod prepare;
 mod recovery;
 mod review;
 mod rewind;
 mod topics;
 
-pub use first::point;
+pub use first::{next_commit_time, point};
 pub use host::{Footing, Gaps, NoHost, choose_host};
 pub use prepare::{pass_gap, prepare, preview, startup};
 pub use recovery::{Recovered, choose, recover};

@@ -55,7 +55,12 @@ pub fn prepare(
             *resume
         }
         Footing::First => {
-            let resume = begin(startup(settings, &checkpoint.head), source, checkpoint)?;
+            let resume = begin(
+                startup(settings, &checkpoint.head),
+                source,
+                checkpoint,
+                sink.as_ref().map(|sink| sink.reader),
+            )?;
             checkpoint.head.began_at = settings.startup.place();
             unread.extend(checkpoint.snapshots.keys().cloned());
             // A review does this for a partitioned sink.
@@ -78,7 +83,7 @@ pub fn prepare(
             ));
             let before = checkpoint.snapshots.clone();
             let clearing = being_cleared(checkpoint);
-            let resume = begin(&Startup::Initial, source, checkpoint)?;
+            let resume = begin(&Startup::Initial, source, checkpoint, None)?;
             for (name, _) in checkpoint.snapshots.clone() {
                 if before.get(&name).is_some_and(Snapshot::is_new) {
                     continue;
@@ -150,7 +155,7 @@ pub fn preview(
 /// Moves a checkpoint to the present, past a gap in the binlog. Each table is set aside until it has been repaired.
 pub fn pass_gap(source: &mut dyn Source, checkpoint: &mut Checkpoint) -> Result<()> {
     let clearing = being_cleared(checkpoint);
-    checkpoint.head.resume = Some(begin(&Startup::Latest, source, checkpoint)?);
+    checkpoint.head.resume = Some(begin(&Startup::Latest, source, checkpoint, None)?);
     checkpoint.head.filter = source.context().filter.clone();
     let names = Vec::from_iter(checkpoint.captured().cloned());
     checkpoint.aside.extend(names.into_iter().map(|name| (name.clone(), after_gap(source.context(), &name))));
@@ -240,9 +245,16 @@ fn go_on(
     filter::follow(source, resume, checkpoint)
 }
 
-fn begin(startup: &Startup, source: &mut dyn Source, checkpoint: &mut Checkpoint) -> Result<Resume> {
+fn begin(
+    startup: &Startup,
+    source: &mut dyn Source,
+    checkpoint: &mut Checkpoint,
+    reader: Option<super::review::OpenReader<'_>>,
+) -> Result<Resume> {
     let context = source.context().clone();
-    let (mut resume, mut catalog) = first::start(startup, source)?;
+    let zone =
+        checkpoint.head.zone.as_ref().and_then(|zone| zone.parse().ok()).unwrap_or(tailrace_model::Zone::UTC);
+    let (mut resume, mut catalog) = first::start(startup, source, reader.map(|reader| (reader, zone)))?;
     resume.witness = first_witness(source, &resume.gtids)?;
     catalog.keep_former_names(&checkpoint.catalog);
     let mut tables: Vec<_> = catalog.captured(&context.filter).cloned().collect();

@@ -20,18 +20,20 @@ use crate::tables::until_caught_up;
 /// How long a broker may take to hear of a new topic.
 const PROPAGATION: Duration = Duration::from_millis(500);
 
+pub type OpenReader<'a> = &'a dyn Fn() -> Result<Option<Box<dyn ReadBack>>>;
+
 /// What a start may ask of a partitioned sink.
 pub struct Topics<'a> {
     pub sink: &'a mut dyn Partitioned,
     /// See [`crate::Output::reader`].
-    pub reader: &'a dyn Fn() -> Result<Option<Box<dyn ReadBack>>>,
+    pub reader: OpenReader<'a>,
 }
 
 struct Review<'a> {
     context: Arc<Context>,
     source: &'a mut dyn Source,
     sink: &'a mut dyn Partitioned,
-    reader: &'a dyn Fn() -> Result<Option<Box<dyn ReadBack>>>,
+    reader: OpenReader<'a>,
     checkpoint: &'a mut Checkpoint,
     intent: Option<Intent>,
     warnings: Vec<Warning>,

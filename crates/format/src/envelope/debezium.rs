@@ -43,8 +43,9 @@ impl Debezium {
 
 impl EnvelopeWriter for Debezium {
     fn prepare(&self, plan: &mut TablePlan, stem: &[&str]) -> Result<()> {
-        let wrapper =
-            self.options.schemas.then(|| connect_schema::wrap(plan, &stem.join("."), &self.options));
+        let schema =
+            self.options.is_typed().then(|| connect_schema::wrap(plan, &stem.join("."), &self.options));
+        let wrapper = schema.filter(|_| self.options.schemas).map(|schema| schema.wrapper());
         plan.parts = Box::new(Wrapper(wrapper.unwrap_or_default()));
         Ok(())
     }

@@ -1,52 +1,87 @@
 //! flat-json: the row alone, for consumers that upsert by key.
 
-use tailrace_model::{Change, Code, Content, Draft, Error, Origin, Registry, Result, Row};
+use tailrace_model::{
+    ByteForm, Change, Code, Content, Draft, Error, Header, HeadersBuf, Origin, Registry, Result, Row,
+};
 
 use super::append::AppendJson;
+use super::records::key_header;
 use super::writer::{Buffers, EnvelopeWriter, reset};
+use crate::connect_schema::{self, Schema};
 use crate::{Deletes, Emit, Extra, FormatOptions, Place, Subject, TablePlan, json_schema};
 
-fn label(extra: Extra) -> &'static str {
-    match extra {
-        Extra::Op => r#","__op":"#,
-        Extra::Db => r#","__db":"#,
-        Extra::Table => r#","__table":"#,
-        Extra::TsMs => r#","__ts_ms":"#,
-        Extra::SourceTsMs => r#","__source_ts_ms":"#,
-        Extra::Version => r#","__version":"#,
-        Extra::Position => r#","__position":"#,
-        Extra::Gtid => r#","__gtid":"#,
-        Extra::ServerId => r#","__server_id":"#,
-        Extra::ThreadId => r#","__thread_id":"#,
-        Extra::PrimaryKey | Extra::PrimaryKeyColumns => "",
+/// A member or a header that the options add.
+#[derive(Debug)]
+struct Added {
+    extra: Extra,
+    name: String,
+    /// Its JSON for one event's rows, unless that differs from row to row.
+    json: Vec<u8>,
+}
+
+impl Added {
+    fn schema(&self) -> Schema {
+        use Extra::*;
+        let kind = match self.extra {
+            Row | SourceRow => "int32",
+            TsMs | SourceTsMs | Version | ServerId | SourceServerId | ThreadId | Pos | SourcePos => "int64",
+            _ => "string",
+        };
+        Schema::of(kind).optional().field(&self.name)
+    }
+
+    fn write(&self, op: u8, place: Place, version: u64, out: &mut Vec<u8>) {
+        match self.extra {
+            Extra::Op => out.extend_from_slice(&[b'"', op, b'"']),
+            Extra::Version => out.number("", version),
+            Extra::Row | Extra::SourceRow => out.number("", place.row),
+            _ => out.extend_from_slice(&self.json),
+        }
     }
 }
 
 #[derive(Debug)]
 pub(crate) struct Flat {
-    fields: Vec<Extra>,
-    deletes: Deletes,
-    /// The added members of one event's rows, each followed by a line break.
-    members: Vec<u8>,
+    pipeline: String,
+    options: FormatOptions,
+    fields: Vec<Added>,
+    headers: Vec<Added>,
     last_version: u64,
 }
 
+/// The text before a table's values: Kafka Connect's schema, or nothing.
+struct Wrapper(Vec<u8>);
+
 impl EnvelopeWriter for Flat {
-    fn prepare(&self, plan: &mut TablePlan, _: &[&str]) -> Result<()> {
-        if self.deletes == Deletes::Tombstone && !plan.has_key() {
+    fn prepare(&self, plan: &mut TablePlan, stem: &[&str]) -> Result<()> {
+        let options = &self.options;
+        if options.deletes == Deletes::Tombstone && !plan.has_key() {
             return Err(Error::new(
                 Code::Config,
                 format!("`{}` has no key, so a tombstone can't delete its rows", plan.name()),
             )
             .fix("give it `key_columns` in a rule, or set `format.deletes = \"rewrite\"`"));
         }
-        if self.deletes.rewrites() {
+        if options.deletes.rewrites() {
             plan.reserve("__deleted", "deletes")?;
         }
         plan.row.close.clear();
-        self.fields
-            .iter()
-            .try_for_each(|extra| plan.reserve(label(*extra).trim_matches([',', '"', ':']), "fields"))
+
+        let envelope = options.is_typed().then(|| connect_schema::wrap(plan, &stem.join("."), options));
+        let wrapper = envelope
+            .filter(|_| options.schemas)
+            .and_then(|envelope| envelope.fields.into_iter().next())
+            .map(|mut row| {
+                let deleted =
+                    options.deletes.rewrites().then(|| Schema::of("string").optional().field("__deleted"));
+                let added = Vec::from_iter(deleted.into_iter().chain(self.fields.iter().map(Added::schema)));
+                // Kafka Connect's copy of a schema is not optional.
+                (row.field, row.optional) = (None, added.is_empty());
+                row.fields.extend(added);
+                row.wrapper()
+            });
+        plan.parts = Box::new(Wrapper(wrapper.unwrap_or_default()));
+        self.fields.iter().try_for_each(|added| plan.reserve(&added.name, "fields"))
     }
 
     fn register(
@@ -59,23 +94,26 @@ impl EnvelopeWriter for Flat {
     }
 
     fn begin(&mut self, plan: &TablePlan, origin: &Origin<'_>, now: i64) {
-        let out = reset(&mut self.members);
-        for &extra in &self.fields {
-            let label = label(extra);
+        use Extra::*;
+        for Added { extra, json, .. } in self.fields.iter_mut().chain(&mut self.headers) {
+            let out = reset(json);
             match extra {
-                Extra::Db => out.raw(label, &plan.names[0]),
-                Extra::Table => out.raw(label, &plan.names[1]),
-                Extra::TsMs => out.number(label, now / 1_000_000),
-                Extra::SourceTsMs => out.number(label, origin.time / 1000),
-                Extra::Position => out.position(label, origin),
-                Extra::Gtid => out.gtid(label, origin),
-                Extra::ServerId => out.number(label, origin.server_id),
-                Extra::ThreadId => out.optional(label, origin.thread),
-                _ => out.raw(label, b""),
+                Db | SourceDb => out.raw("", &plan.names[0]),
+                Table | SourceTable => out.raw("", &plan.names[1]),
+                TsMs => out.number("", now / 1_000_000),
+                SourceTsMs => out.number("", origin.time / 1000),
+                Position => out.position("", origin),
+                Gtid | SourceGtid => out.gtid("", origin),
+                ServerId | SourceServerId => out.number("", origin.server_id),
+                ThreadId => out.optional("", origin.thread),
+                Name | SourceName => out.text("", Some(&self.pipeline)),
+                Connector | SourceConnector => out.text("", Some("mysql")),
+                File | SourceFile => out.text("", Some(origin.file)),
+                Pos | SourcePos => out.number("", origin.offset),
+                Op | Version | Row | SourceRow | PrimaryKey | PrimaryKeyColumns => {}
             }
-            out.push(b'\n');
             // The checkpoint keeps versions rising. The clock does so too if the checkpoint is lost.
-            if extra == Extra::Version {
+            if *extra == Version {
                 self.last_version = self.last_version.max(now as u64 / 1000);
             }
         }
@@ -85,20 +123,27 @@ impl EnvelopeWriter for Flat {
         &mut self,
         plan: &TablePlan,
         change: Change<'_>,
-        _: Place,
+        place: Place,
         out: &mut Buffers,
         emit: &mut Emit<'_>,
     ) -> Result<u64> {
-        let mut send = |op, row| self.send(plan, op, row, out, emit);
+        let like_debezium = self.options.like_debezium();
+        let mut send = |op, row, other: Option<(&str, Row<'_>)>| {
+            let headers = other
+                .filter(|_| like_debezium)
+                .map(|(name, other)| key_header(name, plan, other))
+                .transpose()?;
+            self.send(plan, (op, row, place), headers.unwrap_or_default(), out, emit)
+        };
         match change {
-            Change::Read(row, _) => send(b'r', row)?,
-            Change::Insert(row) => send(b'c', row)?,
-            Change::Delete(row) => send(b'd', row)?,
+            Change::Read(row, _) => send(b'r', row, None)?,
+            Change::Insert(row) => send(b'c', row, None)?,
+            Change::Delete(row) => send(b'd', row, None)?,
             Change::Update { before, after } if plan.changes_key(before, after) => {
-                send(b'd', before)?;
-                send(b'c', after)?;
+                send(b'd', before, Some(("__debezium.newkey", after)))?;
+                send(b'c', after, Some(("__debezium.oldkey", before)))?;
             }
-            Change::Update { after, .. } => send(b'u', after)?,
+            Change::Update { after, .. } => send(b'u', after, None)?,
         }
         Ok(1)
     }
@@ -113,48 +158,68 @@ impl EnvelopeWriter for Flat {
 }
 
 impl Flat {
-    pub fn new(options: &FormatOptions, last_version: u64) -> Self {
-        Self { fields: options.fields.clone(), deletes: options.deletes, members: Vec::new(), last_version }
+    pub fn new(pipeline: &str, options: &FormatOptions, last_version: u64) -> Self {
+        let added = |all: &[Extra]| {
+            all.iter().map(|&extra| Added { extra, name: extra.member(), json: Vec::new() }).collect()
+        };
+        let (fields, headers) = (added(&options.fields), added(&options.headers));
+        Self { pipeline: pipeline.to_owned(), options: options.clone(), fields, headers, last_version }
+    }
+
+    /// `headers`, and those that the options add. A tombstone has no `source`, so of these it has only `op`.
+    fn with_headers(&self, mut headers: HeadersBuf, op: u8, place: Option<Place>) -> HeadersBuf {
+        for added in self.headers.iter().filter(|added| place.is_some() || added.extra == Extra::Op) {
+            let mut json = Vec::new();
+            added.write(op, place.unwrap_or_default(), self.last_version, &mut json);
+            let text = serde_json::from_slice::<Option<String>>(&json)
+                .map_or(Some(json), |text| text.map(String::into_bytes));
+            headers.push(Header { name: &added.name, value: text.as_deref(), form: ByteForm::Text });
+        }
+        headers
     }
 
     fn send(
         &mut self,
         plan: &TablePlan,
-        op: u8,
-        row: Row<'_>,
+        (op, row, place): (u8, Row<'_>, Place),
+        own_headers: HeadersBuf,
         buffers: &mut Buffers,
         emit: &mut Emit<'_>,
     ) -> Result<()> {
-        let deletes = self.deletes;
+        let FormatOptions { deletes, schemas, .. } = self.options;
         plan.write_key(row, &mut buffers.key)?;
         let key = plan.has_key().then_some(&buffers.key[..]);
         let route = plan.partitioner.route(row, &mut buffers.scratch);
         let out = &mut buffers.value;
         if op != b'd' || deletes.rewrites() {
             out.clear();
+            if schemas {
+                out.extend_from_slice(&plan.parts::<Wrapper>().0);
+            }
             plan.write_row(row, out, &mut buffers.warnings)?;
             if deletes.rewrites() {
                 out.raw(r#","__deleted":"#, if op == b'd' { br#""true""# } else { br#""false""# });
             }
-            for (extra, member) in self.fields.iter().zip(self.members.split(|&byte| byte == b'\n')) {
-                out.extend_from_slice(member);
-                match extra {
-                    Extra::Op => out.extend_from_slice(&[b'"', op, b'"']),
-                    Extra::Version => {
-                        self.last_version += 1;
-                        out.number("", self.last_version);
-                    }
-                    _ => {}
-                }
+            for added in &self.fields {
+                self.last_version += u64::from(added.extra == Extra::Version);
+                out.raw(",\"", added.name.as_bytes());
+                out.extend_from_slice(b"\":");
+                added.write(op, place, self.last_version, out);
             }
-            out.push(b'}');
-            plan.emit(row, Draft { key, value: Some(out), route, ..Draft::default() }, emit)?;
+            out.extend_from_slice(if schemas { b"}}" } else { b"}" });
+            let headers = self.with_headers(own_headers.clone(), op, Some(place));
+            plan.emit(
+                row,
+                Draft { key, value: Some(out), route, headers: headers.get(), ..Draft::default() },
+                emit,
+            )?;
         }
         if op == b'd'
             && key.is_some()
             && matches!(deletes, Deletes::Tombstone | Deletes::RewriteWithTombstone)
         {
-            plan.emit(row, Draft { key, route, ..Draft::default() }, emit)?;
+            let headers = self.with_headers(own_headers, op, None);
+            plan.emit(row, Draft { key, route, headers: headers.get(), ..Draft::default() }, emit)?;
         }
         Ok(())
     }

@@ -81,7 +81,7 @@ pub(crate) trait RecordWriter {
 }
 
 /// A header has the key's columns as JSON, with no schema around them.
-fn key_header(name: &str, plan: &TablePlan, row: Row<'_>) -> Result<HeadersBuf> {
+pub(super) fn key_header(name: &str, plan: &TablePlan, row: Row<'_>) -> Result<HeadersBuf> {
     let bare = Object { open: b"{".to_vec(), close: b"}".to_vec(), ..plan.key.clone() };
     let mut key = Vec::new();
     plan.write(&bare, row, &mut key, &mut Vec::new())?;

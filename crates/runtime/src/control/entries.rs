@@ -32,6 +32,8 @@ pub(super) enum Entry {
     CheckpointWanted,
     /// As it is exported.
     Checkpoint(String),
+    /// The offset of the next signal in a topic.
+    Signals(String, i64),
 }
 
 /// What a process last said of itself.

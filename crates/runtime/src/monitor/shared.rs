@@ -109,6 +109,16 @@ impl Monitor {
         self.lock().samples.iter().copied().collect()
     }
 
+    /// Shows why the pipeline's worker is out of its group. It is then no standby.
+    pub fn show(&self, error: &Error) {
+        self.fail(error);
+        self.update(|status| {
+            if status.phase == Phase::Standby {
+                status.phase = Phase::Retrying;
+            }
+        });
+    }
+
     /// The last checkpoint that was committed.
     pub fn checkpoint(&self) -> Option<Arc<Checkpoint>> {
         self.lock().checkpoint.clone()

@@ -4,15 +4,20 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{BaseConsumer, ConsumerContext};
+use rdkafka::client::Client;
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Kind};
 use rdkafka::message::DeliveryResult;
 use rdkafka::producer::ProducerContext;
 use rdkafka::{ClientConfig, ClientContext};
+use tailrace_login::Unavailable;
 use tailrace_model::{Code, Error, Result, Stop};
 
-use super::KafkaOptions;
+use super::credentials::{self, Credentials, Proof};
+use super::{KafkaOptions, native_login};
+
+pub(super) type Consumer = Arc<BaseConsumer<Callbacks>>;
 
 /// How long one blocking call may keep its caller from looking at anything else.
 pub(super) const SLICE: Duration = Duration::from_millis(500);
@@ -35,6 +40,8 @@ const RESERVED: [&str; 8] = [
 pub(super) fn refuses_property(key: &str, value: &str) -> Option<String> {
     if RESERVED.contains(&key) {
         return Some("Tailrace sets this property itself".to_owned());
+    } else if credentials::OWN.contains(&key) {
+        return None;
     }
     let weakens = match key {
         "acks" | "request.required.acks" => !matches!(value, "all" | "-1"),
@@ -83,6 +90,7 @@ pub(super) struct KafkaContext {
     pub stop: Stop,
 
     fenced: Arc<AtomicBool>,
+    credentials: Result<Option<Arc<Credentials>>, String>,
 }
 
 impl KafkaContext {
@@ -95,6 +103,7 @@ impl KafkaContext {
             stop: stop.clone(),
 
             fenced: Arc::default(),
+            credentials: Credentials::of(options).map(|found| found.map(Arc::new)),
         }
     }
 
@@ -109,7 +118,7 @@ impl KafkaContext {
     }
 
     /// For a consumer that is assigned its partitions, which needs a group's name but joins no group.
-    pub fn consumer(&self, own: &[(&str, &str)]) -> Result<BaseConsumer<Callbacks>> {
+    pub fn consumer(&self, own: &[(&str, &str)]) -> Result<Consumer> {
         let mut config = self.config(&[
             ("group.id", &format!("{}state", self.own_prefix())),
             ("isolation.level", "read_committed"),
@@ -126,7 +135,47 @@ impl KafkaContext {
         for (key, value) in own {
             config.set(*key, *value);
         }
-        config.create_with_context(Callbacks::new(self)).map_err(|error| self.failed("connect", &error))
+        self.create(config, BaseConsumer::client)
+    }
+
+    /// The SASL credentials, if there are any, and what they are now.
+    pub fn login(&self) -> Result<Option<(&Arc<Credentials>, Proof)>> {
+        let unusable =
+            |what: &String| Error::new(Code::Config, what).fix("correct it in `[sink.properties]`");
+        let Some(credentials) = self.credentials.as_ref().map_err(unusable)? else { return Ok(None) };
+        match credentials.proof() {
+            Ok(proof) => Ok(Some((credentials, proof))),
+            Err(Unavailable::Refused(reason)) => Err(self.refused_login(reason)),
+            Err(Unavailable::Outage(reason)) => {
+                let error =
+                    Error::new(Code::KafkaConnection, "no answer from the server that issues Kafka's logins");
+                Err(error.cause(reason).fix("check that server, and its address"))
+            }
+        }
+    }
+
+    /// A librdkafka client, whose credentials stay fresh. `client` finds it in its wrapper.
+    pub fn create<T>(&self, mut config: ClientConfig, client: fn(&T) -> &Client<Callbacks>) -> Result<Arc<T>>
+    where
+        T: FromClientConfigAndContext<Callbacks> + Send + Sync + 'static,
+    {
+        let login = self.login()?;
+        if let Some((credentials, proof)) = &login {
+            config.remove("sasl.mechanism").set("sasl.mechanisms", credentials.mechanism());
+            match proof {
+                Proof::Password { password, .. } => drop(config.set("sasl.password", password.expose())),
+                Proof::Ticket => drop(config.set("sasl.kerberos.min.time.before.relogin", "0")),
+                Proof::Bearer { .. } => {}
+            }
+        }
+        let created = config.create_with_context(Callbacks::new(self));
+        let created = Arc::new(created.map_err(|error| self.failed("connect", &error))?);
+        if let Some((credentials, proof)) = login.filter(|(credentials, _)| credentials.rotate()) {
+            native_login::give(client(&created), &proof).map_err(|reason| self.refused_login(reason))?;
+            native_login::keep_fresh(&created, client, credentials.clone(), proof)
+                .map_err(|error| Error::new(Code::Internal, "cannot start a thread").cause(error))?;
+        }
+        Ok(created)
     }
 
     /// `defaults`, then the user's properties.
@@ -155,7 +204,9 @@ impl KafkaContext {
         for (key, value) in common.iter().chain(defaults) {
             config.set(*key, *value);
         }
-        for (key, value) in &self.options.properties {
+        for (key, value) in
+            self.options.properties.iter().filter(|(key, _)| !credentials::OWN.contains(&key.as_str()))
+        {
             config.set(alias(key), value.expose());
         }
         config
@@ -168,10 +219,15 @@ impl KafkaContext {
     }
 
     pub fn refused_login(&self, cause: impl std::fmt::Display) -> Error {
-        Error::new(Code::KafkaAuth, format!("cannot log in to Kafka at {}", self.options.brokers)).cause(cause).fix(
-            "correct security.protocol, ssl.ca.location, sasl.mechanism, sasl.username and sasl.password in \
-             `[sink.properties]`, or the client's certificate there",
-        )
+        let keys = match self.credentials.as_ref().map(Option::as_deref) {
+            Ok(Some(Credentials::Bearer { .. })) => "sasl.oauthbearer.* or the AWS credentials",
+            Ok(Some(Credentials::Kerberos { .. })) => "sasl.kerberos.*",
+            _ => "sasl.username and sasl.password",
+        };
+        self.credentials.iter().flatten().for_each(|credentials| credentials.forget());
+        Error::new(Code::KafkaAuth, format!("cannot log in to Kafka at {}", self.options.brokers)).cause(cause).of_login().fix(format!(
+            "correct security.protocol, ssl.ca.location, sasl.mechanism, {keys} in `[sink.properties]`, or the client's certificate there",
+        ))
     }
 
     pub fn failed_to_read(&self, topic: &str, error: &KafkaError) -> Error {
@@ -200,14 +256,14 @@ impl KafkaContext {
             other => other.rdkafka_error_code(),
         };
         match kind {
+            Some(Kind::SaslAuthenticationFailed | Kind::Authentication) => self.refused_login(error),
             Some(Kind::GroupAuthorizationFailed) => {
                 refused(Code::KafkaAuth, "allow this account Describe and Read on the consumer group")
             }
             Some(
                 Kind::TopicAuthorizationFailed
                 | Kind::ClusterAuthorizationFailed
-                | Kind::TransactionalIdAuthorizationFailed
-                | Kind::SaslAuthenticationFailed,
+                | Kind::TransactionalIdAuthorizationFailed,
             ) => refused(
                 Code::KafkaAuth,
                 &format!(

@@ -3,12 +3,12 @@
 
 use std::time::Duration;
 
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Kind};
 use rdkafka::{Message as _, Offset, TopicPartitionList};
 use tailrace_model::{Code, Message, Records, Result};
 
-use super::client::{Callbacks, KafkaContext, SLICE, deleted};
+use super::client::{Callbacks, Consumer, KafkaContext, SLICE, deleted};
 use super::compacted::{self, Compacted, Role};
 use super::options::{Delivery, KafkaOptions};
 use super::producer::{Producer, Slots};
@@ -27,7 +27,7 @@ pub(super) struct ControlTopic {
 
 /// A consumer that has read the topic from its start.
 struct Follower {
-    consumer: BaseConsumer<Callbacks>,
+    consumer: Consumer,
     /// The offset after the last record.
     next: i64,
 }

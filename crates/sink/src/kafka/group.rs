@@ -6,12 +6,12 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::Consumer as _;
 use rdkafka::error::RDKafkaErrorCode as Kind;
 use tailrace_model::{Code, Error, Result};
 
 use super::Kafka;
-use super::client::Callbacks;
+use super::client::Consumer;
 use super::compacted::{self, Role};
 use super::topics::Admin;
 
@@ -21,16 +21,17 @@ const TIMES: [(&str, &str); 2] = [("session.timeout.ms", "6000"), ("heartbeat.in
 /// Dropping it leaves the group, which hands its pipelines over at once.
 pub struct Group {
     name: String,
-    consumer: BaseConsumer<Callbacks>,
+    consumer: Consumer,
     topics: Vec<String>,
     owned: BTreeSet<usize>,
 }
 
 impl Group {
     /// Connects as the first of the pipelines does.
-    pub fn join(name: &str, first: &Kafka, others: &[Kafka]) -> Result<Self> {
+    pub fn join(name: &str, pipelines: &[Kafka]) -> Result<Self> {
+        let first = pipelines.first().ok_or_else(|| Error::new(Code::Internal, "a group has no pipeline"))?;
         let kafka = &first.kafka;
-        let all = || [first].into_iter().chain(others);
+        let all = || pipelines.iter();
         for Kafka { kafka, .. } in all() {
             let admin = Admin::new(kafka)?;
             compacted::prepare(&admin, Role::State, false)?;

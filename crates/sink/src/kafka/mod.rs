@@ -4,8 +4,10 @@ mod client;
 mod cluster;
 mod compacted;
 mod control_topic;
+mod credentials;
 mod group;
 mod native_admin;
+mod native_login;
 mod options;
 mod partitioner;
 mod producer;
@@ -17,5 +19,6 @@ mod topics;
 
 pub use cluster::Kafka;
 pub use group::Group;
-pub use options::{DEFAULT_QUEUE_BYTES, Delivery, KafkaOptions, TopicOptions};
+pub use options::{DEFAULT_QUEUE_BYTES, Delivery, KafkaOptions, TopicGroup, TopicOptions};
+pub use partitioner::Partitioner;
 pub use reader::TopicReader;

@@ -35,7 +35,7 @@ pub(super) struct NewTopic<'a> {
     pub name: &'a str,
     pub partitions: i32,
     pub replication: i32,
-    pub settings: Vec<(&'static str, String)>,
+    pub settings: Vec<(&'a str, String)>,
 }
 
 /// A broker's answer to a topic that it does not create.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tailrace_model::Secret;
+use tailrace_model::{Secret, pattern};
 
 /// The most that messages which wait for the broker take by default.
 pub const DEFAULT_QUEUE_BYTES: usize = 32 << 20;
@@ -26,6 +26,17 @@ pub struct TopicOptions {
     pub retention_ms: Option<i64>,
     /// `None` compacts those that it suits, unless `retention_ms` is set.
     pub compact: Option<bool>,
+    /// For each setting the first that has it wins, and then the above.
+    pub groups: Vec<TopicGroup>,
+}
+
+#[derive(Clone, Debug)]
+pub struct TopicGroup {
+    pub names: Vec<String>,
+    pub exclude: Vec<String>,
+    pub partitions: Option<u16>,
+    pub replication: Option<u8>,
+    pub config: BTreeMap<String, String>,
 }
 
 /// The settings of a topic that is compacted because that suits it. Consumers keep the seven days that Kafka retains by
@@ -34,17 +45,29 @@ pub(super) const COMPACTION: [(&str, &str); 2] =
     [("cleanup.policy", "compact"), ("min.compaction.lag.ms", "604800000")];
 
 impl TopicOptions {
-    pub(super) fn chooses_compaction(&self) -> bool {
-        self.compact.is_none() && self.retention_ms.is_none()
+    pub(super) fn groups_of(&self, topic: &str) -> impl DoubleEndedIterator<Item = &TopicGroup> {
+        let has = move |patterns: &[String]| patterns.iter().any(|own| pattern::matches(own, topic, false));
+        self.groups.iter().filter(move |group| has(&group.names) && !has(&group.exclude))
     }
 
-    pub(super) fn settings(&self) -> Vec<(&'static str, String)> {
+    pub(super) fn chooses_compaction(&self, topic: &str) -> bool {
+        let settings = self.settings(topic);
+        self.compact.is_none()
+            && !["retention.ms", "cleanup.policy", COMPACTION[1].0]
+                .iter()
+                .any(|key| settings.contains_key(key))
+    }
+
+    pub(super) fn settings(&self, topic: &str) -> BTreeMap<&str, String> {
         let retention = self.retention_ms.map(|time| ("retention.ms", time.to_string()));
         let policy = if retention.is_some() { "compact,delete" } else { "compact" };
-        retention
-            .into_iter()
-            .chain((self.compact == Some(true)).then(|| ("cleanup.policy", policy.to_owned())))
-            .collect()
+        let policy = (self.compact == Some(true)).then(|| ("cleanup.policy", policy.to_owned()));
+        let own = self
+            .groups_of(topic)
+            .rev()
+            .flat_map(|group| &group.config)
+            .map(|(key, value)| (key.as_str(), value.clone()));
+        retention.into_iter().chain(policy).chain(own).collect()
     }
 }
 

@@ -1,8 +1,12 @@
 //! Chooses a key's partition among as many as the checkpoint has, which may be fewer than the topic has now.
 
+use tailrace_model::{Code, Error, Result, Route, Secret};
+
+use super::KafkaOptions;
+
 /// The values of librdkafka's `partitioner` that go by the key.
 #[derive(Clone, Copy)]
-pub(super) enum Partitioner {
+pub enum Partitioner {
     Murmur2,
     Consistent,
     Fnv1a,
@@ -10,7 +14,7 @@ pub(super) enum Partitioner {
 
 impl Partitioner {
     /// The `_random` ones differ only for messages with no key, which never get here.
-    pub fn named(name: &str) -> Option<Self> {
+    fn named(name: &str) -> Option<Self> {
         match name.trim_end_matches("_random") {
             "murmur2" => Some(Self::Murmur2),
             "consistent" => Some(Self::Consistent),
@@ -19,8 +23,27 @@ impl Partitioner {
         }
     }
 
+    pub fn of(options: &KafkaOptions) -> Result<Self> {
+        Self::named(options.properties.get("partitioner").map_or("murmur2", Secret::expose)).ok_or_else(
+            || {
+                Error::new(Code::Config, "that `partitioner` would scatter a key's messages")
+                    .fix("remove it from `[sink.properties]`")
+            },
+        )
+    }
+
+    /// The partition of a message that goes to just one.
     #[inline]
-    pub fn partition(self, key: &[u8], partitions: usize) -> usize {
+    pub fn place(self, route: Route, key: Option<&[u8]>, partitions: usize) -> usize {
+        match (route, key) {
+            (Route::Hash(hash), _) => hash.unsigned_abs() as usize % partitions,
+            (_, Some(key)) => self.partition(key, partitions),
+            (_, None) => 0,
+        }
+    }
+
+    #[inline]
+    fn partition(self, key: &[u8], partitions: usize) -> usize {
         if partitions == 1 {
             return 0;
         }

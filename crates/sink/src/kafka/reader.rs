@@ -3,22 +3,28 @@
 use std::ops::{ControlFlow, Range};
 use std::time::{Duration, Instant};
 
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Kind};
-use rdkafka::message::BorrowedMessage;
+use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::topic_partition_list::TopicPartitionListElem;
 use rdkafka::{Message, Offset, TopicPartitionList};
-use tailrace_model::{Code, Error, Extent, ReadBack, ReadFrom, Received, Result, Take};
+use tailrace_model::{
+    ByteForm, Code, Error, Extent, Header, HeadersBuf, ReadBack, ReadFrom, Received, Result, Take,
+};
 
-use super::client::{Callbacks, KafkaContext, SLICE};
+use super::client::{Consumer, KafkaContext, SLICE};
 use super::topics::partitions;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than a crashed producer's transaction stays open.
 const SETTLE: Duration = Duration::from_secs(90);
 
-fn received<'a>(topic: &'a str, message: &'a BorrowedMessage<'_>) -> Received<'a> {
-    Received {
+fn hand_over(topic: &str, message: &BorrowedMessage<'_>, take: &mut Take<'_>) -> Result<ControlFlow<()>> {
+    let mut headers = HeadersBuf::default();
+    for header in message.headers().into_iter().flat_map(|all| all.iter()) {
+        headers.push(Header { name: header.key, value: header.value, form: ByteForm::Binary });
+    }
+    take(Received {
         topic,
         partition: message.partition(),
         offset: message.offset(),
@@ -26,7 +32,8 @@ fn received<'a>(topic: &'a str, message: &'a BorrowedMessage<'_>) -> Received<'a
         key: message.key(),
         value: message.payload(),
         binary_key: None,
-    }
+        headers: headers.get(),
+    })
 }
 
 fn each_partition(topic: &str, count: usize) -> TopicPartitionList {
@@ -39,9 +46,9 @@ fn each_partition(topic: &str, count: usize) -> TopicPartitionList {
 
 pub struct TopicReader {
     kafka: KafkaContext,
-    committed: BaseConsumer<Callbacks>,
+    committed: Consumer,
     /// Only it is told the true end of a partition on which a transaction is open.
-    uncommitted: BaseConsumer<Callbacks>,
+    uncommitted: Consumer,
 }
 
 impl TopicReader {
@@ -57,18 +64,21 @@ impl TopicReader {
         Ok(Self { kafka: kafka.clone(), committed: kafka.consumer(&own)?, uncommitted })
     }
 
+    /// The names of all topics that the account may see.
+    pub fn topics(&self) -> Result<Vec<String>> {
+        let metadata = self
+            .uncommitted
+            .fetch_metadata(None, TIMEOUT)
+            .map_err(|error| self.kafka.failed("list the topics", &error))?;
+        Ok(metadata.topics().iter().map(|topic| topic.name().to_owned()).collect())
+    }
+
     fn failed(&self, topic: &str, error: &KafkaError) -> Error {
         self.kafka.failed_to_read(topic, error)
     }
 
     /// The offset of one end of each partition, by one request to each broker.
-    fn bounds(
-        &self,
-        consumer: &BaseConsumer<Callbacks>,
-        topic: &str,
-        count: usize,
-        end: Offset,
-    ) -> Result<Vec<i64>> {
+    fn bounds(&self, consumer: &Consumer, topic: &str, count: usize, end: Offset) -> Result<Vec<i64>> {
         let ask = || {
             if count == 0 {
                 return Ok(Vec::new());
@@ -191,7 +201,7 @@ impl ReadBack for TopicReader {
                 .map_or_else(|| self.committed.context().wait(&what, || self.poll(topic)), Ok);
             let ended = match next? {
                 Ok(message) if message.offset() < ranges[message.partition() as usize].end => {
-                    if take(received(topic, &message))?.is_break() {
+                    if hand_over(topic, &message, take)?.is_break() {
                         return Ok(ControlFlow::Break(()));
                     }
                     continue;
@@ -225,7 +235,7 @@ impl ReadBack for TopicReader {
             }
             self.committed.context().check()?;
             if let Some(Ok(message)) = self.poll(topics.first().map_or("", String::as_str))?
-                && take(received(message.topic(), &message))?.is_break()
+                && hand_over(message.topic(), &message, take)?.is_break()
             {
                 return Ok(());
             }

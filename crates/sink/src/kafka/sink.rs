@@ -5,8 +5,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use tailrace_model::{
-    Code, Error, Growth, Message, Messages, OpenTopic, Partitioned, Result, Route, Secret, Sink, TopicId,
-    TopicState, Writes,
+    Growth, Message, Messages, OpenTopic, Partitioned, Result, Route, Sink, TopicId, TopicState, Writes,
 };
 
 use super::client::{KafkaContext, deleted};
@@ -47,11 +46,7 @@ pub(super) struct KafkaSink {
 
 impl KafkaSink {
     pub(super) fn new(kafka: &KafkaContext) -> Result<Self> {
-        let partitioner = kafka.options.properties.get("partitioner").map_or("murmur2", Secret::expose);
-        let partitioner = Partitioner::named(partitioner).ok_or_else(|| {
-            Error::new(Code::Config, "that `partitioner` would scatter a key's messages")
-                .fix("remove it from `[sink.properties]`")
-        })?;
+        let partitioner = Partitioner::of(&kafka.options)?;
         let admin = Admin::new(kafka)?;
         Ok(Self {
             producer: Producer::new(admin.events())?,
@@ -128,7 +123,7 @@ impl KafkaSink {
     pub(super) fn start_transactions(&mut self) -> Result<()> {
         let fix = "a cluster of fewer than three brokers needs transaction.state.log.replication.factor=1 and \
                    transaction.state.log.min.isr=1; or set `sink.delivery = \"at-least-once\"`";
-        self.producer.start().map_err(|error| if error.is_retryable() { error.fix(fix) } else { error })
+        self.producer.start().map_err(|error| if error.is_passing() { error.fix(fix) } else { error })
     }
 }
 
@@ -161,9 +156,7 @@ impl Sink for KafkaSink {
                     (0..partitions).try_for_each(|at| self.producer.push(slots.of(at), message))?;
                     continue;
                 }
-                (Route::Hash(hash), _) => hash.unsigned_abs() as usize % partitions,
-                (_, Some(key)) => self.partitioner.partition(key, partitions),
-                (_, None) => 0,
+                (route, key) => self.partitioner.place(route, key, partitions),
             };
             self.producer.push(slots.of(partition), message)?;
         }

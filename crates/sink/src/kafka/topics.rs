@@ -69,17 +69,15 @@ pub(super) type Surveyed = (Option<TopicState>, Fit);
 pub(super) struct Admin {
     pub admin: Arc<AdminClient<Callbacks>>,
     /// Asks for metadata: unlike the admin client, it hears why a connection fails.
-    producer: ThreadedProducer<Callbacks>,
+    producer: Arc<ThreadedProducer<Callbacks>>,
     pub kafka: KafkaContext,
 }
 
 impl Admin {
     pub fn new(kafka: &KafkaContext) -> Result<Self> {
-        let config = kafka.config(&[]);
-        let failed = |error| kafka.failed("connect", &error);
         Ok(Self {
-            producer: config.create_with_context(Callbacks::new(kafka)).map_err(failed)?,
-            admin: Arc::new(config.create_with_context(Callbacks::new(kafka)).map_err(failed)?),
+            producer: kafka.create(kafka.config(&[]), ThreadedProducer::client)?,
+            admin: kafka.create(kafka.config(&[]), AdminClient::inner)?,
             kafka: kafka.clone(),
         })
     }
@@ -123,21 +121,29 @@ impl Admin {
     }
 
     /// A topic of rows, as the config has it.
-    fn data_topic<'a>(&self, name: &'a str) -> NewTopic<'a> {
+    fn data_topic<'a>(&'a self, name: &'a str) -> NewTopic<'a> {
         let options = &self.kafka.options.topics;
         NewTopic {
             name,
-            partitions: options.partitions.map_or(-1, i32::from),
-            replication: options.replication.map_or(-1, i32::from),
-            settings: options.settings(),
+            partitions: options
+                .groups_of(name)
+                .find_map(|group| group.partitions)
+                .or(options.partitions)
+                .map_or(-1, i32::from),
+            replication: options
+                .groups_of(name)
+                .find_map(|group| group.replication)
+                .or(options.replication)
+                .map_or(-1, i32::from),
+            settings: options.settings(name).into_iter().collect(),
         }
     }
 
     /// That topic with compaction, if `compacts` and the config allow it.
-    fn compacted_topic<'a>(&self, name: &'a str, compacts: bool) -> Option<NewTopic<'a>> {
-        let settings = COMPACTION.map(|(key, value)| (key, value.to_owned())).into();
-        (compacts && self.kafka.options.topics.chooses_compaction())
-            .then(|| NewTopic { settings, ..self.data_topic(name) })
+    fn compacted_topic<'a>(&'a self, name: &'a str, compacts: bool) -> Option<NewTopic<'a>> {
+        let mut topic = self.data_topic(name);
+        topic.settings.extend(COMPACTION.map(|(key, value)| (key, value.to_owned())));
+        (compacts && self.kafka.options.topics.chooses_compaction(name)).then_some(topic)
     }
 
     /// Creates a topic of rows, which with `compacts` is compacted if the config and the cluster allow that.
@@ -167,18 +173,18 @@ impl Admin {
     /// messages with no key, or merge different rows.
     pub fn fit(&self, topic: &str, compacts: bool) -> Result<Fit> {
         let found = self.settings(&[topic])?.remove(topic);
-        let fit = self.fit_of(found.as_ref());
+        let fit = self.fit_of(topic, found.as_ref());
         let (Some(found), false) = (found, fit.suits(compacts)) else { return Ok(fit) };
         self.end_compaction(topic, &found)?;
         Ok(Fit { is_compacted: false, is_compacted_by_choice: false, ..fit })
     }
 
-    fn fit_of(&self, settings: Option<&ConfigResource>) -> Fit {
+    fn fit_of(&self, topic: &str, settings: Option<&ConfigResource>) -> Fit {
         let value = |key: &str| settings?.get(key)?.value.as_ref();
         Fit {
             max_batch: self.limit(value("max.message.bytes")),
             is_compacted: value("cleanup.policy").is_some_and(|policy| policy.contains("compact")),
-            is_compacted_by_choice: self.kafka.options.topics.chooses_compaction()
+            is_compacted_by_choice: self.kafka.options.topics.chooses_compaction(topic)
                 && COMPACTION.iter().all(|(key, chosen)| value(key).is_some_and(|value| value == chosen)),
         }
     }
@@ -200,7 +206,7 @@ impl Admin {
             .map_err(|error| self.kafka.failed(&what, &error))?;
         if let Some(Err((_, kind))) = results.first() {
             let error = self.kafka.failed(&what, &KafkaError::AdminOp(*kind));
-            return Err(if error.is_retryable() {
+            return Err(if error.is_passing() {
                 error
             } else {
                 error.fix("set its cleanup.policy to delete, or grant AlterConfigs on it")
@@ -225,7 +231,7 @@ impl Admin {
     fn refused(&self, topic: &str, refusal: &Refusal) -> Error {
         let error =
             self.kafka.failed(&format!("create the topic `{topic}`"), &KafkaError::AdminOp(refusal.kind));
-        if refusal.reason.is_empty() || error.is_retryable() { error } else { error.cause(&refusal.reason) }
+        if refusal.reason.is_empty() || error.is_passing() { error } else { error.cause(&refusal.reason) }
     }
 
     /// Creates the first of these forms of one topic that the cluster takes. With `is_trial` it only asks.
@@ -321,11 +327,11 @@ impl Admin {
                 (Some(Access::Missing), _) => {
                     let max_batch =
                         self.limit(default.get_or_insert_with(|| self.default_limit(name)).as_ref());
-                    Ok((None, Fit { max_batch, ..self.fit_of(None) }))
+                    Ok((None, Fit { max_batch, ..self.fit_of(name, None) }))
                 }
                 _ => Ok((
                     described.get(name).and_then(|found| found.state.clone()),
-                    self.fit_of(settings.get(name)),
+                    self.fit_of(name, settings.get(name)),
                 )),
             }));
         }

@@ -1,26 +1,47 @@
 //! Requests to a schema registry.
 
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::PathBuf;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
-use tailrace_model::{Code, Error, Result, Secret};
+use tailrace_login::{Identity, SecretSource, Tokens, Unavailable};
+use tailrace_model::{Code, Error, Result};
 use ureq::Agent;
-use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig, TlsProvider};
 
 use crate::GroupOptions;
 
-const TIMEOUT: Duration = Duration::from_secs(10);
+#[derive(Clone, Debug, Default)]
+pub enum RegistryLogin {
+    #[default]
+    None,
+    /// A user and a password.
+    Basic(String, SecretSource),
+    Bearer(SecretSource),
+    Issued(Tokens),
+}
+
+impl RegistryLogin {
+    /// The header `Authorization`, as it is now.
+    fn header(&self) -> Result<Option<String>, Unavailable> {
+        Ok(Some(match self {
+            Self::None => return Ok(None),
+            Self::Basic(user, password) => {
+                format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{}", password.read()?.expose())))
+            }
+            Self::Bearer(token) => format!("Bearer {}", token.read()?.expose()),
+            Self::Issued(tokens) => format!("Bearer {}", tokens.get()?.text.expose()),
+        }))
+    }
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct RegistryOptions {
     /// With no user or password in it.
     pub url: String,
-    pub user: Option<String>,
-    pub password: Secret,
-    pub token: Option<Secret>,
+    pub login: RegistryLogin,
+    /// Sent with each request.
+    pub headers: Vec<(&'static str, String)>,
     pub ca: Option<PathBuf>,
     /// A PEM file with the client's certificate and key.
     pub identity: Option<PathBuf>,
@@ -31,52 +52,26 @@ pub struct RegistryOptions {
 pub(crate) struct Http {
     agent: Agent,
     url: String,
-    authorization: Option<Secret>,
+    login: RegistryLogin,
+    headers: Vec<(&'static str, String)>,
     content_type: &'static str,
-}
-
-fn read_pem(path: &Path, key: &str) -> Result<(Vec<Certificate<'static>>, Option<PrivateKey<'static>>)> {
-    let unusable = |cause: String| {
-        Error::new(Code::Config, format!("cannot read {}", path.display()))
-            .cause(cause)
-            .fix(format!("set `registry.{key}` to a PEM file"))
-    };
-    let mut certificates = Vec::new();
-    let mut private = None;
-    for item in ureq::tls::parse_pem(&std::fs::read(path).map_err(|error| unusable(error.to_string()))?) {
-        match item.map_err(|_| unusable("it is not PEM".to_owned()))? {
-            PemItem::Certificate(certificate) => certificates.push(certificate),
-            PemItem::PrivateKey(found) => private = Some(found),
-            _ => {}
-        }
-    }
-    match (certificates.is_empty(), key == "identity" && private.is_none()) {
-        (true, _) => Err(unusable("it has no certificate".to_owned())),
-        (_, true) => Err(unusable("it has no private key".to_owned())),
-        _ => Ok((certificates, private)),
-    }
 }
 
 impl Http {
     pub fn new(options: &RegistryOptions) -> Result<Self> {
-        let roots = options.ca.as_ref().map(|path| read_pem(path, "ca")).transpose()?;
-        let identity = options.identity.as_ref().map(|path| read_pem(path, "identity")).transpose()?;
-        let tls = TlsConfig::builder()
-            .provider(TlsProvider::NativeTls)
-            .root_certs(
-                roots.map_or(RootCerts::PlatformVerifier, |(roots, _)| RootCerts::new_with_certs(&roots)),
-            )
-            .client_cert(identity.and_then(|(chain, key)| Some(ClientCert::new_with_certs(&chain, key?))));
-        // A redirect or a proxy would take the credentials to a host that the config does not name.
-        let config = Agent::config_builder().tls_config(tls.build()).max_redirects(0).proxy(None);
-        let basic = |user| {
-            format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{}", options.password.expose())))
-        };
-        let bearer = options.token.as_ref().map(|token| format!("Bearer {}", token.expose()));
+        let identity = options.identity.as_deref().map(|path| Identity::read(path, None)).transpose();
+        let agent = identity
+            .and_then(|identity| tailrace_login::agent(options.ca.as_deref(), identity))
+            .map_err(|cause| {
+                let error =
+                    Error::new(Code::Config, "cannot use `registry.ca` or `registry.identity`").cause(cause);
+                error.fix("name files in PEM").of_login()
+            })?;
         Ok(Self {
-            agent: config.http_status_as_error(false).timeout_global(Some(TIMEOUT)).build().into(),
+            agent,
             url: options.url.trim_end_matches('/').to_owned(),
-            authorization: bearer.or_else(|| options.user.as_ref().map(basic)).map(Secret::new),
+            login: options.login.clone(),
+            headers: options.headers.clone(),
             content_type: if options.groups.is_some() {
                 "application/json"
             } else {
@@ -110,13 +105,23 @@ impl Http {
 
     pub fn send(&self, method: &str, path: &str, body: Option<&Value>) -> Result<(u16, Value)> {
         let denied = |cause: &dyn std::fmt::Display| {
+            if let RegistryLogin::Issued(tokens) = &self.login {
+                tokens.forget();
+            }
             Error::new(Code::RegistryAuth, format!("cannot log in to the schema registry at {}", self.url))
                 .cause(cause)
-                .fix("correct `user` and `password`, `token`, `ca` or `identity` in `[registry]`; the account needs to read and write the subjects")
+                .fix("correct `user` and `password`, `token`, `oauth`, `ca` or `identity` in `[registry]`; the account needs to read and write the subjects")
+                .of_login()
         };
         let mut request = ureq::http::Request::builder().method(method).uri(format!("{}{path}", self.url));
-        if let Some(authorization) = &self.authorization {
-            request = request.header("Authorization", authorization.expose());
+        let authorization = self.login.header().map_err(|reason| match reason {
+            Unavailable::Refused(_) => denied(&reason),
+            Unavailable::Outage(_) => {
+                self.unreachable(reason).fix("check the server in `registry.oauth.token_url`")
+            }
+        })?;
+        for (name, value) in authorization.map(|value| ("Authorization", value)).iter().chain(&self.headers) {
+            request = request.header(*name, value);
         }
         let sent = match body {
             Some(body) => {
@@ -129,7 +134,13 @@ impl Http {
         let answer =
             received.and_then(|mut answer| Ok((answer.status().as_u16(), answer.body_mut().read_to_vec()?)));
         match answer {
-            Err(error) if error.to_string().contains("certificate") => Err(denied(&error)),
+            Err(error)
+                if ["certificate", "alert unknown ca"]
+                    .iter()
+                    .any(|sign| error.to_string().contains(sign)) =>
+            {
+                Err(denied(&error))
+            }
             Err(error) => Err(self.unreachable(error)),
             Ok((status @ (401 | 403), _)) => Err(denied(&format_args!("HTTP {status}"))),
             Ok((status, body)) => {

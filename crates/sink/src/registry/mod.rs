@@ -7,7 +7,7 @@ use tailrace_model::{Registry, Result};
 
 use confluent::Confluent;
 use http::Http;
-pub use http::RegistryOptions;
+pub use http::{RegistryLogin, RegistryOptions};
 
 impl RegistryOptions {
     pub fn client(&self) -> Result<Box<dyn Registry>> {

@@ -5,10 +5,10 @@ use clap::Args;
 use tailrace_consumer::Converter;
 use tailrace_consumer::decode::{Event, decode};
 use tailrace_format::Envelope;
+use tailrace_model::text::{self, limit};
 use tailrace_model::{Code, Error, Result, TableFilter};
 
 use super::output::printed;
-use crate::text::{self, limit};
 
 /// Appends all that one message becomes to `lines`. Returns whether it had any change.
 fn convert_message(

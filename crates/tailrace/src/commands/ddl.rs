@@ -24,6 +24,16 @@ pub(super) fn require_json(settings: &Settings, command: &str) -> Result<()> {
         return Err(Error::new(Code::Config, format!("{command} knows only the JSON envelopes"))
             .fix("take the schemas from the registry, or choose another `format.envelope`"));
     }
+    let has_own_labels = settings.renames.iter().any(|rename| rename.label.is_some());
+    if settings.format.envelope == tailrace_format::Envelope::FlatJson
+        && (settings.format.is_typed() || has_own_labels)
+    {
+        return Err(Error::new(
+            Code::Config,
+            format!("{command} knows flat-json only with no schemas and no `shard_from`"),
+        )
+        .fix("write that SQL by hand, or choose another `format.envelope`"));
+    }
     Ok(())
 }
 

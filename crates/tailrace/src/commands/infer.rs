@@ -3,6 +3,7 @@ use std::io::{self, BufReader, Read};
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use tailrace_model::text::{self, limit};
 use tailrace_model::{Code, Error, ReadBack, ReadFrom, Result, Stop, TableFilter, quote_name};
 
 use clap::Args;
@@ -14,7 +15,6 @@ use tailrace_sink::{Kafka, KafkaOptions};
 
 use super::output::{print, table};
 use crate::logging::{one_line, printable};
-use crate::text::{self, limit};
 
 fn bad(cause: impl std::fmt::Display) -> Error {
     Error::new(Code::BadMessage, "cannot read the samples").cause(cause)

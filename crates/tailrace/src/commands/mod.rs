@@ -1,6 +1,7 @@
 //! One file for each command. Data goes to standard output, and all else to standard error.
 
 pub(crate) mod check;
+pub(crate) mod compare;
 pub(crate) mod convert;
 pub(crate) mod ddl;
 pub(crate) mod health;

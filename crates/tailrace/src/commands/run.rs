@@ -119,7 +119,10 @@ async fn supervise(run: &Run, handles: Pipelines, budget: Budget, log: &Log) -> 
     let mut interrupt = signal(SignalKind::interrupt()).map_err(internal)?;
     let mut hangup = signal(SignalKind::hangup()).map_err(internal)?;
     if let Some(address) = run.listen {
-        http::serve(address, http::Token::read(run.token_file.as_deref())?, handles.clone()).await?;
+        let certificate =
+            run.tls_cert.clone().map(|path| http::Certificate::new(path, run.tls_key.clone())).transpose()?;
+        http::serve(address, http::Token::new(run.token_file.as_deref())?, certificate, handles.clone())
+            .await?;
     }
     let stop = Stop::default();
     let mut pipelines = JoinSet::new();
@@ -195,9 +198,15 @@ pub(crate) struct Run {
     /// Serve HTTP here: a port on loopback, or address:port.
     #[arg(long, value_name = "ADDR", value_parser = listen_address)]
     pub listen: Option<SocketAddr>,
-    /// A file with the token that HTTP calls need to change anything. By default, TAILRACE_TOKEN has it.
+    /// A file with the token that HTTP calls need to change anything, or to see names of tables. By default, TAILRACE_TOKEN has it.
     #[arg(long, value_name = "FILE", requires = "listen")]
     pub token_file: Option<PathBuf>,
+    /// Serve HTTPS, with the certificate in this PEM file.
+    #[arg(long, value_name = "FILE", requires = "listen")]
+    pub tls_cert: Option<PathBuf>,
+    /// A PEM file with that certificate's key, unless its own file has it.
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
     #[command(flatten)]
     pub flags: Flags,
 }

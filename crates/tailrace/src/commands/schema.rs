@@ -5,6 +5,7 @@ use std::time::Duration;
 use clap::Subcommand;
 use serde_json::{Value, json};
 use tailrace_consumer::sql::{self, Drift, PublishedSchema};
+use tailrace_model::text::{self, limit};
 use tailrace_model::{Code, Error, Result, TableName};
 use tailrace_runtime::{Settings, SourceInspector};
 use tailrace_state::Checkpoint;
@@ -14,7 +15,6 @@ use super::published;
 use super::target::{Tables, Target};
 use crate::json::describe_table;
 use crate::logging::one_line;
-use crate::text::{self, limit};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 

@@ -2,6 +2,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
+use tailrace_model::text::{self, limit};
 use tailrace_model::{Code, Error, Result, Stop};
 use tailrace_runtime::{CheckpointStore, RewindTo, Settings, Startup};
 use tailrace_state::{Checkpoint, Intent};
@@ -10,7 +11,6 @@ use super::output::print;
 use super::rewind;
 use super::target::{Report, Target, each};
 use crate::logging::Log;
-use crate::text::{self, limit};
 
 pub(crate) fn state(command: &State, log: &Log) -> Result<ExitCode> {
     match command {

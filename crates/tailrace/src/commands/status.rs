@@ -57,7 +57,7 @@ fn look(settings: &Settings) -> Result<(bool, Status)> {
     }
     let reported = match reported(settings) {
         Ok(Reported { is_running: true, status: Some(status), .. }) => return Ok((true, status)),
-        Err(error) if error.is_retryable() || error.code() == Code::NoCheckpoint => {
+        Err(error) if error.is_passing() || error.code() == Code::NoCheckpoint => {
             tracing::warn!(
                 "{}; this shows only what this machine knows, and it may be running on another",
                 error.summary()

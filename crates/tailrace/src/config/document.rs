@@ -93,7 +93,7 @@ impl<'a> Document<'a> {
         } else if message.starts_with("missing field") {
             self.error_at(offset, format_args!("the key `{found}` is missing"))
                 .fix("add it; `tailrace init` writes an example")
-        } else if key.ends_with(".where") && !message.starts_with("invalid type") {
+        } else if key.ends_with("where") && !message.starts_with("invalid type") {
             self.error_at(offset, format_args!("`{key}` cannot be read: {message}"))
                 .fix("correct the condition")
         } else {
@@ -113,7 +113,10 @@ impl<'a> Document<'a> {
         for (name, value) in table.iter_mut() {
             let key = format!("{prefix}{}", name.get_ref());
             self.offsets.insert(key.clone(), name.span().start);
-            self.visit(&key, value, environment)?;
+            // The shell reads the environment itself, which keeps a secret out of the list of processes.
+            if key != "source.password_command" || !value.get_ref().is_str() {
+                self.visit(&key, value, environment)?;
+            }
         }
         Ok(())
     }
@@ -151,15 +154,20 @@ impl<'a> Document<'a> {
             }
             text.push_str(before);
             let is_name = |(name, _): &(&str, &str)| {
-                name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+                name.starts_with("file:")
+                    || name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
             };
             let (name, after) = after.split_once('}').filter(is_name).ok_or_else(|| {
                 self.error(key, "has a `${` that does not begin `${NAME}`")
                     .fix("write `$${` for the characters themselves")
             })?;
-            let value = environment(name).ok_or_else(|| {
-                self.error(key, format_args!("reads the environment variable {name}, which is not set"))
-                    .fix("set it")
+            let value = environment(name).ok_or_else(|| match name.strip_prefix("file:") {
+                Some(place) => self
+                    .error(key, format_args!("reads {place}, which is not found"))
+                    .fix("write `${file:PATH:KEY}`, for a key in a properties file"),
+                None => self
+                    .error(key, format_args!("reads the environment variable {name}, which is not set"))
+                    .fix("set it"),
             })?;
             // A user or a password from the environment is taken as it is, whatever it has in it.
             if key.ends_with("url")

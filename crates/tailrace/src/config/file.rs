@@ -47,6 +47,27 @@ pub(super) struct Config {
     #[serde(default)]
     #[schemars(with = "Option<Vec<Rename>>", !default)]
     pub renames: Vec<Rename>,
+    #[serde(default)]
+    #[schemars(with = "Option<Vec<Topics>>", !default)]
+    pub topics: Vec<Topics>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Topics {
+    /// Globs on the names of Kafka topics that Tailrace creates. For each setting, the first entry that has it wins, and then `[sink]`.
+    pub names: Vec<String>,
+    /// Globs of topics to leave out.
+    #[serde(default)]
+    pub exclude: Vec<String>,
+    /// In place of `sink.partitions`.
+    pub partitions: Option<NonZeroU16>,
+    /// In place of `sink.replication`.
+    pub replication: Option<NonZeroU8>,
+    /// Their settings under Kafka's names, such as `"min.insync.replicas" = 2`.
+    #[serde(default)]
+    #[schemars(with = "Option<BTreeMap<String, serde_json::Value>>", !default)]
+    pub config: BTreeMap<String, toml::Value>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -82,6 +103,10 @@ pub(super) struct Rename {
     /// Name the table in each key. Set it if this merges tables that can have equal ids.
     #[serde(default)]
     pub shard_key: bool,
+    /// A regular expression for a table's name in those keys, which is `{name}.{db}.{table}`.
+    pub shard_from: Option<String>,
+    /// What takes the place of a name that it matches, with `$1` for the first group.
+    pub shard_to: Option<String>,
     /// With `format.schemas`, name the schemas after the new topic.
     #[serde(default)]
     pub schemas: bool,
@@ -94,12 +119,18 @@ fn default_state_dir() -> PathBuf {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Source {
-    /// `mysql://user:password@host:port`. Further hosts, after commas, are for failover. Required, unless there are
+    /// `mysql://user:password@host:port`. Further hosts, after commas, are for failover, and `?socket=/path` names a Unix socket. Required, unless there are
     /// `[[shards]]`.
     #[schemars(with = "Option<String>")]
     pub url: Option<Secret>,
-    /// A file that holds the password, in place of the URL's.
+    /// A file that holds the password, in place of the URL's. It is read at each connect.
     pub password_file: Option<PathBuf>,
+    /// A command that prints the password or a token, at each connect: a line for `sh`, or a list of a program and its
+    /// arguments. Its environment has `TAILRACE_HOST`, `TAILRACE_PORT` and `TAILRACE_USER`.
+    #[schemars(with = "Option<serde_json::Value>")]
+    pub password_command: Option<toml::Value>,
+    /// Log in to RDS or Aurora with IAM tokens.
+    pub aws_iam: Option<AwsIam>,
     /// Globs. If empty, the URL's database, or else all but the system databases.
     #[serde(default)]
     pub databases: Vec<String>,
@@ -133,6 +164,13 @@ pub(super) struct Source {
     pub trust_printed_labels: bool,
     #[serde(default)]
     pub tls: TlsOptions,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct AwsIam {
+    /// By default the one in the host's name, or else `AWS_REGION`.
+    pub region: Option<String>,
 }
 
 #[derive(Deserialize, Serialize, JsonSchema)]
@@ -218,6 +256,8 @@ pub(super) struct Sink {
     /// A topic that gets a notice in place of each message that is too large. Without it, such a message
     /// stops the pipeline.
     pub dead_letter_topic: Option<String>,
+    /// A Kafka topic from which Debezium's `execute-snapshot` signals are taken.
+    pub signal_topic: Option<String>,
     /// The file of `kind = "file"`.
     pub path: Option<PathBuf>,
     /// For a file or standard output: write `{"topic":…,"key":…,"value":…}`, tombstones included.
@@ -249,9 +289,15 @@ pub(super) struct Registry {
     /// That user's password.
     #[schemars(with = "Option<String>")]
     pub password: Option<Secret>,
+    /// A file that holds it, and is read at each request.
+    pub password_file: Option<PathBuf>,
     /// A bearer token, in place of a user.
     #[schemars(with = "Option<String>")]
     pub token: Option<Secret>,
+    /// A file that holds it, and is read at each request.
+    pub token_file: Option<PathBuf>,
+    /// Get bearer tokens from an OAuth server.
+    pub oauth: Option<Oauth>,
     /// A PEM file of the CA certificates to trust, in place of the system's.
     pub ca: Option<PathBuf>,
     /// A PEM file with a client certificate and its key.
@@ -264,6 +310,28 @@ pub(super) struct Registry {
     pub compatibility: Option<Policy>,
     /// Pravega: begin each event with its encoding id. By default true; Flink's JSON formats need false.
     pub header: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Oauth {
+    /// The server's token endpoint.
+    pub token_url: String,
+    /// For the grant of client credentials.
+    pub client_id: String,
+    /// That client's secret.
+    #[schemars(with = "Option<String>")]
+    pub client_secret: Option<Secret>,
+    /// A file that holds it, and is read for each token.
+    pub client_secret_file: Option<PathBuf>,
+    /// The scopes to ask for, between spaces.
+    pub scope: Option<String>,
+    /// A PEM file of the CA certificates to trust at that endpoint, in place of the system's.
+    pub ca: Option<PathBuf>,
+    /// Confluent Cloud: the registry's id.
+    pub logical_cluster: Option<String>,
+    /// Confluent Cloud: the identity pool's id.
+    pub identity_pool: Option<String>,
 }
 
 #[derive(Deserialize, Serialize, JsonSchema)]

@@ -1,13 +1,15 @@
 //! Checks the keys that say what messages look like and where they go.
 
-use std::path::Path;
+use std::collections::BTreeMap;
 
+use regex::Regex;
 use tailrace_format::{
     Envelope, InvalidDates, KeyFormat, Mask, Outbox, PartitionBy, Rule, Subjects, Unlogged,
 };
 use tailrace_model::Result;
 use tailrace_runtime::Rename;
-use tailrace_sink::RegistryOptions;
+use tailrace_sink::TopicGroup;
+use toml::Value;
 
 use super::checks::{check_expressions, check_globs, expression, is_legal, refuse};
 use super::document::Document;
@@ -24,6 +26,7 @@ pub(super) fn check(document: &Document<'_>, config: &Config) -> Result<()> {
         ("sink.schema_topic", if is_own_topic { None } else { sink.schema_topic.as_ref() }, 2),
         ("sink.dead_letter_topic", sink.dead_letter_topic.as_ref(), 3),
         ("sink.transaction_topic", sink.transaction_topic.as_ref(), 1),
+        ("sink.signal_topic", sink.signal_topic.as_ref(), 1),
         ("sink.heartbeat_topic", Some(&sink.heartbeat_topic), 1),
     ] {
         check_topic(document, key, pattern, &known[..known.len() + placeholders - 3])?;
@@ -92,7 +95,34 @@ fn check_format(document: &Document<'_>, config: &Config) -> Result<()> {
                 "snapshot.after_ddl",
                 "asks for what `unlogged` ignores",
             ),
-            (format.schemas && envelope != DebeziumJson, "format.schemas", "is only for debezium-json"),
+            (
+                format.schemas && !envelope.takes_schemas(),
+                "format.schemas",
+                "is only for debezium-json and flat-json",
+            ),
+            (
+                format.has_key_schemas() && !envelope.takes_schemas(),
+                "format.key_schemas",
+                "is only for debezium-json and flat-json",
+            ),
+            (
+                !format.headers.is_empty() && (envelope != FlatJson || is_pravega),
+                "format.headers",
+                "is only for flat-json, and not for Pravega",
+            ),
+            (
+                format
+                    .headers
+                    .iter()
+                    .any(|extra| !extra.fits(FlatJson) || *extra == tailrace_format::Extra::Version),
+                "format.headers",
+                "has a member that can't be a header",
+            ),
+            (
+                sink.signal_topic.is_some() && sink.kind != SinkKind::Kafka,
+                "sink.signal_topic",
+                "is only for Kafka",
+            ),
             (
                 format.truncates && !envelope.has_truncate(),
                 "format.truncates",
@@ -161,6 +191,7 @@ fn check_rule(document: &Document<'_>, prefix: &str, rule: &Rule, placeholders: 
     check_topic(document, &format!("{prefix}topic"), rule.topic.as_ref(), &placeholders)?;
     check_expressions(document, &format!("{prefix}include_columns"), rule.include_columns.iter().flatten())?;
     check_expressions(document, &format!("{prefix}exclude_columns"), &rule.exclude_columns)?;
+    check_expressions(document, &format!("{prefix}booleans"), &rule.booleans)?;
     check_expressions(document, &format!("{prefix}mask"), rule.mask.keys())?;
     let has_columns = rule.partition_columns.as_ref().is_some_and(|columns| !columns.is_empty());
     let by_columns =
@@ -179,7 +210,7 @@ fn check_rule(document: &Document<'_>, prefix: &str, rule: &Rule, placeholders: 
             (by_columns && !has_columns, "partition_by", "needs `partition_columns`"),
             (has_columns && !by_columns, "partition_columns", "needs `partition_by = \"columns\"`"),
             (
-                !has_key && rule.mask.values().any(|mask| *mask == Mask::Hash),
+                !has_key && rule.mask.values().any(Mask::needs_key),
                 "mask",
                 "has a hash, which needs a `hash_key`",
             ),
@@ -187,54 +218,76 @@ fn check_rule(document: &Document<'_>, prefix: &str, rule: &Rule, placeholders: 
     )
 }
 
-pub(super) fn registry(
+/// An expression and its replacement, with `${1}` for `$1`.
+fn rewriting(
     document: &Document<'_>,
-    config: &Config,
-    base: &Path,
-) -> Result<Option<RegistryOptions>> {
-    let groups = super::pravega::groups(document, config)?;
-    let Some(registry) = &config.registry else { return Ok(None) };
-    let url = registry.url.expose();
-    let host = ["http://", "https://"].iter().find_map(|scheme| url.strip_prefix(scheme));
-    if host.is_none_or(|rest| {
-        rest.is_empty()
-            || rest.contains(['@', '?', '#', ','])
-            || !rest.bytes().all(|byte| byte.is_ascii_graphic())
-    }) {
-        return Err(document.error("registry.url", "cannot be used").fix(
-            "write http://host:port or https://host:port, and put credentials in `user` and `password`",
-        ));
+    [from_key, to_key]: [String; 2],
+    from: &str,
+    text: &str,
+) -> Result<(Regex, String)> {
+    let from = expression(document, &from_key, from)?;
+    let mut pieces = text.split('$');
+    let mut to = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let rest = piece.trim_start_matches(|c: char| c.is_ascii_digit());
+        let group = piece[..piece.len() - rest.len()]
+            .parse::<usize>()
+            .ok()
+            .filter(|group| *group < from.captures_len());
+        let group = group.ok_or_else(|| {
+            document
+                .error(&to_key, "has a `$` that names no group of its expression")
+                .fix("write `$1` for the first")
+        })?;
+        to += &format!("${{{group}}}{rest}");
     }
-    Ok(Some(RegistryOptions {
-        groups,
-        url: url.to_owned(),
-        user: registry.user.clone(),
-        password: registry.password.clone().unwrap_or_default(),
-        token: registry.token.clone(),
-        ca: registry.ca.as_ref().map(|path| base.join(path)),
-        identity: registry.identity.as_ref().map(|path| base.join(path)),
-    }))
+    Ok((from, to))
 }
 
 pub(super) fn renames(document: &Document<'_>, config: &Config) -> Result<Vec<Rename>> {
     let rename = |(at, rename): (usize, &super::file::Rename)| {
-        let from = expression(document, &format!("renames[{at}].from"), &rename.from)?;
-        let mut pieces = rename.to.split('$');
-        let mut to = pieces.next().unwrap_or_default().to_owned();
-        for piece in pieces {
-            let rest = piece.trim_start_matches(|c: char| c.is_ascii_digit());
-            let group = piece[..piece.len() - rest.len()]
-                .parse::<usize>()
-                .ok()
-                .filter(|group| *group < from.captures_len());
-            let group = group.ok_or_else(|| {
-                document
-                    .error(&format!("renames[{at}].to"), "has a `$` that names no group of `from`")
-                    .fix("write `$1` for the first")
-            })?;
-            to += &format!("${{{group}}}{rest}");
-        }
-        Ok(Rename { from, to, shard_key: rename.shard_key, renames_schemas: rename.schemas })
+        let keys = |names: [&str; 2]| names.map(|name| format!("renames[{at}].{name}"));
+        let (from, to) = rewriting(document, keys(["from", "to"]), &rename.from, &rename.to)?;
+        let lacks_half = rename.shard_from.is_some() != rename.shard_to.is_some();
+        refuse(
+            document,
+            &format!("renames[{at}]."),
+            &[(lacks_half, "shard_from", "and `shard_to` need each other")],
+        )?;
+        let label = rename.shard_from.as_ref().zip(rename.shard_to.as_ref());
+        let label = label
+            .map(|(from, to)| rewriting(document, keys(["shard_from", "shard_to"]), from, to))
+            .transpose()?;
+        Ok(Rename { from, to, shard_key: rename.shard_key, renames_schemas: rename.schemas, label })
     };
     config.renames.iter().enumerate().map(rename).collect()
+}
+
+pub(super) fn topic_groups(document: &Document<'_>, config: &Config) -> Result<Vec<TopicGroup>> {
+    /// A dotted key without quotes is a table.
+    fn flatten(key: String, value: &Value, into: &mut BTreeMap<String, String>) {
+        match value {
+            Value::Table(inner) => {
+                inner.iter().for_each(|(rest, value)| flatten(format!("{key}.{rest}"), value, into))
+            }
+            other => drop(into.insert(key, other.as_str().map_or_else(|| other.to_string(), str::to_owned))),
+        }
+    }
+    let group = |(at, topics): (usize, &super::file::Topics)| {
+        check_expressions(
+            document,
+            &format!("topics[{at}].names"),
+            topics.names.iter().chain(&topics.exclude),
+        )?;
+        let mut config = BTreeMap::new();
+        topics.config.iter().for_each(|(key, value)| flatten(key.clone(), value, &mut config));
+        Ok(TopicGroup {
+            names: topics.names.clone(),
+            exclude: topics.exclude.clone(),
+            partitions: topics.partitions.map(u16::from),
+            replication: topics.replication.map(u8::from),
+            config,
+        })
+    };
+    config.topics.iter().enumerate().map(group).collect()
 }

@@ -4,13 +4,14 @@ pub(crate) mod checks;
 mod digests;
 mod document;
 mod file;
+mod logins;
 mod messages;
 mod pravega;
 mod reference;
 mod shards;
 mod startup;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 pub(crate) use checks::is_legal;
 use std::collections::BTreeMap;
@@ -22,13 +23,12 @@ use document::{Document, Environment, after_guess, nearest};
 use file::{Config, SinkKind};
 use shards::Server;
 use tailrace_format::Subjects;
-use tailrace_model::{Code, Error, Result, Secret, TableFilter, Zone};
+use tailrace_model::text::{self, limit};
+use tailrace_model::{Code, Error, Result, Secret, TableFilter, TableName, Zone};
 use tailrace_mysql::Endpoint;
 use tailrace_runtime::{Output, PipelineSettings, Settings, SnapshotSettings, Startup, VerifySchedule};
 use tailrace_sink::{KafkaOptions, TopicOptions};
 use toml::Value;
-
-use crate::text::{self, limit};
 
 pub(crate) use reference::{json_schema, reference_page};
 pub(crate) use shards::{choose, one};
@@ -39,8 +39,16 @@ pub(crate) fn load(path: &Path) -> Result<Vec<Settings>> {
     parse(Some(&origin), &text, path.parent().unwrap_or(Path::new("")), &environment)
 }
 
+/// A variable, or for `file:PATH:KEY` a value in a Java properties file.
 pub(crate) fn environment(name: &str) -> Option<String> {
-    std::env::var(name).ok()
+    let Some(place) = name.strip_prefix("file:") else { return std::env::var(name).ok() };
+    let (path, key) = place.rsplit_once(':')?;
+    let all = text::read(Path::new(path), limit::SETTINGS).ok()?;
+    let mut found = None;
+    let mut properties =
+        java_properties::PropertiesIter::new_with_encoding(all.as_bytes(), encoding_rs::UTF_8);
+    properties.read_into(|name, value| found = (name == key).then_some(value).or(found.take())).ok()?;
+    found
 }
 
 /// The name by which errors know a config, and its text.
@@ -82,9 +90,7 @@ pub(crate) fn parse(
 }
 
 fn settings(document: &Document<'_>, config: &Config, server: &Server<'_>, base: &Path) -> Result<Settings> {
-    let endpoint = endpoint(document, &config.source, server, base)?;
-    let replica =
-        server.replica.as_ref().map(|url| reach(document, &config.source, url, base)).transpose()?;
+    let (endpoint, replica) = logins::endpoints(document, &config.source, server, base)?;
     let sink = &config.sink;
     let startup = server
         .startup
@@ -127,13 +133,14 @@ fn settings(document: &Document<'_>, config: &Config, server: &Server<'_>, base:
             .map(|time| (Duration::from_millis(time.get().into()), sink.heartbeat_topic.clone())),
         rules: config.rules.clone(),
     };
-    let output = output(document, sink, server.shard, [base, &pipeline.folder])?;
+    let output = output(document, config, server.shard, [base, &pipeline.folder])?;
     Ok(Settings {
         verify: verify_schedule(document, &config.verify, pipeline.can_read_back(&output.traits()))?,
         output,
-        registry: messages::registry(document, config, base)?,
+        registry: logins::registry(document, config, base)?,
+        signal_topic: sink.signal_topic.as_ref().map(|topic| pipeline.fill(topic, &TableName::new("", ""))),
         pipeline,
-        replica: replica.map(|replica| like_source(replica, &endpoint)),
+        replica,
         is_snapshot_only: server
             .startup
             .as_ref()
@@ -163,54 +170,6 @@ fn verify_schedule(
             .fix("write a number with its unit, as in \"30m\", \"24h\" or \"7d\"")
     })?;
     Ok(Some(VerifySchedule { every, repairs: verify.repair, rows_per_second: verify.rows_per_second.get() }))
-}
-
-fn endpoint(
-    document: &Document<'_>,
-    source: &file::Source,
-    server: &Server<'_>,
-    base: &Path,
-) -> Result<Endpoint> {
-    let mut endpoint = reach(document, source, &server.url, base)?;
-    if let Some((key, path)) = &server.password_file {
-        let text = text::read(&base.join(path), limit::SECRET)
-            .map_err(|error| document.error(key, "cannot be read").cause(error).fix("correct the path"))?;
-        // Blank lines are no part of it, but spaces on its own line may be.
-        let (own, rest) = text.split_at(text.trim_end().len());
-        let spaces = rest.split(['\r', '\n']).next().unwrap_or_default();
-        if !spaces.is_empty() {
-            tracing::warn!("the password in `{key}` ends in white space, which is taken as part of it");
-        }
-        endpoint.password = Secret::new([own, spaces].concat());
-    }
-    Ok(endpoint)
-}
-
-/// What a URL and `source.tls` say.
-fn reach(
-    document: &Document<'_>,
-    source: &file::Source,
-    (key, url): &(String, &Secret),
-    base: &Path,
-) -> Result<Endpoint> {
-    let mut endpoint = Endpoint::parse(url.expose()).map_err(|reason| {
-        document
-            .error(key, format_args!("cannot be used: {reason}"))
-            .fix("write mysql://user:password@host:port")
-    })?;
-    endpoint.tls.mode = source.tls.mode.or(endpoint.tls.mode);
-    endpoint.tls.ca = source.tls.ca.as_ref().or(endpoint.tls.ca.as_ref()).map(|path| base.join(path));
-    Ok(endpoint)
-}
-
-/// What a replica's URL does not say is as for its source, so that it is no less protected.
-fn like_source(mut replica: Endpoint, source: &Endpoint) -> Endpoint {
-    if replica.password.expose().is_empty() {
-        replica.password = source.password.clone();
-    }
-    replica.tls.mode = replica.tls.mode.or(source.tls.mode);
-    replica.tls.ca = replica.tls.ca.or(source.tls.ca.clone());
-    replica
 }
 
 fn filter(document: &Document<'_>, source: &file::Source, endpoint: &Endpoint) -> Result<TableFilter> {
@@ -244,10 +203,11 @@ fn zone(document: &Document<'_>, key: &str, name: &str) -> Result<Zone> {
 
 fn output(
     document: &Document<'_>,
-    sink: &file::Sink,
+    config: &Config,
     shard: Option<&String>,
     [base, folder]: [&Path; 2],
 ) -> Result<Output> {
+    let sink = &config.sink;
     let missing =
         |key, example| document.error(key, "is missing").fix(format!("add a line such as {example}"));
     let with_key = sink.with_key;
@@ -281,6 +241,7 @@ fn output(
                     replication: sink.replication.map(u8::from),
                     retention_ms: sink.retention_ms,
                     compact: sink.compact,
+                    groups: messages::topic_groups(document, config)?,
                 },
                 properties,
                 ..KafkaOptions::default()
@@ -303,7 +264,9 @@ fn add_property(
                 add_property(document, &format!("{key}.{rest}"), value, base, into)
             });
         }
-        Value::String(path) if key.ends_with(".location") && path != "probe" => {
+        Value::String(path)
+            if (key.ends_with(".location") || key.ends_with(".keytab")) && path != "probe" =>
+        {
             base.join(path).display().to_string()
         }
         Value::String(text) => text.clone(),

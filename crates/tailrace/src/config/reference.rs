@@ -6,7 +6,7 @@ use serde_json::Value;
 const INTRODUCTION: &str = "# Config
 
 One TOML file is one pipeline, or one for each of its `[[shards]]`.
-`${NAME}` in a string reads the environment, and `$${` stands for `${`. A
+`${NAME}` in a string reads the environment, `${file:/PATH:KEY}` a Java properties file, and `$${` stands for `${`. A
 user or password that comes from the environment needs no escaping. Paths are relative to the file. In a
 glob, `*` is any text and `?` is one character. In the place of a glob, `/…/` is a regular expression for
 the whole name, in any case.

@@ -12,10 +12,15 @@ fn read(text: &str) -> Result<Vec<Settings>> {
     })
 }
 
+pub(crate) fn password(settings: &Settings) -> String {
+    let tailrace_mysql::Password::Secret(source) = &settings.endpoint.password else { panic!() };
+    source.read().unwrap().expose().to_owned()
+}
+
 #[test]
 fn defaults_are_those_of_the_interface() {
     let settings = read(&format!("\u{feff}{}", MINIMAL.replace('\n', "\r\n"))).and_then(one).unwrap();
-    assert_eq!(settings.endpoint.password.expose(), PASSWORD);
+    assert_eq!(password(&settings), PASSWORD);
     assert_eq!(settings.folder, Path::new("/etc/tailrace-state/shop"));
     assert_eq!((settings.snapshot.chunk_rows, settings.snapshot.parallelism), (50_000, 4));
     assert_eq!(
@@ -81,7 +86,7 @@ fn a_shard_is_a_pipeline_with_the_shared_settings() {
         Vec::from_iter(all.iter().map(outline)),
         ["/etc/tailrace-state/shop.eu eu:3306 Latest", "/etc/tailrace-state/shop.us us:3306 Initial"]
     );
-    assert_eq!(all[1].endpoint.password.expose(), PASSWORD);
+    assert_eq!(password(&all[1]), PASSWORD);
     assert!(choose(all.clone(), Some("uss")).unwrap_err().to_string().contains("did you mean `us`"));
     assert!(one(all).unwrap_err().to_string().contains("`--shard`: eu, us"));
 }

@@ -9,9 +9,34 @@ use tailrace_model::TableName;
 use tailrace_runtime::Phase;
 use tailrace_state::Checkpoint;
 
+use super::guard::Access;
 use super::refusal::Refusal;
 use crate::handle::{PipelineHandle, Pipelines};
 use crate::json::{describe_table, merged};
+use axum::Extension;
+
+/// The members of a status that can name no table and no column.
+const FIGURES: [&str; 19] = [
+    "phase",
+    "paused",
+    "host",
+    "stalled",
+    "bottleneck",
+    "sequence",
+    "position",
+    "head",
+    "lag_seconds",
+    "lag_bytes",
+    "purge_seconds",
+    "purged",
+    "messages",
+    "rows",
+    "bytes",
+    "retries",
+    "tables_to_read",
+    "last_verify",
+    "config",
+];
 
 type Answer = Result<Json<Value>, Refusal>;
 
@@ -19,7 +44,9 @@ pub(super) fn routes() -> Router<Pipelines> {
     Router::new()
         .route(
             "/pipelines",
-            get(async |State(all): State<Pipelines>| Json(Value::from_iter(all.iter().map(summary)))),
+            get(async |State(all): State<Pipelines>, Extension(access): Extension<Access>| {
+                Json(Value::from_iter(all.iter().map(|handle| summary(handle, access))))
+            }),
         )
         .route("/pipelines/{name}", get(pipeline))
         .route("/pipelines/{name}/tables", get(tables))
@@ -39,16 +66,26 @@ pub(super) fn no_table(name: &str) -> Refusal {
     missing(format!("`{name}` is no table that this pipeline captures"), "write it as db.table")
 }
 
-fn summary(PipelineHandle { name, monitor, .. }: &PipelineHandle) -> Value {
+fn summary(PipelineHandle { name, monitor, .. }: &PipelineHandle, access: Access) -> Value {
     let status = monitor.status();
     let sample = monitor.samples().pop();
     let rate = sample.map(|sample| sample.rows_per_second);
-    merged(json!({"name": name, "healthy": status.is_healthy(), "rows_per_second": rate}), json!(status))
+    let mut shown = json!(status);
+    if access == Access::Figures {
+        let error = status.last_error.as_ref().map(|error| json!({"time": error.time, "code": error.code}));
+        let figures = Value::from_iter(FIGURES.map(|member| (member, shown[member].take())));
+        shown = merged(figures, json!({"last_error": error, "restricted": true}));
+    }
+    merged(json!({"name": name, "healthy": status.is_healthy(), "rows_per_second": rate}), shown)
 }
 
-async fn pipeline(State(all): State<Pipelines>, Path(name): Path<String>) -> Answer {
+async fn pipeline(
+    State(all): State<Pipelines>,
+    Extension(access): Extension<Access>,
+    Path(name): Path<String>,
+) -> Answer {
     let handle = find(&all, &name)?;
-    Ok(Json(merged(summary(handle), json!({"samples": handle.monitor.samples()}))))
+    Ok(Json(merged(summary(handle, access), json!({"samples": handle.monitor.samples()}))))
 }
 
 /// A table with nothing of its own to show has its pipeline's phase.
@@ -65,7 +102,12 @@ fn state(checkpoint: &Checkpoint, name: &TableName, phase: Phase) -> &'static st
     }
 }
 
-async fn tables(State(all): State<Pipelines>, Path(name): Path<String>) -> Answer {
+async fn tables(
+    State(all): State<Pipelines>,
+    Extension(access): Extension<Access>,
+    Path(name): Path<String>,
+) -> Answer {
+    access.require_names()?;
     let monitor = &find(&all, &name)?.monitor;
     let checkpoint = monitor.checkpoint().unwrap_or_default();
     let (counts, phase) = (monitor.counts(), monitor.with_status(|status| status.phase));
@@ -76,7 +118,12 @@ async fn tables(State(all): State<Pipelines>, Path(name): Path<String>) -> Answe
     Ok(Json(checkpoint.captured().map(row).collect()))
 }
 
-async fn table(State(all): State<Pipelines>, Path((name, table)): Path<(String, String)>) -> Answer {
+async fn table(
+    State(all): State<Pipelines>,
+    Extension(access): Extension<Access>,
+    Path((name, table)): Path<(String, String)>,
+) -> Answer {
+    access.require_names()?;
     let monitor = &find(&all, &name)?.monitor;
     let (checkpoint, phase) =
         (monitor.checkpoint().unwrap_or_default(), monitor.with_status(|status| status.phase));

@@ -8,35 +8,41 @@ use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use sha2::{Digest, Sha256};
-use tailrace_model::{Code, Error, Result};
+use tailrace_login::SecretSource;
+use tailrace_model::{Code, Error, Result, Secret};
 
 use super::refusal::Refusal;
-use crate::text::{self, limit};
 
 const SHORTEST: usize = 16;
 
-/// Its digest, which can be compared in any time without giving the token away. With none, nothing can be changed.
+/// With none, nothing can be changed, and every name can be read.
 #[derive(Clone)]
-pub(crate) struct Token(Option<[u8; 32]>);
+pub(crate) struct Token(Option<SecretSource>);
 
 impl Token {
-    pub fn read(file: Option<&Path>) -> Result<Self> {
-        let unusable = |cause: String| {
+    pub fn new(file: Option<&Path>) -> Result<Self> {
+        let variable = std::env::var("TAILRACE_TOKEN").ok().filter(|text| !text.is_empty());
+        let source = file.map(|path| SecretSource::File(path.to_owned()));
+        let source = source.or(variable.map(|text| SecretSource::Given(Secret::new(text))));
+        source.as_ref().map(digest).transpose().map_err(|cause| {
             Error::new(Code::Config, "the HTTP token cannot be used")
                 .cause(cause)
                 .fix("put the output of `openssl rand -hex 16` in `--token-file` or TAILRACE_TOKEN")
-        };
-        let text = file
-            .map(|path| text::read(path, limit::SECRET))
-            .transpose()
-            .map_err(|error| unusable(error.to_string()))?;
-        let text = text.or_else(|| std::env::var("TAILRACE_TOKEN").ok().filter(|text| !text.is_empty()));
-        match text.as_deref().map(str::trim) {
-            Some(token) if token.len() < SHORTEST => {
-                Err(unusable(format!("it has fewer than {SHORTEST} characters")))
-            }
-            token => Ok(Self(token.map(|token| Sha256::digest(token).into()))),
-        }
+        })?;
+        Ok(Self(source))
+    }
+
+    /// A file that can't be used any more admits nobody.
+    fn admits(&self, offered: &str) -> bool {
+        self.0.as_ref().is_some_and(|source| digest(source) == Ok(Sha256::digest(offered).into()))
+    }
+}
+
+/// That of the token as it is now. It can be compared in any time without giving the token away.
+fn digest(source: &SecretSource) -> Result<[u8; 32], String> {
+    match source.read().map_err(|reason| reason.to_string())?.expose().trim() {
+        token if token.len() < SHORTEST => Err(format!("it has fewer than {SHORTEST} characters")),
+        token => Ok(Sha256::digest(token).into()),
     }
 }
 
@@ -46,9 +52,30 @@ pub(super) struct Guard {
     pub is_loopback: bool,
 }
 
-/// Whether a request has come with the right token.
-#[derive(Clone, Copy)]
-pub(super) struct HasToken(pub bool);
+/// What a request may be shown.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(super) enum Access {
+    /// A token is set, and it has not come.
+    Figures,
+    /// No token is set.
+    Names,
+    /// Keys of rows too.
+    Keys,
+}
+
+impl Access {
+    pub fn require_names(self) -> Result<(), Refusal> {
+        (self >= Self::Names).then_some(()).ok_or_else(no_token)
+    }
+}
+
+fn no_token() -> Refusal {
+    Refusal::new(
+        StatusCode::UNAUTHORIZED,
+        "the token is missing or wrong",
+        "send `Authorization: Bearer TOKEN`",
+    )
+}
 
 /// Whether a `Host` is one that no other site's DNS can point here.
 fn is_local(host: &str) -> bool {
@@ -70,9 +97,8 @@ pub(super) async fn admit(
         let fix = "call it as localhost or by its address; a proxy must send that as Host";
         return refuse(StatusCode::FORBIDDEN, "this name is not the API's", fix);
     }
-    let offered =
-        said("authorization").and_then(|text| Some(Sha256::digest(text.strip_prefix("Bearer ")?).into()));
-    let has_token = offered.is_some() && offered == guard.token.0;
+    let has_token = said("authorization")
+        .is_some_and(|text| text.strip_prefix("Bearer ").is_some_and(|token| guard.token.admits(token)));
     if !matches!(*method, Method::GET | Method::HEAD) {
         let is_foreign = match (said("sec-fetch-site"), said("origin")) {
             (Some(site), _) => site != "same-origin",
@@ -90,14 +116,14 @@ pub(super) async fn admit(
             let fix = "start Tailrace with `--token-file` or TAILRACE_TOKEN, or use its commands";
             return refuse(StatusCode::FORBIDDEN, "no token is set, so nothing can be changed", fix);
         } else if !has_token {
-            return refuse(
-                StatusCode::UNAUTHORIZED,
-                "the token is missing or wrong",
-                "send `Authorization: Bearer TOKEN`",
-            );
+            return Err(no_token());
         }
     }
-    request.extensions_mut().insert(HasToken(has_token));
+    request.extensions_mut().insert(match guard.token.0 {
+        None => Access::Names,
+        Some(_) if has_token => Access::Keys,
+        Some(_) => Access::Figures,
+    });
     Ok(next.run(request).await)
 }
 

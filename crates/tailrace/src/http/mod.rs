@@ -6,6 +6,7 @@ mod connections;
 mod guard;
 mod metrics;
 mod refusal;
+mod tls;
 mod verify;
 
 use std::net::SocketAddr;
@@ -20,6 +21,7 @@ use tailrace_runtime::{Phase, Status};
 use crate::handle::{PipelineHandle, Pipelines};
 
 pub(crate) use guard::Token;
+pub(crate) use tls::Certificate;
 
 /// A file of the page: its path, its type and its text.
 macro_rules! page_file {
@@ -29,7 +31,7 @@ macro_rules! page_file {
 }
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const PAGE: [(&str, &str, &str); 11] = [
+const PAGE: [(&str, &str, &str); 12] = [
     ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
     page_file!("style.css", "text/css; charset=utf-8"),
     page_file!("icon.svg", "image/svg+xml"),
@@ -40,17 +42,24 @@ const PAGE: [(&str, &str, &str); 11] = [
     page_file!("notices.js", SCRIPT),
     page_file!("overview.js", SCRIPT),
     page_file!("tables.js", SCRIPT),
+    page_file!("token.js", SCRIPT),
     page_file!("verify.js", SCRIPT),
 ];
 
 /// Binds the address, and serves it for as long as the runtime lasts.
-pub(crate) async fn serve(address: SocketAddr, token: Token, pipelines: Pipelines) -> Result<()> {
+pub(crate) async fn serve(
+    address: SocketAddr,
+    token: Token,
+    certificate: Option<Certificate>,
+    pipelines: Pipelines,
+) -> Result<()> {
     let listener = tokio::net::TcpListener::bind(address).await.map_err(|error| {
         Error::new(Code::Config, format!("cannot listen on {address}"))
             .cause(error)
             .fix("give `--listen` a free port")
     })?;
-    tracing::info!("serving http://{}", listener.local_addr().unwrap_or(address));
+    let scheme = if certificate.is_some() { "https" } else { "http" };
+    tracing::info!("serving {scheme}://{}", listener.local_addr().unwrap_or(address));
     let guard = guard::Guard { token, is_loopback: address.ip().is_loopback() };
     let metrics = async |State(pipelines): State<Pipelines>| {
         ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics::render(&pipelines))
@@ -71,7 +80,7 @@ pub(crate) async fn serve(address: SocketAddr, token: Token, pipelines: Pipeline
         routes.route(path, get(async move || ([(header::CONTENT_TYPE, kind)], text)))
     });
     let routes = routes.layer(middleware::map_response(guard::confine)).with_state(pipelines);
-    tokio::spawn(connections::accept(listener, routes));
+    tokio::spawn(connections::accept(listener, routes, certificate));
     Ok(())
 }
 

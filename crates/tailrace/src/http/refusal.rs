@@ -27,7 +27,7 @@ impl IntoResponse for Refusal {
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         let status = match error.code() {
-            _ if error.is_retryable() => StatusCode::SERVICE_UNAVAILABLE,
+            _ if error.is_passing() => StatusCode::SERVICE_UNAVAILABLE,
             Code::Config => StatusCode::BAD_REQUEST,
             Code::RequestRefused | Code::NoCheckpoint => StatusCode::CONFLICT,
             _ => StatusCode::INTERNAL_SERVER_ERROR,

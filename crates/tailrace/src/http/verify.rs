@@ -16,7 +16,7 @@ use tailrace_runtime::verify::{self, Difference, Sample, TableReport};
 
 use super::api::find;
 use super::commands::{Accepted, check_patterns, present_settings};
-use super::guard::HasToken;
+use super::guard::Access;
 use super::refusal::Refusal;
 use crate::handle::{PipelineHandle, Pipelines};
 use crate::json::merged;
@@ -122,9 +122,12 @@ async fn last(
     State(all): State<Pipelines>,
     Path(name): Path<String>,
     Extension(runs): Extension<Runs>,
-    Extension(HasToken(has_token)): Extension<HasToken>,
+    Extension(access): Extension<Access>,
 ) -> Result<Json<Value>, Refusal> {
+    access.require_names()?;
     find(&all, &name)?;
-    let shown = |run: &Run| merged(json!(run), json!({"differences": has_token.then_some(&run.sample)}));
+    let shown = |run: &Run| {
+        merged(json!(run), json!({"differences": (access == Access::Keys).then_some(&run.sample)}))
+    };
     Ok(Json(runs.lock().get(&name).map(shown).unwrap_or_default()))
 }

@@ -7,10 +7,10 @@ use tailrace_model::Result;
 
 #[derive(Subcommand)]
 pub(crate) enum Import {
-    /// A connector's JSON or properties.
+    /// A connector's JSON or properties, Debezium Server's properties, or Strimzi's YAML.
     Debezium {
         file: PathBuf,
-        /// The Connect worker's properties, for its brokers and converters.
+        /// The Connect worker's properties or Strimzi's KafkaConnect, for its brokers and converters.
         #[arg(long, value_name = "FILE")]
         worker: Option<PathBuf>,
         /// Go on from the offset in a standalone worker's file, or in the answer to GET /connectors/NAME/offsets.
@@ -53,6 +53,9 @@ pub(crate) struct Place {
     /// Go on from here: all before it has been sent.
     #[arg(long, value_name = "FILE:OFFSET", group = "stored", value_parser = position)]
     pub position: Option<(String, u64)>,
+    /// Write the config even if consumers will see other topics, keys, partitions or values.
+    #[arg(long)]
+    pub allow_differences: bool,
 }
 
 pub(super) fn position(text: &str) -> Result<(String, u64), &'static str> {

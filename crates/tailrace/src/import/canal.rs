@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use serde_json::Value;
+use tailrace_model::text::{self, limit};
 use tailrace_model::{Code, Error, Result};
 
 use super::draft::{Draft, Stored, entry};
 use super::keys::{Keys, unreadable};
 use super::{expressions, kafka};
 use crate::config::checks::is_legal;
-use crate::text::{self, limit};
 
 const NEEDLESS: [&str; 37] = [
     "canal.id",

@@ -5,6 +5,7 @@ use toml::Table;
 use super::draft::{Draft, entry};
 use super::expressions;
 use super::keys::Keys;
+use super::predicates::Scope;
 
 /// The patterns of a list of expressions, which has had several names. An expression that is lost would widen a list
 /// of what is hidden, or empty a list of what is not.
@@ -29,8 +30,43 @@ pub(super) fn patterns(
 const HASH: &str = "column.mask.hash.";
 
 fn for_all_tables(draft: &mut Draft, mut rule: Table) {
-    rule.extend(entry([("tables", vec!["*.*"].into()), ("as_debezium", true.into())]));
+    rule.entry("tables").or_insert(vec!["*.*"].into());
+    rule.insert("as_debezium".to_owned(), true.into());
     draft.push_optional_rule(rule);
+}
+
+/// The mask and the salt in a name such as `column.mask.hash.v2.SHA-256.with.salt.SALT`.
+fn digest(key: &str) -> Option<(Table, &str)> {
+    let (algorithm, salt) = key.strip_prefix(HASH)?.split_once(".with.salt.")?;
+    let (kind, algorithm) =
+        algorithm.strip_prefix("v2.").map_or(("java-digest", algorithm), |rest| ("digest", rest));
+    let name = ["md5", "sha-1", "sha-256", "sha-384", "sha-512"]
+        .into_iter()
+        .find(|name| name.eq_ignore_ascii_case(algorithm))?;
+    Some((entry([(kind, name.into())]), salt))
+}
+
+/// Debezium's `TinyIntOneToBooleanConverter`.
+pub(super) fn booleans(draft: &mut Draft, keys: &mut Keys) {
+    for name in keys.list("converters") {
+        let mut own = keys.section(&format!("{name}."));
+        if !own.take("type").is_some_and(|class| class.ends_with(".TinyIntOneToBooleanConverter")) {
+            draft.lose(
+                &format!("{name}.*"),
+                "Tailrace can't apply this converter, so its columns will have other values",
+            );
+            continue;
+        }
+        let columns = own
+            .known("selector", |list| expressions::split(list).into_iter().map(expressions::name).collect());
+        let members = [
+            ("tables", vec!["*.*"].into()),
+            ("booleans", columns.unwrap_or(vec!["*".to_owned()]).into()),
+            ("booleans_of_any_width", (own.flag("length.checker") == Some(false)).into()),
+        ];
+        draft.push("rules", entry(members));
+        draft.list_rest(&format!("{name}."), &own, &[]);
+    }
 }
 
 /// Debezium's lists and masks, each of which is one for all tables.
@@ -39,6 +75,7 @@ pub(super) fn translate(draft: &mut Draft, keys: &mut Keys) {
     let mut excluded = patterns(draft, keys, &["column.exclude.list", "column.blacklist"], expressions::name);
     let mut truncations = Vec::new();
     let mut constants = Vec::new();
+    let mut digests = Vec::new();
     for key in keys.names() {
         let length = |start| key.strip_prefix(start)?.strip_suffix(".chars")?.parse::<u16>().ok();
         match (length("column.truncate.to."), length("column.mask.with.")) {
@@ -46,12 +83,11 @@ pub(super) fn translate(draft: &mut Draft, keys: &mut Keys) {
             (_, Some(length)) => {
                 constants.push((key, entry([("constant", "*".repeat(length.into()).into())])))
             }
+            _ if let Some((mask, salt)) = digest(&key) => digests.push((key.clone(), mask, salt.to_owned())),
             _ if key.starts_with(HASH) => {
                 excluded.extend(patterns(draft, keys, &[&key], expressions::name));
-                draft.lose(
-                    "column.mask.hash.*",
-                    "its columns are left out; `mask` in `[[rules]]` has another hash",
-                );
+                draft
+                    .lose("column.mask.hash.*", "Tailrace lacks this algorithm, so its columns are left out");
             }
             _ => {}
         }
@@ -71,6 +107,18 @@ pub(super) fn translate(draft: &mut Draft, keys: &mut Keys) {
             .into_iter()
             .map(|pattern| (pattern, mask.clone().into()));
         for_all_tables(draft, entry([("mask", Table::from_iter(masks).into())]));
+    }
+    for ((key, mask, salt), number) in digests.into_iter().zip(1..) {
+        let columns = patterns(draft, keys, &[&key], expressions::name);
+        let what = format!("the salt in the name of the hash mask for {}", columns.join(", "));
+        for_all_tables(
+            draft,
+            entry([(
+                "mask",
+                Table::from_iter(columns.into_iter().map(|own| (own, mask.clone().into()))).into(),
+            )]),
+        );
+        draft.set_hash_key(&salt, &format!("MASK_SALT_{number}"), &what);
     }
     draft.refuse_any(keys, &["column.mask.", "column.truncate."], "this kind of mask is not known");
 }
@@ -102,7 +150,13 @@ pub(super) fn keys(draft: &mut Draft, keys: &mut Keys) {
 
 /// Connect's `MaskField$Value` and `ReplaceField$Value`, which see columns once the row is unwrapped. Returns whether
 /// all that the transform hides stays hidden.
-pub(super) fn of_transform(draft: &mut Draft, own: &mut Keys, prefix: &str, is_flat: bool) -> bool {
+pub(super) fn of_transform(
+    draft: &mut Draft,
+    own: &mut Keys,
+    prefix: &str,
+    is_flat: bool,
+    scope: &Scope,
+) -> bool {
     let fields = |list: Option<String>| -> Vec<String> {
         let list = list.unwrap_or_default();
         let names = list.split(',').map(str::trim).filter(|name| !name.is_empty());
@@ -111,7 +165,8 @@ pub(super) fn of_transform(draft: &mut Draft, own: &mut Keys, prefix: &str, is_f
     let masked = fields(own.take("fields"));
     let excluded = fields(own.any(&["exclude", "blacklist"]));
     let included = fields(own.any(&["include", "whitelist"]));
-    let is_conditional = own.take("predicate").is_some();
+    let tables = if *scope == Scope::NoTombstones { Scope::All.tables() } else { scope.tables() };
+    let is_conditional = tables.is_none();
     let is_provided =
         masked.iter().chain(&excluded).chain(&included).any(|pattern| pattern.contains(r"\$\{"));
     let hides = !(masked.is_empty() && excluded.is_empty() && included.is_empty());
@@ -121,18 +176,25 @@ pub(super) fn of_transform(draft: &mut Draft, own: &mut Keys, prefix: &str, is_f
     {
         return false;
     }
-    if !masked.is_empty() {
-        own.take("replacement");
-        draft.lose(&format!("{prefix}fields"), "its columns are left out, and not masked");
-    }
     if is_conditional {
-        draft.lose(&format!("{prefix}predicate"), "its columns are left out of every table");
+        draft.lose(&format!("{prefix}predicate"), "its columns are hidden in every table");
     }
-    if !included.is_empty() {
-        for_all_tables(draft, entry([("include_columns", included.into())]));
-    }
-    if !masked.is_empty() || !excluded.is_empty() {
-        for_all_tables(draft, entry([("exclude_columns", [masked, excluded].concat().into())]));
+    own.agree(&[("replace.null.with.default", "false")]);
+    let mask = entry([("replace", own.take("replacement").unwrap_or_default().into())]);
+    let masks = Table::from_iter(masked.into_iter().map(|pattern| (pattern, mask.clone().into())));
+    let parts = [
+        ("include_columns", included.is_empty(), included.into()),
+        ("exclude_columns", excluded.is_empty(), excluded.into()),
+        ("mask", masks.is_empty(), masks.into()),
+    ];
+    for (key, _, value) in parts.into_iter().filter(|(_, is_empty, _)| !is_empty) {
+        for_all_tables(
+            draft,
+            entry([(key, value)])
+                .into_iter()
+                .chain(tables.clone().map(|own| ("tables".to_owned(), own)))
+                .collect(),
+        );
     }
     true
 }

@@ -3,12 +3,13 @@
 use tailrace_model::{Code, Error, Result};
 
 use super::columns::{self, patterns};
-use super::draft::Draft;
+use super::draft::{Draft, entry};
 use super::keys::Keys;
 use super::offsets::Connector;
-use super::{expressions, kafka, transforms};
+use super::{converters, expressions, kafka, stores, topics, transforms};
 
-const NEEDLESS: [&str; 24] = [
+const NEEDLESS: [&str; 25] = [
+    "config.",
     "tasks.max",
     "database.server.id",
     "database.history",
@@ -61,7 +62,9 @@ pub(super) fn translate(
         &[host],
     );
     draft.set_tls(&mut keys, "database.ssl.mode");
+    certificates(&mut draft, &mut keys);
     tables(&mut draft, &mut keys);
+    columns::booleans(&mut draft, &mut keys);
     columns::translate(&mut draft, &mut keys);
     columns::keys(&mut draft, &mut keys);
 
@@ -70,28 +73,84 @@ pub(super) fn translate(
         .over(worker.section("producer."))
         .over(worker.only("bootstrap.servers"));
     kafka::producer(&mut draft, "producer.override.", producer, brokers)?;
-    topics(&mut draft, &mut keys);
+    topics::translate(&mut draft, &mut keys);
     values(&mut draft, &mut keys);
-    let is_flat = transforms::translate(&mut draft, &mut keys);
-    transforms::converters(&mut draft, &mut keys, &mut worker, is_flat);
+    let records = transforms::translate(&mut draft, &mut keys);
+    let is_flat = records.is_flat;
+    converters::translate(&mut draft, &mut keys, &mut worker, records);
     operations(&mut draft, &mut keys, is_flat);
     draft.refuse_any(
         &mut keys,
         &["skipped.operations", "gtid.source."],
         "Tailrace would send the changes that it holds back",
     );
-    if !has_position
-        && draft.get("source", "startup").is_none_or(|startup| startup.as_str() == Some("initial"))
-    {
-        let selective = ["snapshot.select.statement.overrides", "snapshot.include.collection.list"];
-        draft.refuse_any(
-            &mut keys,
-            &selective,
-            "the snapshot would read every row; with a position there is none",
-        );
-    }
+    first_rows(&mut draft, &mut keys, has_position);
     draft.list_rest("", &keys, &NEEDLESS);
     Ok((draft, connector))
+}
+
+fn certificates(draft: &mut Draft, keys: &mut Keys) {
+    let verifies = draft
+        .get("source", "tls")
+        .and_then(|tls| tls.get("mode")?.as_str())
+        .is_some_and(|mode| mode.starts_with("verify"));
+    for (store, key, file) in
+        [("truststore", "source.tls.ca", "mysql-ca.pem"), ("keystore", "source.tls.cert", "mysql-client.pem")]
+    {
+        let name = format!("database.ssl.{store}");
+        keys.take(&format!("{name}.password"));
+        if keys.take(&name).is_some() && (verifies || store == "keystore") {
+            stores::explain(draft, &name, file, store == "keystore");
+            draft.set(key, file);
+        }
+    }
+}
+
+/// The condition of a SELECT that takes whole rows of one table.
+fn condition_of(select: &str) -> Option<String> {
+    let form = regex::Regex::new(
+        r"(?is)^select\s+\*\s+from\s+[^\s(),]+(?:\s+where\s+(.*?))?(?:\s+order\s+by\s+[\w`\s,.]+?)?\s*;?$",
+    )
+    .ok()?;
+    let condition = form.captures(select)?.get(1).map_or("TRUE", |found| found.as_str());
+    let has_more = condition
+        .split_whitespace()
+        .any(|word| ["limit", "group", "having"].iter().any(|own| word.eq_ignore_ascii_case(own)));
+    (!has_more && condition.parse::<tailrace_model::sql::Condition>().is_ok()).then(|| condition.to_owned())
+}
+
+/// What limits the first snapshot. After a position, that is only the snapshot of a table that is added later.
+fn first_rows(draft: &mut Draft, keys: &mut Keys, has_position: bool) {
+    const OVERRIDES: &str = "snapshot.select.statement.overrides";
+    let listed = patterns(draft, keys, &["snapshot.include.collection.list"], expressions::table);
+    let mut rule = |tables: Vec<String>, condition: &str| {
+        draft.push("rules", entry([("tables", tables.into()), ("snapshot_where", condition.into())]))
+    };
+    if !listed.is_empty() {
+        rule(vec!["*.*".to_owned()], "FALSE");
+        rule(listed.clone(), "TRUE");
+    }
+    let is_read = |table: &String| {
+        listed.is_empty() || listed.iter().any(|own| tailrace_model::pattern::matches(own, table, true))
+    };
+    for table in keys.list(OVERRIDES) {
+        if let Some(condition) =
+            keys.known(&format!("{OVERRIDES}.{table}"), condition_of).filter(|_| is_read(&table))
+        {
+            rule(vec![format!("/{}/", regex::escape(&table))], &condition);
+        }
+    }
+    let takes_snapshot = draft
+        .get("source", "startup")
+        .is_none_or(|word| matches!(word.as_str(), Some("initial" | "snapshot-only")));
+    if takes_snapshot && !has_position {
+        draft.refuse_any(
+            keys,
+            &[OVERRIDES],
+            "it is more than SELECT * with a condition on the row; with a position there is no snapshot",
+        );
+    }
+    keys.section(OVERRIDES);
 }
 
 fn tables(draft: &mut Draft, keys: &mut Keys) {
@@ -113,6 +172,7 @@ fn tables(draft: &mut Draft, keys: &mut Keys) {
     }
     let modes = [
         ("initial", "initial"),
+        ("initial_only", "snapshot-only"),
         ("when_needed", "initial"),
         ("no_data", "latest"),
         ("schema_only", "latest"),
@@ -121,38 +181,6 @@ fn tables(draft: &mut Draft, keys: &mut Keys) {
         ("never", "earliest"),
     ];
     draft.set_some("source.startup", keys.word("snapshot.mode", &modes));
-}
-
-fn topics(draft: &mut Draft, keys: &mut Keys) {
-    let dot = keys.take("topic.delimiter").unwrap_or(".".to_owned());
-    draft.set("sink.topic", ["{name}", "{db}", "{table}"].join(&dot));
-    draft.set_some(
-        "sink.schema_topic",
-        keys.flag("include.schema.changes").unwrap_or(true).then_some("{name}"),
-    );
-    let transactions = keys.take("topic.transaction");
-    let heartbeats = keys.any(&["topic.heartbeat.prefix", "heartbeat.topics.prefix"]);
-    if keys.flag("provide.transaction.metadata") == Some(true) {
-        draft.set(
-            "sink.transaction_topic",
-            format!("{{name}}{dot}{}", transactions.as_deref().unwrap_or("transaction")),
-        );
-    }
-    if let Some(interval) = keys.number("heartbeat.interval.ms").filter(|interval| *interval > 0) {
-        draft.set("sink.heartbeat_ms", interval);
-        draft.set(
-            "sink.heartbeat_topic",
-            format!("{}{dot}{{name}}", heartbeats.as_deref().unwrap_or("__debezium-heartbeat")),
-        );
-    }
-    let mut created = |key: &str| keys.number(&format!("topic.creation.default.{key}"));
-    draft.set_some("sink.partitions", created("partitions").filter(|count| *count > 0));
-    draft.set_some("sink.replication", created("replication.factor").filter(|count| *count > 0));
-    draft.set_some("sink.retention_ms", created("retention.ms"));
-    draft.set_some(
-        "sink.compact",
-        keys.word("topic.creation.default.cleanup.policy", &[("compact", true), ("delete", false)]),
-    );
 }
 
 fn values(draft: &mut Draft, keys: &mut Keys) {

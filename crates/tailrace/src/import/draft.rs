@@ -9,7 +9,7 @@ use super::keys::Keys;
 use crate::logging::one_line;
 
 const IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
-const SECTIONS: [&str; 7] = ["name", "source", "format", "sink", "registry", "renames", "rules"];
+const SECTIONS: [&str; 8] = ["name", "source", "format", "sink", "registry", "topics", "renames", "rules"];
 
 const UNLOGGED: &str = "\
 # The other program sends nothing for TRUNCATE, dropped partitions, cascades, swapped tables or DDL that changes values, so
@@ -18,17 +18,16 @@ unlogged = \"ignore\"
 ";
 
 /// The beginnings of settings that bear on no message.
-const HARMLESS: [&str; 15] = [
+const HARMLESS: [&str; 14] = [
     "database.ssl.",
     "driver.",
     "signal.",
     "notification.",
     "heartbeat.action.",
-    "topic.creation.",
     "custom.metric.",
     "retriable.",
     "read.only",
-    "predicates",
+    "producer.override.strimzi.",
     "producer.override.ssl.",
     "producer.override.sasl.",
     "kafka.ssl.",
@@ -127,6 +126,32 @@ impl Draft {
         }
     }
 
+    /// Gives the last rule a secret.
+    pub fn set_hash_key(&mut self, original: &str, name: &str, what: &str) {
+        let variable = self.variable(original, name, what);
+        let rule =
+            self.config.get_mut("rules").and_then(|rules| rules.as_array_mut()?.last_mut()?.as_table_mut());
+        rule.and_then(|rule| rule.insert("hash_key".to_owned(), variable.into()));
+    }
+
+    pub fn has(&self, section: &str) -> bool {
+        self.config.contains_key(section)
+    }
+
+    /// The prefix of Debezium's topics.
+    pub fn name(&self) -> &str {
+        self.config.get("name").and_then(Value::as_str).unwrap_or_default()
+    }
+
+    /// The captured tables, if each is named in full.
+    pub fn named_tables(&self) -> Option<Vec<String>> {
+        self.get("source", "tables")?
+            .as_array()?
+            .iter()
+            .map(|own| tailrace_model::pattern::literal(own.as_str()?))
+            .collect()
+    }
+
     pub fn includes_columns(&self) -> bool {
         let rules = self.config.get("rules").and_then(Value::as_array);
         rules.into_iter().flatten().any(|rule| rule.get("include_columns").is_some())
@@ -143,6 +168,8 @@ impl Draft {
     fn variable(&mut self, original: &str, name: &str, what: &str) -> String {
         let own = original.strip_prefix("${env:").and_then(|rest| rest.strip_suffix('}'));
         let own = own.filter(|name| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_'));
+        let file = original.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
+        let own = own.or(file.filter(|place| place.starts_with("file:") && !place.contains('}')));
         if own.is_none() {
             self.note(format!("set {name} in the environment to {what}"));
         }
@@ -209,6 +236,9 @@ impl Draft {
             ("rows", count(*rows)),
         ]);
         start.extend(gtids.as_deref().map(|set| ("gtid".to_owned(), set.into())));
+        if self.get("source", "startup").is_some_and(|word| word.as_str() == Some("snapshot-only")) {
+            self.lose("snapshot.mode", "from a position, Tailrace follows the binlog");
+        }
         self.set("source.startup", start);
     }
 
@@ -249,7 +279,7 @@ impl Draft {
     }
 
     /// The config, with the notes as comments before it, and the notes alone.
-    pub fn render(mut self) -> Result<(String, Vec<String>)> {
+    pub fn render(mut self, allows_differences: bool) -> Result<(String, Vec<String>)> {
         if !self.leaks.is_empty() {
             return Err(Error::new(
                 Code::ImportUnsafe,
@@ -261,7 +291,11 @@ impl Draft {
                      `source.exclude_tables` or `[[rules]]` before you run it",
             ));
         }
-        if !self.changes.is_empty() {
+        if !self.changes.is_empty() && !allows_differences {
+            return Err(Error::new(Code::ImportDiffers, "consumers would see other topics, keys, partitions or values")
+                .cause(String::from_iter(self.changes.iter().map(|change| format!("\n    {}", one_line(change)))))
+                .fix("add `--allow-differences` to write the config as it is; `tailrace compare` then shows what differs"));
+        } else if !self.changes.is_empty() {
             self.changes.insert(0, "CONSUMERS WILL SEE A DIFFERENCE in keys, topics or rows:".to_owned());
             self.changes.push("other notes:".to_owned());
             self.notes.splice(..0, std::mem::take(&mut self.changes));

@@ -7,8 +7,6 @@ use java_properties::PropertiesIter;
 use serde_json::Value;
 use tailrace_model::{Code, Error, Result};
 
-use crate::text::{self, limit};
-
 #[derive(Clone, Default)]
 pub(super) struct Keys(BTreeMap<String, String>);
 
@@ -18,36 +16,58 @@ pub(super) fn unreadable(path: &Path, cause: impl std::fmt::Display) -> Error {
         .fix("correct the path or the file")
 }
 
-impl Keys {
-    pub fn read(path: &Path) -> Result<Self> {
-        let text = text::read(path, limit::SETTINGS).map_err(|error| unreadable(path, error))?;
-        Self::parse(&text).map_err(|cause| {
-            Error::new(Code::Config, format!("cannot read the settings in {}", path.display()))
-                .cause(cause)
-                .fix("give it a properties file, or a connector's JSON")
-        })
+impl FromIterator<(String, String)> for Keys {
+    /// An empty value counts as none.
+    fn from_iter<I: IntoIterator<Item = (String, String)>>(pairs: I) -> Self {
+        let trimmed = pairs.into_iter().map(|(key, value)| (key, value.trim().to_owned()));
+        Self(trimmed.filter(|(_, value)| !value.is_empty()).collect())
     }
+}
 
-    /// Java's properties, or a connector as Connect's REST API has it. An empty value counts as none.
+impl Keys {
+    /// Java's properties, or a connector as Connect's REST API has it.
     pub fn parse(text: &str) -> Result<Self, String> {
         let mut pairs: Vec<(String, String)> = Vec::new();
         if text.trim_start().starts_with('{') {
             let root: Value = serde_json::from_str(text).map_err(|error| error.to_string())?;
-            let members = root["config"].as_object().or(root.as_object()).into_iter().flatten();
-            let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-            let name = root.get("name").map(|name| ("name".to_owned(), text(name)));
-            let members = members.filter(|(_, value)| !value.is_null());
-            pairs.extend(members.map(|(key, value)| (key.clone(), text(value))).chain(name));
-        } else {
-            // The parser's own text could quote a secret.
-            let line = |error: java_properties::PropertiesError| {
-                format!("line {} is not a property", error.line_number().unwrap_or(1))
-            };
-            let mut properties = PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8);
-            properties.read_into(|key, value| pairs.push((key, value))).map_err(line)?;
+            let own = if root["config"].is_object() { &root["config"] } else { &root };
+            return Ok(Self::of_object(own).with("name", root["name"].as_str()));
         }
-        let trimmed = pairs.into_iter().map(|(key, value)| (key, value.trim().to_owned()));
-        Ok(Self(trimmed.filter(|(_, value)| !value.is_empty()).collect()))
+        // The parser's own text could quote a secret.
+        let line = |error: java_properties::PropertiesError| {
+            format!("line {} is not a property", error.line_number().unwrap_or(1))
+        };
+        let mut properties = PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8);
+        properties.read_into(|key, value| pairs.push((key, value))).map_err(line)?;
+        Ok(pairs.into_iter().collect())
+    }
+
+    /// The members of a JSON or YAML object.
+    pub fn of_object(object: &Value) -> Self {
+        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let members = object.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+        members.map(|(key, value)| (key.clone(), text(value))).collect()
+    }
+
+    /// With this one set, if there is a value.
+    pub fn with(mut self, key: &str, value: Option<&str>) -> Self {
+        self.0.extend(value.map(|value| (key.to_owned(), value.to_owned())));
+        self
+    }
+
+    /// Takes out a list with commas between its items.
+    pub fn list(&mut self, key: &str) -> Vec<String> {
+        self.take(key)
+            .unwrap_or_default()
+            .split(',')
+            .map(str::trim)
+            .filter(|item| !item.is_empty())
+            .map(str::to_owned)
+            .collect()
+    }
+
+    pub fn into_pairs(self) -> impl Iterator<Item = (String, String)> {
+        self.0.into_iter()
     }
 
     /// These, and those of `defaults` that these lack.

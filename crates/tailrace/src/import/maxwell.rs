@@ -1,8 +1,11 @@
 //! Maxwell's settings and position.
 
+use std::collections::BTreeMap;
+
 use tailrace_model::{Code, Error, Result, Secret, Stop, pattern};
 use tailrace_mysql::{Connection, Endpoint, Server};
 
+use super::conditions;
 use super::draft::{Draft, Stored, entry, in_url};
 use super::kafka;
 use super::keys::Keys;
@@ -74,7 +77,9 @@ fn connect(keys: &Keys, prefix: &str) -> Result<(Server, Connection)> {
                 .cause(reason)
                 .fix("correct it, or give `--position`")
         })?;
-    endpoint.password = Secret::new(password.unwrap_or_default());
+    endpoint.password = tailrace_mysql::Password::Secret(tailrace_login::SecretSource::Given(Secret::new(
+        password.unwrap_or_default(),
+    )));
     Server::connect(&endpoint, &endpoint.hosts[0], &Stop::default())
 }
 
@@ -145,9 +150,22 @@ fn filter_name(rest: &mut &str) -> Option<(Option<String>, String)> {
     })
 }
 
-/// Whether each entry includes, and its pattern. `None` for a filter on values, or one that can't be read.
-fn filter_entries(text: &str) -> Option<Vec<(bool, String)>> {
-    let mut rest = text.trim().trim_matches('\'');
+/// `.column = value`, as SQL. `None` for a pattern in the place of either.
+fn filter_test(rest: &mut &str) -> Option<String> {
+    let column = filter_name(rest)?.0.filter(|name| name != "*")?;
+    *rest = rest.trim_start().strip_prefix('=')?.trim_start();
+    let is_quoted = rest.starts_with(['`', '\'', '"']);
+    let value = filter_name(rest)?.0.filter(|value| value != "*")?;
+    Some(conditions::equals(
+        &column,
+        Some(&*value).filter(|value| is_quoted || !value.eq_ignore_ascii_case("null")),
+    ))
+}
+
+/// Whether each entry includes, its pattern, and its test of a value. `None` if it can't be read.
+fn filter_entries(text: &str) -> Option<Vec<(bool, String, Option<String>)>> {
+    let mut rest = text.trim();
+    rest = rest.strip_prefix('\'').and_then(|inner| inner.strip_suffix('\'')).unwrap_or(rest);
     let mut entries = Vec::new();
     while !rest.is_empty() {
         let (kind, after) = rest.split_once(':')?;
@@ -158,42 +176,90 @@ fn filter_entries(text: &str) -> Option<Vec<(bool, String)>> {
         let expression = format!(r"{}\.{}", db.1, table.1);
         pattern::whole(&expression).ok()?;
         let includes = ["exclude", "blacklist", "include"].iter().position(|word| *word == kind.trim())? == 2;
+        let test = match rest.strip_prefix('.') {
+            Some(after) => {
+                rest = after;
+                Some(filter_test(&mut rest)?)
+            }
+            None => None,
+        };
         entries.push((
             includes,
             db.0.zip(table.0).map_or(format!("/{expression}/"), |(db, table)| format!("{db}.{table}")),
+            test,
         ));
         rest = if rest.trim().is_empty() { "" } else { rest.trim_start().strip_prefix(',')? };
     }
     Some(entries)
 }
 
-/// In Maxwell the last entry that matches wins. That fits two lists unless an include undoes part of an exclude.
-fn filter(draft: &mut Draft, keys: &mut Keys, has_own_database: bool) {
-    let lists = |text: &str| {
-        let (mut included, mut excluded): (Option<Vec<_>>, Vec<_>) = (None, Vec::new());
-        for (includes, pattern) in filter_entries(text)? {
-            match includes {
-                false if pattern == "*.*" => (included, excluded) = (Some(Vec::new()), Vec::new()),
-                false => excluded.push(pattern),
-                true if excluded.is_empty() => {
-                    included.iter_mut().for_each(|list| list.push(pattern.clone()))
+/// Maxwell's filter as two lists of tables, and conditions on their rows.
+#[derive(Default)]
+struct Filter {
+    /// `None` is every table.
+    included: Option<Vec<String>>,
+    excluded: Vec<String>,
+    /// For each pattern, the tests of which a row must meet one.
+    wanted: BTreeMap<String, Vec<String>>,
+    unwanted: Vec<(String, String)>,
+}
+
+impl Filter {
+    /// In Maxwell the last entry that matches wins. That fits unless an include undoes part of an exclude.
+    fn read(text: &str) -> Option<Self> {
+        let mut own = Self::default();
+        for (includes, pattern, test) in filter_entries(text)? {
+            match (includes, test) {
+                (false, None) if pattern == "*.*" => {
+                    own = Self { included: Some(Vec::new()), ..Self::default() }
                 }
-                true => return None,
+                (false, None) => own.excluded.push(pattern),
+                (false, Some(test)) => own.unwanted.push((pattern, test)),
+                (true, test) => {
+                    let was_excluded =
+                        own.excluded.pop_if(|last| test.is_some() && *last == pattern).is_some();
+                    let is_plain = own.unwanted.is_empty()
+                        && (was_excluded || own.excluded.is_empty() || own.wanted.contains_key(&pattern));
+                    is_plain.then_some(())?;
+                    let is_left_out = was_excluded
+                        || own.wanted.contains_key(&pattern)
+                        || own.included.as_ref().is_some_and(|all| !all.contains(&pattern));
+                    own.included
+                        .iter_mut()
+                        .filter(|all| !was_excluded && !all.contains(&pattern))
+                        .for_each(|all| all.push(pattern.clone()));
+                    if let Some(test) = test.filter(|_| is_left_out) {
+                        own.wanted.entry(pattern).or_default().push(test);
+                    }
+                }
             }
         }
-        included
-            .as_ref()
-            .is_none_or(|list| !list.is_empty())
-            .then_some((included.unwrap_or_default(), excluded))
-    };
-    let (included, mut excluded) = keys.known("filter", lists).unwrap_or_default();
+        own.included.as_ref().is_none_or(|all| !all.is_empty()).then_some(own)
+    }
+}
+
+fn filter(draft: &mut Draft, keys: &mut Keys, has_own_database: bool) {
+    let Filter { included, mut excluded, wanted, unwanted } =
+        keys.known("filter", Filter::read).unwrap_or_default();
     if keys.take("filter").is_some() {
-        draft.refuse("filter", "it tests values, or includes part of what it excludes");
+        draft.refuse("filter", "it tests values by a pattern, or includes part of what it excludes");
+    }
+    if !wanted.is_empty() || !unwanted.is_empty() {
+        draft.lose("filter", conditions::DIFFERENCE);
+    }
+    for (pattern, tests) in wanted {
+        draft.push("rules", entry([("tables", vec![pattern].into()), ("where", tests.join(" OR ").into())]));
+    }
+    for (pattern, test) in unwanted {
+        draft.push_optional_rule(entry([
+            ("tables", vec![pattern].into()),
+            ("where", format!("NOT ({test})").into()),
+        ]));
     }
     if has_own_database {
         excluded.push(format!("{}.*", own_database(keys)));
     }
-    draft.set_list("source.tables", included);
+    draft.set_list("source.tables", included.unwrap_or_default());
     draft.set_list("source.exclude_tables", excluded);
 }
 

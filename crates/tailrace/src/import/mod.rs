@@ -3,6 +3,8 @@
 mod arguments;
 mod canal;
 mod columns;
+mod conditions;
+mod converters;
 mod debezium;
 mod draft;
 mod expressions;
@@ -10,9 +12,16 @@ mod kafka;
 mod keys;
 mod maxwell;
 mod offsets;
+mod outbox;
+mod packaged;
+mod predicates;
+mod routers;
+mod stores;
 #[cfg(test)]
 mod tests;
+mod topics;
 mod transforms;
+mod unwrap;
 
 use std::path::{Path, PathBuf};
 
@@ -25,17 +34,20 @@ pub(crate) use arguments::Import;
 
 /// Returns the config's text, and what its reader must know.
 pub(crate) fn import(options: &Import) -> Result<(String, Vec<String>)> {
-    let optional =
-        |path: &Option<PathBuf>| path.as_deref().map(Keys::read).transpose().map(Option::unwrap_or_default);
+    let optional = |path: &Option<PathBuf>| {
+        path.as_deref()
+            .map_or(Ok(Keys::default()), |path| packaged::read(path).map(|(own, worker)| own.over(worker)))
+    };
     let (Import::Debezium { file, place, .. }
     | Import::Maxwell { file, place, .. }
     | Import::Canal { file, place, .. }) = options;
-    let keys = Keys::read(file)?;
+    let (keys, packaged_worker) = packaged::read(file)?;
     let brokers = place.brokers.as_deref();
     let (draft, stored) = match options {
         Import::Debezium { worker, offsets: path, offsets_topic, .. } => {
             let has_position = path.is_some() || offsets_topic.is_some() || place.position.is_some();
-            let (draft, connector) = debezium::translate(keys, optional(worker)?, brokers, has_position)?;
+            let (draft, connector) =
+                debezium::translate(keys, optional(worker)?.over(packaged_worker), brokers, has_position)?;
             let entries = match (path, offsets_topic) {
                 (Some(path), _) => Some(offsets::in_file(path)?),
                 (_, Some(topic)) => Some(offsets::in_topic(topic, &draft.cluster)?),
@@ -57,15 +69,19 @@ pub(crate) fn import(options: &Import) -> Result<(String, Vec<String>)> {
         }
     };
     let given = place.position.clone().map(|(file, offset)| Stored { file, offset, ..Stored::default() });
-    finish(draft, stored.or(given))
+    finish(draft, stored.or(given), place.allow_differences)
 }
 
-fn finish(mut draft: Draft, stored: Option<Stored>) -> Result<(String, Vec<String>)> {
+fn finish(
+    mut draft: Draft,
+    stored: Option<Stored>,
+    allows_differences: bool,
+) -> Result<(String, Vec<String>)> {
     match stored {
         Some(stored) => draft.start_at(&stored),
         None => draft.note("no position was given, so the first start follows `source.startup`"),
     }
-    let (text, notes) = draft.render()?;
+    let (text, notes) = draft.render(allows_differences)?;
     // The variables that it names need not be set here.
     config::parse(None, &text, Path::new(""), &|_| Some("1".to_owned())).map_err(|error| {
         Error::new(Code::Config, "these settings do not give a config that Tailrace can run")

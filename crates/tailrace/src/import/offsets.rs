@@ -6,11 +6,11 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use serde_json::Value;
+use tailrace_model::text::{self, limit};
 use tailrace_model::{Code, Error, ReadBack, ReadFrom, Result, Stop};
 use tailrace_sink::{Kafka, KafkaOptions};
 
 use super::draft::Stored;
-use crate::text::{self, limit};
 
 /// What an offset is stored under.
 pub(super) struct Connector {

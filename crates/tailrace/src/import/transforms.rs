@@ -1,13 +1,11 @@
-//! What Kafka Connect does to Debezium's records: its transforms, and then its converters.
+//! Kafka Connect's transforms.
 
-use tailrace_model::pattern;
+use toml::Table;
 
-use super::columns;
 use super::draft::{Draft, entry};
 use super::keys::Keys;
-
-const JSON: &str = "org.apache.kafka.connect.json.JsonConverter";
-const FIELDS: [&str; 5] = ["op", "db", "table", "ts_ms", "source.ts_ms"];
+use super::predicates::{self, Scope};
+use super::{columns, conditions, outbox, routers, unwrap};
 
 /// Transforms that reshape or route records, and hide nothing. Any other that can't be applied might.
 const HIDE_NOTHING: [&str; 24] = [
@@ -37,34 +35,32 @@ const HIDE_NOTHING: [&str; 24] = [
     "ValueToKey",
 ];
 
-/// Returns whether they unwrap the records.
-pub(super) fn translate(draft: &mut Draft, keys: &mut Keys) -> bool {
-    let mut is_flat = false;
-    for name in
-        keys.take("transforms").unwrap_or_default().split(',').map(str::trim).filter(|name| !name.is_empty())
-    {
+/// What the transforms leave for the converters to write.
+#[derive(Default)]
+pub(super) struct Records {
+    pub is_flat: bool,
+    /// The rules for tables whose key is one value, each with whether it is for all tables.
+    pub scalar_keys: Vec<(Table, bool)>,
+    /// An outbox's payloads are parsed as JSON.
+    pub expands_payloads: bool,
+}
+
+pub(super) fn translate(draft: &mut Draft, keys: &mut Keys) -> Records {
+    let mut records = Records::default();
+    keys.take("predicates");
+    let predicates = keys.section("predicates.");
+    for name in keys.list("transforms") {
         let prefix = format!("transforms.{name}.");
         let mut own = keys.section(&prefix);
         let class = own.take("type").unwrap_or_default();
         let kind = class.rsplit('.').next().unwrap_or_default();
-        let is_carried = match kind {
-            "MaskField$Value" | "ReplaceField$Value" => {
-                columns::of_transform(draft, &mut own, &prefix, is_flat)
-            }
-            _ if own.get("predicate").is_some() => false,
-            "ExtractNewRecordState" | "UnwrapFromEnvelope" => {
-                unwrap(draft, &mut own, &prefix);
-                is_flat = true;
-                true
-            }
-            "RegexRouter" => route(draft, &mut own, ["regex", "replacement"], false),
-            "ByLogicalTableRouter" | "ToLogicalTopicRouter" => {
-                route(draft, &mut own, ["topic.regex", "topic.replacement"], true)
-            }
-            _ => false,
-        };
-        if is_carried {
-            draft.list_rest(&prefix, &own, &["logical.table.cache.size"]);
+        let scope = predicates::scope(draft, &mut own, &predicates);
+        if apply(draft, &mut records, (kind, &prefix), &mut own, scope) {
+            draft.list_rest(
+                &prefix,
+                &own,
+                &[&outbox::NEEDLESS[..], &["logical.table.cache.size", "language"]].concat(),
+            );
         } else if HIDE_NOTHING.iter().any(|name| *name == kind || kind.split('$').next() == Some(name)) {
             draft.lose(
                 &format!("{prefix}*"),
@@ -77,178 +73,72 @@ pub(super) fn translate(draft: &mut Draft, keys: &mut Keys) -> bool {
             );
         }
     }
-    is_flat
+    records
 }
 
-fn unwrap(draft: &mut Draft, own: &mut Keys, prefix: &str) {
-    draft.set("format.envelope", "flat-json");
-    let modes = ["drop", "tombstone", "rewrite", "rewrite-with-tombstone"].map(|word| (word, word));
-    let mode = own.word(
-        "delete.tombstone.handling.mode",
-        &[&modes[..], &[("delete-to-tombstone", "tombstone")]].concat(),
-    );
-    let handling = own.word("delete.handling.mode", &["drop", "rewrite", "none"].map(|word| (word, word)));
-    let older = match (handling, own.flag("drop.tombstones")) {
-        (None, None) => None,
-        (Some("rewrite"), Some(false)) => Some("rewrite-with-tombstone"),
-        (Some("rewrite"), _) => Some("rewrite"),
-        (Some("none"), _) | (_, Some(false)) => Some("tombstone"),
-        _ => Some("drop"),
-    };
-    if mode.or(older).is_none() {
-        draft.note("deletes become tombstones, as in Debezium 3.2 and later; if yours dropped them, set `format.deletes = \"drop\"`");
-    }
-    draft.set("format.deletes", mode.or(older).unwrap_or("tombstone"));
-    let mut fields = Vec::new();
-    for name in
-        own.take("add.fields").unwrap_or_default().split(',').map(str::trim).filter(|name| !name.is_empty())
-    {
-        match FIELDS.into_iter().find(|field| *field == name) {
-            Some(field) => fields.push(field),
-            None => draft.lose(&format!("{prefix}add.fields"), &format!("messages will not have `{name}`")),
+/// Returns whether the config now does what the transform does.
+fn apply(
+    draft: &mut Draft,
+    records: &mut Records,
+    (kind, prefix): (&str, &str),
+    own: &mut Keys,
+    scope: Scope,
+) -> bool {
+    let is_for_all = scope == Scope::All;
+    match (kind, scope.tables()) {
+        ("MaskField$Value" | "ReplaceField$Value", _) => {
+            columns::of_transform(draft, own, prefix, records.is_flat, &scope)
         }
-    }
-    draft.set_list("format.fields", fields);
-    own.agree(&[("add.fields.prefix", "__"), ("replace.null.with.default", "false")]);
-    if draft.remove("sink", "transaction_topic").is_some() {
-        draft.lose("provide.transaction.metadata", "flat-json has no transaction topic");
-    }
-}
-
-/// Java's replacement, with its groups as `[[renames]]` has them.
-fn replacement(text: &str, regex: &regex::Regex) -> Option<String> {
-    let mut text = text.to_owned();
-    for (number, name) in regex.capture_names().enumerate() {
-        text = name.map_or(text.clone(), |name| text.replace(&format!("${{{name}}}"), &format!("${number}")));
-    }
-    let is_group = |piece: &str| {
-        let digits = &piece[..piece.len() - piece.trim_start_matches(|c: char| c.is_ascii_digit()).len()];
-        digits.parse().is_ok_and(|group: usize| group < regex.captures_len())
-    };
-    text.split('$').skip(1).all(is_group).then(|| text.replace('\\', ""))
-}
-
-/// Debezium's own router also renames the schemas, and names the table in each key.
-fn route(draft: &mut Draft, own: &mut Keys, [from, to]: [&str; 2], is_logical: bool) -> bool {
-    let Some((from, to)) = own.take(from).zip(own.take(to)) else { return false };
-    let Some(to) = pattern::whole(&from).ok().and_then(|regex| replacement(&to, &regex)) else {
-        return false;
-    };
-    let shard_key = is_logical && own.flag("key.enforce.uniqueness").unwrap_or(true);
-    own.agree(&[("key.field.name", tailrace_format::SHARD_FIELD), ("schema.name.adjustment.mode", "none")]);
-    let members = [
-        ("from", from.into()),
-        ("to", to.into()),
-        ("shard_key", shard_key.into()),
-        ("schemas", is_logical.into()),
-    ];
-    draft.push("renames", entry(members));
-    true
-}
-
-/// A connector that names a converter takes none of the worker's settings for it.
-fn converter(keys: &mut Keys, worker: &mut Keys, side: &str) -> (Option<String>, Keys) {
-    let name = format!("{side}.converter");
-    let prefix = format!("{side}.converter.");
-    let own = keys.section(&prefix);
-    let class = keys.take(&name);
-    match class {
-        Some(class) => (Some(class), own),
-        None => (worker.take(&name), worker.section(&prefix)),
-    }
-}
-
-pub(super) fn converters(draft: &mut Draft, keys: &mut Keys, worker: &mut Keys, is_flat: bool) {
-    let (key_class, mut key) = converter(keys, worker, "key");
-    let (class, mut value) = converter(keys, worker, "value");
-    if class.is_none() || key_class.is_none() {
-        draft.note("the converters are the worker's, so JSON with schemas is assumed; give `--worker` if they are others");
-    }
-    let key_class = key_class.unwrap_or(JSON.to_owned());
-    let class = class.unwrap_or(JSON.to_owned());
-    if key_class != class {
-        draft.lose(
-            "key.converter",
-            "keys are written as values are, so they and their partitions will differ",
-        );
-    }
-    let binary = [
-        ("io.confluent.connect.avro.AvroConverter", "avro"),
-        ("io.confluent.connect.protobuf.ProtobufConverter", "protobuf"),
-    ];
-    match binary
-        .into_iter()
-        .find(|(name, _)| *name == class && !is_flat && value.get("schema.registry.url").is_some())
-    {
-        Some((_, envelope)) => {
-            draft.set("format.envelope", envelope);
-            for side in [&mut key, &mut value] {
-                registry(draft, side);
-            }
-            draft.note("a key begins with its schema's id, so if the registry gives Tailrace's schema a new one, keys move to other partitions");
+        ("ExtractNewRecordState" | "UnwrapFromEnvelope", _) if is_for_all || scope == Scope::NoTombstones => {
+            unwrap::translate(draft, own, prefix, !is_for_all);
+            records.is_flat = true;
+            true
         }
-        None if class == JSON => json(draft, &mut key, &mut value, is_flat),
-        None if class.to_lowercase().contains("crypt") => {
-            draft.refuse("value.converter", "messages would not be encrypted")
+        ("RegexRouter", _) if is_for_all => routers::plain(draft, own),
+        ("ByLogicalTableRouter" | "ToLogicalTopicRouter", _) if is_for_all => routers::logical(draft, own),
+        ("EventRouter", Some(tables)) if !records.is_flat => {
+            let rule;
+            (rule, records.expands_payloads) = outbox::rule(own, tables);
+            records.scalar_keys.push((rule, is_for_all));
+            true
         }
-        None => draft.lose("value.converter", "messages will be JSON"),
-    }
-    draft.list_rest("key.converter.", &key, &["schemas.cache.size"]);
-    draft.list_rest("value.converter.", &value, &["schemas.cache.size"]);
-}
-
-fn json(draft: &mut Draft, key: &mut Keys, value: &mut Keys, is_flat: bool) {
-    let [in_key, in_value] = [&mut *key, &mut *value].map(|side| side.flag("schemas.enable").unwrap_or(true));
-    if is_flat && in_value {
-        draft.lose("value.converter.schemas.enable", "an unwrapped row is sent with no schema around it");
-    }
-    if in_key != (in_value && !is_flat) {
-        draft.lose(
-            "key.converter.schemas.enable",
-            "keys have a schema just if values do, so they and their partitions will differ",
-        );
-    }
-    draft.set("format.schemas", in_value && !is_flat);
-    let is_numeric = value.word("decimal.format", &[("NUMERIC", true), ("BASE64", false)]) == Some(true);
-    if is_numeric && draft.get("format", "decimal").is_none_or(|form| form.as_str() == Some("base64")) {
-        draft.set("format.decimal", "number");
-    }
-    key.agree(&[("decimal.format", if is_numeric { "NUMERIC" } else { "BASE64" })]);
-    for side in [key, value] {
-        side.agree(&[("replace.null.with.default", "false")]);
-    }
-}
-
-fn registry(draft: &mut Draft, side: &mut Keys) {
-    if let Some(url) = side.take("schema.registry.url") {
-        let first = url.split(',').next().unwrap_or_default().trim();
-        // A user and a password in it must not be copied.
-        let text = if first.contains('@') { "${}" } else { first };
-        draft.set_provided(
-            "registry.url",
-            text,
-            "REGISTRY_URL",
-            "the registry's URL, with no credentials in it",
-        );
-    }
-    let account = side.any(&["basic.auth.user.info", "schema.registry.basic.auth.user.info"]);
-    if let Some(account) = account
-        && draft.get("registry", "user").is_none()
-    {
-        let (user, password) =
-            account.split_once(':').filter(|(user, _)| !user.starts_with("${")).unwrap_or(("${}", ""));
-        draft.set_provided("registry.user", user, "REGISTRY_USER", "the registry's user");
-        draft.set_secret("registry.password", password, "REGISTRY_PASSWORD", "the registry's password");
-    }
-    side.agree(&[("basic.auth.credentials.source", "USER_INFO"), ("auto.register.schemas", "true")]);
-    for key in ["key.subject.name.strategy", "value.subject.name.strategy"] {
-        let strategies = [
-            (".TopicNameStrategy", "topic"),
-            (".RecordNameStrategy", "record"),
-            (".TopicRecordNameStrategy", "topic-record"),
-        ];
-        let strategy =
-            side.known(key, |class| strategies.into_iter().find(|(name, _)| class.ends_with(name)));
-        draft.set_some("registry.subjects", strategy.map(|(_, word)| word));
+        ("ValueToKey", Some(tables)) if records.is_flat && own.get("fields").is_some() => {
+            let columns = own.list("fields");
+            draft.push_optional_rule(entry([
+                ("tables", tables),
+                ("key_columns", columns.into()),
+                ("allow_duplicate_keys", true.into()),
+            ]));
+            draft.lose(
+                &format!("{prefix}fields"),
+                "tombstones and changes of these columns will be keyed by them too",
+            );
+            true
+        }
+        ("ExtractField$Key", Some(tables)) => own.take("field").is_some_and(|field| {
+            let members = [
+                ("key_columns", vec![field].into()),
+                ("allow_duplicate_keys", true.into()),
+                ("shard_key", false.into()),
+            ];
+            records
+                .scalar_keys
+                .push((entry(members).into_iter().chain(entry([("tables", tables)])).collect(), is_for_all));
+            true
+        }),
+        ("Filter", _) => {
+            let scope = own.take("topic.regex").map_or(scope.clone(), |expression| match is_for_all {
+                true => predicates::of_topics(draft, &expression, false),
+                false => Scope::Unknown,
+            });
+            let sql = own.known("condition", |script| conditions::of_script(script, records.is_flat));
+            own.take("null.handling.mode");
+            sql.zip(scope.tables()).is_some_and(|(sql, tables)| {
+                draft.push("rules", entry([("tables", tables), ("where", sql.into())]));
+                draft.lose(&format!("{prefix}condition"), conditions::DIFFERENCE);
+                true
+            })
+        }
+        _ => false,
     }
 }

@@ -59,8 +59,8 @@ pub(super) fn envelope(schema: &PublishedSchema) -> (String, [String; 3]) {
         Envelope::FlatJson => {
             let member = |name| format!("JSONExtractString(message, '{name}')");
             let shard = format!(
-                "substring(JSONExtractString(_key, '{}'), {})",
-                tailrace_format::SHARD_FIELD,
+                "substring(JSONExtractString(_key, {}), {})",
+                literal(&options.shard_field),
                 schema.name.len() + 2
             );
             let image = |is_deleted| {

@@ -1,6 +1,6 @@
 //! Holds a user's Flink tables against the source, and corrects them. What is right keeps the user's own text.
 
-use tailrace_format::{Envelope, PublishedTable, SHARD_FIELD};
+use tailrace_format::{Envelope, PublishedTable};
 use tailrace_model::{pattern, quote_name};
 
 use super::clauses::{UTC, key_clause, with_clause};
@@ -30,7 +30,8 @@ impl Review<'_> {
         let mut changed = Vec::new();
         let table = self.table;
         let is_added = |name: &str| {
-            name == SHARD_FIELD || schema.options.envelope == Envelope::FlatJson && name.starts_with("__")
+            *name == *schema.options.shard_field
+                || schema.options.envelope == Envelope::FlatJson && name.starts_with("__")
         };
         let keeps_key = self.right.key.is_empty()
             || table.key.is_empty()

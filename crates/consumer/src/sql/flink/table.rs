@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use tailrace_format::{DateTimeForm, DecimalForm, Envelope, Extra, Form, PublishedTable, SHARD_FIELD};
+use tailrace_format::{DateTimeForm, DecimalForm, Envelope, Extra, Form, PublishedTable};
 use tailrace_model::{ColumnType, TableName, quote_name};
 
 use super::clauses::{create_table, key_clause, literal};
@@ -177,7 +177,7 @@ impl<'a> Definition<'a> {
             Envelope::ChangelogJson => {
                 fields = vec![(&*options.db_field, Mark::Db), (&*options.table_field, Mark::Table)]
             }
-            _ if is_alike && schema.pravega.is_none() => fields = vec![(SHARD_FIELD, Mark::Shard)],
+            _ if is_alike && schema.pravega.is_none() => fields = vec![(&*options.shard_field, Mark::Shard)],
             _ if has(Extra::Db) && has(Extra::Table) && options.deletes.rewrites() => {
                 fields = vec![("__db", Mark::Db), ("__table", Mark::Table)]
             }
@@ -200,7 +200,7 @@ impl<'a> Definition<'a> {
         } else if !topic.is_shared() || is_flat {
             self.key = first.key().into_iter().map(str::to_owned).collect();
             if is_flat && is_alike {
-                self.key.push(SHARD_FIELD.to_owned());
+                self.key.push(options.shard_field.clone());
             }
         }
         if is_flat && first.plan.projection().key_format() != tailrace_format::KeyFormat::Envelope {

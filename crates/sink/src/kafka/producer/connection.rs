@@ -18,10 +18,11 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Kind};
 use tailrace_model::Stop;
 
 use super::retry::{Attempt, Failure};
-use super::sasl::{Login, Refusal};
+use super::sasl::{self, Refusal};
 use super::settings::{Address, Settings};
 use super::tls::Tls;
 use crate::kafka::client::{KafkaContext, PATIENCE, SLICE, STOP_GRACE};
+use crate::kafka::credentials::Proof;
 
 /// How long a broker may be silent while it is connected to, before another is tried.
 const SETUP_PATIENCE: Duration = Duration::from_secs(5);
@@ -136,6 +137,7 @@ pub(super) struct Connection {
 
 impl Connection {
     pub fn open(address: &Address, settings: &Settings, kafka: &KafkaContext) -> Attempt<Self> {
+        let login = kafka.login().map_err(Failure::Lasting)?;
         let socket =
             Socket::connect(address, settings, &kafka.stop).map_err(|error| broken(address, error))?;
         let mut connection = Self {
@@ -155,25 +157,27 @@ impl Connection {
         let offered = connection.call(&ApiVersionsRequest::default(), 0..=0)?.api_keys;
         connection.versions =
             offered.iter().map(|it| (it.api_key, it.min_version..=it.max_version)).collect();
-        settings.login.iter().try_for_each(|login| connection.log_in(login))?;
+        if let Some((credentials, proof)) = login {
+            connection.log_in(credentials.mechanism(), &proof, &settings.service)?;
+        }
         connection.stream.socket().patience = PATIENCE;
         Ok(connection)
     }
 
-    fn log_in(&mut self, login: &Login) -> Attempt<()> {
+    fn log_in(&mut self, mechanism: &'static str, proof: &Proof, service: &str) -> Attempt<()> {
         let kafka = self.kafka.clone();
         let address = self.address.clone();
         let refused =
             |reason: &str| Failure::Lasting(kafka.refused_login(format_args!("{address}: {reason}")));
-        let handshake = SaslHandshakeRequest::default().with_mechanism(login.mechanism.clone().into());
+        let handshake = SaslHandshakeRequest::default().with_mechanism(StrBytes::from_static_str(mechanism));
         let offer = self.call(&handshake, 1..=1)?;
         if offer.error_code != 0 {
             let offered = Vec::from_iter(offer.mechanisms.iter().map(StrBytes::as_str));
             return Err(refused(&format!("the broker's SASL mechanisms are [{}]", offered.join(", "))));
         }
-        let outcome = login.run(&uuid::Uuid::new_v4().simple().to_string(), |message| {
-            let answer =
-                self.call(&SaslAuthenticateRequest::default().with_auth_bytes(message.into()), 0..=2)?;
+        let outcome = sasl::log_in(mechanism, proof, [service, &address.host], &mut |message| {
+            let answer = self
+                .call(&SaslAuthenticateRequest::default().with_auth_bytes(message.to_vec().into()), 0..=2)?;
             if let Some(error) = ResponseError::try_from_code(answer.error_code) {
                 return Err(refused(
                     &answer.error_message.map_or(error.to_string(), |text| text.to_string()),
@@ -182,7 +186,7 @@ impl Connection {
             let lifetime = u64::try_from(answer.session_lifetime_ms).ok().filter(|&time| time > 0);
             self.expires_at =
                 lifetime.and_then(|time| Instant::now().checked_add(Duration::from_millis(time / 2)));
-            Ok(String::from_utf8_lossy(&answer.auth_bytes).into_owned())
+            Ok(answer.auth_bytes.into())
         });
         outcome.map_err(|refusal| match refusal {
             Refusal::Exchange(failure) => failure,

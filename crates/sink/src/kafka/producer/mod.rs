@@ -16,6 +16,8 @@ mod batch;
 mod brokers;
 mod compression;
 mod connection;
+#[cfg(feature = "kerberos")]
+mod gssapi;
 mod link;
 mod properties;
 mod retry;

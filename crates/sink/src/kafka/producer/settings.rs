@@ -6,7 +6,6 @@ use tailrace_model::Result;
 
 use super::compression::Compression;
 use super::properties::Properties;
-use super::sasl::Login;
 use super::tls::Tls;
 use crate::kafka::Delivery;
 use crate::kafka::client::KafkaContext;
@@ -49,7 +48,8 @@ pub(super) struct Settings {
     pub is_ipv4: Option<bool>,
     pub client_id: StrBytes,
     pub tls: Option<Tls>,
-    pub login: Option<Login>,
+    /// The first part of a broker's Kerberos principal.
+    pub service: String,
     pub compression: Compression,
     pub batch_size: usize,
     pub in_flight: usize,
@@ -72,7 +72,7 @@ impl Settings {
             is_ipv4: properties.get("broker.address.family").filter(|it| it != "any").map(|it| it == "v4"),
             client_id: properties.get("client.id").unwrap_or_default().into(),
             tls: protocol.ends_with("ssl").then(|| Tls::new(&properties)).transpose()?,
-            login: protocol.starts_with("sasl").then(|| Login::new(&properties)).transpose()?,
+            service: properties.get("sasl.kerberos.service.name").unwrap_or_default(),
             compression: match properties.get("compression.codec").as_deref() {
                 Some("gzip") => Compression::Gzip(level),
                 Some("snappy") => Compression::Snappy,
@@ -115,15 +115,11 @@ mod tests {
             Settings::of(&KafkaContext::new("p", &options, &Stop::default()))
         };
         let plain = settings(&[]).unwrap();
-        assert!(
-            plain.tls.is_none() && plain.login.is_none() && matches!(plain.compression, Compression::Lz4)
-        );
+        assert!(plain.tls.is_none() && matches!(plain.compression, Compression::Lz4));
         assert_eq!((plain.in_flight, plain.client_id.as_str()), (5, "tailrace-p"));
         let tuned = [("compression.codec", "ZSTD"), ("compression.level", "7"), ("max.in.flight", "1")];
         let tuned = settings(&tuned).unwrap();
         assert!(matches!((tuned.compression, tuned.in_flight), (Compression::Zstd(Some(7)), 1)));
-        let login = |mechanism| settings(&[("security.protocol", "SASL_SSL"), ("sasl.mechanism", mechanism)]);
-        assert!(login("SCRAM-SHA-256").is_ok_and(|it| it.tls.is_some() && it.login.is_some()));
-        assert!(login("GSSAPI").is_err_and(|error| error.to_string().contains("SCRAM-SHA-512")));
+        assert!(settings(&[("security.protocol", "SASL_SSL")]).is_ok_and(|it| it.tls.is_some()));
     }
 }

@@ -9,6 +9,7 @@
  * @typedef {object} Pipeline
  * @property {string} name
  * @property {string} phase
+ * @property {boolean} [restricted] it lacks every name, since the token has not come
  * @property {boolean} paused
  * @property {boolean} stalled
  * @property {boolean} purged

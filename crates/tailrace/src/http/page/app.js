@@ -1,11 +1,12 @@
 // The status page. The fragment of its address names the pipeline and the table on show.
 
 import { call } from "./api.js";
-import { confirm, token } from "./commands.js";
+import { confirm } from "./commands.js";
 import { button, byId, chart, moment, prose, show, span } from "./draw.js";
 import { notices } from "./notices.js";
 import { entry, figures, snapshot, stateOf, title, verdict } from "./overview.js";
 import { noTable, tableDetail, tableList } from "./tables.js";
+import { lock, onToken, token } from "./token.js";
 import { verification } from "./verify.js";
 
 /**
@@ -32,14 +33,14 @@ let latest = 0;
 async function load() {
   const choice = new URLSearchParams(location.hash.slice(1));
   /** @type {Pipeline[]} */
-  const all = await call([]);
+  const all = await call([], token());
   const view = { time: Date.now() / 1000, choice, all };
   const name = choice.get("pipeline") ?? all[0].name;
-  if (!all.some((other) => other.name === name)) return view;
-  const [pipeline, tables, comparison] = await Promise.all([call([name]), call([name, "tables"]), call([name, "verify"], token)]);
+  if (all[0].restricted || !all.some((other) => other.name === name)) return view;
+  const [pipeline, tables, comparison] = await Promise.all([[], ["tables"], ["verify"]].map((rest) => call([name, ...rest], token())));
   const table = choice.get("table") ?? tables.at(0)?.table;
   const isKnown = tables.some((/** @type {{table: string}} */ row) => row.table === table);
-  return { ...view, pipeline, tables, comparison, detail: isKnown ? await call([name, "tables", table]) : undefined };
+  return { ...view, pipeline, tables, comparison, detail: isKnown ? await call([name, "tables", table], token()) : undefined };
 }
 
 /**
@@ -51,8 +52,16 @@ const asKnown = (pipeline) => (isStale ? { ...pipeline, phase: "stale" } : pipel
 /** @param {View} view */
 function draw({ choice, all, pipeline: last, tables = [], detail, comparison = null }) {
   const pipeline = last && asKnown(last);
-  show("pipelines", ...all.map((other) => entry(asKnown(other), other.name === pipeline?.name)));
+  const isLocked = all[0].restricted ?? false;
+  lock(isLocked);
+  show("pipelines", ...(isLocked ? [] : all).map((other) => entry(asKnown(other), other.name === pipeline?.name)));
   byId("pipeline").hidden = !pipeline;
+  if (isLocked) {
+    document.title = "Tailrace";
+    show("title", "Tailrace");
+    show("verdict", "The names of tables and columns need the token.");
+    return show("pause");
+  }
   if (!pipeline) {
     document.title = "Not found · Tailrace";
     show("title", "Not found");
@@ -106,6 +115,7 @@ document.querySelector("main")?.addEventListener("click", ({ target }) => {
   if (command && shown?.pipeline) confirm(command, shown.pipeline.name, table, refresh);
 });
 filter.oninput = redraw;
+onToken(refresh);
 addEventListener("hashchange", refresh);
 // A hidden page's timers may sleep for a minute.
 document.addEventListener("visibilitychange", refresh);

@@ -2,6 +2,7 @@
 
 import { call, Refusal } from "./api.js";
 import { byId, prose, show } from "./draw.js";
+import { token, WHICH_TOKEN } from "./token.js";
 
 /**
  * The question, its consequence, and what is said once the pipeline has acknowledged it. NAME is a table or the pipeline.
@@ -15,16 +16,12 @@ const COMMANDS = {
   verify: ["Verify NAME?", "It reads the tables and the topics whole, and changes nothing.", "The comparison of NAME has begun."],
   repair: ["Repair NAME?", "It reads the tables and the topics whole, and sends consumers the difference.", "The repair of NAME has begun."],
 };
-const WHICH_TOKEN = "the token that Tailrace was started with, from `--token-file` or `TAILRACE_TOKEN`";
 /** How long an acknowledgement stays, in milliseconds. */
 const SHOWN_FOR = 15000;
 
 const dialog = /** @type {HTMLDialogElement} */ (byId("confirm"));
-const field = /** @type {HTMLInputElement} */ (byId("token"));
 const proceed = /** @type {HTMLButtonElement} */ (byId("proceed"));
 
-/** The last token that was accepted. */
-export let token = "";
 let hiding = 0;
 
 /** @param {string} text */
@@ -37,7 +34,7 @@ function acknowledge(text) {
 /** @param {unknown} error */
 function explain(error) {
   if (!(error instanceof Refusal)) return "Tailrace has not answered, so the command may or may not be stored.";
-  return error.status === 401 ? `That is not ${WHICH_TOKEN}.` : error.message;
+  return error.status === 401 ? `This page no longer has ${WHICH_TOKEN}.` : error.message;
 }
 
 /**
@@ -52,13 +49,10 @@ export function confirm(command, pipeline, table, done) {
   show("consequence", consequence);
   show("refusal");
   proceed.onclick = async () => {
-    const offered = field.value.trim();
-    if (!/^[ -~]+$/.test(offered)) return show("refusal", ...prose(`Enter ${WHICH_TOKEN}.`));
     proceed.disabled = true;
     show("refusal");
     try {
-      const { acknowledged, note } = await call([pipeline, command], offered, table ? { tables: [table] } : {});
-      token = offered;
+      const { acknowledged, note } = await call([pipeline, command], token(), table ? { tables: [table] } : {});
       dialog.close();
       acknowledge(acknowledged === false ? `The command is stored; ${note}.` : success);
       done();
@@ -72,8 +66,3 @@ export function confirm(command, pipeline, table, done) {
 }
 
 byId("cancel").onclick = () => dialog.close();
-field.addEventListener("keydown", (event) => {
-  if (event.key !== "Enter") return;
-  event.preventDefault();
-  proceed.click();
-});

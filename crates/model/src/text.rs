@@ -7,7 +7,7 @@ use std::path::Path;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 /// The most that a file of each kind may have, in MiB.
-pub(crate) mod limit {
+pub mod limit {
     /// A password or a token.
     pub const SECRET: u64 = 1;
     /// A config, another program's settings, or a consumer's SQL.
@@ -19,36 +19,36 @@ pub(crate) mod limit {
 }
 
 /// Bytes that are not UTF-8 are passed on, for the reader to refuse.
-pub(crate) fn decoded(bytes: impl Read) -> impl BufRead {
+pub fn decoded(bytes: impl Read) -> impl BufRead {
     BufReader::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes))
 }
 
 /// `None` and `-` are standard input.
-pub(crate) fn open(path: Option<&Path>) -> io::Result<Box<dyn Read>> {
+pub fn open(path: Option<&Path>) -> io::Result<Box<dyn Read>> {
     Ok(match path.filter(|path| path.as_os_str() != "-") {
         Some(path) => Box::new(File::open(path)?),
         None => Box::new(io::stdin()),
     })
 }
 
-pub(crate) fn too_large(mebibytes: u64) -> io::Error {
+pub fn too_large(mebibytes: u64) -> io::Error {
     io::Error::other(format!("it is larger than the limit of {mebibytes} MiB"))
 }
 
-pub(crate) fn read_bytes(input: impl Read, mebibytes: u64) -> io::Result<Vec<u8>> {
+pub fn read_bytes(input: impl Read, mebibytes: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     input.take((mebibytes << 20) + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > mebibytes << 20 { Err(too_large(mebibytes)) } else { Ok(bytes) }
 }
 
-pub(crate) fn read_from(input: impl Read, mebibytes: u64) -> io::Result<String> {
+pub fn read_from(input: impl Read, mebibytes: u64) -> io::Result<String> {
     String::from_utf8(read_bytes(decoded(input), mebibytes)?).map_err(|error| {
         let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|&byte| byte == b'\n').count();
         io::Error::other(format!("line {line} is not UTF-8; save the file in that encoding"))
     })
 }
 
-pub(crate) fn read(path: &Path, mebibytes: u64) -> io::Result<String> {
+pub fn read(path: &Path, mebibytes: u64) -> io::Result<String> {
     read_from(File::open(path)?, mebibytes)
 }
 
