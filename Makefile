@@ -1,6 +1,9 @@
 # Each target gets the servers that it needs, and keeps them in ~/.cache/tailrace.
 TARGET = $(abspath $(or $(CARGO_TARGET_DIR),target))
-XTASK = cargo build --workspace --bins --locked && $(TARGET)/debug/xtask
+# With one set of features for all targets, such as `kerberos,pravega`, one build serves them all.
+FEATURES ?=
+CARGO_FLAGS = --workspace --locked --features "$(FEATURES)"
+XTASK = cargo build --bins $(CARGO_FLAGS) && $(TARGET)/debug/xtask
 SEED ?= 1
 FAULTS ?= 40
 SIM_FAULTS ?= 1000000
@@ -20,7 +23,7 @@ demo: tools
 	$(XTASK) demo
 
 test: tools
-	cargo test --workspace --locked
+	cargo test $(CARGO_FLAGS)
 
 up: tools
 	$(XTASK) up
@@ -32,6 +35,7 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
 	cargo clippy --workspace --test interop --test large --test upgrade --test install --all-features --locked -- -D warnings
+	cargo clippy --locked -- -D warnings
 	shellcheck .ci/run packaging/*.sh tests/*.sh tests/*/*.sh
 	checkstyle -c /google_checks.xml tests/servers/*.java | { ! grep '^\['; }
 	tests/page/lint.sh
@@ -59,7 +63,7 @@ interop: tools
 # The tests that depend on the kind of MySQL, on each of the other kinds. This build of 5.7 has no TLS 1.2.
 test-servers: tools
 	set -e; for server in $(SERVERS); do \
-		TAILRACE_TEST_SERVER=$$server cargo test --workspace --locked --test integration -- \
+		TAILRACE_TEST_SERVER=$$server cargo test $(CARGO_FLAGS) --test integration -- \
 			--skip kafka --skip delivery:: --skip commands:: --skip check:: --skip consumers:: --skip watching:: --skip fleet:: --skip control:: --skip reload:: --skip outbox:: --skip limits::an_ --skip limits::i --skip limits::schema --skip verify::every --skip verify::unlogged $$([ $$server != 5.7 ] || echo --skip tls_is_verified); \
 	done
 
@@ -68,7 +72,7 @@ test-large: tools
 	TAILRACE_BIN=$(TARGET)/release/tailrace cargo test --workspace --locked --test large -- --test-threads=1 --nocapture
 
 test-upgrade: tools
-	released=$$(tests/upgrade/released.sh) && TAILRACE_RELEASED=$$released cargo test --workspace --locked --test upgrade
+	released=$$(tests/upgrade/released.sh) && TAILRACE_RELEASED=$$released cargo test $(CARGO_FLAGS) --test upgrade
 
 bench: tools
 	cargo build --release --locked -p tailrace -p tailrace-bench

@@ -231,3 +231,28 @@ fn the_originals_forms_are_right_at_the_edges_and_alike_from_both_sources() -> R
     }
     Ok(())
 }
+
+#[test]
+fn flat_json_with_schemas_headers_and_masks_is_read_back() -> Result<()> {
+    let mysql = with_table(&[], 3)?;
+    mysql.execute("ALTER TABLE d.t ADD flag BOOL DEFAULT 2, ADD n INT DEFAULT 7")?;
+    let rule = "tables = ['d.t'], booleans = ['*'], hash_key = 'salt', mask = { v = { digest = 'md5' }, n = { replace = '' } }";
+    let keys = "format.envelope = 'flat-json'; format.values = 'debezium'; format.schemas = true; format.headers = ['op']";
+    let pipeline = Pipeline::new(&mysql)?.with(keys).with_rules(&[rule.to_owned()]);
+    pipeline.catch_up()?;
+    mysql.execute("DELETE FROM d.t WHERE id = 0; SET sql_log_bin = 0; DELETE FROM d.t WHERE id = 1")?;
+    pipeline.catch_up()?;
+    pipeline.exits(1, "verify t.toml")?;
+    pipeline.exits(0, "verify t.toml --repair")?;
+    pipeline.catch_up()?;
+    let records = pipeline.records()?;
+    assert_eq!(
+        records[0].value["payload"],
+        json!({"id": 0, "v": "5c5b1b1496d0b4536c4ba2562a6d8ffd", "flag": true, "n": 0})
+    );
+    let deletes = records[3..]
+        .iter()
+        .map(|own| json!([own.key["payload"]["id"], own.value["payload"], own.headers["__op"]]));
+    assert_eq!(Value::from_iter(deletes), json!([[0, null, "d"], [1, null, "d"]]));
+    crate::is_equal(&pipeline)
+}

@@ -190,7 +190,10 @@ fn the_api_changes_nothing_without_its_token_and_shows_no_row() -> Result<()> {
     assert_eq!(paths.map(|path| http.status(path)), [200, 200, 200, 401, 401].map(Some));
     let open = http.json(paths[2])?;
     assert!(
-        open["phase"] == "streaming" && !open.to_string().contains("d.t") && read(paths[2])?.contains("d.t"),
+        open["rows"].is_u64()
+            && open.get("warnings").is_none()
+            && !open.to_string().contains("d.t")
+            && read(paths[2])?.contains("\"warnings\""),
         "{open}"
     );
     Ok(())

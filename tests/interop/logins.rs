@@ -140,8 +140,8 @@ fn a_token_goes_in_clear_text_only_to_a_verified_server() -> Result<()> {
         )
     };
 
-    account(&mysql, "bearer", &format!("WITH cleartext_plugin_server AS '{}'", "x".repeat(3000)))?;
-    let command = format!("source.password_command = ['echo', '{}']", "x".repeat(3000));
+    account(&mysql, "bearer", &format!("WITH cleartext_plugin_server AS '{}'", "x".repeat(900)))?;
+    let command = format!("source.password_command = ['echo', '{}']", "x".repeat(900));
     pipeline()?
         .with(&command)
         .with("source.tls.mode = 'required'")

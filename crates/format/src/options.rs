@@ -303,6 +303,14 @@ impl Default for FormatOptions {
 }
 
 impl FormatOptions {
+    /// Whether a delete is a schema around a null, which is what Kafka Connect makes of an unwrapped one.
+    pub fn wraps_deletes(&self) -> bool {
+        self.envelope == Envelope::FlatJson
+            && self.schemas
+            && self.deletes == Deletes::Tombstone
+            && self.like_debezium()
+    }
+
     pub fn has_key_schemas(&self) -> bool {
         self.key_schemas.unwrap_or(self.schemas)
     }
@@ -342,7 +350,7 @@ impl FormatOptions {
             Envelope::FlatJson => matches!(self.deletes, Deletes::Tombstone | Deletes::RewriteWithTombstone),
             envelope => envelope.is_debezium() && self.tombstones,
         };
-        has_tombstones && !self.truncates
+        has_tombstones && !self.truncates && !self.wraps_deletes()
     }
 
     /// Whether a change of key is a delete under the old key, and an insert under the new.

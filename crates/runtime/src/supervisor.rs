@@ -223,8 +223,13 @@ impl Supervisor<'_> {
 
     /// Whether to try again after an error. A login that has never worked is a mistake, and not a rotation.
     fn outlasts(&self, error: &Error) -> bool {
+        // The registry is first asked for a message.
+        let has_worked = match error.code() {
+            Code::RegistryAuth => self.options.monitor.with_status(|status| status.messages > 0),
+            _ => self.has_started,
+        };
         error.is_passing()
-            || error.is_retryable() && self.has_started
+            || error.is_retryable() && has_worked
             || self.unserved_since.is_some_and(|since| since.elapsed() < FAILOVER_PATIENCE)
     }
 

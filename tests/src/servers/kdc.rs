@@ -19,7 +19,7 @@ impl Kdc {
         let path = folder.path.display();
         let settings = format!(
             "[libdefaults]\ndefault_realm = TEST\nrdns = false\ndns_canonicalize_hostname = false\ndns_lookup_kdc = false
-             udp_preference_limit = 1\n[realms]\nTEST = {{\nkdc = 127.0.0.1:{port}\nkdc_listen = 127.0.0.1:{port}
+             udp_preference_limit = 1\n[realms]\nTEST = {{\nkdc = 127.0.0.1:{port}\nkdc_listen = \"\"
              kdc_tcp_listen = 127.0.0.1:{port}\ndatabase_name = {path}/principals\nkey_stash_file = {path}/stash\n}}
              [logging]\nkdc = STDERR"
         );
@@ -27,7 +27,7 @@ impl Kdc {
         std::fs::write(&file, settings)?;
         let program = |name: &str| {
             let mut command = Command::new(home.join("sbin").join(name));
-            command.current_dir(&folder.path).env("KRB5_CONFIG", &file).env("KRB5_KDC_PROFILE", &file);
+            command.current_dir(&folder.path).env("KRB5_CONFIG", &file).env("KRB5_KDC_PROFILE", "/dev/null");
             command
         };
         run(program("kdb5_util").args(["create", "-s", "-P", "master"]))?;

@@ -30,7 +30,9 @@ pub fn read_message(
         }
         _ => None,
     };
-    let Some(value) = value else {
+    let Some(value) =
+        value.filter(|value| !(options.wraps_deletes() && value.ends_with(br#","payload":null}"#)))
+    else {
         // In flat-json a tombstone is the delete itself.
         if is_flat && key.is_some() && !options.deletes.rewrites() {
             take(

@@ -29,7 +29,7 @@ fn parsed(bytes: &[u8]) -> Value {
 
 fn kind(value: Option<&[u8]>, is_flat: bool) -> Kind {
     match value.map(parsed) {
-        None => Kind::Tombstone,
+        None | Some(Value::Null) => Kind::Tombstone,
         Some(value) if if is_flat { value["__deleted"] == "true" } else { value["op"] == "d" } => {
             Kind::Delete
         }

@@ -49,8 +49,9 @@ pub(crate) struct Flat {
     last_version: u64,
 }
 
-/// The text before a table's values: Kafka Connect's schema, or nothing.
-struct Wrapper(Vec<u8>);
+/// The text before a table's rows, and before a null: Kafka Connect's schema, or nothing.
+#[derive(Default)]
+struct Wrapper(Vec<u8>, Vec<u8>);
 
 impl EnvelopeWriter for Flat {
     fn prepare(&self, plan: &mut TablePlan, stem: &[&str]) -> Result<()> {
@@ -75,12 +76,11 @@ impl EnvelopeWriter for Flat {
                 let deleted =
                     options.deletes.rewrites().then(|| Schema::of("string").optional().field("__deleted"));
                 let added = Vec::from_iter(deleted.into_iter().chain(self.fields.iter().map(Added::schema)));
-                // Kafka Connect's copy of a schema is not optional.
-                (row.field, row.optional) = (None, added.is_empty());
+                (row.field, row.optional) = (None, false);
                 row.fields.extend(added);
-                row.wrapper()
+                Wrapper(row.wrapper(), row.optional().wrapper())
             });
-        plan.parts = Box::new(Wrapper(wrapper.unwrap_or_default()));
+        plan.parts = Box::new(wrapper.unwrap_or_default());
         self.fields.iter().try_for_each(|added| plan.reserve(&added.name, "fields"))
     }
 
@@ -166,11 +166,11 @@ impl Flat {
         Self { pipeline: pipeline.to_owned(), options: options.clone(), fields, headers, last_version }
     }
 
-    /// `headers`, and those that the options add. A tombstone has no `source`, so of these it has only `op`.
-    fn with_headers(&self, mut headers: HeadersBuf, op: u8, place: Option<Place>) -> HeadersBuf {
-        for added in self.headers.iter().filter(|added| place.is_some() || added.extra == Extra::Op) {
+    /// `headers`, and those that the options add.
+    fn with_headers(&self, mut headers: HeadersBuf, op: u8, place: Place) -> HeadersBuf {
+        for added in &self.headers {
             let mut json = Vec::new();
-            added.write(op, place.unwrap_or_default(), self.last_version, &mut json);
+            added.write(op, place, self.last_version, &mut json);
             let text = serde_json::from_slice::<Option<String>>(&json)
                 .map_or(Some(json), |text| text.map(String::into_bytes));
             headers.push(Header { name: &added.name, value: text.as_deref(), form: ByteForm::Text });
@@ -190,7 +190,7 @@ impl Flat {
         plan.write_key(row, &mut buffers.key)?;
         let key = plan.has_key().then_some(&buffers.key[..]);
         let route = plan.partitioner.route(row, &mut buffers.scratch);
-        let out = &mut buffers.value;
+        let (out, headers) = (&mut buffers.value, self.with_headers(own_headers, op, place));
         if op != b'd' || deletes.rewrites() {
             out.clear();
             if schemas {
@@ -207,7 +207,6 @@ impl Flat {
                 added.write(op, place, self.last_version, out);
             }
             out.extend_from_slice(if schemas { b"}}" } else { b"}" });
-            let headers = self.with_headers(own_headers.clone(), op, Some(place));
             plan.emit(
                 row,
                 Draft { key, value: Some(out), route, headers: headers.get(), ..Draft::default() },
@@ -218,8 +217,13 @@ impl Flat {
             && key.is_some()
             && matches!(deletes, Deletes::Tombstone | Deletes::RewriteWithTombstone)
         {
-            let headers = self.with_headers(own_headers, op, None);
-            plan.emit(row, Draft { key, route, headers: headers.get(), ..Draft::default() }, emit)?;
+            let value = self.options.wraps_deletes().then(|| {
+                out.clear();
+                out.extend_from_slice(&plan.parts::<Wrapper>().1);
+                out.extend_from_slice(b"null}");
+                out
+            });
+            plan.emit(row, Draft { key, value, route, headers: headers.get(), ..Draft::default() }, emit)?;
         }
         Ok(())
     }

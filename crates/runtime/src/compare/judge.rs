@@ -118,6 +118,15 @@ fn shortened(text: String) -> String {
     }
 }
 
+/// Of two long values, the parts in which they begin to differ.
+fn excerpts(both: [Option<String>; 2]) -> [Option<String>; 2] {
+    let [Some(ours), Some(theirs)] = &both else { return both.map(|text| text.map(shortened)) };
+    let same = ours.chars().zip(theirs.chars()).take_while(|(a, b)| a == b).count();
+    let skipped = same.saturating_sub(LONGEST_EXAMPLE / 2);
+    let mark = if skipped > 0 { "…" } else { "" };
+    [ours, theirs].map(|text| Some(shortened(mark.chars().chain(text.chars().skip(skipped)).collect())))
+}
+
 pub(super) struct Judge<'a> {
     envelope: Envelope,
     rules: Rules<'a>,
@@ -232,10 +241,12 @@ impl<'a> Judge<'a> {
             }
             let is_withheld = !matches!(kind, Kind::Topic | Kind::Partition)
                 && self.may_be_hidden(ours, is_column.then_some(name));
-            let live = other.map(|text| {
-                if is_withheld { "(withheld, since a rule may hide it)".to_owned() } else { shortened(text) }
-            });
-            let example = Example { tailrace: own.map(shortened), live, ..self.example(ours, Some(theirs)) };
+            let other =
+                other.map(
+                    |text| if is_withheld { "(withheld, since a rule may hide it)".to_owned() } else { text },
+                );
+            let [tailrace, live] = excerpts([own, other]);
+            let example = Example { tailrace, live, ..self.example(ours, Some(theirs)) };
             self.counts(ours).note(kind, &label, known, || example);
         }
         let counts = self.counts(ours);

@@ -16,7 +16,7 @@ use crate::json::{describe_table, merged};
 use axum::Extension;
 
 /// The members of a status that can name no table and no column.
-const FIGURES: [&str; 19] = [
+const FIGURES: [&str; 18] = [
     "phase",
     "paused",
     "host",
@@ -35,7 +35,6 @@ const FIGURES: [&str; 19] = [
     "retries",
     "tables_to_read",
     "last_verify",
-    "config",
 ];
 
 type Answer = Result<Json<Value>, Refusal>;

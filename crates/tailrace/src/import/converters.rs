@@ -1,6 +1,6 @@
 //! Kafka Connect's converters, which make bytes of its records.
 
-use super::draft::Draft;
+use super::draft::{Draft, entry};
 use super::keys::Keys;
 use super::transforms::Records;
 
@@ -77,6 +77,9 @@ pub(super) fn translate(draft: &mut Draft, keys: &mut Keys, worker: &mut Keys, r
         );
     }
 
+    if in_key || in_value {
+        name_schemas(draft);
+    }
     let has_url = ["schema.registry.url", "apicurio.registry.url"].iter().any(|url| value.get(url).is_some());
     match BINARY.into_iter().find(|(name, _)| *name == class && !records.is_flat && has_url) {
         Some((_, envelope)) => {
@@ -101,6 +104,29 @@ pub(super) fn translate(draft: &mut Draft, keys: &mut Keys, worker: &mut Keys, r
     key.agree(&[("replace.null.with.default", "false")]);
     draft.list_rest("key.converter.", &key, &["schemas.cache.size"]);
     draft.list_rest("value.converter.", &value, &["schemas.cache.size", "delegate.converter."]);
+}
+
+/// Debezium's schemas are named with its topics' delimiter, and Tailrace's follow only a rename.
+fn name_schemas(draft: &mut Draft) {
+    let topic = draft.get("sink", "topic").and_then(toml::Value::as_str).unwrap_or_default().to_owned();
+    let delimiter = topic
+        .strip_prefix("{name}")
+        .and_then(|rest| rest.split_once("{db}"))
+        .map_or(".", |(delimiter, _)| delimiter);
+    if delimiter != "." && draft.has("renames") {
+        draft.lose("topic.delimiter", "schemas will be named with dots");
+    } else if delimiter != "." {
+        let from = format!(r"({})\.([^.]+)\.(.*)", regex::escape(draft.name()));
+        draft.set("sink.topic", "{name}.{db}.{table}");
+        draft.push(
+            "renames",
+            entry([
+                ("from", from.into()),
+                ("to", ["$1", "$2", "$3"].join(delimiter).into()),
+                ("schemas", true.into()),
+            ]),
+        );
+    }
 }
 
 fn json(draft: &mut Draft, [key, value]: [&mut Keys; 2], [in_key, in_value]: [bool; 2]) {

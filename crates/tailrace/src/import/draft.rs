@@ -143,9 +143,9 @@ impl Draft {
         self.config.get("name").and_then(Value::as_str).unwrap_or_default()
     }
 
-    /// The captured tables, if each is named in full.
-    pub fn named_tables(&self) -> Option<Vec<String>> {
-        self.get("source", "tables")?
+    /// The captured `tables` or `databases`, if each is named in full.
+    pub fn named(&self, key: &str) -> Option<Vec<String>> {
+        self.get("source", key)?
             .as_array()?
             .iter()
             .map(|own| tailrace_model::pattern::literal(own.as_str()?))

@@ -45,8 +45,10 @@ pub(super) fn of_topics(draft: &Draft, expression: &str, is_negated: bool) -> Sc
     let Some(regex) = pattern::whole(expression).ok().filter(|_| is_usual) else { return Scope::Unknown };
     let prefix = draft.name();
     // With no list of tables, two unlike names stand for any.
-    let named = draft.named_tables();
-    let tables = named.clone().unwrap_or(vec!["Any_db.9 table".to_owned(), "z.y".to_owned()]);
+    let named = draft.named("tables");
+    let databases = draft.named("databases").unwrap_or(vec!["Any_db".to_owned(), "z".to_owned()]);
+    let any = databases.iter().flat_map(|db| ["9 table", "y"].map(|table| format!("{db}.{table}")));
+    let tables = named.clone().unwrap_or(any.collect());
     let is_for_notices =
         ["heartbeat", "transaction"].iter().any(|word| expression.contains(word)) || regex.is_match(prefix);
     if tables.iter().all(|table| regex.is_match(&format!("{prefix}.{table}")) != is_negated)
