@@ -133,31 +133,8 @@ fn each_setting_that_is_carried_over_gives_debeziums_messages() -> Result<()> {
             );
             Ok(())
         });
-        failures.extend(outcome.err().map(|error| {
-            format!(
-                "{settings}\n{error}\n{}",
-                String::from_iter(
-                    kafka
-                        .read(&format!("{}.d.orders_2", peer.name))
-                        .unwrap()
-                        .iter()
-                        .map(|r| format!("{} {}\n", r.value, r.headers))
-                )
-            )
-        }));
+        failures.extend(outcome.err().map(|error| format!("{settings}\n{error}")));
     }
-    ensure!(
-        failures.is_empty(),
-        "{}",
-        failures.join("\n\n")
-            + &String::from_iter(
-                process
-                    .log()
-                    .lines()
-                    .filter(|l| l.starts_with("Caused by") || l.contains("Exception:"))
-                    .take(9)
-                    .map(|l| format!("\n{l}"))
-            )
-    );
+    ensure!(failures.is_empty(), "{}", failures.join("\n\n"));
     Ok(())
 }

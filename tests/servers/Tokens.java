@@ -1,4 +1,3 @@
-import java.io.IOException;
 import java.nio.charset.StandardCharsets;
 import java.util.Base64;
 import java.util.Set;
@@ -19,7 +18,7 @@ public final class Tokens extends OAuthBearerUnsecuredValidatorCallbackHandler {
   public Tokens() {}
 
   @Override
-  public void handle(Callback[] callbacks) throws IOException, UnsupportedCallbackException {
+  public void handle(Callback[] callbacks) throws UnsupportedCallbackException {
     if (!(callbacks[0] instanceof OAuthBearerValidatorCallback)) {
       super.handle(callbacks);
       return;
