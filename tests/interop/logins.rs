@@ -169,8 +169,7 @@ fn a_token_goes_in_clear_text_only_to_a_verified_server() -> Result<()> {
 #[test]
 fn kafka_takes_oidc_msks_tokens_kerberos_and_a_rotated_password() -> Result<()> {
     let (kdc, mysql) = (Kdc::start()?, Mysql::start(&[])?);
-    let (kafka, endpoint) =
-        (Kafka::start_with_logins(&kdc.file("kafka"))?, TokenEndpoint::start("hunter1", 4)?);
+    let (kafka, endpoint) = (Kafka::start_with_logins(&kdc)?, TokenEndpoint::start("hunter1", 4)?);
     mysql.execute(TABLE)?;
     let login = |sasl: &str| {
         let keys = format!(

@@ -14,7 +14,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::{Value, json};
 
-use super::{Certificates, class_path, maven_jars};
+use super::{Certificates, Kdc, class_path, maven_jars};
 use crate::process::{Folder, Process, free_port, run};
 use crate::{Context, Result, wait_for, wait_until};
 
@@ -49,7 +49,7 @@ pub struct Kafka {
     /// Whether the JVM optimises for a long run, at the cost of a slow start.
     is_tuned: bool,
     controller: u16,
-    class_path: String,
+    java_options: Vec<String>,
     folder: Folder,
 }
 
@@ -69,7 +69,7 @@ impl Kafka {
     pub fn start_strict() -> Result<Self> {
         let port = free_port();
         let settings = "create.topic.policy.class.name=Policy\ntransaction.max.timeout.ms=20000";
-        Self::start_with(port, port, false, settings, class_path("kafka", "Policy")?)
+        Self::start_with(port, port, false, settings, vec!["-cp".to_owned(), class_path("kafka", "Policy")?])
     }
 
     /// One whose TLS port wants a certificate from its own authority, and whose logins last two seconds.
@@ -77,11 +77,17 @@ impl Kafka {
         let port = free_port();
         let settings = "ssl.client.auth=required\nssl.truststore.type=PEM\nssl.truststore.location=ca.pem
             connections.max.reauth.ms=2000";
-        Self::start_with(port, port, false, settings, maven_jars("kafka")?.display().to_string())
+        Self::start_with(
+            port,
+            port,
+            false,
+            settings,
+            vec!["-cp".to_owned(), maven_jars("kafka")?.display().to_string()],
+        )
     }
 
-    /// One that also takes bearer tokens, and with this keytab Kerberos tickets. Its logins last two seconds.
-    pub fn start_with_logins(keytab: &std::path::Path) -> Result<Self> {
+    /// One that also takes bearer tokens, and that realm's tickets. Its logins last two seconds.
+    pub fn start_with_logins(kdc: &Kdc) -> Result<Self> {
         let (port, own) = (free_port(), "listener.name.sasl_ssl");
         let settings = format!(
             "sasl.enabled.mechanisms=PLAIN,OAUTHBEARER,GSSAPI\nconnections.max.reauth.ms=2000\nsasl.kerberos.service.name=kafka
@@ -91,9 +97,16 @@ impl Kafka {
               unsecuredLoginStringClaim_sub=\"broker\";
             {own}.gssapi.sasl.jaas.config=com.sun.security.auth.module.Krb5LoginModule required useKeyTab=true storeKey=true \
               isInitiator=false keyTab=\"{}\" principal=\"kafka/127.0.0.1@TEST\";",
-            keytab.display()
+            kdc.file("kafka").display()
         );
-        Self::start_with(port, port, false, &settings, class_path("kafka", "Tokens")?)
+        let realm = format!("-Djava.security.krb5.conf={}", kdc.file("krb5.conf").display());
+        Self::start_with(
+            port,
+            port,
+            false,
+            &settings,
+            vec![realm, "-cp".to_owned(), class_path("kafka", "Tokens")?],
+        )
     }
 
     /// Another broker of this one's cluster.
@@ -103,12 +116,13 @@ impl Kafka {
             "process.roles=broker\nnode.id={id}\ncontroller.quorum.voters=1@127.0.0.1:{}",
             self.controller
         );
-        Self::start_with(port, port, self.is_tuned, &settings, self.class_path.clone())
+        Self::start_with(port, port, self.is_tuned, &settings, self.java_options.clone())
     }
 
     /// Clients are told to come back by `advertised`, which may be a proxy's.
     pub fn start_on(port: u16, advertised: u16, is_tuned: bool) -> Result<Self> {
-        Self::start_with(port, advertised, is_tuned, "", maven_jars("kafka")?.display().to_string())
+        let options = vec!["-cp".to_owned(), maven_jars("kafka")?.display().to_string()];
+        Self::start_with(port, advertised, is_tuned, "", options)
     }
 
     /// `settings` override the usual ones.
@@ -117,7 +131,7 @@ impl Kafka {
         advertised: u16,
         is_tuned: bool,
         settings: &str,
-        class_path: String,
+        java_options: Vec<String>,
     ) -> Result<Self> {
         let folder = Folder::new()?;
         let certificates = Certificates::write(&folder.path)?;
@@ -171,7 +185,7 @@ impl Kafka {
             process: None,
             is_tuned,
             controller,
-            class_path,
+            java_options,
             folder,
         };
         let users = [256, 512]
@@ -185,7 +199,7 @@ impl Kafka {
     fn java(&self, class: &str) -> Command {
         let mut java = Command::new("java");
         java.arg("-Xmx1g").args(if self.is_tuned { &AS_SHIPPED[..] } else { &QUICK_START });
-        java.current_dir(&self.folder.path).arg("-cp").arg(&self.class_path).arg(class);
+        java.current_dir(&self.folder.path).args(&self.java_options).arg(class);
         java
     }
 

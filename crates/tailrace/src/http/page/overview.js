@@ -33,7 +33,7 @@ export function entry(pipeline, isCurrent) {
 }
 
 /** @param {Pipeline} pipeline */
-export const title = (pipeline) => [pipeline.name, pill(stateOf(pipeline)), pipeline.paused && pipeline.phase !== "paused" && html("span", { class: "pill warn" }, "a pause is stored")];
+export const title = (pipeline) => [pipeline.name, pill(stateOf(pipeline)), pipeline.paused && !["paused", "stale"].includes(pipeline.phase) && html("span", { class: "pill warn" }, "a pause is stored")];
 
 /** @param {Pipeline} pipeline */
 function flow({ phase, stalled, bottleneck }) {
