@@ -18,8 +18,5 @@ CREATE TABLE shapes (id INT PRIMARY KEY, p POINT, g GEOMETRY, l LINESTRING, c GE
 INSERT INTO shapes VALUES
   (1, ST_GeomFromText('POINT(39.9 116.4)', 4326), ST_GeomFromText('POLYGON((0 0,1 0,1 1,0 0))', 3857),
    ST_GeomFromText('LINESTRING(0 0,1e-9 2)'), ST_GeomFromText('GEOMETRYCOLLECTION(POINT(1 2))'));
-CREATE TABLE derived (id INT PRIMARY KEY, a CHAR(255), v INT AS (id * 2) VIRTUAL, s VARCHAR(300) AS (CONCAT(RTRIM(a), '!')) STORED);
-INSERT INTO derived (id, a) VALUES (1, REPEAT('😀', 255)), (2, 'padded   '), (3, '\0\n"\\');
 UPDATE numbers SET id = id + 10;
 UPDATE times SET id = id + 10;
-UPDATE derived SET id = id + 10;

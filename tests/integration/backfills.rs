@@ -55,7 +55,7 @@ fn a_condition_stays_one_expression_and_shows_no_hidden_value() -> Result<()> {
         (1, "d.t", "1 INTO OUTFILE 'f'", "cannot be used for `d.t`"),
         (1, "d.t", "1 FOR UPDATE", "cannot be used for `d.t`"),
         (1, "d.t", "state = 1", "Unknown column 'state'"),
-        (1, "d.keyless", "`SECRET` = 1", "a rule hides `SECRET`"),
+        (1, "d.keyless", "`SECRET` = 1", "a rule hides `secret`"),
     ] {
         mentions(&backfill(&pipeline, code, table, condition)?, &[part, "fix: "])?;
     }

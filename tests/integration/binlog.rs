@@ -221,6 +221,8 @@ fn a_damaged_virtual_json_value_names_its_column() -> Result<()> {
     )?;
     if mysql.flavor == Flavor::Mysql57 {
         return pipeline.fails(&["error[binlog-incomplete]", "`d.j`.`parsed`", "STORED"]).map(drop);
+    } else if !mysql.logs_generated_columns()? {
+        return pipeline.fails(&["error[binlog-incomplete]", "`parsed`: it is generated"]).map(drop);
     }
     pipeline.catch_up()?;
     is_whole(&pipeline, &mysql).map(drop)

@@ -71,6 +71,9 @@ fn run_all(options: &[&str]) -> Result<()> {
         let path = entry?.path();
         let script = std::fs::read_to_string(&path)?;
         let applies = |list: &&str| list.split(' ').any(|name| name == mysql.flavor.name());
+        if directives(&script, "needs") == ["generated columns"] && !mysql.logs_generated_columns()? {
+            continue;
+        }
         if path.to_string_lossy().contains(&only) && directives(&script, "servers").iter().all(applies) {
             count += 1;
             failures.extend(run(&mysql, &script).err().map(|error| format!("{}: {error:#}", path.display())));

@@ -71,8 +71,8 @@ fn a_bad_checksum_an_incident_and_an_unknown_event_each_stop() -> Result<()> {
         "INSERT INTO d.t VALUES (1, 'before'); INSERT INTO d.t VALUES (2, 'victim'); FLUSH BINARY LOGS",
     )?;
     let events = mysql.session()?.texts("SHOW BINLOG EVENTS IN 'binlog.000001'")?;
-    let event = events.iter().rfind(|event| event[2].starts_with("Write_rows")).context("no rows event")?;
-    let (start, end): (usize, usize) = (event[1].parse()?, event[4].parse()?);
+    let at = events.iter().rposition(|event| event[2].starts_with("Write_rows")).context("no rows event")?;
+    let (start, end): (usize, usize) = (events[at][1].parse()?, events[at + 1][1].parse()?);
     let path = mysql.folder.path.join("data/binlog.000001");
     let (original, file) =
         (std::fs::read(&path)?[start..end].to_vec(), std::fs::File::options().write(true).open(&path)?);

@@ -153,7 +153,7 @@ pub fn run(seed: u64, statements: usize) -> Result<Tally> {
     let mysql = Mysql::start(&["--innodb-file-per-table=OFF", "--innodb-stats-persistent=OFF"])?;
     let mut tracker = Tracker::new(&mysql)?;
     let (mut session, mut oracle) = (mysql.session()?, Oracle::new(mysql.session()?)?);
-    let mut generator = Generator::new(seed, mysql.flavor);
+    let mut generator = Generator::new(seed, mysql.flavor, mysql.logs_generated_columns()?);
     let (mut tally, mut expected) = (Tally::default(), Vec::new());
     let pipeline = Pipeline::new(&mysql)?
         .with("source.startup = 'latest'; source.databases = ['r?']; unlogged = 'ignore'");

@@ -29,11 +29,12 @@ pub(super) struct Statement {
 pub(super) struct Generator {
     rng: Rng,
     flavor: Flavor,
+    has_generated_columns: bool,
 }
 
 impl Generator {
-    pub fn new(seed: u64, flavor: Flavor) -> Self {
-        Self { rng: Rng::with_seed(seed), flavor }
+    pub fn new(seed: u64, flavor: Flavor, has_generated_columns: bool) -> Self {
+        Self { rng: Rng::with_seed(seed), flavor, has_generated_columns }
     }
 
     fn name(&mut self) -> TableName {
@@ -130,7 +131,7 @@ impl Generator {
             }
             19 => format!("DEFAULT {}", charset(&mut self.rng)),
             20 => format!("ADD INDEX (({one} IS NULL))"),
-            21 => format!(
+            21 if self.has_generated_columns => format!(
                 "ADD g{} INT AS ({one} IS NULL) {}",
                 self.rng.u8(..2),
                 pick(&mut self.rng, &["VIRTUAL", "STORED"])

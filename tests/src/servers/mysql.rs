@@ -217,7 +217,20 @@ impl Mysql {
     }
 
     pub fn catch_up_with(&self, source: &Self) -> Result<()> {
-        crate::wait_until("the replica to catch up", || Ok(self.executed()? == source.executed()?))
+        // MariaDB 11.8 does not log what a replica's filter leaves out.
+        let applied = || match self.flavor {
+            Flavor::MariaDb => self.session()?.text("SELECT @@GLOBAL.gtid_slave_pos"),
+            _ => self.executed(),
+        };
+        crate::wait_until("the replica to catch up", || {
+            let goal = source.executed()?;
+            Ok(self.executed()? == goal || applied()? == goal)
+        })
+    }
+
+    /// MariaDB 11.8 leaves them out of updates and deletes.
+    pub fn logs_generated_columns(&self) -> Result<bool> {
+        Ok(self.flavor != Flavor::MariaDb || self.session()?.text("SELECT VERSION()")?.starts_with("10."))
     }
 
     /// Throws the binlog and the GTIDs away.

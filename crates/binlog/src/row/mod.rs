@@ -97,17 +97,25 @@ impl RowDecoder {
             return Err(Malformed("its rows and their table map differ in width").into());
         }
         let is_missing = |at: &usize| !event.present.iter().all(|present| bit(present, *at));
-        if let Some(missing) = (0..self.table.columns.len()).find(is_missing) {
+        let missing = (0..self.table.columns.len()).filter(is_missing).map(|at| &self.table.columns[at]);
+        if let Some(column) = missing.min_by_key(|column| column.generated) {
+            let (cause, fix) = if column.generated {
+                (
+                    "it is generated, and this server logs no such column in an update or a delete",
+                    "exclude the table, or make that an ordinary column which a trigger fills",
+                )
+            } else {
+                (
+                    "the session that wrote it had binlog_row_image=MINIMAL or NOBLOB",
+                    "set binlog_row_image=FULL for the server and for that application",
+                )
+            };
             return Err(Error::new(Code::BinlogIncomplete, format!("a row of `{}` is not whole", self.table.name))
-                .cause(format_args!(
-                    "the binlog lacks its column `{}`: the session that wrote it had binlog_row_image=MINIMAL or NOBLOB",
-                    self.table.columns[missing].name
-                ))
-                .fix(
-                    "set binlog_row_image=FULL for the server and for that application; then list the transaction \
-                     in `source.skip_transactions`, and the tables that it changed are repaired; under \
-                     `unlogged = \"ignore\"`, run `tailrace verify --repair` too",
-                ));
+                .cause(format_args!("the binlog lacks its column `{}`: {cause}", column.name))
+                .fix(format!(
+                    "{fix}; then list the transaction in `source.skip_transactions`, and the tables that it changed are \
+                     repaired; under `unlogged = \"ignore\"`, run `tailrace verify --repair` too"
+                )));
         }
         let count = |present: &[u8]| (0..event.width).filter(|&at| bit(present, at)).count().div_ceil(8);
         Ok(event.present.map(count))
