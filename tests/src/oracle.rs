@@ -82,6 +82,9 @@ fn value(kind: &str, ty: &str, bytes: &[u8]) -> Result<Value> {
     let float =
         |single: f32| serde_json::to_string(&single).and_then(|text| serde_json::from_str::<f64>(&text));
     Ok(match kind {
+        // What a NOT NULL column holds in the rows that were there before it.
+        "point" if bytes.is_empty() => json!({"wkb": "", "srid": null, "x": "NaN", "y": "NaN"}),
+        _ if is_spatial(kind) && bytes.is_empty() => json!({"wkb": "", "srid": null}),
         _ if is_spatial(kind) => {
             let (srid, wkb) = bytes.split_first_chunk().context("no SRID")?;
             let srid = Some(u32::from_le_bytes(*srid)).filter(|&srid| srid != 0);
