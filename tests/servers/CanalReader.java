@@ -7,6 +7,7 @@ import com.alibaba.otter.canal.parse.inbound.mysql.MysqlEventParser;
 import com.alibaba.otter.canal.parse.index.MemoryLogPositionManager;
 import com.alibaba.otter.canal.parse.support.AuthenticationInfo;
 import com.alibaba.otter.canal.protocol.CanalEntry.Entry;
+import com.alibaba.otter.canal.protocol.CanalEntry.EntryType;
 import com.alibaba.otter.canal.protocol.ClientIdentity;
 import com.alibaba.otter.canal.protocol.FlatMessage;
 import com.alibaba.otter.canal.protocol.Message;
@@ -40,7 +41,8 @@ public final class CanalReader extends AbstractCanalLifeCycle
 
   @Override
   public synchronized boolean sink(List<Entry> entries, InetSocketAddress address, String name) {
-    if (isFinished) {
+    // Canal's own sink drops the heartbeats of an idle parser too.
+    if (isFinished || entries.get(0).getEntryType() == EntryType.HEARTBEAT) {
       return true;
     }
     MQMessageUtils.EntryRowData[] rows =
