@@ -4,8 +4,9 @@ use tailrace_model::{Collation, Column, ColumnType, KeyPart};
 use tailrace_tests::Result;
 use tailrace_tests::chaos::workload::{Workload, create_tables};
 use tailrace_tests::history::{self, Promise};
-use tailrace_tests::pipeline::{Pipeline, mentions, stop};
+use tailrace_tests::pipeline::{Pipeline, ends_with, mentions, stop, url};
 use tailrace_tests::process::Process;
+use tailrace_tests::proxy::Proxy;
 use tailrace_tests::servers::{GTIDS, Mysql};
 use tailrace_tests::sql::numbers;
 
@@ -222,6 +223,23 @@ fn a_read_that_waits_for_a_lock_is_not_taken_for_a_dead_connection() -> Result<(
     mysql.execute("LOCK TABLES d.t WRITE; DO SLEEP(12); UNLOCK TABLES")?;
     pipeline.sync(&mut process, &mysql)?;
     assert_eq!((is_whole(&pipeline, &mysql)?, pipeline.status().retries), (300, 0));
+    Ok(())
+}
+
+/// After a reset the binlog ends behind a stream that lags, which must not take that for the place of a chunk.
+#[test]
+fn rows_that_are_read_after_a_reset_get_no_place_in_the_old_binlog() -> Result<()> {
+    let mysql = with_table(&[], 1000)?;
+    mysql.execute("FLUSH BINARY LOGS")?;
+    let proxy = Proxy::to(mysql.port)?;
+    let keys = format!("{SLOW}; source.url = {}; source.tls.mode = 'disabled'", url(&[proxy.port]));
+    let pipeline = Pipeline::new(&mysql)?.with(&keys);
+    let mut process = midway(&pipeline)?;
+    proxy.silence_dump();
+    mysql.reset()?;
+    mysql.execute("UPDATE d.t SET v = 'later'")?;
+    mentions(&ends_with(&mut process, 1)?, &["error[binlog-purged]"])?;
+    assert_eq!(pipeline.records()?.iter().filter(|record| record.value["after"]["v"] == "later").count(), 0);
     Ok(())
 }
 

@@ -71,10 +71,9 @@ fn latest(earlier: &[Record], record: &Record) -> String {
     let lines: Vec<_> = same
         .take(12)
         .map(|Record { key, value, .. }| {
-            format!(
-                "\n{key} {} {} -> {} at {}",
-                value["op"], value["before"], value["after"], value["source"]["pos"]
-            )
+            let [file, offset] = ["file", "pos"].map(|part| &value["source"][part]);
+            let [op, before, after, sent] = ["op", "before", "after", "ts_ms"].map(|part| &value[part]);
+            format!("\n{key} {op} {before} -> {after} at {file}:{offset}, sent at {sent}")
         })
         .collect();
     lines.into_iter().rev().collect()

@@ -13,6 +13,8 @@ pub struct Proxy {
     shared: Arc<Shared>,
 }
 
+const COM_BINLOG_DUMP: u8 = 0x12;
+
 #[derive(Default)]
 struct Shared {
     sockets: Mutex<Vec<TcpStream>>,
@@ -21,6 +23,9 @@ struct Shared {
     silent_below: AtomicU64,
     /// Silent connections take nothing either, so that their peers block.
     is_frozen: AtomicBool,
+    /// The number of the last connection that has asked for MySQL's binlog, plus one.
+    dump: AtomicU64,
+    silent_dump: AtomicU64,
     accepted: AtomicU64,
     refuses: AtomicBool,
     ended: AtomicBool,
@@ -71,6 +76,11 @@ impl Proxy {
         self.silence();
     }
 
+    /// Silences the binlog's connection alone, if that has no TLS. Queries are still answered.
+    pub fn silence_dump(&self) {
+        self.shared.silent_dump.store(self.shared.dump.load(SeqCst), SeqCst);
+    }
+
     pub fn refuse(&self, refuses: bool) {
         self.shared.refuses.store(refuses, SeqCst);
         if refuses {
@@ -98,8 +108,12 @@ fn connect(shared: &Arc<Shared>, client: TcpStream, target: u16) -> std::io::Res
         let shared = shared.clone();
         std::thread::spawn(move || {
             let mut buffer = vec![0; 64 << 10];
-            let is_silent = || number < shared.silent_below.load(SeqCst);
+            let is_silent =
+                || number < shared.silent_below.load(SeqCst) || number + 1 == shared.silent_dump.load(SeqCst);
             while let Ok(count @ 1..) = from.read(&mut buffer) {
+                if let [_, _, 0, 0, COM_BINLOG_DUMP, ..] = buffer[..count] {
+                    shared.dump.store(number + 1, SeqCst);
+                }
                 std::thread::sleep(Duration::from_millis(shared.delay_ms.load(SeqCst)));
                 let ends = if is_silent() {
                     shared.is_frozen.load(SeqCst)

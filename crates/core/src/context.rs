@@ -9,7 +9,8 @@ use tailrace_binlog::Dialect;
 use tailrace_format::canonical::ReadMessage;
 use tailrace_format::{Operation, Outbox, Rules, Unlogged};
 use tailrace_model::{
-    Error, ForeignKey, MICROS, Result, SinkTraits, Table, TableFilter, TableName, Warning, WarningKind,
+    Error, ForeignKey, MICROS, Position, Result, SinkTraits, Table, TableFilter, TableName, Warning,
+    WarningKind,
 };
 
 use crate::settings::PipelineSettings;
@@ -136,6 +137,10 @@ impl ServerInfo {
         Error::binlog_gap(&self.host, cause)
     }
 
+    pub fn reset(&self) -> Error {
+        self.gap("the binlog was reset while it was being read")
+    }
+
     /// The error for transactions that it has executed, and has in no binlog file.
     pub fn hole(&self, missing: impl std::fmt::Display) -> Error {
         self.gap(format_args!("it has executed {missing}, and its binlog has a hole in their place"))
@@ -153,12 +158,21 @@ pub struct Context {
     pub limits: Limits,
     /// The tables whose changes can cascade to a captured one. Their rows are read from the binlog too.
     pub parents: Mutex<BTreeSet<TableName>>,
+    /// The furthest place that the binlog is known to have reached, once a stream follows it.
+    pub reached: Mutex<Option<Position>>,
     pub read_message: ReadMessage,
     pub clock: Arc<dyn Clock>,
     pub observer: Arc<dyn Observer>,
 }
 
 impl Context {
+    pub(crate) fn note_reached(&self, position: &Position) {
+        let mut reached = crate::jobs::lock(&self.reached);
+        if reached.as_ref().is_none_or(|reached| reached < position) {
+            *reached = Some(position.clone());
+        }
+    }
+
     pub fn captures(&self, name: &TableName) -> bool {
         self.filter.captures(name)
     }

@@ -15,6 +15,7 @@ use tailrace_model::{
 use tailrace_state::Head;
 
 use crate::context::Context;
+use crate::jobs::lock;
 
 /// A table, and the order in which its keys are read.
 #[derive(Clone, Debug)]
@@ -80,8 +81,21 @@ pub trait Source: Charsets {
 
     fn dump(&mut self, from: DumpFrom<'_>) -> Result<Dump>;
 
-    /// The end of the binlog. No read has seen anything past it.
-    fn head(&mut self) -> Result<Position>;
+    /// Where the server says that its binlog ends.
+    fn binlog_end(&mut self) -> Result<Position>;
+
+    /// The end of the binlog. No read has seen anything past it. It fails if the binlog has been reset under a stream:
+    /// a stream that lags would seem to be past that end, and so past what a read has seen.
+    fn head(&mut self) -> Result<Position> {
+        let reached = lock(&self.context().reached).clone();
+        let head = self.binlog_end()?;
+        match reached {
+            Some(reached) if head < reached => return Err(self.context().server.reset()),
+            Some(_) => self.context().note_reached(&head),
+            None => {}
+        }
+        Ok(head)
+    }
 
     /// The end of each binlog file, oldest first.
     fn files(&mut self) -> Result<Vec<Position>>;

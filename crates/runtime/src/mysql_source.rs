@@ -60,6 +60,7 @@ impl<'a> Hosts<'a> {
             sink: settings.output.traits(),
             limits: self.limits,
             parents: Default::default(),
+            reached: Default::default(),
             read_message: tailrace_consumer::read_message,
             clock: Arc::new(SystemClock),
             observer: Arc::new(self.monitor.clone()),
@@ -261,7 +262,7 @@ impl Source for MysqlSource {
         Ok(Box::new(move || dump.next_batch()))
     }
 
-    fn head(&mut self) -> Result<Position> {
+    fn binlog_end(&mut self) -> Result<Position> {
         self.ask(Server::head)
     }
 

@@ -143,6 +143,7 @@ impl Setup {
             sink: self.sink,
             limits: self.limits,
             parents: Default::default(),
+            reached: Default::default(),
             read_message: tailrace_consumer::read_message,
             clock: world.signals.clone(),
             observer: world.signals.clone(),

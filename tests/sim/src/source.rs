@@ -172,7 +172,7 @@ impl Source for Connection {
         }))
     }
 
-    fn head(&mut self) -> Result<Position> {
+    fn binlog_end(&mut self) -> Result<Position> {
         self.ask(|_, server| server.head())
     }
 

@@ -6,6 +6,7 @@ pub mod workers;
 pub mod workload;
 
 use std::collections::BTreeMap;
+use std::time::UNIX_EPOCH;
 
 use fastrand::Rng;
 use round::{Broker, Fault, Round};
@@ -53,17 +54,18 @@ pub fn run(seed: u64, faults: usize) -> Result<()> {
         let has_gtids = number % 3 != 1;
         let partitions = if number % 2 == 0 { 48 } else { 3 };
         let mut round = Round::start(&mut broker, rng.u64(..1 << 32), has_gtids, partitions, None)?;
+        let mut story = format!("seed {seed}, round {number}");
         for _ in 0..left.min(FAULTS_IN_ROUND) {
             if !cards.iter().any(|fault| round.allows(*fault)) {
                 cards.splice(..0, deck(&mut rng));
             }
             let fault = cards
                 .remove(cards.iter().rposition(|fault| round.allows(*fault)).context("no fault applies")?);
-            let happened =
-                round.inject(fault).with_context(|| format!("seed {seed}, round {number}, {fault:?}"))?;
+            story += &format!(", {fault:?} at {}", UNIX_EPOCH.elapsed()?.as_millis());
+            let happened = round.inject(fault).with_context(|| story.clone())?;
             *done.entry(happened).or_default() += 1;
         }
-        changes += round.check().with_context(|| format!("seed {seed}, round {number}"))??;
+        changes += round.check().flatten().context(story)?;
         eprintln!(
             "round {number} (GTIDs: {has_gtids}, partitions: {partitions}) is whole; {} faults so far",
             done.values().sum::<usize>()

@@ -41,6 +41,7 @@ pub(crate) struct Log {
 
 impl Log {
     pub fn new(context: &Arc<Context>, resume: Resume, first_head: Position) -> Self {
+        context.note_reached(&first_head);
         let mut assembler = Assembler::new(true);
         assembler.keeps_queries = context.settings.sends_queries();
         Self {
@@ -82,8 +83,9 @@ impl Log {
 
     pub fn begin_batch(&mut self, batch: &EventBatch) -> Result<()> {
         if batch.end < self.resume.position {
-            return Err(self.context.server.gap("the binlog was reset while it was being read"));
+            return Err(self.context.server.reset());
         }
+        self.context.note_reached(&batch.end);
         let now = self.context.now();
         if now - self.inflow.0 > RATE_WINDOW {
             self.inflow = (now, 0);

@@ -12,7 +12,6 @@ use super::sample::Sample;
 
 /// How far the other program's clock may be behind MySQL's, in milliseconds.
 const SKEW: i64 = 60_000;
-const ELECTION: std::time::Duration = std::time::Duration::from_secs(10);
 
 struct Topic {
     /// How many partitions it had at first. With none, they are not compared.
@@ -52,21 +51,8 @@ impl Live {
         }
     }
 
-    /// A topic that the other program has just created has no leader for a moment.
-    fn extent(&mut self, name: &str) -> Result<Extent> {
-        let began = std::time::Instant::now();
-        loop {
-            match self.reader.extent(name) {
-                Err(error) if error.is_passing() && began.elapsed() < ELECTION => {
-                    std::thread::sleep(ELECTION / 50)
-                }
-                outcome => return outcome,
-            }
-        }
-    }
-
     pub fn watch(&mut self, name: String) -> Result<()> {
-        let partitions = self.extent(&name)?.partitions.len();
+        let partitions = self.reader.extent(&name)?.partitions.len();
         self.topics.insert(name, Topic { partitions, ends: None });
         Ok(())
     }
@@ -91,7 +77,7 @@ impl Live {
     pub fn read(&mut self, take: &mut dyn FnMut(Sample, Option<Ordering>) -> Result<()>) -> Result<()> {
         let mut sides = std::mem::take(&mut self.sides);
         for name in Vec::from_iter(self.topics.keys().cloned()) {
-            let whole = self.extent(&name)?;
+            let whole = self.reader.extent(&name)?;
             let ends = Some(Vec::from_iter(whole.partitions.iter().map(|range| range.end)));
             let read =
                 self.topics.get_mut(&name).and_then(|topic| std::mem::replace(&mut topic.ends, ends.clone()));

@@ -92,7 +92,19 @@ impl TopicReader {
             };
             found.elements().iter().map(offset).collect()
         };
-        ask().map_err(|error| self.failed(topic, &error))
+        // A topic that has just been created has no leaders for a moment.
+        let is_election = |error: &KafkaError| {
+            matches!(error.rdkafka_error_code(), Some(Kind::NotLeaderForPartition | Kind::LeaderNotAvailable))
+        };
+        let began = Instant::now();
+        loop {
+            match ask() {
+                Err(error) if is_election(&error) && began.elapsed() < TIMEOUT => {
+                    self.kafka.stop.sleep(SLICE)?
+                }
+                outcome => return outcome.map_err(|error| self.failed(topic, &error)),
+            }
+        }
     }
 
     /// Where each partition's reading begins.
