@@ -229,6 +229,32 @@ fn a_damaged_virtual_json_value_names_its_column() -> Result<()> {
 }
 
 #[test]
+fn a_generated_column_that_is_excluded_need_not_be_logged() -> Result<()> {
+    let mysql = with_table(&[], 0)?;
+    mysql.execute(
+        "CREATE TABLE d.g (id INT PRIMARY KEY, twice INT AS (id * 2) VIRTUAL, a INT, b INT, c INT, d INT, e INT,
+           next INT AS (id + 1) STORED, f INT, g INT)",
+    )?;
+    let pipeline = Pipeline::new(&mysql)?;
+    let is_warned_of =
+        |pipeline: &Pipeline| pipeline.exits(0, "check t.toml").map(|text| text.contains("generated column"));
+    assert_eq!(is_warned_of(&pipeline)?, !mysql.logs_generated_columns()?);
+    let pipeline = pipeline.with_rules(&["tables = ['d.g'], exclude_columns = ['twice', 'next']".to_owned()]);
+    assert!(!is_warned_of(&pipeline)?);
+    pipeline.catch_up()?;
+    mysql.execute(
+        "INSERT INTO d.g (id, a, e, g) VALUES (1, 2, 3, 4); UPDATE d.g SET a = NULL, f = 5; DELETE FROM d.g",
+    )?;
+    pipeline.catch_up()?;
+    let row = |a: Option<u8>, f: Option<u8>| json!({"id": 1, "a": a, "b": null, "c": null, "d": null, "e": 3, "f": f, "g": 4});
+    let (old, new) = (row(Some(2), None), row(None, Some(5)));
+    let changes = pipeline.records()?.into_iter().filter(|record| !record.value.is_null());
+    let images = Vec::from_iter(changes.map(|record| json!([record.value["before"], record.value["after"]])));
+    assert_eq!(images, [json!([null, old]), json!([old, new]), json!([new, null])]);
+    Ok(())
+}
+
+#[test]
 fn a_label_with_a_question_mark_is_never_sent_on_a_guess() -> Result<()> {
     let mysql = Mysql::start(&[])?;
     mysql

@@ -4,8 +4,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use serde_json::{Value, json};
 use tailrace_tests::Result;
+use tailrace_tests::http::Http;
 use tailrace_tests::pipeline::{Pipeline, mentions, stop};
-use tailrace_tests::servers::{Kafka, Mysql};
+use tailrace_tests::servers::{Kafka, Mysql, Registry};
 use tailrace_tests::sql::numbers;
 
 fn server() -> Result<Mysql> {
@@ -101,11 +102,14 @@ fn it_finds_a_planted_difference_of_each_kind() -> Result<()> {
 fn it_finds_none_under_writes_in_any_envelope() -> Result<()> {
     let (kafka, mysql) = (Kafka::shared(), server()?);
     let pipeline = |envelope: &str| {
+        let is_binary = !envelope.ends_with("json");
+        let registry = format!("format.values =; registry.url = '{}'", Registry::shared().url());
         Ok(Pipeline::new(&mysql)?
             .to_kafka(kafka)
+            .with(if is_binary { &registry } else { "" })
             .with(&format!("sink.partitions = 3; format.envelope = '{envelope}'")))
     };
-    let pipelines = ["debezium-json", "flat-json", "maxwell-json", "canal-json"]
+    let pipelines = ["debezium-json", "flat-json", "maxwell-json", "canal-json", "avro", "protobuf"]
         .map(pipeline)
         .into_iter()
         .collect::<Result<Vec<_>>>()?;
@@ -128,4 +132,17 @@ fn it_finds_none_under_writes_in_any_envelope() -> Result<()> {
         assert!(found["tables"]["d.t"]["equal"].as_u64() > Some(10), "{found:#}");
     }
     running.into_iter().try_for_each(|process| stop(process).map(drop))
+}
+
+#[test]
+fn it_registers_no_schema() -> Result<()> {
+    let (registry, mysql) = (Registry::shared(), server()?);
+    let keys = format!("format.envelope = 'avro'; format.values =; registry.url = '{}'", registry.url());
+    let pipeline = Pipeline::new(&mysql)?.to_kafka(Kafka::shared()).with(&keys);
+    let start = mysql.session()?.head()?;
+    mysql.execute("INSERT INTO d.t (id) VALUES (7)")?;
+    let found = pipeline.json(1, &format!("compare t.toml --from {start} --patience 1s"))?;
+    assert_eq!(found["tables"]["d.t"]["findings"][0]["examples"][0]["key"], r#"{"id":7}"#, "{found:#}");
+    assert!(!Http(registry.port).text(&format!("{}/subjects", Registry::PATH))?.contains(&pipeline.name));
+    Ok(())
 }

@@ -1,6 +1,7 @@
 //! Debezium, Maxwell and Canal, each on the same binlog as Tailrace.
 
 use std::fs::File;
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -70,6 +71,18 @@ fn old_server() -> Result<Mysql> {
     Ok(mysql)
 }
 
+/// Starts a program that prints messages, into the file `out`, and waits until it follows the binlog.
+fn follow(mysql: &Mysql, java: &mut Command, folder: &Folder) -> Result<Process> {
+    let (path, mut session) = (folder.path.join("out"), mysql.session()?);
+    let mut process =
+        Process::spawn(java.current_dir(&folder.path), &folder.path.join("log"), Some(File::create(&path)?))?;
+    let dumps = "SELECT 1 FROM information_schema.PROCESSLIST WHERE STATE LIKE 'Master has sent all%'";
+    process
+        .wait_until("its dump", |_| Ok(!session.rows(dumps)?.is_empty()))
+        .map_err(|error| error.context(std::fs::read_to_string(&path).unwrap_or_default()))?;
+    Ok(process)
+}
+
 /// Runs the changes under Tailrace and under a program that prints messages. Returns the values of both, and that
 /// program.
 fn beside(
@@ -79,15 +92,8 @@ fn beside(
     folder: &Folder,
 ) -> Result<([Vec<Value>; 2], Process)> {
     let pipeline = Pipeline::new(mysql)?.with("source.databases = ['d']").with(keys);
-    let path = folder.path.join("out");
-    let mut process =
-        Process::spawn(java.current_dir(&folder.path), &folder.path.join("log"), Some(File::create(&path)?))?;
-    let mut session = mysql.session()?;
-    let dumps = "SELECT 1 FROM information_schema.PROCESSLIST WHERE STATE LIKE 'Master has sent all%'";
-    let printed = || std::fs::read_to_string(&path);
-    process
-        .wait_until("its dump", |_| Ok(!session.rows(dumps)?.is_empty()))
-        .map_err(|error| error.context(printed().unwrap_or_default()))?;
+    let (mut process, mut session) = (follow(mysql, java, folder)?, mysql.session()?);
+    let printed = || std::fs::read_to_string(folder.path.join("out"));
     pipeline.catch_up()?;
     let start = session.head()?;
     // Canal asks the server for definitions, so it must keep up with DDL.
@@ -165,19 +171,49 @@ fn assert_compared(pipeline: &Pipeline, start: &Position, theirs: &[Value]) -> R
     Ok(())
 }
 
-#[test]
-fn maxwell() -> Result<()> {
-    let (mysql, mut java) = (old_server()?, java_11()?);
+/// Maxwell, and its file in this folder, which has `more` settings.
+fn maxwell_in(folder: &Folder, mysql: &Mysql, more: &str) -> Result<(Command, PathBuf)> {
+    let (mut java, settings) = (java_11()?, folder.path.join("config.properties"));
     java.args(["-Duser.timezone=UTC", "-Dfile.encoding=UTF-8", "-cp"])
         .arg(maven_jars("maxwell")?)
         .arg("com.zendesk.maxwell.Maxwell");
-    let (folder, outputs) =
-        (Folder::new()?, "output_xoffset=true\noutput_server_id=true\noutput_thread_id=true");
-    let settings = folder.path.join("config.properties");
     std::fs::write(
         &settings,
-        format!("host=127.0.0.1\nport={}\nuser=cdc\npassword={PASSWORD}\n{outputs}", mysql.port),
+        format!("host=127.0.0.1\nport={}\nuser=cdc\npassword={PASSWORD}\n{more}", mysql.port),
     )?;
+    Ok((java, settings))
+}
+
+#[test]
+fn maxwells_filters_on_values_pass_the_same_rows() -> Result<()> {
+    let (mysql, folder) = (old_server()?, Folder::new()?);
+    mysql.execute("CREATE TABLE d.t (id INT PRIMARY KEY, kind VARCHAR(9)); CREATE TABLE d.u LIKE d.t")?;
+    let filter = "filter=exclude: d.u, include: d.u.kind=real, exclude: d.t.kind=test";
+    let (mut java, settings) = maxwell_in(&folder, &mysql, filter)?;
+    let (mut process, tools) = (follow(&mysql, &mut java, &folder)?, Pipeline::new(&mysql)?);
+    let start = mysql.session()?.head()?;
+    let arguments = format!("maxwell {} --position {start} --allow-differences", settings.display());
+    let config = import(&tools, &arguments)?.replace(r#""kafka""#, "'stdout'");
+    mysql.execute(
+        "INSERT INTO d.t VALUES (1, 'test'), (2, 'real'), (3, NULL); INSERT INTO d.u SELECT * FROM d.t; DELETE FROM d.u;
+         INSERT INTO d.t VALUES (4, 'last')",
+    )?;
+    let printed = || std::fs::read_to_string(folder.path.join("out"));
+    process.wait_until("the last row", |_| Ok(printed()?.contains(r#""last""#)))?;
+    let rows = |text: String| {
+        let messages = text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        Vec::from_iter(messages.map(|message| ["table", "type", "data"].map(|name| message[name].clone())))
+    };
+    let ours = rows(catch_up(&tools, &config)?);
+    assert_eq!((&ours, ours.len()), (&rows(printed()?), 5));
+    Ok(())
+}
+
+#[test]
+fn maxwell() -> Result<()> {
+    let (mysql, folder) = (old_server()?, Folder::new()?);
+    let outputs = "output_xoffset=true\noutput_server_id=true\noutput_thread_id=true";
+    let (mut java, settings) = maxwell_in(&folder, &mysql, outputs)?;
     let keys = "format.envelope = 'maxwell-json'; format.fields = ['server_id', 'thread_id']";
     let ([ours, theirs], process) = beside(&mysql, keys, &mut java, &folder)?;
     assert_alike(&ours, &theirs)?;

@@ -8,7 +8,7 @@ use tailrace_tests::history::{self, Promise};
 use tailrace_tests::http::Http;
 use tailrace_tests::pipeline::{Pipeline, mentions, stop};
 use tailrace_tests::proxy::Proxy;
-use tailrace_tests::servers::{GTIDS, Mysql, Pravega, Record};
+use tailrace_tests::servers::{GTIDS, Mysql, Pravega, Record, SecuredPravega};
 use tailrace_tests::{Context, Result, ensure};
 
 use crate::every_type;
@@ -236,4 +236,52 @@ fn the_commands_work_on_streams() -> Result<()> {
     let nowhere =
         pipeline.with(&format!("sink.controller = '127.0.0.1:{}'", tailrace_tests::process::free_port()));
     mentions(&nowhere.exits(1, "check t.toml")?, &["pravega-connection", "`sink.controller`"])
+}
+
+#[test]
+fn it_logs_in_over_tls_and_names_what_is_refused() -> Result<()> {
+    let (server, mysql) = (SecuredPravega::start()?, small_table()?);
+    let pipeline = Pipeline::new(&mysql)?.with(&format!(
+        "sink.kind = 'pravega'; sink.controller = 'tls://127.0.0.1:{}'; sink.scope = 's'; sink.ca = '{}'; \
+         sink.user = 'admin'; sink.password_file = 'password'; sink.path =; sink.with_key =",
+        server.port,
+        server.ca.display()
+    ));
+    let set_password = |text: &str| std::fs::write(pipeline.folder.path.join("password"), text);
+    set_password("hunter3\n")?;
+    let log = pipeline.fails(&["error[pravega-auth]", "does not accept this user and password"])?;
+    assert!(!log.contains("hunter3"));
+    set_password("hunter2\n")?;
+    let another =
+        || pipeline.elsewhere().map(|other| other.with("sink.password_file =; sink.password = 'hunter2'"));
+    for (keys, words) in [
+        ("sink.ca =", ["error[pravega-auth]", "is not trusted"]),
+        (
+            &format!("sink.controller = 'tls://localhost:{}'", server.port),
+            ["error[pravega-auth]", "hostname mismatch"],
+        ),
+        ("sink.user =; sink.password =", ["error[pravega-auth]", "`sink.user`"]),
+    ] {
+        another()?.with(keys).fails(&words)?;
+    }
+    let unsecured =
+        another()?.with(&format!("sink.ca =; sink.controller = 'tcp://127.0.0.1:{}'", server.port));
+    mentions(&unsecured.says(2, &["run", "t.toml"])?, &["error[config]", "in clear"])?;
+
+    let mut process = pipeline.start()?;
+    // Its tokens are given up after 20 seconds, while a writer of each kind goes on.
+    let plain = another()?.with("sink.scope = 'plain'; sink.delivery = 'at-least-once'");
+    let mut other = plain.start()?;
+    for id in 2..6 {
+        mysql.execute(&format!("DO SLEEP(6); INSERT INTO d.a_b VALUES ({id}, 0, 0)"))?;
+    }
+    for (pipeline, process) in [(&pipeline, &mut process), (&plain, &mut other)] {
+        pipeline.sync(process, &mysql)?;
+        assert_eq!(pipeline.status().retries, 0, "{}", process.log());
+    }
+    stop(process).and(stop(other))?;
+    for pipeline in [&pipeline, &plain] {
+        assert_eq!(pipeline.exits(0, "tail t.toml --from start --no-follow --json")?.lines().count(), 5);
+    }
+    Ok(())
 }

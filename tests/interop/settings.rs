@@ -1,8 +1,9 @@
 //! Each of Debezium's settings that `import` carries over, in real Debezium and in Tailrace, on the same changes.
 
 use serde_json::{Value, json};
+use tailrace_tests::http::Http;
 use tailrace_tests::pipeline::Pipeline;
-use tailrace_tests::servers::{Debezium, GTIDS, Kafka, Mysql, Record};
+use tailrace_tests::servers::{Debezium, GTIDS, Kafka, Mysql, Record, Registry};
 use tailrace_tests::{Result, ensure};
 
 use crate::takeover::{catch_up, import};
@@ -50,8 +51,23 @@ const SETTINGS: [&str; 17] = [
      topic.creation.g.include=.*people; topic.creation.g.partitions=5; topic.creation.g.retention.ms=86400000",
 ];
 
+/// `import` lists a difference for each of these, which no change here brings out.
+const DIFFERING: [&str; 3] = [
+    r"transforms=f; transforms.f.type=io.debezium.transforms.Filter; transforms.f.language=jsr223.groovy; \
+      transforms.f.topic.regex=.*orders_1; transforms.f.condition=value.after?.n >= 2 && value.after.id != 3",
+    r"<unwrap>; transforms.u.delete.tombstone.handling.mode=tombstone; transforms=u,k; transforms.k.type=<connect>.ValueToKey; \
+      transforms.k.fields=n; transforms.k.predicate=p; <topics>=.*orders_1",
+    "key.converter=<avro>; value.converter=<avro>; <apicurio>",
+];
+
 fn spelt(settings: &str) -> String {
+    let url = format!("url=http://127.0.0.1:{}/apis/registry/v2", Registry::shared().port);
+    let own = [&url, "auto-register=true", "as-confluent=true", "use-id=contentId", "headers.enabled=false"];
+    let apicurio = ["key", "value"]
+        .map(|side| own.map(|own| format!("{side}.converter.apicurio.registry.{own}")).join("; "));
     let words = [
+        ("<apicurio>", &*apicurio.join("; ")),
+        ("<avro>", "io.apicurio.registry.utils.converter.AvroConverter"),
         ("<json>", "org.apache.kafka.connect.json.JsonConverter"),
         ("<connect>", "org.apache.kafka.connect.transforms"),
         ("<unwrap>", "transforms=u; transforms.u.type=io.debezium.transforms.ExtractNewRecordState"),
@@ -77,7 +93,7 @@ fn each_setting_that_is_carried_over_gives_debeziums_messages() -> Result<()> {
         std::fs::write(&path, std::fs::read_to_string(&path)?.replace('@', &peer.name))?;
         Ok(peer)
     };
-    let peers = SETTINGS.iter().map(peer).collect::<Result<Vec<_>>>()?;
+    let peers = DIFFERING.iter().chain(&SETTINGS).map(peer).collect::<Result<Vec<_>>>()?;
     let mut process = peers[0].spawn_with(&peers[1..])?;
     process.wait_until("every connector", |process| {
         Ok(process.log().matches("Connected to binlog at").count() >= peers.len())
@@ -86,10 +102,12 @@ fn each_setting_that_is_carried_over_gives_debeziums_messages() -> Result<()> {
     let mut tools = Pipeline::new(&mysql)?;
     tools.environment.extend(["MASK_SALT_1", "MASK_SALT_2"].map(|name| (name, "pepper".to_owned())));
     let config = |peer: &Debezium| {
+        let is_differing = peers[..DIFFERING.len()].iter().any(|other| other.name == peer.name);
+        let flag = if is_differing { " --allow-differences" } else { "" };
         import(
             &tools,
             &format!(
-                "debezium {0}/connector.properties --worker {0}/worker.properties",
+                "debezium {0}/connector.properties --worker {0}/worker.properties{flag}",
                 peer.folder.path.display()
             ),
         )
@@ -113,22 +131,16 @@ fn each_setting_that_is_carried_over_gives_debeziums_messages() -> Result<()> {
     let start = mysql.session()?.head()?;
     mysql.execute(CHANGES)?;
     let mut failures = Vec::new();
-    for (peer, settings) in peers.iter().zip(SETTINGS) {
+    for (peer, settings) in peers.iter().zip(DIFFERING.iter().chain(&SETTINGS)) {
         let outcome = config(peer).and_then(|config| {
             std::fs::write(tools.folder.path.join("shadow.toml"), config)?;
             let found = tools.json(0, &format!("compare shadow.toml --from {start} --patience 5s"))?;
-            let count = |name| {
-                found["tables"]
-                    .as_object()
-                    .into_iter()
-                    .flatten()
-                    .filter_map(|(_, own)| own[name].as_u64())
-                    .sum::<u64>()
-            };
-            // Debezium spells JSON columns in its own way.
+            let tables = Vec::from_iter(found["tables"].as_object().into_iter().flat_map(|all| all.values()));
+            let equal: u64 = tables.iter().filter_map(|table| table["equal"].as_u64()).sum();
+            let mut findings = tables.iter().flat_map(|table| table["findings"].as_array()).flatten();
+            // Debezium spells JSON columns, and an unwrapped delete, in its own way.
             ensure!(
-                count("equal") >= 7
-                    && count("known") == found["tables"]["d.outbox"]["known"].as_u64().unwrap_or(0),
+                equal >= 7 && findings.all(|own| own["name"] == "payload" || own["name"] == "tombstone"),
                 "{found:#}"
             );
             Ok(())
@@ -136,5 +148,11 @@ fn each_setting_that_is_carried_over_gives_debeziums_messages() -> Result<()> {
         failures.extend(outcome.err().map(|error| format!("{settings}\n{error}")));
     }
     ensure!(failures.is_empty(), "{}", failures.join("\n\n"));
+
+    // `compare` has only looked the schemas of Avro's keys up. A run that registers them must add none.
+    let avro = &peers[DIFFERING.len() - 1];
+    catch_up(&tools, &config(avro)?.replace(r#""kafka""#, "'stdout'"))?;
+    let versions = format!("{}/subjects/{}.d.people-key/versions", Registry::PATH, avro.name);
+    assert_eq!(Http(Registry::shared().port).json(&versions)?, json!([1]));
     Ok(())
 }

@@ -132,10 +132,22 @@ fn from_a_standalone_workers_file_with_schemas_and_merged_tables() -> Result<()>
             ),
         )
     })?;
-    joined.iter_mut().for_each(|record| record.value = record.value["payload"].clone());
+    let unwrap =
+        |records: &mut [Record]| records.iter_mut().for_each(|own| own.value = own.value["payload"].take());
+    unwrap(&mut joined);
     mysql.execute("DROP TABLE d.other; DROP TABLE d.user")?;
     assert!(history::check(&joined, &mysql, Promise::Unbroken)? > 700);
-    Ok(())
+
+    // The way back. One of the last rows goes to each partition.
+    mysql.execute(&format!("REPLACE INTO d.orders_2 SELECT i, -1, 'back' FROM {}", numbers(2)))?;
+    let mut again = Vec::new();
+    peer.start()?.wait_until("the last rows", |_| {
+        again = Kafka::shared().read(&peer.name)?;
+        unwrap(&mut again);
+        Ok(again.iter().filter(|record| record.value["after"]["v"] == "back").count() == 100)
+    })?;
+    assert!(again.len() > joined.len() + 100);
+    history::check(&again, &mysql, Promise::Converges).map(drop)
 }
 
 #[test]

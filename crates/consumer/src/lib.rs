@@ -7,4 +7,4 @@ mod read;
 pub mod sql;
 
 pub use convert::Converter;
-pub use read::{BinaryReader, read_message};
+pub use read::{BinaryDecoder, BinaryReader, read_message};

@@ -177,6 +177,13 @@ impl Context {
         self.filter.captures(name)
     }
 
+    /// The columns that a row image of the table may lack. MariaDB 11.8 leaves generated ones out of updates and deletes.
+    pub fn dispensable(&self, table: &Table) -> Vec<bool> {
+        // A child's foreign key may refer to any column of a parent.
+        let may_lack = self.server.dialect.mariadb && !crate::jobs::lock(&self.parents).contains(&table.name);
+        if may_lack { self.rules().unused_generated(table) } else { Vec::new() }
+    }
+
     pub fn rules(&self) -> Rules<'_> {
         Rules { all: &self.settings.rules, filter: &self.filter }
     }

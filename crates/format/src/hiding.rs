@@ -3,6 +3,7 @@
 //! A rule follows a table and a column through renames, and reaches a table's copies. A generated column that reads
 //! a hidden one is left out.
 
+use tailrace_model::sql::Predicate;
 use tailrace_model::{Code, Column, ColumnType, Error, Result, Secret, Table, TableName, pattern};
 
 use crate::{Mask, Rule, Rules};
@@ -78,6 +79,29 @@ impl<'a> Rules<'a> {
             originals,
             inherited: self.all.iter().filter(is_inherited).collect(),
         }
+    }
+}
+
+impl Rules<'_> {
+    /// For each column, whether it is a generated one that no message depends on.
+    pub fn unused_generated(self, table: &Table) -> Vec<bool> {
+        let is_in_rule = |rule: &Rule, column: &Column| {
+            let mut names =
+                rule.key_columns.iter().chain(&rule.partition_columns).flatten().chain(rule.headers.values());
+            let is_filtered =
+                |filter: &Predicate| filter.canonical().to_lowercase().contains(&column.name.to_lowercase());
+            rule.outbox.is_some()
+                || names.any(|name| column.is_named(name))
+                || rule.filter.as_ref().is_some_and(is_filtered)
+        };
+        let is_unused = |(at, (column, fate)): (usize, (&Column, Fate<'_>))| {
+            column.generated
+                && matches!(fate, Fate::LeftOut)
+                && !table.key().contains(&at)
+                && !table.foreign_keys.iter().flat_map(|key| &key.columns).any(|name| column.is_named(name))
+                && !self.of(&table.name).any(|rule| is_in_rule(rule, column))
+        };
+        table.columns.iter().zip(self.hiding(table).fates()).enumerate().map(is_unused).collect()
     }
 }
 

@@ -47,6 +47,7 @@ names! {
     TopicDeleted = "topic-deleted",
     TopicConflict = "topic-conflict",
     PravegaConnection = "pravega-connection",
+    PravegaAuth = "pravega-auth",
     PravegaRefused = "pravega-refused",
     RegistryConnection = "registry-connection",
     RegistryAuth = "registry-auth",

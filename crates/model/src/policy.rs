@@ -52,7 +52,7 @@ impl Code {
             KafkaAuth | KafkaRefused | TopicConflict | RegistryRefused | MessageTooLarge => {
                 (Side::Sink, StopTable)
             }
-            PravegaRefused | RegistryAuth | Fenced | Output => (Side::Sink, Stop),
+            PravegaAuth | PravegaRefused | RegistryAuth | Fenced | Output => (Side::Sink, Stop),
             Config | InvalidDate | NameClash | BadEvent => (Side::Tailrace, StopTable),
             ImportUnsafe | ImportDiffers | BadMessage | StateLocked | StateDamaged | StateNewer
             | StateConflict | NoCheckpoint | RequestRefused | Disk | Interrupted | Internal => {

@@ -20,6 +20,7 @@ crate::code::names! {
     SkippedTransaction = "skipped-transaction",
     BinlogGap = "binlog-gap",
     NoKey = "no-key",
+    GeneratedColumn = "generated-column",
     NoTables = "no-tables",
     NoGtids = "no-gtids",
     UnmatchedPattern = "unmatched-pattern",

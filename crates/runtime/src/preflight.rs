@@ -127,6 +127,19 @@ fn of_cascades(context: &Context, table: &Table) -> Option<Warning> {
     ))
 }
 
+fn of_generated(context: &Context, table: &Table) -> Option<Warning> {
+    let dialect = &context.server.dialect;
+    let dispensable = (dialect.mariadb && dialect.version >= 110_800).then(|| context.dispensable(table))?;
+    let mut columns = table.columns.iter().enumerate();
+    let (_, column) = columns.find(|(at, column)| column.generated && dispensable.get(*at) != Some(&true))?;
+    let text = format!(
+        "this server leaves the generated column `{}` out of updates and deletes, so the first of those stops the pipeline; \
+         list it in a rule's `exclude_columns`, or have a trigger fill an ordinary column",
+        column.name
+    );
+    Some(Warning::table(WarningKind::GeneratedColumn, &table.name, text))
+}
+
 pub(crate) fn of_tables(context: &Context, tables: &[Arc<Table>]) -> Vec<Warning> {
     let settings = &context.settings;
     let mut warnings: Vec<_> = tables.iter().filter_map(|table| of_cascades(context, table)).collect();
@@ -143,6 +156,7 @@ pub(crate) fn of_tables(context: &Context, tables: &[Arc<Table>]) -> Vec<Warning
             );
             warnings.push(Warning::table(WarningKind::NoKey, &table.name, text));
         }
+        warnings.extend(of_generated(context, table));
         if context.rules().hides_by_former_name(table) {
             warnings.push(plans::former_name_warning(&table.name));
         }

@@ -14,4 +14,4 @@ pub use kafka::{
 };
 pub use output::Output;
 pub use pravega::{GroupOptions, Policy, PravegaOptions, stream_name};
-pub use registry::{RegistryLogin, RegistryOptions};
+pub use registry::{RegistryLogin, RegistryOptions, Unregistered};

@@ -16,6 +16,6 @@ pub use install::{Flavor, class_path, debian, java_11, maven_jars, python};
 pub use kafka::{Kafka, Record};
 pub use kdc::Kdc;
 pub use mysql::{GTIDS, Mysql, PASSWORD};
-pub use pravega::Pravega;
+pub use pravega::{Pravega, SecuredPravega};
 pub use registry::Registry;
 pub use token_endpoint::TokenEndpoint;

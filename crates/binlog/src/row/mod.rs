@@ -35,6 +35,8 @@ pub struct RowDecoder {
     columns: Vec<ColumnDecoder>,
     /// How many of them are the table's.
     visible: usize,
+    /// Whether an image may lack each column, which is then NULL.
+    dispensable: Vec<bool>,
     json_columns: usize,
     style: json::Style,
 }
@@ -49,6 +51,16 @@ fn bit(bitmap: &[u8], at: usize) -> bool {
 fn has_all(bitmap: &[u8], count: usize) -> bool {
     let last = bitmap.get(count / 8).map_or(0, |byte| byte.trailing_ones() as usize);
     bitmap.iter().take(count / 8).all(|byte| *byte == u8::MAX) && last >= count % 8
+}
+
+/// An image has a null bit for each column that is `present`. This gives every column one, and sets those of the others.
+#[cold]
+fn spread_nulls(present: &[u8], nulls: &[u8], width: usize) -> Vec<u8> {
+    let mut spread = vec![u8::MAX; width.div_ceil(8)];
+    for (number, at) in (0..width).filter(|&at| bit(present, at)).enumerate() {
+        spread[at / 8] &= !(u8::from(!bit(nulls, number)) << (at % 8));
+    }
+    spread
 }
 
 impl RowDecoder {
@@ -66,7 +78,19 @@ impl RowDecoder {
         let columns: Vec<_> = layout.columns.iter().enumerate().map(decoder).collect::<Result<_>>()?;
         let json_columns = columns.iter().filter(|column| matches!(column.wire, Wire::Json(_))).count();
         let visible = table.columns.len().min(columns.len());
-        Ok(Self { table, columns, visible, json_columns, style: json::Style::of(dialect) })
+        Ok(Self {
+            table,
+            columns,
+            visible,
+            dispensable: Vec::new(),
+            json_columns,
+            style: json::Style::of(dialect),
+        })
+    }
+
+    /// It then takes images that lack these columns.
+    pub fn without(self, dispensable: Vec<bool>) -> Self {
+        Self { dispensable, ..self }
     }
 
     pub fn table(&self) -> &Arc<Table> {
@@ -85,24 +109,28 @@ impl RowDecoder {
             event,
             reader: Reader(data),
             null_bytes,
+            is_whole,
             documents: VecDeque::new(),
             large: Vec::new(),
         })
     }
 
-    /// Fails unless the event lacks only hidden columns.
+    /// Fails unless the event lacks only hidden and dispensable columns.
     #[cold]
     fn null_bytes_of_part(&self, event: &Rows<'_>) -> Result<[usize; 2]> {
         if event.width != self.columns.len() {
             return Err(Malformed("its rows and their table map differ in width").into());
         }
-        let is_missing = |at: &usize| !event.present.iter().all(|present| bit(present, *at));
+        let is_missing = |at: &usize| {
+            !event.present.iter().all(|present| bit(present, *at)) && self.dispensable.get(*at) != Some(&true)
+        };
         let missing = (0..self.table.columns.len()).filter(is_missing).map(|at| &self.table.columns[at]);
         if let Some(column) = missing.min_by_key(|column| column.generated) {
             let (cause, fix) = if column.generated {
                 (
                     "it is generated, and this server logs no such column in an update or a delete",
-                    "exclude the table, or make that an ordinary column which a trigger fills",
+                    "list it in a rule's `exclude_columns`, if no key, foreign key or `where` needs it, and start again; or make \
+                     it an ordinary column which a trigger fills",
                 )
             } else {
                 (
@@ -127,6 +155,7 @@ pub struct RowCursor<'a> {
     event: &'a Rows<'a>,
     reader: Reader<'a>,
     null_bytes: [usize; 2],
+    is_whole: bool,
     /// In a partial update, the stored form of each JSON column of the first image that the second has not passed.
     documents: VecDeque<Option<&'a [u8]>>,
     /// The large values of the first image: each one's column, its bytes in the event, and itself.
@@ -258,7 +287,11 @@ impl RowCursor<'_> {
 
     fn image(&mut self, which: usize, edited: &[u8], out: &mut RowBuf, scratch: &mut Scratch) -> Parsed<()> {
         let decoder = self.decoder;
-        let nulls = self.reader.take(self.null_bytes[which])?;
+        let (mut nulls, spread) = (self.reader.take(self.null_bytes[which])?, &mut Vec::new());
+        if !self.is_whole {
+            *spread = spread_nulls(self.event.present[which], nulls, decoder.columns.len());
+            nulls = spread;
+        }
         let image = Image { is_first: which == 0, nulls, edited };
         let is_usual = self.event.kind != RowsKind::PartialUpdate && self.reader.0.len() < LARGE_VALUE;
         for (at, column) in decoder.columns[..decoder.visible].iter().enumerate() {
@@ -279,7 +312,7 @@ impl RowCursor<'_> {
             }
         }
         if decoder.columns.len() > decoder.visible {
-            self.pass_hidden(self.event.present[which], nulls, scratch)?;
+            self.pass_hidden(nulls, scratch)?;
         }
         if out.size() > RowBuf::MAX_SIZE {
             return Err(Malformed("one of its rows decodes to more than 4 GiB"));
@@ -288,10 +321,9 @@ impl RowCursor<'_> {
     }
 
     #[cold]
-    fn pass_hidden(&mut self, present: &[u8], nulls: &[u8], scratch: &mut Scratch) -> Parsed<()> {
+    fn pass_hidden(&mut self, nulls: &[u8], scratch: &mut Scratch) -> Parsed<()> {
         let RowDecoder { columns, visible, style, .. } = self.decoder;
-        let logged = columns.iter().enumerate().skip(*visible).filter(|(at, _)| bit(present, *at));
-        for ((_, column), at) in logged.zip(*visible..) {
+        for (at, column) in columns.iter().enumerate().skip(*visible) {
             if !bit(nulls, at) {
                 column.read(&mut self.reader, *style, &mut RowBuf::default(), &mut scratch.text)?;
             }

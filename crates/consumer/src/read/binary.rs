@@ -10,14 +10,38 @@ use base64::prelude::BASE64_STANDARD;
 use tailrace_format::{BinarySchema, Members};
 use tailrace_model::{Extent, ReadBack, ReadFrom, Received, Registry, Result, Take};
 
+pub struct BinaryDecoder {
+    registry: Box<dyn Registry>,
+    schemas: RefCell<HashMap<u32, Option<BinarySchema>>>,
+}
+
+impl BinaryDecoder {
+    pub fn new(registry: Box<dyn Registry>) -> Self {
+        Self { registry, schemas: RefCell::default() }
+    }
+
+    /// `None` for bytes that are neither Avro nor Protobuf.
+    pub fn json(&self, bytes: Option<&[u8]>) -> Result<Option<Vec<u8>>> {
+        let Some((id, rest)) = bytes.and_then(BinarySchema::unframe) else { return Ok(None) };
+        let mut schemas = self.schemas.borrow_mut();
+        let schema = match schemas.entry(id) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => {
+                place.insert(self.registry.schema(id)?.as_deref().and_then(BinarySchema::parse))
+            }
+        };
+        let mut json = Vec::with_capacity(4 * rest.len());
+        Ok(schema.as_ref().and_then(|schema| schema.write_json(rest, &mut json)).map(|()| json))
+    }
+}
+
 /// A message that it can't decode, such as a heartbeat, is handed over as it is.
 pub struct BinaryReader {
     inner: Box<dyn ReadBack>,
-    registry: Box<dyn Registry>,
+    decoder: BinaryDecoder,
     /// The sink has each key and value as base64.
     is_text: bool,
     shard_field: String,
-    schemas: RefCell<HashMap<u32, Option<BinarySchema>>>,
 }
 
 /// A delete under an old key has today's columns, which may lack one of that key's. This adds those.
@@ -42,20 +66,7 @@ impl BinaryReader {
         is_text: bool,
         shard_field: String,
     ) -> Self {
-        Self { inner, registry, is_text, shard_field, schemas: RefCell::default() }
-    }
-
-    fn json(&self, bytes: Option<&[u8]>) -> Result<Option<Vec<u8>>> {
-        let Some((id, rest)) = bytes.and_then(BinarySchema::unframe) else { return Ok(None) };
-        let mut schemas = self.schemas.borrow_mut();
-        let schema = match schemas.entry(id) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => {
-                place.insert(self.registry.schema(id)?.as_deref().and_then(BinarySchema::parse))
-            }
-        };
-        let mut json = Vec::with_capacity(4 * rest.len());
-        Ok(schema.as_ref().and_then(|schema| schema.write_json(rest, &mut json)).map(|()| json))
+        Self { inner, decoder: BinaryDecoder::new(registry), is_text, shard_field }
     }
 
     fn hand_over(&self, message: Received<'_>, take: &mut Take<'_>) -> Result<ControlFlow<()>> {
@@ -63,8 +74,8 @@ impl BinaryReader {
             |text: Option<&[u8]>| if self.is_text { BASE64_STANDARD.decode(text?).ok() } else { None };
         let [own_key, own_value] = [message.key, message.value].map(decoded);
         let binary_key = own_key.as_deref().or(message.key);
-        let key = self.json(binary_key)?;
-        let value = self.json(own_value.as_deref().or(message.value))?;
+        let key = self.decoder.json(binary_key)?;
+        let value = self.decoder.json(own_value.as_deref().or(message.value))?;
         let whole = value
             .as_ref()
             .zip(key.as_ref())

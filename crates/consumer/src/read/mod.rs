@@ -5,7 +5,7 @@ mod envelopes;
 mod message;
 mod topic;
 
-pub use binary::BinaryReader;
+pub use binary::{BinaryDecoder, BinaryReader};
 pub(crate) use envelopes::{read_value, unwrapped};
 pub use message::BadMessage;
 pub(crate) use message::{Fields, Label, Logged, Op, Parsed, bad};

@@ -144,8 +144,9 @@ impl ChangeDecoder {
             if mismatch(&self.tables[at], &layout, dialect).is_some() {
                 self.altered.insert(at);
             } else {
-                decoder =
-                    Some(Arc::new((at, RowDecoder::new(self.tables[at].clone(), &layout, dialect, source)?)));
+                let table = &self.tables[at];
+                let rows = RowDecoder::new(table.clone(), &layout, dialect, source)?;
+                decoder = Some(Arc::new((at, rows.without(context.dispensable(table)))));
             }
         }
         self.decoders.insert(key, decoder.clone());

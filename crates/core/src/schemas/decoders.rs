@@ -37,7 +37,9 @@ impl<T> TableMapEntry<T> {
         let context = source.context().clone();
         let layout = Layout::parse(&self.columns, context.server.dialect.mariadb)?;
         let table = schemas.for_rows(&self.name, &layout, at, source)?;
-        table.map(|table| RowDecoder::new(table, &layout, &context.server.dialect, source)).transpose()
+        let Some(table) = table else { return Ok(None) };
+        let dispensable = context.dispensable(&table);
+        Ok(Some(RowDecoder::new(table, &layout, &context.server.dialect, source)?.without(dispensable)))
     }
 
     /// Call it if a row uses a label that `table` lacks, which no table map shows.

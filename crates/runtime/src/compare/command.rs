@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use tailrace_core::{Source, Startup, start};
-use tailrace_model::{Code, Error, Result, Stop, TableName};
+use tailrace_model::{Result, Stop, TableName};
 use tailrace_sink::{Kafka, Output, Partitioner, TopicReader};
 
 use super::judge::{Judge, differences};
@@ -35,14 +35,6 @@ pub struct Stretch {
 /// It writes only to a temporary folder. `progress` gets a line to show, many times a second.
 pub fn compare(settings: &Settings, stretch: &Stretch, progress: &dyn Fn(String)) -> Result<Comparison> {
     let Output::Kafka(options) = &settings.output else { return Err(Settings::needs_kafka("`compare`")) };
-    let envelope = settings.format.envelope;
-    if envelope.is_binary() {
-        return Err(Error::new(Code::Config, "`compare` knows only the JSON envelopes")
-            .cause("writing Avro or Protobuf would register schemas")
-            .fix(
-                "run Tailrace under another `name` beside the other program, and have a consumer read both",
-            ));
-    }
     let reader = Kafka::new(&settings.name, options, &Stop::default()).group_reader(None)?;
     let mut topics =
         BTreeSet::from_iter(their_topics(settings, &reader)?.into_iter().chain(stretch.topics.clone()));
@@ -67,7 +59,8 @@ pub fn compare(settings: &Settings, stretch: &Stretch, progress: &dyn Fn(String)
     let mut judge = Judge::new(settings, &checkpoint);
     let existing = BTreeSet::from_iter(reader.topics()?);
     topics.extend(judge.topics().filter(|topic| existing.contains(*topic)).cloned().chain(shadow.topics()));
-    let mut live = Live::new(reader, envelope, Partitioner::of(options)?, from.clone()..to.clone(), began);
+    let mut live =
+        Live::new(reader, shadow.reading()?, Partitioner::of(options)?, from.clone()..to.clone(), began);
     topics.into_iter().try_for_each(|topic| live.watch(topic))?;
 
     let store = Store::new(folder.path())?;

@@ -11,6 +11,7 @@ use super::report::{Example, Kind, TableComparison};
 use super::sample::{IMAGES, Sample};
 use crate::settings::Settings;
 
+const TOMBSTONE: &str = "tombstone";
 const LONGEST_EXAMPLE: usize = 120;
 /// The days from 1970 back to the year 100.
 const DAYS_TO_YEAR_100: f64 = -683_003.0;
@@ -40,10 +41,11 @@ pub(super) fn differences<'a>(ours: &'a Sample, theirs: &'a Sample) -> Vec<Diffe
     };
     let both = [ours, theirs];
     add(Kind::Topic, "", "", both.map(|side| Some(side.topic.clone())));
-    if ours.topic == theirs.topic && ours.key == theirs.key {
+    if ours.topic == theirs.topic && ours.key == theirs.key && ours.key_schema == theirs.key_schema {
         add(Kind::Partition, "", "", both.map(|side| side.partition.map(|at| at.to_string())));
     }
     add(Kind::Key, "", "", both.map(|side| side.key.clone()));
+    add(Kind::Key, "", "schema id", both.map(|side| side.key_schema.clone()));
     for (name, values) in unequal(both.map(|side| Some(&side.headers))) {
         add(
             Kind::Header,
@@ -52,6 +54,7 @@ pub(super) fn differences<'a>(ours: &'a Sample, theirs: &'a Sample) -> Vec<Diffe
             values.map(|value| value.map(|value| value.clone().unwrap_or("null".to_owned()))),
         );
     }
+    add(Kind::Value, TOMBSTONE, "", both.map(|side| side.is_null_text.then(|| "null".to_owned())));
     for (section, members) in unequal(both.map(|side| Some(&side.fields))) {
         unequal(members).for_each(|(name, values)| {
             add(Kind::Value, section, name, values.map(Option::<&String>::cloned))
@@ -227,6 +230,9 @@ impl<'a> Judge<'a> {
                 }
                 (Some(Column { ty: ColumnType::Json, .. }), ..) if section == "sqlType" => {
                     Some("it gives a JSON column that is NULL another type")
+                }
+                (_, None, Some("null")) if section == TOMBSTONE => {
+                    Some("it sends the text `null` in the place of an unwrapped delete's tombstone")
                 }
                 _ => None,
             };

@@ -8,6 +8,7 @@ use tailrace_format::Envelope;
 use tailrace_model::{Extent, Position, ReadBack, ReadFrom, Result, Route};
 use tailrace_sink::{Partitioner, TopicReader};
 
+use super::reading::Reading;
 use super::sample::Sample;
 
 /// How far the other program's clock may be behind MySQL's, in milliseconds.
@@ -22,7 +23,7 @@ struct Topic {
 
 pub(super) struct Live {
     reader: TopicReader,
-    envelope: Envelope,
+    reading: Reading,
     partitioner: Partitioner,
     positions: Range<Position>,
     /// When the stretch began, in milliseconds since 1970.
@@ -35,14 +36,14 @@ pub(super) struct Live {
 impl Live {
     pub fn new(
         reader: TopicReader,
-        envelope: Envelope,
+        reading: Reading,
         partitioner: Partitioner,
         positions: Range<Position>,
         began: i64,
     ) -> Self {
         Self {
             reader,
-            envelope,
+            reading,
             partitioner,
             positions,
             began,
@@ -59,14 +60,15 @@ impl Live {
 
     /// How many partitions a message's own is compared among. Kafka's producer puts one with no key anywhere.
     fn choice(&self, sample: &Sample) -> Option<usize> {
-        let is_placed = sample.key.is_some() || self.envelope == Envelope::CanalJson;
+        let is_placed = sample.key.is_some() || self.reading.envelope == Envelope::CanalJson;
         self.topics.get(&sample.topic).map(|topic| topic.partitions).filter(|&count| count > 0 && is_placed)
     }
 
     /// A shadow's message, with the partition that it would go to.
     pub fn placed(&self, sample: Sample) -> Sample {
-        let (route, key) =
-            (sample.hash.map_or(Route::ByKey, Route::Hash), sample.key.as_deref().map(str::as_bytes));
+        let route = sample.hash.map_or(Route::ByKey, Route::Hash);
+        let sent = sample.sent_key.as_ref().and_then(|key| hex::decode(key).ok());
+        let key = sent.as_deref().or(sample.key.as_deref().map(str::as_bytes));
         Sample {
             partition: self.choice(&sample).map(|count| self.partitioner.place(route, key, count) as i32),
             ..sample
@@ -93,7 +95,7 @@ impl Live {
                 .map(|(range, start)| range.start.max(start)..range.end)
                 .collect();
             let _ = self.reader.read(&Extent { partitions, ..whole }, from, &mut |message| {
-                for sample in Sample::all(self.envelope, &name, message.key, message.value, message.headers) {
+                for sample in self.reading.samples(&name, [message.key, message.value], message.headers)? {
                     let side = sides.entry((name.clone(), message.partition)).or_default();
                     if !sample.is_tombstone() {
                         *side = sample.position().map(|at| match self.positions.contains(&at) {

@@ -10,6 +10,7 @@ mod command;
 mod judge;
 mod ledger;
 mod live;
+mod reading;
 mod report;
 mod sample;
 mod shadow;

@@ -22,9 +22,14 @@ pub(super) struct Sample {
     /// `None` where it is not known, or is the producer's free choice.
     pub partition: Option<i32>,
     pub key: Option<String>,
+    /// For a key in Avro or Protobuf: its schema's id, and its bytes in hex.
+    pub key_schema: Option<String>,
+    pub sent_key: Option<String>,
     pub headers: BTreeMap<String, Option<String>>,
     /// The JSON of each member, under the name of the object that has it, which is empty for the value itself. A tombstone has none.
     pub fields: BTreeMap<String, BTreeMap<String, String>>,
+    /// It is a tombstone that has the text `null` in place of no value.
+    pub is_null_text: bool,
     /// When its change was made, in milliseconds since 1970.
     pub made: Option<i64>,
     /// For a live message: its offset, and its time in Kafka.
@@ -111,7 +116,8 @@ impl Sample {
                 .collect(),
             ..Self::default()
         };
-        let Some(value) = value else { return vec![sample] };
+        sample.is_null_text = envelope == Envelope::FlatJson && value == Some(b"null");
+        let Some(value) = value.filter(|_| !sample.is_null_text) else { return vec![sample] };
         let Ok(mut members) = serde_json::from_slice::<Members<'_>>(value) else {
             sample.put("", "", spelt(&text(value)));
             return vec![sample];
@@ -237,7 +243,15 @@ impl Sample {
 
     /// It is the same for two messages just if consumers can't tell them apart.
     pub fn fingerprint(&self) -> u128 {
-        digest(&(&self.topic, self.partition, &self.key, &self.headers, &self.fields))
+        digest(&(
+            &self.topic,
+            self.partition,
+            &self.key,
+            &self.key_schema,
+            &self.headers,
+            &self.fields,
+            self.is_null_text,
+        ))
     }
 
     /// What it may share with a message that was meant to be the same.

@@ -14,9 +14,10 @@ use tailrace_model::{
     Error, Messages, OpenTopic, Partitioned, Result, Route, Sink, SinkTraits, Stop, TableName, TopicId,
     Writes,
 };
-use tailrace_sink::{Connector, OpenSink, Output};
+use tailrace_sink::{Connector, OpenSink, Output, RegistryOptions, Unregistered};
 use tailrace_state::Checkpoint;
 
+use super::reading::Reading;
 use super::sample::Sample;
 use crate::attempt::RunOptions;
 use crate::reload::LiveSettings;
@@ -31,6 +32,8 @@ pub(super) fn failed(error: impl std::fmt::Display) -> Error {
 pub(super) struct Shadow {
     path: PathBuf,
     envelope: Envelope,
+    /// It registers nothing.
+    registry: Option<RegistryOptions>,
     /// It has no rows.
     transaction_topic: Option<String>,
     /// The file's length at the last commit.
@@ -45,7 +48,13 @@ impl Shadow {
             .as_ref()
             .map(|pattern| settings.topic_of(pattern, &TableName::new("", "")).0);
         let (path, envelope) = (folder.join("messages"), settings.format.envelope);
-        Self { path, envelope, transaction_topic, length: Arc::default(), topics: Arc::default() }
+        let unregistered = Some(Unregistered::default());
+        let registry = settings.registry.clone().map(|options| RegistryOptions { unregistered, ..options });
+        Self { path, envelope, registry, transaction_topic, length: Arc::default(), topics: Arc::default() }
+    }
+
+    pub fn reading(&self) -> Result<Reading> {
+        Reading::new(self.envelope, self.registry.as_ref())
     }
 
     /// Reads from `startup` on for `time`, and then to the binlog's end. Returns where that was, with the tables' definitions.
@@ -58,6 +67,7 @@ impl Shadow {
     ) -> Result<Checkpoint> {
         let mut own = Settings {
             output: Output::Custom(Arc::new(self.clone())),
+            registry: self.registry.clone(),
             replica: None,
             is_snapshot_only: false,
             signal_topic: None,
@@ -115,12 +125,18 @@ impl Connector for Shadow {
     fn open(&self, _: Option<&(String, u64)>, _: &Stop) -> Result<OpenSink> {
         let file = File::options().create(true).append(true).open(&self.path).map_err(failed)?;
         file.set_len(self.length.load(Relaxed)).map_err(failed)?;
-        Ok(OpenSink::new(Spool { shadow: self.clone(), file: BufWriter::new(file), topics: Vec::new() }))
+        Ok(OpenSink::new(Spool {
+            shadow: self.clone(),
+            reading: self.reading()?,
+            file: BufWriter::new(file),
+            topics: Vec::new(),
+        }))
     }
 }
 
 struct Spool {
     shadow: Shadow,
+    reading: Reading,
     file: BufWriter<File>,
     /// `None` for one that is not compared.
     topics: Vec<Option<String>>,
@@ -138,9 +154,7 @@ impl Sink for Spool {
         for (id, message) in messages.iter() {
             let Some(topic) = &self.topics[id.0] else { continue };
             let hash = if let Route::Hash(hash) = message.route { Some(hash) } else { None };
-            for sample in
-                Sample::all(self.shadow.envelope, topic, message.key, message.value, message.headers)
-            {
+            for sample in self.reading.samples(topic, [message.key, message.value], message.headers)? {
                 serde_json::to_writer(&mut self.file, &Sample { hash, ..sample }).map_err(failed)?;
                 writeln!(self.file).map_err(failed)?;
             }

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::fmt::Display;
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use pravega_client_config::ClientConfigBuilder;
@@ -17,10 +18,13 @@ use pravega_wire_protocol::wire_commands::{Replies, Requests};
 use tailrace_model::{Code, Error, Result, Stop};
 use tokio::runtime::Runtime;
 
+use super::tunnel::{Failure, Tunnels};
 use super::{PravegaOptions, stream_name};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 const STOP_GRACE: Duration = Duration::from_secs(5);
+/// A delegation token is used for this long. A controller's last ten minutes by default.
+const TOKEN_AGE: Duration = Duration::from_secs(20);
 const LONGEST_NAME: usize = 250;
 
 pub(super) struct Client {
@@ -33,11 +37,24 @@ pub(super) struct Client {
     /// The address of each segment's store, which also has the segments of its transactions.
     stores: RefCell<HashMap<String, String>>,
     requests: Cell<i64>,
+    tunnels: Option<Tunnels>,
+    /// The tunnel to each store.
+    entrances: RefCell<HashMap<String, SocketAddr>>,
+    /// The delegation token for each stream, and when the first of them was asked for.
+    tokens: RefCell<HashMap<ScopedStream, String>>,
+    tokens_since: Cell<Instant>,
     runtime: Runtime,
 }
 
 pub(super) fn refused(what: &str, cause: impl Display, fix: &str) -> Error {
     Error::new(Code::PravegaRefused, format!("Pravega refuses to {what}")).cause(cause).fix(fix)
+}
+
+fn refused_login(options: &PravegaOptions, cause: impl Display) -> Error {
+    Error::new(Code::PravegaAuth, format!("cannot log in to Pravega at {}", options.controller))
+        .cause(cause)
+        .of_login()
+        .fix("correct `sink.user`, its password or `sink.ca`; `sink.controller` begins with tls:// for TLS")
 }
 
 impl Client {
@@ -51,11 +68,18 @@ impl Client {
             .enable_all()
             .build()
             .map_err(|error| unusable(error.to_string()))?;
+        let tunnels = options.has_tls.then(|| Tunnels::new(options.ca.as_deref())).transpose();
+        let tunnels = tunnels.map_err(|cause| refused_login(options, cause))?;
+        let entrance = tunnels.as_ref().map(|tunnels| runtime.block_on(tunnels.open(&options.controller)));
+        let entrance = entrance.transpose().map_err(|error| unusable(error.to_string()))?;
+        let (user, password) = options.login.clone().unwrap_or_default();
+        let password = password.read().map_err(|cause| refused_login(options, cause))?;
         let config = ClientConfigBuilder::default()
-            .controller_uri(&*options.controller)
+            .controller_uri(entrance.map_or(options.controller.clone(), |address| address.to_string()))
             .max_controller_connections(1_u32)
             .retry_policy(RetryWithBackoff::default_setting().max_attempt(0))
-            .credentials(Credentials::basic(String::new(), String::new()))
+            .is_auth_enabled(options.login.is_some())
+            .credentials(Credentials::basic(user, password.expose().to_owned()))
             .build()
             .map_err(unusable)?;
         Ok(Self {
@@ -66,14 +90,24 @@ impl Client {
             connections: RefCell::default(),
             stores: RefCell::default(),
             requests: Cell::new(0),
+            tunnels,
+            entrances: RefCell::default(),
+            tokens: RefCell::default(),
+            tokens_since: Cell::new(Instant::now()),
             runtime,
         })
     }
 
     pub fn unreachable(&self, what: &str, cause: impl Display) -> Error {
+        // Whoever has used a tunnel knows only that it was closed.
+        let cause = match self.tunnels.as_ref().and_then(Tunnels::take_failure) {
+            Some(Failure::Handshake(cause)) => return refused_login(&self.options, cause),
+            Some(Failure::Unreachable(cause)) => cause,
+            None => cause.to_string(),
+        };
         Error::new(Code::PravegaConnection, format!("no answer from Pravega at {}", self.options.controller))
             .cause(format_args!("cannot {what}: {cause}"))
-            .fix("check the controller, `sink.controller`, and the addresses that the segment stores publish")
+            .fix("check the controller, `sink.controller` with its tcp:// or tls://, and the addresses that the segment stores publish")
     }
 
     fn wait<T>(&self, what: &str, work: impl Future<Output = T>) -> Result<T> {
@@ -101,9 +135,14 @@ impl Client {
 
     pub fn failed(&self, what: &str, error: &ControllerError) -> Error {
         match error {
-            ControllerError::OperationError { can_retry: false, error_msg, .. } => {
-                refused(what, error_msg, "see the controller's log; Tailrace logs in with no credentials")
+            ControllerError::OperationError { error_msg, .. } if error_msg.contains("Unauthenticated") => {
+                refused_login(&self.options, "the controller does not accept this user and password")
             }
+            ControllerError::OperationError { can_retry: false, error_msg, .. } => refused(
+                what,
+                error_msg,
+                "see the controller's log; an account needs READ_UPDATE on the scope and its streams",
+            ),
             ControllerError::OperationError { error_msg, .. } => self.unreachable(what, error_msg),
             other => self.unreachable(what, other),
         }
@@ -138,12 +177,46 @@ impl Client {
         Ok(self.named(&name))
     }
 
+    async fn addresses(&self, store: &str) -> std::io::Result<Vec<SocketAddr>> {
+        let Some(tunnels) = &self.tunnels else { return Ok(tokio::net::lookup_host(store).await?.collect()) };
+        let known = self.entrances.borrow().get(store).copied();
+        let entrance = if let Some(entrance) = known { entrance } else { tunnels.open(store).await? };
+        self.entrances.borrow_mut().insert(store.to_owned(), entrance);
+        Ok(vec![entrance])
+    }
+
+    /// What shows a store that the controller lets this account use the segment's stream.
+    pub fn token(&self, segment: &ScopedSegment) -> Result<String> {
+        let stream = segment.get_scoped_stream();
+        if self.options.login.is_none() {
+            return Ok(String::new());
+        } else if let Some(token) = self.tokens.borrow().get(&stream) {
+            return Ok(token.clone());
+        } else if self.tokens.borrow().is_empty() {
+            self.tokens_since.set(Instant::now());
+        }
+        let what = format!("give access to the stream `{stream}`");
+        let token = self.ask(&what, self.controller.get_or_refresh_delegation_token_for(stream.clone()))?;
+        self.tokens.borrow_mut().insert(stream, token.clone());
+        Ok(token)
+    }
+
+    /// Gives old tokens up, with the connections: a store ends one on which a writer's token expires. Returns whether
+    /// there were any.
+    pub fn drop_old_tokens(&self) -> bool {
+        let are_old = !self.tokens.borrow().is_empty() && self.tokens_since.get().elapsed() > TOKEN_AGE;
+        if are_old {
+            self.tokens.borrow_mut().clear();
+            self.hang_up();
+        }
+        are_old
+    }
+
     fn connect(&self, store: &str) -> Result<Box<dyn Connection>> {
         let what = format!("reach the segment store {store}");
         // The client would panic at a name that does not resolve, and tries only one address.
-        let addresses = self
-            .wait(&what, tokio::net::lookup_host(store))?
-            .map_err(|error| self.unreachable(&what, error))?;
+        let addresses =
+            self.wait(&what, self.addresses(store))?.map_err(|error| self.unreachable(&what, error))?;
         let mut outcome = Err(self.unreachable(&what, "its name has no address"));
         for address in addresses {
             let uri = PravegaNodeUri(address.to_string().to_uppercase());

@@ -15,6 +15,8 @@ mod options;
 #[cfg(feature = "pravega")]
 mod reader;
 #[cfg(feature = "pravega")]
+mod tunnel;
+#[cfg(feature = "pravega")]
 mod writer;
 
 #[cfg(feature = "pravega")]

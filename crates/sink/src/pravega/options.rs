@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tailrace_login::SecretSource;
 
 use crate::kafka::Delivery;
 
@@ -11,6 +12,11 @@ use crate::kafka::Delivery;
 pub struct PravegaOptions {
     /// The controller's `host:port`.
     pub controller: String,
+    pub has_tls: bool,
+    /// The authorities to trust, in place of the system's.
+    pub ca: Option<PathBuf>,
+    /// A user and its password.
+    pub login: Option<(String, SecretSource)>,
     pub scope: String,
     pub delivery: Delivery,
     /// Of the streams that it creates.

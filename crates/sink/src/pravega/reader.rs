@@ -35,10 +35,15 @@ fn segment_of(stream: &ScopedStream, number: i64) -> ScopedSegment {
 }
 
 impl Reader {
+    fn token(&self, segment: &ScopedSegment) -> Result<String> {
+        self.0.drop_old_tokens();
+        self.0.token(segment)
+    }
+
     fn info(&self, segment: &ScopedSegment) -> Result<StreamSegmentInfoCommand> {
+        let delegation_token = self.token(segment)?;
         let ask = |request_id| {
             let segment_name = segment.to_string();
-            let delegation_token = String::new();
             Requests::GetStreamSegmentInfo(GetStreamSegmentInfoCommand {
                 request_id,
                 segment_name,
@@ -116,7 +121,7 @@ impl Reader {
                 && offset < end
             {
                 let suggested_length = (end - offset).min(1 << 20) as i32;
-                let delegation_token = String::new();
+                let delegation_token = self.token(segment)?;
                 let ask = |request_id| {
                     Requests::ReadSegment(ReadSegmentCommand {
                         segment: segment.to_string(),

@@ -89,12 +89,13 @@ impl Outlet {
             let what = format!("write to the stream `{}`", segment.get_scoped_stream());
             let writer_id = lane.writer.unwrap_or_else(|| Uuid::new_v4().as_u128());
             if lane.writer.replace(writer_id).is_none() {
+                let delegation_token = client.token(segment)?;
                 let setup = |request_id| {
                     Requests::SetupAppend(SetupAppendCommand {
                         request_id,
                         writer_id,
                         segment: segment.to_string(),
-                        delegation_token: String::new(),
+                        delegation_token,
                     })
                 };
                 client.request(&what, segment, setup, |reply| match reply {
@@ -137,7 +138,7 @@ fn status(client: &Client, stream: &ScopedStream, id: Uuid) -> Result<Option<Tra
     match client.try_ask(&what, client.controller.check_transaction_status(stream, TxId(id.as_u128())))? {
         Ok(status) => Ok(Some(status)),
         Err(ControllerError::OperationError { error_msg, can_retry, .. })
-            if error_msg == "Operation failed" || !can_retry =>
+            if error_msg == "Operation failed" || !can_retry && !error_msg.contains("PermissionDenied") =>
         {
             Ok(None)
         }
@@ -277,6 +278,11 @@ impl Writer {
 
     fn flush(&mut self) -> Result<()> {
         self.waiting = 0;
+        if self.client.drop_old_tokens() {
+            for lane in self.outlets.values_mut().flat_map(|outlet| outlet.lanes.values_mut()) {
+                (lane.writer, lane.written) = (None, 0);
+            }
+        }
         self.outlets
             .values_mut()
             .try_for_each(|outlet| outlet.flush(&self.client).map(|new| self.writers += new))

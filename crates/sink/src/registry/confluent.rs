@@ -7,18 +7,57 @@ use serde_json::{Value, json};
 use tailrace_model::{Framing, Refusal, Registry, Result};
 
 use super::http::Http;
+use super::unregistered::Unregistered;
 
 const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+
+/// Schemas that refer to each other more deeply are not read.
+const REFERENCE_DEPTH: usize = 4;
 
 pub(super) struct Confluent {
     http: Http,
     /// A version never changes.
     known: HashMap<(String, u64), String>,
+    unregistered: Option<Unregistered>,
 }
 
 impl Confluent {
-    pub fn new(http: Http) -> Self {
-        Self { http, known: HashMap::new() }
+    pub fn new(http: Http, unregistered: Option<Unregistered>) -> Self {
+        Self { http, known: HashMap::new(), unregistered }
+    }
+
+    /// The schema in an answer. In Avro, the records that it refers to by name take the places of their names.
+    fn whole_text(&self, status: u16, answer: &Value, depth: usize) -> Result<String> {
+        let text = answer["schema"].as_str().ok_or_else(|| self.http.unexpected(status, answer))?;
+        let references =
+            answer["references"].as_array().filter(|all| !all.is_empty() && depth < REFERENCE_DEPTH);
+        let (Some(references), Ok(mut schema)) = (references, serde_json::from_str::<Value>(text)) else {
+            return Ok(text.to_owned());
+        };
+        for reference in references {
+            let path = versions_path(reference["subject"].as_str().unwrap_or_default());
+            let (status, answer) =
+                self.http.call(&format!("{path}/{}", reference["version"].as_i64().unwrap_or(1)), None)?;
+            let record =
+                serde_json::from_str(&self.whole_text(status, &answer, depth + 1)?).unwrap_or_default();
+            inline(&mut schema, &reference["name"], &record);
+        }
+        Ok(schema.to_string())
+    }
+}
+
+fn inline(schema: &mut Value, name: &Value, record: &Value) {
+    match schema {
+        _ if schema == name => schema.clone_from(record),
+        Value::Array(all) => all.iter_mut().for_each(|one| inline(one, name, record)),
+        Value::Object(members) => {
+            for (_, inner) in
+                members.iter_mut().filter(|(key, _)| ["type", "fields", "items"].contains(&key.as_str()))
+            {
+                inline(inner, name, record);
+            }
+        }
+        _ => {}
     }
 }
 
@@ -64,11 +103,11 @@ impl Registry for Confluent {
     }
 
     fn schema(&self, id: u32) -> Result<Option<String>> {
-        let (status, answer) = self.http.call(&format!("/schemas/ids/{id}"), None)?;
-        match answer["schema"].as_str() {
-            None if status != 404 => Err(self.http.unexpected(status, &answer)),
-            text => Ok(text.map(str::to_owned)),
+        if let Some(schema) = self.unregistered.as_ref().and_then(|own| own.schema(id)) {
+            return Ok(Some(schema));
         }
+        let (status, answer) = self.http.call(&format!("/schemas/ids/{id}"), None)?;
+        if status == 404 { Ok(None) } else { self.whole_text(status, &answer, 0).map(Some) }
     }
 
     fn register(&mut self, subject: &str, kind: &str, schema: &str) -> Result<Result<u32, Refusal>> {
@@ -78,7 +117,13 @@ impl Registry for Confluent {
         } else {
             json!({"schema": schema, "schemaType": kind})
         };
-        let (status, answer) = self.http.call(&versions_path(subject), Some(&body))?;
+        // Without its last part, the same request only looks the schema up.
+        let path = versions_path(subject);
+        let lookup = path.strip_suffix("/versions").filter(|_| self.unregistered.is_some());
+        let (status, answer) = self.http.call(lookup.unwrap_or(&path), Some(&body))?;
+        if let (404, Some(unregistered)) = (status, &self.unregistered) {
+            return Ok(Ok(unregistered.id(schema)));
+        }
         match (status, answer["id"].as_u64().and_then(|id| id.try_into().ok())) {
             (200, Some(id)) => Ok(Ok(id)),
             // Confluent's codes from 42201 on are for an invalid schema, a read-only subject and the like.

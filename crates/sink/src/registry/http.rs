@@ -37,6 +37,8 @@ impl RegistryLogin {
 
 #[derive(Clone, Debug, Default)]
 pub struct RegistryOptions {
+    /// If set, no schema is registered, and new ones are kept here.
+    pub unregistered: Option<super::unregistered::Unregistered>,
     /// With no user or password in it.
     pub url: String,
     pub login: RegistryLogin,

@@ -2,12 +2,14 @@
 
 mod confluent;
 pub(crate) mod http;
+mod unregistered;
 
 use tailrace_model::{Registry, Result};
 
 use confluent::Confluent;
 use http::Http;
 pub use http::{RegistryLogin, RegistryOptions};
+pub use unregistered::Unregistered;
 
 impl RegistryOptions {
     pub fn client(&self) -> Result<Box<dyn Registry>> {
@@ -16,6 +18,6 @@ impl RegistryOptions {
         if let Some(groups) = &self.groups {
             return Ok(Box::new(crate::pravega::groups::Groups(http, groups.clone())));
         }
-        Ok(Box::new(Confluent::new(http)))
+        Ok(Box::new(Confluent::new(http, self.unregistered.clone())))
     }
 }

@@ -223,8 +223,17 @@ pub(super) struct Sink {
     pub kind: SinkKind,
     /// `host:port` of some of Kafka's brokers, between commas. Required for Kafka.
     pub brokers: Option<String>,
-    /// Pravega's controller, as `tcp://host:port`.
+    /// Pravega's controller, as `tcp://host:port` or `tls://host:port`.
     pub controller: Option<String>,
+    /// Pravega: a PEM file of the CA certificates to trust, in place of the system's.
+    pub ca: Option<PathBuf>,
+    /// Pravega: the account. It needs TLS.
+    pub user: Option<String>,
+    /// That account's password.
+    #[schemars(with = "Option<String>")]
+    pub password: Option<Secret>,
+    /// A file that holds it, and is read at each connect.
+    pub password_file: Option<PathBuf>,
     /// The scope of Pravega's streams: letters, digits, `.` and `-`.
     pub scope: Option<String>,
     /// Takes `{name}`, `{shard}`, `{db}` and `{table}`. With neither of the last two, every table shares one topic.

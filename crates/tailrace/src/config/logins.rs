@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use tailrace_login::{Issuer, Oidc, SecretSource, Tokens, aws};
 use tailrace_model::{Result, Secret};
 use tailrace_mysql::{Endpoint, Password, TlsMode};
-use tailrace_sink::{RegistryLogin, RegistryOptions};
+use tailrace_sink::{GroupOptions, RegistryLogin, RegistryOptions};
 use toml::Value;
 
 use super::checks::refuse;
@@ -103,6 +103,20 @@ fn password_file(document: &Document<'_>, key: &str, path: &Path) -> Result<Secr
     Ok(source)
 }
 
+/// One that is given, or else is in the file of `key`.
+pub(super) fn secret(
+    document: &Document<'_>,
+    key: &str,
+    given: &Option<Secret>,
+    file: &Option<PathBuf>,
+    base: &Path,
+) -> Result<SecretSource> {
+    match file {
+        Some(path) => password_file(document, key, &base.join(path)),
+        None => Ok(SecretSource::Given(given.clone().unwrap_or_default())),
+    }
+}
+
 fn command(document: &Document<'_>, value: &Value, base: &Path) -> Result<SecretSource> {
     let words: Option<Vec<_>> = match value {
         Value::String(line) => Some(vec!["sh", "-c", line]),
@@ -121,9 +135,9 @@ fn command(document: &Document<'_>, value: &Value, base: &Path) -> Result<Secret
 pub(super) fn registry(
     document: &Document<'_>,
     config: &Config,
+    groups: Option<GroupOptions>,
     base: &Path,
 ) -> Result<Option<RegistryOptions>> {
-    let groups = super::pravega::groups(document, config)?;
     let Some(registry) = &config.registry else { return Ok(None) };
     let url = registry.url.expose();
     let host = ["http://", "https://"].iter().find_map(|scheme| url.strip_prefix(scheme));
@@ -141,6 +155,7 @@ pub(super) fn registry(
     });
     Ok(Some(RegistryOptions {
         groups,
+        unregistered: None,
         url: url.to_owned(),
         login: registry_login(document, registry, base)?,
         headers: headers.filter_map(|(name, value)| Some((name, value.clone()?))).collect(),
@@ -150,10 +165,7 @@ pub(super) fn registry(
 }
 
 fn registry_login(document: &Document<'_>, registry: &Registry, base: &Path) -> Result<RegistryLogin> {
-    let secret = |key: &str, given: &Option<Secret>, file: &Option<PathBuf>| match file {
-        Some(path) => password_file(document, key, &base.join(path)),
-        None => Ok(SecretSource::Given(given.clone().unwrap_or_default())),
-    };
+    let secret = |key, given, file| secret(document, key, given, file, base);
     Ok(match registry {
         Registry { oauth: Some(oauth), .. } => RegistryLogin::Issued(Tokens::new(Issuer::Oidc(Oidc {
             token_url: oauth.token_url.clone(),

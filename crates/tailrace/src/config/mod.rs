@@ -137,7 +137,7 @@ fn settings(document: &Document<'_>, config: &Config, server: &Server<'_>, base:
     Ok(Settings {
         verify: verify_schedule(document, &config.verify, pipeline.can_read_back(&output.traits()))?,
         output,
-        registry: logins::registry(document, config, base)?,
+        registry: logins::registry(document, config, pravega::groups(document, config)?, base)?,
         signal_topic: sink.signal_topic.as_ref().map(|topic| pipeline.fill(topic, &TableName::new("", ""))),
         pipeline,
         replica,
@@ -211,6 +211,18 @@ fn output(
     let missing =
         |key, example| document.error(key, "is missing").fix(format!("add a line such as {example}"));
     let with_key = sink.with_key;
+    let unused = [
+        (sink.user.is_some(), "user"),
+        (sink.password.is_some(), "password"),
+        (sink.password_file.is_some(), "password_file"),
+        (sink.ca.is_some(), "ca"),
+    ];
+    let only = "is only for Pravega; Kafka's login is in `[sink.properties]`";
+    checks::refuse(
+        document,
+        "sink.",
+        &unused.map(|(is_set, key)| (is_set && sink.kind != SinkKind::Pravega, key, only)),
+    )?;
     Ok(match sink.kind {
         SinkKind::Stdout => Output::Stdout { with_key },
         SinkKind::File => {
@@ -226,7 +238,7 @@ fn output(
                 with_key,
             }
         }
-        SinkKind::Pravega => pravega::output(document, sink, folder)?,
+        SinkKind::Pravega => pravega::output(document, sink, [base, folder])?,
         SinkKind::Kafka => {
             let brokers = sink.brokers.clone().filter(|brokers| !brokers.trim().is_empty());
             let mut properties = BTreeMap::new();

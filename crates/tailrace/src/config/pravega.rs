@@ -10,31 +10,52 @@ use tailrace_sink::{GroupOptions, Policy, PravegaOptions};
 use super::checks::refuse;
 use super::document::Document;
 use super::file::{Config, Sink, SinkKind};
+use super::logins::secret;
 
 fn is_plain(name: &str) -> bool {
     (1..=250).contains(&name.len())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte))
 }
 
-pub(super) fn output(document: &Document<'_>, sink: &Sink, folder: &Path) -> Result<Output> {
+pub(super) fn output(document: &Document<'_>, sink: &Sink, [base, folder]: [&Path; 2]) -> Result<Output> {
     let is_address = |text: &&str| {
         text.split_once(':').is_some_and(|(host, port)| {
             is_plain(host) && !port.starts_with('+') && port.parse::<u16>().is_ok()
         })
     };
-    let controller =
-        sink.controller.as_deref().map(|uri| uri.strip_prefix("tcp://").unwrap_or(uri)).filter(is_address);
+    let uri = sink.controller.as_deref().unwrap_or_default();
+    let secured = uri.strip_prefix("tls://");
+    let controller = Some(secured.or(uri.strip_prefix("tcp://")).unwrap_or(uri)).filter(is_address);
     let controller = controller.ok_or_else(|| {
         document
             .error("sink.controller", "is missing, or cannot be used")
-            .fix(r#"write it as "tcp://host:9090"; this sink has no TLS"#)
+            .fix(r#"write it as "tcp://host:9090", or for TLS as "tls://host:9090""#)
     })?;
+    let has_password = sink.password.is_some() || sink.password_file.is_some();
+    let conflicts = [
+        (
+            sink.user.is_some() && secured.is_none(),
+            "user",
+            "needs a `sink.controller` with tls://, or its password would travel in clear",
+        ),
+        (sink.ca.is_some() && secured.is_none(), "ca", "needs a `sink.controller` with tls://"),
+        (
+            sink.user.is_some() != has_password,
+            "user",
+            "goes together with `sink.password` or `sink.password_file`",
+        ),
+    ];
+    refuse(document, "sink.", &conflicts)?;
+    let password = secret(document, "sink.password_file", &sink.password, &sink.password_file, base)?;
     let scope = sink.scope.clone().filter(|scope| is_plain(scope));
     let scope = scope.ok_or_else(|| {
         document.error("sink.scope", "is missing, or cannot be used").fix("use letters, digits, `.` and `-`")
     })?;
     let options = PravegaOptions {
         controller: controller.to_owned(),
+        has_tls: secured.is_some(),
+        ca: sink.ca.as_ref().map(|path| base.join(path)),
+        login: sink.user.clone().map(|user| (user, password)),
         scope,
         delivery: sink.delivery,
         segments: sink.partitions.map_or(1, u16::from),
