@@ -201,3 +201,27 @@ fn a_rule_must_name_columns_that_exist_or_are_about_to() -> Result<()> {
     assert_eq!((outline(&records).as_str(), rows), ("r0 c1", json!([{"id": 0}, {"id": 1, "web": 3}])));
     Ok(())
 }
+
+#[test]
+fn a_column_is_published_under_another_name() -> Result<()> {
+    let mysql = with_table(&[], 1)?;
+    let rule = |keys: &str| [format!("tables = ['d.t'], {keys}")];
+    let pipeline = Pipeline::new(&mysql)?.to_kafka(Kafka::shared());
+    let pipeline = pipeline.with_rules(&rule("rename = { ID = 'number', v = 'id' }, where = 'id < 5'"));
+    pipeline.catch_up()?;
+    mysql.execute("INSERT INTO d.t VALUES (1, 'a'), (9, 'b')")?;
+    pipeline.catch_up()?;
+    let last =
+        Kafka::shared().read(&pipeline.name)?.pop().map(|record| (record.key, record.value["after"].clone()));
+    assert_eq!(last, Some((json!({"number": 1}), json!({"number": 1, "id": "a"}))));
+    pipeline.exits(0, "verify t.toml")?;
+
+    let pipeline = pipeline.with_rules(&rule("rename = { id = 'number' }, where = 'id < 5'"));
+    pipeline.fails(&["error[topic-conflict]", "`rename`"])?;
+    for (keys, words) in
+        [("rename = { v = 'ID' }", "two columns the name"), ("rename = { w = 'x' }", "does not exist")]
+    {
+        mentions(&Pipeline::new(&mysql)?.with_rules(&rule(keys)).says(1, &["check", "t.toml"])?, &[words])?;
+    }
+    Ok(())
+}

@@ -40,7 +40,8 @@ const SETTINGS: [&str; 17] = [
     "<unwrap>; transforms.u.add.fields=op,source.ts_ms; transforms.u.delete.tombstone.handling.mode=rewrite; value.converter=<json>",
     r"<unwrap>; transforms.u.delete.tombstone.handling.mode=drop; transforms.u.predicate=p; <topics>=@\\.d\\..*",
     "<unwrap>; transforms.u.delete.tombstone.handling.mode=rewrite; transforms=u,m,n,x; transforms.m.type=<connect>.MaskField$Value; transforms.m.fields=name,age,born; transforms.n.type=<connect>.MaskField$Value; \
-     transforms.n.fields=code; transforms.n.replacement=***; transforms.x.type=<connect>.ReplaceField$Value; transforms.x.exclude=note,n",
+     transforms.n.fields=code; transforms.n.replacement=***; transforms.x.type=<connect>.ReplaceField$Value; transforms.x.exclude=note,n; \
+     transforms.x.renames=id:number,code:label",
     "transforms=k; transforms.k.type=<connect>.ExtractField$Key; transforms.k.field=id; key.converter=org.apache.kafka.connect.storage.StringConverter",
     r"transforms=k; transforms.k.type=<connect>.ExtractField$Key; transforms.k.field=id; transforms.k.predicate=p; <topics>=.*\\.orders_1",
     r"transforms=o; transforms.o.type=io.debezium.transforms.outbox.EventRouter; transforms.o.predicate=p; <topics>=@.d.outbox; <text headers>; \

@@ -506,10 +506,7 @@ impl<'a> Pipeline<'a> {
         let done = done.or(prepared).cloned().unwrap_or_default();
         for logged in transaction.statements.iter().skip(done.statements as usize) {
             if let Statement::Ddl(ddl) = &logged.statement {
-                let named = if let Ddl::Truncate(name) = ddl { vec![name] } else { ddl.tables() };
-                let is_named =
-                    |name: &TableName| named.contains(&name) || ddl.emptied_database() == Some(&name.db);
-                self.hurry(&is_named, matches!(ddl, Ddl::Truncate(_)))?;
+                self.hurry(&|name| ddl.reaches(name), matches!(ddl, Ddl::Truncate(_)))?;
                 self.log.completeness = Default::default();
                 self.statements(transaction).follow_ddl(logged, ddl)?;
             }

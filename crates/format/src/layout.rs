@@ -84,6 +84,7 @@ impl Projection {
             ("format.binary", by_type(Column::is_binary), word(options.binary)),
             ("source.time_zone", options.needs_zone() && has_wall_clock, zone.to_string()),
             ("key_columns", true, key_columns),
+            ("rename", true, word(Some(&self.renaming.setting).filter(|text| !text.is_empty()))),
             ("key_format", has_key, word(self.key_format())),
             ("outbox", true, word(self.is_outbox())),
             ("shard_key", has_key, word(self.has_shard())),

@@ -24,6 +24,7 @@ mod outbox;
 mod partition;
 mod plan;
 mod projection;
+mod renaming;
 mod rules;
 mod value;
 

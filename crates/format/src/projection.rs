@@ -8,6 +8,7 @@ use tailrace_model::{Change, Code, Column, ColumnType, Error, Result, Row, RowBu
 use crate::addressing::Addressing;
 use crate::cell::{Cell, as_boolean, publish, text_column};
 use crate::hiding::{missing, wrong};
+use crate::renaming::Renaming;
 use crate::{Envelope, KeyFormat, Members, Operation, PartitionBy, PartitionHash, Rule, Rules};
 
 /// The column that names a row's server, in a topic that several write to.
@@ -40,6 +41,7 @@ pub struct Projection {
     pub(crate) cells: Vec<Cell>,
     skipped: Vec<Operation>,
     pub(crate) addressing: Addressing,
+    pub(crate) renaming: Renaming,
 }
 
 /// The columns that a rule names. An optional rule passes over those that are absent.
@@ -155,6 +157,8 @@ impl Rules<'_> {
             let what = format!("hides `{}`, which keys or partitions its rows", table.columns[at].name);
             wrong(table, what, "mask it by hash, or choose other `key_columns` or `partition_columns`")
         };
+        let renaming = Renaming::of(table, &own, later)?;
+        renaming.apply(table, &shown, &mut columns)?;
         let addressing = Addressing::of(table, &own, &shown)?;
         let ruled = ruled_key(table, &own)?.filter(|_| addressing.event.is_none());
         let key_columns = match (&addressing.event, &ruled) {
@@ -197,11 +201,20 @@ impl Rules<'_> {
         let width = columns.len();
         let mut key = Vec::new();
         for at in key_columns {
-            key.push(places[at].unwrap_or(columns.len()));
-            if places[at].is_none() {
-                columns.push(table.columns[at].clone());
-                cells.push(Cell::Copy(at));
-            }
+            let own = &table.columns[at];
+            let (column, cell) = match places[at] {
+                Some(place) if !renaming.spares_key(at) => {
+                    key.push(place);
+                    continue;
+                }
+                Some(place) => {
+                    (Column { name: own.name.clone(), ..columns[place].clone() }, cells[place].clone())
+                }
+                None => (own.clone(), Cell::Copy(at)),
+            };
+            key.push(columns.len());
+            columns.push(column);
+            cells.push(cell);
         }
         if !key.is_empty() {
             key.extend(server_place);
@@ -235,6 +248,7 @@ impl Rules<'_> {
                 .filter(|operation| self.skips(&table.name, *operation))
                 .collect(),
             addressing,
+            renaming,
         })
     }
 }
@@ -253,6 +267,7 @@ impl Projection {
             cells: Vec::new(),
             skipped: Vec::new(),
             addressing: Addressing::default(),
+            renaming: Renaming::default(),
         }
     }
 
@@ -292,7 +307,7 @@ impl Projection {
 
     /// Whether a message's key has a column that its row lacks.
     pub fn has_key_outside_row(&self) -> bool {
-        self.cells.iter().skip(self.width).any(|cell| matches!(cell, Cell::Copy(_)))
+        self.cells.iter().skip(self.width).any(|cell| !matches!(cell, Cell::Shard(_)))
     }
 
     /// Those of them that make its key. Empty if they do not suffice.

@@ -154,6 +154,10 @@ pub struct Rule {
     /// The secret key of this rule's hashes, or the salt of its digests.
     #[schemars(with = "Option<String>")]
     pub hash_key: Option<Secret>,
+    /// The names under which columns are published, as in `{ old = "new" }`. All other keys of a rule take the table's own.
+    #[serde(default)]
+    #[schemars(with = "Option<BTreeMap<String, String>>", !default)]
+    pub rename: BTreeMap<String, String>,
     /// Names or globs of columns, alone or as `db.table.column`. Those declared TINYINT(1) or BOOL are published as true if
     /// above 0, and else as false.
     #[serde(default)]
@@ -172,7 +176,7 @@ pub struct Rule {
     pub optional: bool,
     /// With false, these tables do not take the hiding rules of a table whose columns they have.
     pub inherit: Option<bool>,
-    /// Hide as Debezium does: column patterns are for `db.table.column`, the message's key is left as it is, and
+    /// Hide and rename as Debezium does: column patterns are for `db.table.column`, the message's key is left as it is, and
     /// masks touch only text, where a constant replaces NULL too.
     #[serde(default)]
     pub as_debezium: bool,

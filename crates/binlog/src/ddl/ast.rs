@@ -234,6 +234,13 @@ impl Ddl {
         }
     }
 
+    /// Whether it may change a table's definition or its rows.
+    pub fn reaches(&self, name: &TableName) -> bool {
+        matches!(self, Self::Truncate(emptied) if emptied == name)
+            || self.tables().contains(&name)
+            || self.emptied_database() == Some(&name.db)
+    }
+
     /// The database whose tables it removes.
     pub fn emptied_database(&self) -> Option<&str> {
         if let Self::DropDatabase(name) | Self::CreateDatabase { name, or_replace: true, .. } = self {

@@ -75,8 +75,7 @@ impl ChangeDecoder {
             if is_followed || self.ignores_truncates && matches!(ddl, Ddl::Truncate(_)) {
                 continue;
             }
-            let names = if let Ddl::Truncate(name) = ddl { vec![name] } else { ddl.tables() };
-            alter(&|table| names.contains(&&table.name) || ddl.emptied_database() == Some(&table.name.db));
+            alter(&|table| ddl.reaches(&table.name));
         }
         for dml in &transaction.body.dml {
             let names = match dml {

@@ -207,6 +207,7 @@ fn check_rule(document: &Document<'_>, prefix: &str, rule: &Rule, placeholders: 
                 "key_columns",
                 "is not for an outbox, which has `outbox.key`",
             ),
+            (rule.rename.values().any(String::is_empty), "rename", "has an empty name"),
             (by_columns && !has_columns, "partition_by", "needs `partition_columns`"),
             (has_columns && !by_columns, "partition_columns", "needs `partition_by = \"columns\"`"),
             (

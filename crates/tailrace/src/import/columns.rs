@@ -148,6 +148,25 @@ pub(super) fn keys(draft: &mut Draft, keys: &mut Keys) {
     }
 }
 
+/// A tombstone has no fields to change.
+fn tables_of(scope: &Scope) -> Option<toml::Value> {
+    if *scope == Scope::NoTombstones { Scope::All.tables() } else { scope.tables() }
+}
+
+/// The `renames` of Connect's `ReplaceField$Value`, unless one is of a field that unwrapping has added.
+pub(super) fn renames(draft: &mut Draft, own: &mut Keys, scope: &Scope) {
+    let pair = |text: &str| {
+        let (old, new) =
+            text.trim().split_once(':').filter(|(old, _)| !old.starts_with("__") && !text.contains("${"))?;
+        Some((old.to_owned(), new.into()))
+    };
+    if let Some(tables) = tables_of(scope)
+        && let Some(names) = own.known("renames", |list| list.split(',').map(pair).collect::<Option<Table>>())
+    {
+        for_all_tables(draft, entry([("tables", tables), ("rename", names.into())]));
+    }
+}
+
 /// Connect's `MaskField$Value` and `ReplaceField$Value`, which see columns once the row is unwrapped. Returns whether
 /// all that the transform hides stays hidden.
 pub(super) fn of_transform(
@@ -165,7 +184,7 @@ pub(super) fn of_transform(
     let masked = fields(own.take("fields"));
     let excluded = fields(own.any(&["exclude", "blacklist"]));
     let included = fields(own.any(&["include", "whitelist"]));
-    let tables = if *scope == Scope::NoTombstones { Scope::All.tables() } else { scope.tables() };
+    let tables = tables_of(scope);
     let is_conditional = tables.is_none();
     let is_provided =
         masked.iter().chain(&excluded).chain(&included).any(|pattern| pattern.contains(r"\$\{"));

@@ -43,6 +43,8 @@ pub(super) struct Records {
     pub scalar_keys: Vec<(Table, bool)>,
     /// An outbox's payloads are parsed as JSON.
     pub expands_payloads: bool,
+    /// Fields no longer have their columns' names.
+    has_renames: bool,
 }
 
 pub(super) fn translate(draft: &mut Draft, keys: &mut Keys) -> Records {
@@ -86,8 +88,16 @@ fn apply(
 ) -> bool {
     let is_for_all = scope == Scope::All;
     match (kind, scope.tables()) {
+        ("MaskField$Value" | "ReplaceField$Value" | "ValueToKey" | "Filter", _) if records.has_renames => {
+            false
+        }
         ("MaskField$Value" | "ReplaceField$Value", _) => {
-            columns::of_transform(draft, own, prefix, records.is_flat, &scope)
+            let is_applied = columns::of_transform(draft, own, prefix, records.is_flat, &scope);
+            records.has_renames = own.get("renames").is_some();
+            if is_applied && records.is_flat {
+                columns::renames(draft, own, &scope);
+            }
+            is_applied
         }
         ("ExtractNewRecordState" | "UnwrapFromEnvelope", _) if is_for_all || scope == Scope::NoTombstones => {
             unwrap::translate(draft, own, prefix, !is_for_all);

@@ -1,106 +1,25 @@
-//! A committed transaction's rows, from event bytes to the router.
+//! Decodes one event's rows, and hands each to the router.
 
-use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use tailrace_binlog::Malformed;
-use tailrace_binlog::event::{Event, Header, Rows, RowsKind};
+use tailrace_binlog::event::{Rows, RowsKind};
 use tailrace_binlog::row::{Note, RowDecoder, Scratch};
-use tailrace_format::{Order, Place};
-use tailrace_model::{
-    Change, Code, ColumnType, Error, GtidSet, Key, Origin, Result, RowBuf, Table, TableName,
-};
-use tailrace_state::{Partial, Resume};
+use tailrace_model::{Change, Code, ColumnType, Error, Key, Origin, Result, RowBuf, Table, TableName};
+use tailrace_state::Resume;
 
+use super::counts::{Counts, Pending};
+use super::decoders::{Decoder, Entry, RowDecoders};
 use crate::cascade::Cascaded;
 use crate::context::Context;
-use crate::emit::{Emitter, TableOutput};
-use crate::encode_ahead::{EventImages, HeldRows};
+use crate::encode_ahead::EventImages;
 use crate::log::{Transaction, incomplete};
 use crate::router::{Routed, Router, Way};
-use crate::schemas::{Decoders, Schemas, TableMapEntry};
+use crate::schemas::Schemas;
 use crate::source::Source;
 use crate::table_events::TableEvents;
 use crate::tables::Here;
-
-/// A cursor's memory is kept for the next transaction only up to this many tables.
-const KEPT_TABLES: usize = 256;
-
-type Entry = TableMapEntry<Rc<TableOutput>>;
-type TableMaps = HashMap<u64, Rc<Entry>>;
-type Decoder = crate::schemas::Decoder<Rc<TableOutput>>;
-
-/// What lasts from one transaction to the next.
-pub(crate) struct RowDecoders {
-    decoders: Decoders<Rc<TableOutput>>,
-    /// The outputs of the tables that cascades have reached.
-    children: BTreeMap<TableName, Rc<TableOutput>>,
-    images: [RowBuf; 2],
-    scratch: Scratch,
-    pub encoded: Option<HeldRows>,
-    /// The memory of the last transaction's cursor.
-    spare: (TableMaps, Counts),
-}
-
-impl RowDecoders {
-    pub fn new(context: &Context) -> Self {
-        Self {
-            encoded: context.limits.encode_ahead.filter(|_| !context.sink.takes_rows).map(HeldRows::new),
-            decoders: Decoders::new(),
-            children: BTreeMap::new(),
-            images: Default::default(),
-            scratch: Scratch::default(),
-            spare: Default::default(),
-        }
-    }
-
-    pub fn forget_changed(&mut self, schemas: &mut Schemas<'_>) {
-        for name in schemas.changed.drain(..) {
-            self.decoders.forget(&name);
-            self.children.remove(&name);
-        }
-    }
-
-    fn child_output(
-        &mut self,
-        table: &Arc<Table>,
-        emitter: &mut Emitter,
-        source: &mut dyn Source,
-    ) -> Result<Rc<TableOutput>> {
-        if self.children.get(&table.name).is_none_or(|output| !Arc::ptr_eq(&output.table, table)) {
-            self.children.insert(table.name.clone(), emitter.table_output(table, source)?);
-        }
-        Ok(self.children[&table.name].clone())
-    }
-}
-
-/// How far a transaction has got with one table.
-#[derive(Default)]
-struct TableCursor {
-    seen: u64,
-    /// Rows that were committed before a restart.
-    done: u64,
-    /// See [`Partial::unfinished`].
-    sent: Option<u32>,
-    records: u64,
-    /// The rows before the last that made a record.
-    before_last: u64,
-}
-
-/// How far a transaction has got.
-pub(crate) struct TransactionCursor<'t> {
-    transaction: &'t Transaction,
-    /// Every transaction before it, if the envelope lists them.
-    earlier: Option<GtidSet>,
-    maps: TableMaps,
-    /// The text of the statement whose events these are, and whether any of them has had rows.
-    query: Option<String>,
-    has_rows: bool,
-    counts: Counts,
-}
 
 /// The parts that a row passes.
 pub(crate) struct RowPath<'a, 's> {
@@ -112,7 +31,7 @@ pub(crate) struct RowPath<'a, 's> {
 }
 
 /// What the rows of one event share.
-struct Group<'a> {
+pub(super) struct Group<'a> {
     decoder: Decoder,
     kind: RowsKind,
     origin: &'a Origin<'a>,
@@ -123,207 +42,44 @@ struct Group<'a> {
     rows: u32,
 }
 
-#[derive(Default)]
-struct Counts {
-    /// The index of each table's cursor.
-    places: HashMap<Rc<TableName>, usize>,
-    tables: Vec<TableCursor>,
-    /// The records of all tables.
-    records: u64,
-    /// A restart could not go back to just before the last record: a foreign key has caused it, or later rows count.
-    is_last_final: bool,
-}
-
-impl Counts {
-    fn place(&mut self, name: &Rc<TableName>) -> usize {
-        *self.places.entry(name.clone()).or_insert_with(|| {
-            self.tables.push(TableCursor::default());
-            self.tables.len() - 1
-        })
-    }
-
-    /// In the order of their names.
-    fn iter(&self) -> impl Iterator<Item = (&Rc<TableName>, &TableCursor)> {
-        BTreeMap::from_iter(&self.places).into_iter().map(|(name, &at)| (name, &self.tables[at]))
-    }
-
-    /// Publishes what a route has left of a change to the table at this place, and returns whether that was anything.
-    #[inline(always)]
-    fn publish(
-        &mut self,
-        at: usize,
-        routed: Routed,
-        message: Pending<'_>,
-        router: &mut Router,
-    ) -> Result<bool> {
-        let Pending { output, change, origin, row } = message;
-        match routed {
-            Routed::Nothing => return Ok(false),
-            Routed::Read => return router.emitter.early_read(output, change.row()).map(|()| false),
-            Routed::Change | Routed::ReadAndChange => {}
-        }
-        if self.records == 0 {
-            router.emitter.transaction_notice(origin, None)?;
-        }
-        if let (Routed::ReadAndChange, [Some(before), _]) = (routed, change.images()) {
-            router.emitter.early_read(output, before)?;
-        }
-        let table = &mut self.tables[at];
-        let place =
-            Place { row, order: Some(Order { in_transaction: self.records, in_table: table.records }) };
-        let made = router.publish(output, change, origin, place)?;
-        table.records += made;
-        self.records += made;
-        Ok(made > 0)
-    }
-}
-
-struct Pending<'a> {
-    output: &'a Rc<TableOutput>,
-    change: Change<'a>,
-    origin: &'a Origin<'a>,
-    /// The row's index in its event.
-    row: u32,
-}
-
-impl<'t> TransactionCursor<'t> {
-    /// `done` is what was committed of it before a restart.
-    pub fn new(transaction: &'t Transaction, done: Partial, path: &mut RowPath<'_, '_>) -> Self {
-        let (maps, mut counts) = std::mem::take(&mut path.decoders.spare);
-        for (name, rows) in done.rows {
-            let at = counts.place(&Rc::new(name));
-            counts.tables[at].done = rows;
-        }
-        for (name, records) in done.records {
-            let at = counts.place(&Rc::new(name));
-            counts.tables[at].records = records;
-            counts.records += records;
-        }
-        if let Some((name, sent)) = done.unfinished {
-            let at = counts.place(&Rc::new(name));
-            counts.tables[at].sent = Some(sent);
-        }
-        let earlier =
-            path.source.context().settings.format.lists_earlier_gtids().then(|| path.resume.gtids.clone());
-        Self { transaction, earlier, maps, query: None, has_rows: false, counts }
-    }
-
-    /// Whether a restart would not make the last message again.
-    pub fn is_last_final(&self) -> bool {
-        self.counts.is_last_final
-    }
-
-    /// Each table's records. `unsent` is the table whose last one is not in a batch yet.
-    fn records(&self, unsent: Option<&TableName>) -> Vec<(TableName, u64)> {
-        let count = |(name, table): (&Rc<TableName>, &TableCursor)| {
-            (TableName::clone(name), table.records - u64::from(unsent == Some(name)))
-        };
-        self.counts.iter().map(count).filter(|(_, records)| *records > 0).collect()
-    }
-
-    /// What a restart can pass over.
-    pub fn partial(&self, unsent: Option<&TableName>) -> Partial {
-        let rows = |(name, table): (&Rc<TableName>, &TableCursor)| {
-            (
-                TableName::clone(name),
-                if unsent == Some(name) { table.before_last } else { table.seen.max(table.done) },
-            )
-        };
-        Partial {
-            transaction: self.transaction.name(),
-            rows: self.counts.iter().map(rows).collect(),
-            records: self.records(unsent),
-            unfinished: self
-                .counts
-                .iter()
-                .find_map(|(name, table)| Some((TableName::clone(name), table.sent?))),
-            statements: self.transaction.statements.len() as u32,
-        }
-    }
-
-    /// Takes the transaction's next event. A large one is owned.
-    pub fn take_event(
-        &mut self,
-        offset: u64,
-        bytes: Cow<'_, [u8]>,
-        path: &mut RowPath<'_, '_>,
-    ) -> Result<()> {
-        match Event::parse(&Header::parse(&bytes)?, &bytes)? {
-            Event::RowsQuery(text) => {
-                self.query = Some(String::from_utf8_lossy(text).into_owned());
-                self.has_rows = false;
-            }
-            Event::TableMap(map) => {
-                // After rows, a map begins another statement.
-                if self.has_rows {
-                    self.query = None;
-                }
-                path.decoders.forget_changed(path.schemas);
-                self.maps.insert(map.table_id, path.decoders.decoders.entry(&map, path.source.context()));
-            }
-            Event::Rows(rows) => {
-                self.has_rows = true;
-                let entry = self.maps.get(&rows.table_id).ok_or(Malformed("its rows have no table map"))?;
-                let origin = Origin {
-                    query: self.query.as_deref(),
-                    earlier: self.earlier.as_ref(),
-                    ..self.transaction.origin(offset)
-                };
-                let counts = &mut self.counts;
-                let blame = |error: Error| error.of_table(&entry.name);
-                if path.router.cascades.is_parent(&entry.name) || path.router.cascades.has_index(&entry.name)
-                {
-                    path.follow_cascades(self.transaction, entry, &rows, &origin, counts)?;
-                }
-                let is_large = matches!(bytes, Cow::Owned(_));
-                if let Some(last) = path
-                    .publish_event(self.transaction, entry, &rows, &origin, is_large, counts)
-                    .map_err(blame)?
-                {
-                    drop(bytes);
-                    path.decoders.scratch = Scratch::default();
-                    let images = std::mem::take(&mut path.decoders.images);
-                    publish_row(&last, last.kind.change(&images), counts, path.router, path.source)
-                        .map_err(blame)?;
-                }
-                path.apply_events(self.transaction, counts)?;
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    /// Call it after the transaction's last event.
-    pub fn end(mut self, path: &mut RowPath<'_, '_>) -> Result<()> {
-        let settings = &path.source.context().settings;
-        let emitter = &mut path.router.emitter;
-        emitter.end_transaction()?;
-        if settings.transaction_topic.is_some()
-            && (self.counts.records > 0 || settings.format.brackets_empty_transactions())
-        {
-            let origin = self.transaction.origin(self.transaction.start.offset);
-            if self.counts.records == 0 {
-                emitter.transaction_notice(&origin, None)?;
-            }
-            emitter.transaction_notice(&origin, Some(&self.records(None)))?;
-        }
-        // One huge row must not hold its memory for good.
-        if path.decoders.images[0].size() >= 1 << 20 {
-            path.decoders.images = Default::default();
-            path.decoders.scratch = Scratch::default();
-        }
-        // Clearing a map takes time by its capacity.
-        if self.maps.capacity().max(self.counts.places.capacity()) <= KEPT_TABLES {
-            self.maps.clear();
-            self.counts.places.clear();
-            self.counts.tables.clear();
-            path.decoders.spare = (self.maps, Counts { records: 0, is_last_final: false, ..self.counts });
-        }
-        Ok(())
-    }
-}
-
 impl RowPath<'_, '_> {
+    /// Publishes an event's rows, and what they cascade to. Of a large event, the last row is left for [`Self::end_rows`].
+    #[inline]
+    pub(super) fn take_rows<'o>(
+        &mut self,
+        transaction: &Transaction,
+        entry: &Entry,
+        rows: &Rows<'_>,
+        origin: &'o Origin<'o>,
+        is_large: bool,
+        counts: &mut Counts,
+    ) -> Result<Option<Group<'o>>> {
+        let cascades = &self.router.cascades;
+        if cascades.is_parent(&entry.name) || cascades.has_index(&entry.name) {
+            self.follow_cascades(transaction, entry, rows, origin, counts)?;
+        }
+        self.publish_event(transaction, entry, rows, origin, is_large, counts)
+            .map_err(|error| error.of_table(&entry.name))
+    }
+
+    /// Call it once the event's own memory has gone.
+    #[inline]
+    pub(super) fn end_rows(
+        &mut self,
+        transaction: &Transaction,
+        entry: &Entry,
+        last: Option<Group<'_>>,
+        counts: &mut Counts,
+    ) -> Result<()> {
+        if let Some(last) = last {
+            self.decoders.scratch = Scratch::default();
+            let images = std::mem::take(&mut self.decoders.images);
+            publish_row(&last, last.kind.change(&images), counts, self.router, self.source)
+                .map_err(|error| error.of_table(&entry.name))?;
+        }
+        self.apply_events(transaction, counts)
+    }
+
     fn apply_events(&mut self, transaction: &Transaction, counts: &Counts) -> Result<()> {
         let rows = &|name: &TableName| counts.places.get(name).map_or(0, |&at| counts.tables[at].seen);
         let here = Here {
