@@ -15,7 +15,7 @@ SERVERS ?= 5.7 8.0 9 mariadb mariadb-11
 .DEFAULT_GOAL := demo
 
 # A test spends part of its time waiting for a server.
-test test-servers: export RUST_TEST_THREADS ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
+test test-servers: export RUST_TEST_THREADS ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 2)
 
 .PHONY: demo test up down lint audit dist test-install sim chaos interop test-servers test-large test-upgrade random fuzz bench micro tools
 

@@ -221,7 +221,7 @@ fn a_column_is_published_under_another_name() -> Result<()> {
     for (keys, words) in
         [("rename = { v = 'ID' }", "two columns the name"), ("rename = { w = 'x' }", "does not exist")]
     {
-        mentions(&Pipeline::new(&mysql)?.with_rules(&rule(keys)).says(1, &["check", "t.toml"])?, &[words])?;
+        mentions(&Pipeline::new(&mysql)?.with_rules(&rule(keys)).exits(1, "check t.toml")?, &[words])?;
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tailrace_binlog::Dialect;
@@ -147,6 +147,10 @@ impl ServerInfo {
     }
 }
 
+pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 pub struct Context {
     pub settings: PipelineSettings,
     pub server: ServerInfo,
@@ -167,7 +171,7 @@ pub struct Context {
 
 impl Context {
     pub(crate) fn note_reached(&self, position: &Position) {
-        let mut reached = crate::jobs::lock(&self.reached);
+        let mut reached = lock(&self.reached);
         if reached.as_ref().is_none_or(|reached| reached < position) {
             *reached = Some(position.clone());
         }
@@ -180,7 +184,7 @@ impl Context {
     /// The columns that a row image of the table may lack. MariaDB 11.8 leaves generated ones out of updates and deletes.
     pub fn dispensable(&self, table: &Table) -> Vec<bool> {
         // A child's foreign key may refer to any column of a parent.
-        let may_lack = self.server.dialect.mariadb && !crate::jobs::lock(&self.parents).contains(&table.name);
+        let may_lack = self.server.dialect.mariadb && !lock(&self.parents).contains(&table.name);
         if may_lack { self.rules().unused_generated(table) } else { Vec::new() }
     }
 

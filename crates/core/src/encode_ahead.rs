@@ -15,8 +15,7 @@ use tailrace_binlog::row::{RowDecoder, Scratch};
 use tailrace_format::{RowScratch, TablePlan};
 use tailrace_model::{Encoding, Position, Row, RowBuf};
 
-use crate::context::EncodeAhead;
-use crate::jobs::lock;
+use crate::context::{EncodeAhead, lock};
 use crate::log::Transaction;
 
 /// A table gets a new id whenever the server opens it again.

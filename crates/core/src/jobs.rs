@@ -1,10 +1,11 @@
 //! Work that runs beside the stream. A job reads and reports, and decides nothing.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tailrace_model::{Result, Stop};
 
+use crate::context::lock;
 use crate::source::Source;
 
 /// Jobs of one lane wait for each other.
@@ -78,10 +79,6 @@ pub trait Workers {
 
     /// The store that the last attempt has kept, if it has.
     fn kept_store(&mut self) -> Result<Option<Box<dyn RowStore>>>;
-}
-
-pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The pipeline's end of a job. Dropping it stops the job.

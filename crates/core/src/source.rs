@@ -14,8 +14,7 @@ use tailrace_model::{
 };
 use tailrace_state::Head;
 
-use crate::context::Context;
-use crate::jobs::lock;
+use crate::context::{Context, lock};
 
 /// A table, and the order in which its keys are read.
 #[derive(Clone, Debug)]

@@ -10,8 +10,8 @@ use tailrace_state::Resume;
 use super::graph::{Edge, Graph, columns_of};
 use super::index::Index;
 use super::indexes::Indexes;
-use crate::context::Context;
-use crate::jobs::{Workers, lock};
+use crate::context::{Context, lock};
+use crate::jobs::Workers;
 use crate::source::Source;
 
 /// InnoDB refuses a cascade that goes deeper.

@@ -7,8 +7,7 @@ use tailrace_binlog::catalog::Catalog;
 use tailrace_model::{Change, Table, TableName};
 
 use super::graph::{Graph, columns_of};
-use crate::context::Context;
-use crate::jobs::lock;
+use crate::context::{Context, lock};
 
 pub struct CascadeReach {
     graph: Graph,

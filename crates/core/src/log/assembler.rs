@@ -10,8 +10,7 @@ use tailrace_model::{Code, Error, GtidSet, MICROS, Position, Result, TableName};
 
 use super::savepoints::Savepoints;
 use super::transaction::{Body, Ending, Transaction};
-use crate::context::Context;
-use crate::jobs::lock;
+use crate::context::{Context, lock};
 use crate::source::Source;
 
 #[expect(clippy::large_enum_variant, reason = "a box would cost an allocation for each transaction")]

@@ -10,7 +10,8 @@ use tailrace_model::{Code, Error, Received, Result};
 use super::compared::PublishedRow;
 use super::topic_rows::TopicEntry;
 use super::versions::{Version, Versions};
-use crate::jobs::{RowStore, lock};
+use crate::context::lock;
+use crate::jobs::RowStore;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Held {

@@ -9,8 +9,8 @@ use tailrace_format::{DdlKind, TableChange};
 use tailrace_model::{Definition, Result, Revision, Table, TableName, online_change_target};
 
 use super::definitions::Schemas;
+use crate::context::lock;
 use crate::emit::plans;
-use crate::jobs::lock;
 use crate::log::Transaction;
 use crate::source::Source;
 use crate::tables::TableEvent;

@@ -93,7 +93,7 @@ fn apply(
         }
         ("MaskField$Value" | "ReplaceField$Value", _) => {
             let is_applied = columns::of_transform(draft, own, prefix, records.is_flat, &scope);
-            records.has_renames = own.get("renames").is_some();
+            records.has_renames = records.is_flat && own.get("renames").is_some();
             if is_applied && records.is_flat {
                 columns::renames(draft, own, &scope);
             }
