@@ -5,7 +5,9 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use tailrace_binlog::Dialect;
+use tailrace_binlog::event::Layout;
+use tailrace_binlog::row::RowDecoder;
+use tailrace_binlog::{Charsets, Dialect};
 use tailrace_format::canonical::ReadMessage;
 use tailrace_format::{Operation, Outbox, Rules, Unlogged};
 use tailrace_model::{
@@ -186,6 +188,17 @@ impl Context {
         // A child's foreign key may refer to any column of a parent.
         let may_lack = self.server.dialect.mariadb && !lock(&self.parents).contains(&table.name);
         if may_lack { self.rules().unused_generated(table) } else { Vec::new() }
+    }
+
+    /// `table` and `layout` must have no mismatch.
+    pub(crate) fn row_decoder(
+        &self,
+        table: Arc<Table>,
+        layout: &Layout<'_>,
+        charsets: &mut dyn Charsets,
+    ) -> Result<RowDecoder> {
+        let dispensable = self.dispensable(&table);
+        Ok(RowDecoder::new(table, layout, &self.server.dialect, charsets)?.without(dispensable))
     }
 
     pub fn rules(&self) -> Rules<'_> {

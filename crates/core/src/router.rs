@@ -108,22 +108,6 @@ impl Router {
         is_cascaded: bool,
         source: &mut dyn Source,
     ) -> Result<Routed> {
-        if matches!(way, Way::Publish) && !output.has_filter() {
-            return Ok(if output.plan.skips(routed) { Routed::Nothing } else { Routed::Change });
-        }
-        self.route_unusual(way, output, routed, origin, is_cascaded, source)
-    }
-
-    #[inline(never)]
-    fn route_unusual(
-        &mut self,
-        way: &Way,
-        output: &TableOutput,
-        routed: &mut Change<'_>,
-        origin: &Origin<'_>,
-        is_cascaded: bool,
-        source: &mut dyn Source,
-    ) -> Result<Routed> {
         let (table, change) = (&output.table, *routed);
         match way {
             Way::Publish => {}

@@ -143,9 +143,8 @@ impl ChangeDecoder {
             if mismatch(&self.tables[at], &layout, dialect).is_some() {
                 self.altered.insert(at);
             } else {
-                let table = &self.tables[at];
-                let rows = RowDecoder::new(table.clone(), &layout, dialect, source)?;
-                decoder = Some(Arc::new((at, rows.without(context.dispensable(table)))));
+                decoder =
+                    Some(Arc::new((at, context.row_decoder(self.tables[at].clone(), &layout, source)?)));
             }
         }
         self.decoders.insert(key, decoder.clone());

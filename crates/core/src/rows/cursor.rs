@@ -112,11 +112,16 @@ impl<'t> TransactionCursor<'t> {
                     earlier: self.earlier.as_ref(),
                     ..self.transaction.origin(offset)
                 };
+                let (counts, cascades) = (&mut self.counts, &path.router.cascades);
+                if cascades.is_parent(&entry.name) || cascades.has_index(&entry.name) {
+                    path.follow_cascades(self.transaction, entry, &rows, &origin, counts)?;
+                }
                 let is_large = matches!(bytes, Cow::Owned(_));
-                let last =
-                    path.take_rows(self.transaction, entry, &rows, &origin, is_large, &mut self.counts)?;
+                let last = path
+                    .publish_event(self.transaction, entry, &rows, &origin, is_large, counts)
+                    .map_err(|error| error.of_table(&entry.name))?;
                 drop(bytes);
-                path.end_rows(self.transaction, entry, last, &mut self.counts)?;
+                path.end_rows(self.transaction, entry, last, counts)?;
             }
             _ => {}
         }

@@ -43,25 +43,6 @@ pub(super) struct Group<'a> {
 }
 
 impl RowPath<'_, '_> {
-    /// Publishes an event's rows, and what they cascade to. Of a large event, the last row is left for [`Self::end_rows`].
-    #[inline]
-    pub(super) fn take_rows<'o>(
-        &mut self,
-        transaction: &Transaction,
-        entry: &Entry,
-        rows: &Rows<'_>,
-        origin: &'o Origin<'o>,
-        is_large: bool,
-        counts: &mut Counts,
-    ) -> Result<Option<Group<'o>>> {
-        let cascades = &self.router.cascades;
-        if cascades.is_parent(&entry.name) || cascades.has_index(&entry.name) {
-            self.follow_cascades(transaction, entry, rows, origin, counts)?;
-        }
-        self.publish_event(transaction, entry, rows, origin, is_large, counts)
-            .map_err(|error| error.of_table(&entry.name))
-    }
-
     /// Call it once the event's own memory has gone.
     #[inline]
     pub(super) fn end_rows(
@@ -123,7 +104,7 @@ impl RowPath<'_, '_> {
 
     /// Shows an event to the indexes of foreign keys, and publishes the changes that it causes. Nothing here fails for the
     /// table's own rows: what they would have caused is then repaired.
-    fn follow_cascades(
+    pub(super) fn follow_cascades(
         &mut self,
         transaction: &Transaction,
         entry: &Entry,
@@ -208,9 +189,9 @@ impl RowPath<'_, '_> {
         Ok(())
     }
 
-    /// Leaves the last row of a large event in the buffers, so that the event's memory can go before the message's is
-    /// needed.
-    fn publish_event<'o>(
+    /// Leaves the last row of a large event for [`Self::end_rows`], so that the event's memory can go before the
+    /// message's is needed.
+    pub(super) fn publish_event<'o>(
         &mut self,
         transaction: &Transaction,
         entry: &Entry,

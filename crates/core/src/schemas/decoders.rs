@@ -37,9 +37,7 @@ impl<T> TableMapEntry<T> {
         let context = source.context().clone();
         let layout = Layout::parse(&self.columns, context.server.dialect.mariadb)?;
         let table = schemas.for_rows(&self.name, &layout, at, source)?;
-        let Some(table) = table else { return Ok(None) };
-        let dispensable = context.dispensable(&table);
-        Ok(Some(RowDecoder::new(table, &layout, &context.server.dialect, source)?.without(dispensable)))
+        table.map(|table| context.row_decoder(table, &layout, source)).transpose()
     }
 
     /// Call it if a row uses a label that `table` lacks, which no table map shows.
