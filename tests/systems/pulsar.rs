@@ -1,10 +1,10 @@
 //! The Pulsar sink, on a real server, read back by Pulsar's Java client.
 
 use serde_json::json;
-use tailrace_tests::Result;
 use tailrace_tests::history::{self, Promise};
 use tailrace_tests::pipeline::{Pipeline, mentions, stop};
 use tailrace_tests::servers::{Mysql, Pulsar, Record};
+use tailrace_tests::{Result, wait_until};
 
 use crate::queues::{self, Broker, small_table};
 use crate::{every_type, flink};
@@ -84,7 +84,7 @@ fn a_journal_that_is_sent_again_repeats_nothing_even_if_the_broker_has_forgotten
         if forgets {
             let topic = format!("persistent/public/default/{}.d.t", pipeline.name);
             pulsar.admin(&format!("POST {topic}/deduplicationEnabled"), "false")?;
-            tailrace_tests::wait_until("deduplication to end", || {
+            wait_until("deduplication to end", || {
                 Ok(!pulsar
                     .admin(&format!("GET {topic}/partitioned-stats"), "")?
                     .contains(r#"Status":"Enabled"#))
@@ -101,6 +101,37 @@ fn a_journal_that_is_sent_again_repeats_nothing_even_if_the_broker_has_forgotten
     elsewhere.catch_up()?;
     assert_eq!(history::check(&pulsar.read(&pipeline.name)?, &mysql, Promise::Unbroken)?, 7);
     Ok(())
+}
+
+#[test]
+fn nothing_is_lost_when_a_topics_limit_is_lowered_under_a_running_pipeline() -> Result<()> {
+    let (pulsar, mysql) = (Pulsar::start()?, Mysql::start(&[])?);
+    mysql.execute(
+        "CREATE DATABASE d; CREATE TABLE d.t (id INT PRIMARY KEY, v TEXT); INSERT INTO d.t VALUES (1, 'a')",
+    )?;
+    let pipeline = pulsar.pipeline(&mysql)?.with("sink.partitions = 1");
+    let set_limit = |bytes: &str| {
+        let policy = format!("persistent/public/default/{}.d.t/maxMessageSize", pipeline.name);
+        pulsar.admin(&format!("POST {policy}"), bytes)?;
+        wait_until("the policy", || Ok(pulsar.admin(&format!("GET {policy}"), "")? == bytes))
+    };
+    let mut process = pipeline.start()?;
+    pipeline.sync(&mut process, &mysql)?;
+    set_limit("5000")?;
+    mysql.execute(
+        "BEGIN; INSERT INTO d.t VALUES (2, REPEAT('x', 9000)), (3, REPEAT('x', 3000)), (4, 'd'); \
+         DELETE FROM d.t WHERE id = 2; UPDATE d.t SET v = REPEAT('y', 3000) WHERE id = 3; COMMIT",
+    )?;
+    process.wait()?;
+    mentions(&process.log(), &["pulsar-refused", "maximum message size"])?;
+    pipeline.fails(&["message-too-large", "now takes 5000", "maxMessageSize"])?;
+    set_limit("50000")?;
+    pipeline.catch_up()?;
+    let change = |own: &Record| format!("{}{}", own.value["op"].as_str().unwrap_or("-"), own.key["id"]);
+    // Only the tombstone had overtaken a refused message of its key.
+    let changes = Vec::from_iter(pulsar.read(&pipeline.name)?.iter().map(change));
+    assert_eq!(changes.join(" "), "r1 c3 c4 -2 c2 d2 -2 u3");
+    pipeline.exits(0, "verify t.toml").map(drop)
 }
 
 #[test]

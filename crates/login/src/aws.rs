@@ -7,13 +7,12 @@ use aws_sigv4::http_request::{SignableBody, SignableRequest, SignatureLocation, 
 use aws_sigv4::sign::v4::SigningParams;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tailrace_model::Secret;
+use tailrace_model::url::in_url;
 
 use crate::{Unavailable, aws_keys};
 
 const LIFE: Duration = Duration::from_secs(900);
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 /// The region in the name of an RDS server or an MSK broker, or else the environment's.
 pub fn region_of(host: &str) -> Option<String> {
@@ -59,14 +58,13 @@ fn presign(
     let request =
         SignableRequest::new("GET", format!("https://{url}"), std::iter::empty(), SignableBody::Bytes(&[]));
     let signed = request.and_then(|request| sign(request, &parameters)).map_err(|error| failed(&error))?;
-    let add = |url, (name, value): &(&str, std::borrow::Cow<'_, str>)| {
-        format!("{url}&{name}={}", utf8_percent_encode(value, RESERVED))
-    };
+    let add =
+        |url, (name, value): &(&str, std::borrow::Cow<'_, str>)| format!("{url}&{name}={}", in_url(value));
     Ok(signed.output().params().iter().fold(url, add))
 }
 
 fn rds_url(address: &str, user: &str) -> String {
-    format!("{address}/?Action=connect&DBUser={}", utf8_percent_encode(user, RESERVED))
+    format!("{address}/?Action=connect&DBUser={}", in_url(user))
 }
 
 /// The password of `user` at `host:port`.

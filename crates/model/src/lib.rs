@@ -31,6 +31,7 @@ pub mod tail;
 pub mod text;
 mod time;
 mod tracked;
+pub mod url;
 mod warning;
 mod zone;
 

@@ -34,6 +34,8 @@ pub struct SinkTraits {
     pub commit_time: Duration,
     /// The name of its setting that limits a message's size.
     pub size_setting: &'static str,
+    /// How to let it take a larger message.
+    pub size_fix: &'static str,
 }
 
 impl SinkTraits {
@@ -49,6 +51,8 @@ impl SinkTraits {
         takes_rows: false,
         commit_time: Duration::from_secs(30),
         size_setting: "max.message.bytes",
+        size_fix: "in Kafka, raise max.message.bytes on the topic (and message.max.bytes in `[sink.properties]`, if it \
+                   is set there)",
     };
 }
 

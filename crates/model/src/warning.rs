@@ -62,6 +62,12 @@ pub enum Finding {
     Problem(Error),
 }
 
+impl Finding {
+    pub fn into_problem(self) -> Option<Error> {
+        if let Self::Problem(error) = self { Some(error) } else { None }
+    }
+}
+
 impl Warning {
     pub fn table(kind: WarningKind, table: &TableName, text: impl Into<String>) -> Self {
         Self { kind, table: Some(table.clone()), column: None, text: text.into() }

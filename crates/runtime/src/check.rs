@@ -56,10 +56,9 @@ pub fn check(settings: &Settings) -> Vec<Finding> {
 
 /// The problems that would keep a pipeline from running.
 pub fn obstacles(settings: &Settings) -> Vec<Error> {
-    let problem = |finding| if let Finding::Problem(error) = finding { Some(error) } else { None };
     findings(Check { settings, findings: Vec::new(), is_strict: false })
         .into_iter()
-        .filter_map(problem)
+        .filter_map(Finding::into_problem)
         .collect()
 }
 

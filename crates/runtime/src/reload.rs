@@ -122,10 +122,7 @@ fn fixed_key(old: &Settings, new: &Settings) -> Option<&'static str> {
 /// Fails with the first problem that `check` finds in the new settings, and not in the old. Those of both, such as a
 /// standby host that is down, have not kept the pipeline from running.
 fn check_against(old: &Settings, new: &Settings, phase: Phase) -> Result<()> {
-    let problems = |settings| {
-        let problem = |finding| if let Finding::Problem(error) = finding { Some(error) } else { None };
-        Vec::from_iter(check(settings).into_iter().filter_map(problem))
-    };
+    let problems = |settings| Vec::from_iter(check(settings).into_iter().filter_map(Finding::into_problem));
     let mut found = problems(new);
     if !found.is_empty() {
         let known = Vec::from_iter(problems(old).iter().map(|error| error.report(0).what));

@@ -73,6 +73,14 @@ impl Journal {
         synced.map_err(|error| self.failed(error))
     }
 
+    /// Puts another journal in its place, so that a power cut leaves one or the other.
+    pub fn replace_with(&self, mut draft: Self) -> Result<()> {
+        draft.close()?;
+        fs::rename(&draft.path, &self.path)
+            .and_then(|()| sync_folder(&self.path))
+            .map_err(|error| self.failed(error))
+    }
+
     pub fn exists(&self) -> bool {
         self.path.exists()
     }

@@ -1,5 +1,6 @@
 //! Where messages go. A sink takes bytes, and knows nothing of MySQL or of envelopes.
 
+mod clock;
 mod connect;
 mod connector;
 mod journal;
@@ -11,6 +12,7 @@ mod pulsar;
 mod queue;
 mod registry;
 mod rocketmq;
+mod socket;
 
 pub use connect::{Connect, Shell, Task};
 pub use connector::{Connector, ControlStore, OpenSink};

@@ -2,14 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::percent_decode_str;
+use tailrace_model::url::host_and_port;
 use tailrace_model::{Code, Error, Result, Secret};
-
-const IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
-
-pub(crate) fn in_url(text: &str) -> String {
-    utf8_percent_encode(text, IN_URL).to_string()
-}
 
 pub(crate) fn unusable(cause: impl std::fmt::Display) -> Error {
     Error::new(Code::Config, "the store's URL cannot be used").cause(cause).fix(
@@ -41,16 +36,9 @@ impl Address {
         let (user, own) = login.split_once(':').unwrap_or((login, ""));
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
-        let is_plain =
-            |text: &str, more: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || more.contains(c));
-        let host = |text: &str| {
-            let (name, port) = text.rsplit_once(':').filter(|_| !text.ends_with(']')).unzip();
-            let name = name.unwrap_or(text);
-            let port = port.map_or(Some(ports[usize::from(has_tls)]), |port| port.parse().ok())?;
-            let signs = if name.starts_with('[') { "[:]" } else { ".-_" };
-            (!name.is_empty() && is_plain(name, signs)).then(|| format!("{name}:{port}"))
-        };
-        let hosts = hosts.split(',').map(host).collect::<Option<_>>().filter(|_| is_plain(path, "/.-_%~$"));
+        let is_plain = path.chars().all(|c| c.is_ascii_alphanumeric() || "/.-_%~$".contains(c));
+        let hosts = hosts.split(',').map(|host| host_and_port(host, ports[usize::from(has_tls)]));
+        let hosts = hosts.collect::<Option<_>>().filter(|_| is_plain);
         let option = |pair: &str| {
             pair.split_once('=')
                 .filter(|(name, _)| known.contains(name))

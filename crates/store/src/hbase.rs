@@ -4,12 +4,13 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use indexmap::IndexMap;
 use serde_json::Value;
-use tailrace_consumer::sql::flink::View;
+use tailrace_consumer::sql::flink::{Options, View, with_options};
+use tailrace_model::url::in_url;
 use tailrace_model::{Result, TableName};
 
-use crate::address::{Address, in_url};
+use crate::address::Address;
 use crate::http::get;
-use crate::store::{Options, Store, StoredColumn, StoredTable, Written, failed, options, row_type};
+use crate::store::{Store, StoredColumn, StoredTable, Written, failed, row_type};
 
 const SAMPLE: usize = 1000;
 const ROW_KEY: &str = "rowkey";
@@ -126,7 +127,7 @@ impl Store for Hbase {
 
     fn options(&self, table: &str, _: &[String]) -> Options {
         let host = self.0.hosts[0].rsplit_once(':').unwrap_or_default().0;
-        options(&[
+        with_options(&[
             ("connector", "hbase-2.2"),
             ("table-name", table),
             ("zookeeper.quorum", self.0.option("zookeeper").unwrap_or(&format!("{host}:2181"))),

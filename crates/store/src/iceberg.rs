@@ -1,12 +1,13 @@
 //! Iceberg: a table's present schema, from a REST catalog.
 
 use serde_json::Value;
-use tailrace_consumer::sql::flink::STARS;
+use tailrace_consumer::sql::flink::{Options, STARS, with_options};
+use tailrace_model::url::in_url;
 use tailrace_model::{Code, Error, Result};
 
-use crate::address::{Address, in_url};
+use crate::address::Address;
 use crate::http::get;
-use crate::store::{Options, Store, StoredColumn, StoredTable, failed, family, options, row_type};
+use crate::store::{Store, StoredColumn, StoredTable, failed, family, row_type};
 
 pub(crate) struct Iceberg(pub Address);
 
@@ -85,7 +86,7 @@ impl Store for Iceberg {
 
     fn options(&self, table: &str, key: &[String]) -> Options {
         let (namespace, own) = table.rsplit_once('.').unwrap_or_default();
-        let mut all = options(&[
+        let mut all = with_options(&[
             ("connector", "iceberg"),
             ("catalog-name", "rest"),
             ("catalog-type", "rest"),
@@ -96,7 +97,7 @@ impl Store for Iceberg {
         all.extend(self.0.option("warehouse").map(|name| ("warehouse".to_owned(), name.to_owned())));
         all.extend(self.0.password.as_ref().map(|_| ("token".to_owned(), STARS.to_owned())));
         if !key.is_empty() {
-            all.extend(options(&[("format-version", "2"), ("write.upsert.enabled", "true")]));
+            all.extend(with_options(&[("format-version", "2"), ("write.upsert.enabled", "true")]));
         }
         all
     }

@@ -1,12 +1,13 @@
 //! MySQL, with the types that Flink's JDBC connector reads its columns as.
 
-use tailrace_consumer::sql::flink::{integer, type_holds};
+use tailrace_consumer::sql::flink::{Options, integer, type_holds, with_options};
 use tailrace_login::SecretSource;
+use tailrace_model::url::in_url;
 use tailrace_model::{Code, Error, Result, Secret, Stop, TableName};
 use tailrace_mysql::{DescribedColumn, Endpoint, Password, Server, TlsMode, describe};
 
-use crate::address::{in_url, unusable};
-use crate::store::{Options, Store, StoredColumn, StoredTable, failed, family, login, options};
+use crate::address::unusable;
+use crate::store::{Store, StoredColumn, StoredTable, failed, family, login};
 
 /// Times pass unchanged, in a session whose zone is UTC, and TINYINT(1) and YEAR are numbers.
 const DRIVER: &str = "connectionTimeZone=%2B00:00&forceConnectionTimeZoneToSession=true&preserveInstants=false\
@@ -108,7 +109,7 @@ impl Store for Mysql {
         };
         let url = format!("jdbc:mysql://{hosts}/{}?sslMode={mode}&{DRIVER}", in_url(&name.db));
         [
-            options(&[("connector", "jdbc"), ("url", &url), ("table-name", &name.table)]),
+            with_options(&[("connector", "jdbc"), ("url", &url), ("table-name", &name.table)]),
             login(Some(&self.0.user)),
         ]
         .concat()

@@ -1,10 +1,10 @@
 //! Oracle: a table's rows in the data dictionary. Only a build with the feature `oracle` can ask a server.
 
-use tailrace_consumer::sql::flink::type_holds;
+use tailrace_consumer::sql::flink::{Options, type_holds, with_options};
 use tailrace_model::{Result, TableName};
 
 use crate::address::Address;
-use crate::store::{Options, Store, StoredColumn, StoredTable, family, login, options};
+use crate::store::{Store, StoredColumn, StoredTable, family, login};
 
 pub(crate) struct Oracle(pub Address);
 
@@ -143,7 +143,7 @@ impl Store for Oracle {
     fn options(&self, table: &str, _: &[String]) -> Options {
         let url = format!("jdbc:oracle:thin:@{}", self.service());
         [
-            options(&[("connector", "jdbc"), ("url", &url), ("table-name", table)]),
+            with_options(&[("connector", "jdbc"), ("url", &url), ("table-name", table)]),
             login(self.0.user.as_deref()),
         ]
         .concat()

@@ -1,12 +1,13 @@
 //! Elasticsearch and OpenSearch: an index's mapping.
 
 use serde_json::Value;
-use tailrace_consumer::sql::flink::type_holds;
+use tailrace_consumer::sql::flink::{Options, type_holds, with_options};
+use tailrace_model::url::in_url;
 use tailrace_model::{Result, TableName};
 
-use crate::address::{Address, in_url};
+use crate::address::Address;
 use crate::http::get;
-use crate::store::{Options, Store, StoredColumn, StoredTable, failed, family, login, options, row_type};
+use crate::store::{Store, StoredColumn, StoredTable, failed, family, login, row_type};
 
 /// Between the values of a key in a document's id. With the default, `_`, two keys could have one id.
 const DELIMITER: &str = "\u{241f}";
@@ -91,7 +92,7 @@ impl Store for Search {
     }
 
     fn options(&self, table: &str, key: &[String]) -> Options {
-        let mut all = options(&[
+        let mut all = with_options(&[
             ("connector", if self.is_open { "opensearch-2" } else { "elasticsearch-7" }),
             ("hosts", &self.address.bases().join(";")),
             ("index", table),

@@ -1,17 +1,13 @@
 //! What each kind of store answers.
 
-use tailrace_consumer::sql::flink::{DeclaredColumn, DeclaredTable, STARS, View, type_holds};
+use tailrace_consumer::sql::flink::{
+    DeclaredColumn, DeclaredTable, Options, STARS, View, type_holds, with_options,
+};
 use tailrace_model::{Code, Error, Result, TableName, quote_name};
-
-pub(crate) type Options = Vec<(String, String)>;
-
-pub(crate) fn options(pairs: &[(&str, &str)]) -> Options {
-    pairs.iter().map(|(key, value)| ((*key).to_owned(), (*value).to_owned())).collect()
-}
 
 /// The options of a login, with stars for its password.
 pub(crate) fn login(user: Option<&str>) -> Options {
-    user.map(|user| options(&[("username", user), ("password", STARS)])).unwrap_or_default()
+    user.map(|user| with_options(&[("username", user), ("password", STARS)])).unwrap_or_default()
 }
 
 pub(crate) fn failed(store: &str, cause: impl std::fmt::Display) -> Error {

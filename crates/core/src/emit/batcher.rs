@@ -173,8 +173,8 @@ impl Batcher {
             format!("the message with key {key} has {size} bytes, and the topic `{topic}` takes {limit}");
         let Some(pattern) = &context.settings.dead_letter_topic else {
             let fix = format!(
-                "raise the topic's or the broker's {setting} (also in `[sink.properties]`, if a limit is set there), or \
-                 set `sink.dead_letter_topic` to send a notice in the row's place"
+                "{}, or set `sink.dead_letter_topic` to send a notice in the row's place",
+                context.sink.size_fix
             );
             let error =
                 Error::new(Code::MessageTooLarge, format!("a row of `{table}` is too large for the sink"));

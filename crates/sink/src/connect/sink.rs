@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::records::RecordWriter;
 use super::shell::{Answer, Frame, Shell};
 use super::state::{self, Commit};
-use crate::queue::now;
+use crate::clock::now;
 
 /// The bytes of a batch, and how many batches may be on their way. A transaction costs a marker in each partition, so those
 /// are large. Without them, what is on its way must cover the producer's linger.
@@ -66,20 +66,26 @@ impl ConnectSink {
             Self { worker, kafka, run, last_number: 0, stored_at: 0, records, names, by_name, batched: 0 };
         while !sink.worker.ledger().on_their_way.is_empty() {
             match sink.worker.shell.answer(true)? {
-                // Opening the state topic has just shown who owns the connector.
-                Some(Answer::LeaseIsOld) => Shell::send(Frame::Lease, &now().to_be_bytes())?,
+                // The caller has read the topic already, and still needs the writes that it lacks.
+                Some(Answer::LeaseIsOld) => sink.renew_lease(Writes::new())?,
                 _ => sink.note_commit(),
             }
         }
         Shell::send(Frame::Begin, &[]).map(|()| sink)
     }
 
-    /// Stores these writes after those of the commits that Connect has made. It fails if another engine has the connector.
+    /// Stores these writes after those of the commits that Connect has made.
     pub fn store(&mut self, writes: Writes) -> Result<()> {
-        let (mut all, began) = (self.worker.ledger().unstored.clone(), now());
-        all.extend(writes.into_iter().chain(state::of_run(self.run)));
-        self.kafka.commit(&all, &mut || Ok(()))?;
-        self.worker.ledger().unstored.clear();
+        let mut all = self.worker.ledger().unstored.clone();
+        all.extend(writes);
+        self.renew_lease(all).map(|()| self.worker.ledger().unstored.clear())
+    }
+
+    /// Only a commit to the state topic shows that no other engine has the connector. It fails if one has.
+    fn renew_lease(&mut self, mut writes: Writes) -> Result<()> {
+        let began = now();
+        writes.extend(state::of_run(self.run));
+        self.kafka.commit(&writes, &mut || Ok(()))?;
         self.stored_at = began;
         Shell::send(Frame::Lease, &began.to_be_bytes())
     }

@@ -16,6 +16,7 @@ use tailrace_model::{Code, Error, Result, Stop};
 
 use super::credentials::{self, Credentials, Proof};
 use super::{KafkaOptions, native_login};
+use crate::socket::STOP_GRACE;
 
 pub(super) type Consumer = Arc<BaseConsumer<Callbacks>>;
 
@@ -23,7 +24,6 @@ pub(super) type Consumer = Arc<BaseConsumer<Callbacks>>;
 pub(super) const SLICE: Duration = Duration::from_millis(500);
 /// How long the cluster may fail to answer before the sink is opened afresh.
 pub(super) const PATIENCE: Duration = Duration::from_secs(20);
-pub(super) const STOP_GRACE: Duration = Duration::from_secs(5);
 
 /// Order and delivery depend on these, or they have keys of their own.
 const RESERVED: [&str; 8] = [

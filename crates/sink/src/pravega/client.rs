@@ -20,9 +20,9 @@ use tokio::runtime::Runtime;
 
 use super::tunnel::{Failure, Tunnels};
 use super::{PravegaOptions, stream_name};
+use crate::socket::STOP_GRACE;
 
 const PATIENCE: Duration = Duration::from_secs(20);
-const STOP_GRACE: Duration = Duration::from_secs(5);
 /// A delegation token is used for this long. A controller's last ten minutes by default.
 const TOKEN_AGE: Duration = Duration::from_secs(20);
 const LONGEST_NAME: usize = 250;

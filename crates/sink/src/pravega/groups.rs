@@ -2,10 +2,10 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use protox::file::{File, FileResolver};
 use protox::prost_reflect::{DescriptorPool, Kind};
 use serde_json::{Value, json};
+use tailrace_model::url::in_url;
 use tailrace_model::{Code, Error, Framing, Refusal, Registry, Result};
 
 use super::{GroupOptions, stream_name};
@@ -75,11 +75,7 @@ impl Registry for Groups {
 
     fn versions(&mut self, subject: &str) -> Result<Vec<String>> {
         let (topic, name) = subject.split_once('/').unwrap_or_default();
-        let path = format!(
-            "/{}/schemas/versions?type={}",
-            stream_name(topic),
-            utf8_percent_encode(name, NON_ALPHANUMERIC)
-        );
+        let path = format!("/{}/schemas/versions?type={}", stream_name(topic), in_url(name));
         let answer = match self.call("GET", &path, None)? {
             (404, _) => return Ok(Vec::new()),
             (200, answer) => answer,

@@ -2,15 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
-use tailrace_model::{Code, Error, Result, Stop, TopicState};
+use tailrace_model::url::in_url;
+use tailrace_model::{Error, Result, Stop, TopicState};
 use ureq::Agent;
 use uuid::Uuid;
 
 use super::options::{PULSAR, PulsarOptions};
+use crate::queue::unusable_ca;
 
-const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 /// The property that tells a topic from a later one of its name.
 const ID: &str = "tailrace.id";
 const MOST_REDIRECTS: usize = 5;
@@ -31,9 +31,7 @@ pub(super) struct Admin {
 
 impl Admin {
     pub fn new(options: &PulsarOptions, stop: &Stop) -> Result<Self> {
-        let agent = tailrace_login::agent(options.servers.ca.as_deref(), None).map_err(|cause| {
-            Error::new(Code::Config, "cannot use `sink.ca`").cause(cause).fix("name a file in PEM").of_login()
-        })?;
+        let agent = tailrace_login::agent(options.servers.ca.as_deref(), None).map_err(unusable_ca)?;
         Ok(Self { agent, options: options.clone(), stop: stop.clone() })
     }
 
@@ -96,7 +94,7 @@ impl Admin {
 
     fn url(&self, topic: &str, rest: &str) -> String {
         let PulsarOptions { admin_url, namespace, .. } = &self.options;
-        format!("{admin_url}/admin/v2/persistent/{namespace}/{}/{rest}", utf8_percent_encode(topic, IN_PATH))
+        format!("{admin_url}/admin/v2/persistent/{namespace}/{}/{rest}", in_url(topic))
     }
 
     fn call(&self, what: &str, method: &str, url: String, body: &Value) -> Result<Value> {

@@ -4,20 +4,22 @@ use prost::Message;
 use tailrace_model::{Error, Result, Stop};
 
 use super::options::{PULSAR, PulsarOptions};
-use super::protocol::{Command, Connect, Empty, Head, Lookup};
+use super::protocol::{Command, Connect, Empty, Head, Lookup, PublishError};
 use crate::queue::Link;
 
 /// The last before a broker may put metadata of its own in front of an entry, or checks a consumer's epoch.
 const PROTOCOL_VERSION: i32 = 15;
 const DEFAULT_LIMIT: i32 = 5 << 20;
 const MOST_REDIRECTS: usize = 20;
+/// With these errors a broker refuses one message, for its checksum or for its size, and stores the next.
+const REFUSES_ONE: [i32; 2] = [9, 22];
 
 /// What follows from a `ServerError`.
 fn failure(address: &str, what: &str, number: i32, message: &str) -> Error {
     let message = &message[..message.floor_char_boundary(400)];
     match number {
         3 | 4 => PULSAR.denied(what, message),
-        10 | 15 | 17 | 18 | 22 => PULSAR.refused(what, message, "correct what it reports, or choose another `topic`"),
+        10 | 15 | 17 | 18 | 22 => PULSAR.refused(what, message, "correct what it reports and start again, or choose another `topic`"),
         16 => PULSAR.unreachable(address, message).fix(
             "it is tried again, since a broker keeps a lost connection for up to a minute; stop any other process \
              that has this `name`",
@@ -36,6 +38,8 @@ pub(super) struct Connection {
     pub unconfirmed: usize,
     /// Messages that the broker has acknowledged as repeats, and not stored.
     pub dropped: u64,
+    /// Messages that it has refused one by one.
+    pub refused: Vec<PublishError>,
 }
 
 impl Connection {
@@ -50,7 +54,7 @@ impl Connection {
             protocol_version: PROTOCOL_VERSION,
             proxy_to_broker_url: behind.clone(),
         };
-        let mut connection = Self { link, behind, limit: 0, unconfirmed: 0, dropped: 0 };
+        let mut connection = Self { link, behind, limit: 0, unconfirmed: 0, dropped: 0, refused: Vec::new() };
         let Command::Connected(connected) = connection.ask("log in", &Command::Connect(connect))? else {
             return Err(connection.out_of_turn());
         };
@@ -60,6 +64,10 @@ impl Connection {
 
     pub fn out_of_turn(&self) -> Error {
         self.link.broken("its answer does not fit the request")
+    }
+
+    pub fn refusal(&self, own: &PublishError) -> Error {
+        failure(&self.link.address, "store a message", own.error, &own.message).of_pipeline()
     }
 
     pub fn send(&mut self, command: &Command, body: &[&[u8]]) -> Result<()> {
@@ -80,12 +88,11 @@ impl Connection {
                 self.dropped += u64::from(receipt.message_id.as_ref().is_some_and(|id| id.entry < 0));
             }
             Some(Command::Failure(own)) => return Err(failure(address, what, own.error, &own.message)),
-            Some(Command::PublishError(own)) => {
-                let error = failure(address, "store a message", own.error, &own.message).of_pipeline();
-                // The broker may have stored later messages, and will then take this one for a repeat.
-                let fix = "correct what it reports; then start again, and run `tailrace verify --repair`";
-                return Err(if error.is_retryable() { error } else { error.fix(fix) });
+            Some(Command::PublishError(own)) if REFUSES_ONE.contains(&own.error) => {
+                self.unconfirmed = self.unconfirmed.saturating_sub(1);
+                self.refused.push(own.clone());
             }
+            Some(Command::PublishError(own)) => return Err(self.refusal(own)),
             Some(Command::CloseProducer(_) | Command::CloseConsumer(_)) => {
                 return Err(self
                     .link
@@ -102,7 +109,10 @@ impl Connection {
         self.link.flush()?;
         loop {
             match self.receive(what)?.0 {
-                None | Some(Command::Ping(_) | Command::Receipt(_) | Command::Delivered(_)) => {}
+                None
+                | Some(
+                    Command::Ping(_) | Command::Receipt(_) | Command::PublishError(_) | Command::Delivered(_),
+                ) => {}
                 Some(answer) => return Ok(answer),
             }
         }

@@ -23,6 +23,7 @@ impl Connector for Pulsar {
             is_partitioned: true,
             is_readable: true,
             size_setting: "maxMessageSize",
+            size_fix: "raise the topic's or the brokers' maxMessageSize",
             ..SinkTraits::AT_LEAST_ONCE
         }
     }

@@ -12,6 +12,7 @@ use tailrace_model::{Message, Result};
 
 use super::protocol::{BatchedMetadata, Metadata, Property};
 
+pub(super) const CHECKSUM_BYTES: usize = 6;
 const CHECKSUM_FOLLOWS: [u8; 2] = [0x0e, 0x01];
 const BROKER_METADATA_FOLLOWS: [u8; 2] = [0x0e, 0x02];
 const LARGEST_BATCH: u32 = 256 << 20;
@@ -33,14 +34,18 @@ pub(super) fn write(metadata: &mut Metadata, message: Message<'_>, entry: &mut V
         let property = |value| Property { key: header.name.to_owned(), value: text(value).0 };
         metadata.properties.extend(header.value.map(property));
     }
+    put(metadata, message.value.unwrap_or_default(), entry);
+}
+
+fn put(metadata: &Metadata, payload: &[u8], entry: &mut Vec<u8>) {
     entry.clear();
     entry.extend((metadata.encoded_len() as u32).to_be_bytes());
     metadata.encode_raw(entry);
-    entry.extend_from_slice(message.value.unwrap_or_default());
+    entry.extend_from_slice(payload);
 }
 
 /// What goes before an entry on the wire.
-pub(super) fn checksum(entry: &[u8]) -> [u8; 6] {
+pub(super) fn checksum(entry: &[u8]) -> [u8; CHECKSUM_BYTES] {
     let [a, b, c, d] = (crc_fast::checksum(Crc32Iscsi, entry) as u32).to_be_bytes();
     [CHECKSUM_FOLLOWS[0], CHECKSUM_FOLLOWS[1], a, b, c, d]
 }
@@ -67,7 +72,7 @@ impl<'a> Entry<'a> {
             sized(&mut rest)?;
         }
         if rest.starts_with(&CHECKSUM_FOLLOWS) {
-            (rest.split_off(..6)? == checksum(rest)).then_some(())?;
+            (rest.split_off(..CHECKSUM_BYTES)? == checksum(rest)).then_some(())?;
         }
         let metadata = Metadata::decode(sized(&mut rest)?).ok()?;
         let size = Some(metadata.uncompressed_size()).filter(|size| *size <= LARGEST_BATCH)?;
@@ -89,6 +94,13 @@ impl<'a> Entry<'a> {
             _ => return None,
         };
         Some(Self { metadata, payload })
+    }
+
+    /// The bytes of an entry that [`write`] has made, with another sequence id.
+    pub fn renumbered(self, sequence_id: u64) -> Vec<u8> {
+        let mut entry = Vec::new();
+        put(&Metadata { sequence_id, ..self.metadata }, &self.payload, &mut entry);
+        entry
     }
 
     /// Hands over its messages. `None` if it is a damaged batch.

@@ -7,6 +7,7 @@ mod admin;
 mod client;
 mod connector;
 mod entry;
+mod journal;
 mod options;
 mod protocol;
 mod reader;

@@ -128,6 +128,10 @@ pub struct Receipt {
 
 #[derive(Clone, Message)]
 pub struct PublishError {
+    #[prost(uint64, required, tag = 1)]
+    pub producer_id: u64,
+    #[prost(uint64, required, tag = 2)]
+    pub sequence_id: u64,
     #[prost(int32, required, tag = 3)]
     pub error: i32,
     #[prost(string, required, tag = 4)]

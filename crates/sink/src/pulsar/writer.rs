@@ -5,22 +5,24 @@
 //! 2. The checkpoint is stored, with the journal's number.
 //! 3. The journal is sent, and then removed. A start that finds its checkpoint's journal sends that first, and the
 //!    brokers drop what they have.
+//! 4. If a broker refuses a message, the journal stays, and has it [again](journal::requeue).
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use tailrace_model::{Code, Error, Message, Result, Stop, TopicState};
 
 use super::admin::Admin;
 use super::client::Client;
-use super::entry::{self, Entry};
+use super::entry;
+use super::journal::{self, JOURNAL};
 use super::options::{PULSAR, PulsarOptions};
 use super::protocol::{Command, Metadata, Produce, Publish};
 use super::reader::Reader;
+use crate::clock::now;
 use crate::journal::Journal;
-use crate::queue::{Producer, now};
+use crate::queue::Producer;
 
-const JOURNAL: &str = "pulsar";
 /// Nothing is sent before its commit, so one is due once its journal has this size.
 const JOURNAL_BYTES: usize = 8 << 20;
 /// So many messages may await their receipts from one broker, which by default stops reading at a thousand.
@@ -28,8 +30,7 @@ const IN_FLIGHT: usize = 900;
 
 struct Lane {
     topic: String,
-    /// The partition's number, as the journal has it.
-    number: String,
+    number: usize,
     partition: String,
     connection: usize,
     producer_id: u64,
@@ -81,6 +82,7 @@ impl Writer {
             self.journal = Journal::new(&self.client.options.folder, JOURNAL, *number);
             if self.journal.exists() {
                 tracing::info!("sending what the checkpoint's last messages still lack");
+                self.check_sizes()?;
                 self.send_journal(true)?;
             }
         }
@@ -112,7 +114,7 @@ impl Writer {
         };
         Ok(Lane {
             topic: topic.to_owned(),
-            number: number.to_string(),
+            number,
             partition,
             connection: at,
             producer_id,
@@ -145,6 +147,9 @@ impl Writer {
         if connection.unconfirmed >= IN_FLIGHT {
             connection.confirm(IN_FLIGHT / 2)?;
         }
+        if !connection.refused.is_empty() {
+            return self.confirm(true);
+        }
         connection.unconfirmed += 1;
         let publish = Command::Publish(Publish { producer_id: lane.producer_id, sequence_id });
         connection.send(&publish, &[&entry::checksum(entry), entry])
@@ -155,6 +160,9 @@ impl Writer {
         let connections = &mut self.client.connections;
         connections.iter_mut().try_for_each(|connection| connection.link.flush())?;
         connections.iter_mut().try_for_each(|connection| connection.confirm(0))?;
+        if let Some(error) = connections.iter().find_map(|own| Some(own.refusal(own.refused.first()?))) {
+            return Err(error);
+        }
         let dropped: u64 = connections.iter_mut().map(|own| std::mem::take(&mut own.dropped)).sum();
         if dropped == 0 || may_repeat {
             return Ok(());
@@ -165,14 +173,52 @@ impl Writer {
         Err(PULSAR.refused("store new messages", cause, fix).of_pipeline())
     }
 
+    /// A limit may have been lowered since the journal was written. Sending it would let more messages overtake a refused one.
+    fn check_sizes(&mut self) -> Result<()> {
+        let journal = Journal::new(&self.client.options.folder, JOURNAL, self.number);
+        let (mut limits, mut refused, mut first) = (HashMap::new(), HashSet::new(), None);
+        journal::read(&journal, |topic, number, entry, bytes| {
+            if !limits.contains_key(topic) {
+                limits.insert(topic.to_owned(), self.limit(topic)?);
+            }
+            let (size, limit) = (entry::CHECKSUM_BYTES + bytes.len(), limits[topic]);
+            if size > limit {
+                refused.insert(((topic.to_owned(), number), entry.metadata.sequence_id));
+                first.get_or_insert_with(|| {
+                    format!("it has {size} bytes, and the topic `{topic}` now takes {limit}")
+                });
+            }
+            Ok(())
+        })?;
+        let Some(cause) = first else { return Ok(()) };
+        // A crash may have come between a refusal and its note.
+        journal::requeue(&self.client.options.folder, self.number, &refused)?;
+        let error = Error::new(Code::MessageTooLarge, "a message of the checkpoint is too large for Pulsar");
+        Err(error
+            .cause(cause)
+            .fix("raise the topic's or the brokers' maxMessageSize, and start again")
+            .of_pipeline())
+    }
+
     fn send_journal(&mut self, may_repeat: bool) -> Result<()> {
         let journal = Journal::new(&self.client.options.folder, JOURNAL, self.number);
+        let sent = self.publish_journal(&journal, may_repeat).and_then(|()| self.confirm(may_repeat));
+        let refusals = self.client.connections.iter().flat_map(|connection| &connection.refused);
+        let refused = HashSet::from_iter(refusals.filter_map(|own| {
+            let lane = self.lanes.iter().find(|lane| lane.producer_id == own.producer_id)?;
+            Some(((lane.topic.clone(), lane.number), own.sequence_id))
+        }));
+        if !refused.is_empty() {
+            journal::requeue(&self.client.options.folder, self.number, &refused)?;
+        }
+        sent.and_then(|()| journal.remove())
+    }
+
+    fn publish_journal(&mut self, journal: &Journal, may_repeat: bool) -> Result<()> {
         // For each lane whose broker can't tell repeats, the last message that it has.
         let mut stored = HashMap::new();
-        journal.replay(&mut |topic, number, bytes| {
-            let damaged = || journal.failed(std::io::Error::other("it is damaged"));
-            let number = number.and_then(|number| number.parse().ok()).ok_or_else(damaged)?;
-            let Metadata { sequence_id, publish_time, .. } = Entry::read(bytes).ok_or_else(damaged)?.metadata;
+        journal::read(journal, |topic, number, entry, bytes| {
+            let Metadata { sequence_id, publish_time, .. } = entry.metadata;
             // A topic that has been deleted is filled again from its tables.
             let Some(lane) = self.lanes_of(topic)?.nth(number) else { return Ok(()) };
             if may_repeat && self.lanes[lane].is_forgotten && !stored.contains_key(&lane) {
@@ -187,9 +233,7 @@ impl Writer {
                 }
                 _ => self.publish(lane, sequence_id, bytes),
             }
-        })?;
-        self.confirm(may_repeat)?;
-        journal.remove()
+        })
     }
 }
 
@@ -238,7 +282,7 @@ impl Producer for Writer {
             self.journal = Journal::new(&self.client.options.folder, JOURNAL, self.number);
         }
         self.journaled += self.entry.len();
-        self.journal.add(&lane.topic, Some(&lane.number), &self.entry)
+        self.journal.add(&lane.topic, Some(&lane.number.to_string()), &self.entry)
     }
 
     fn is_full(&self) -> bool {

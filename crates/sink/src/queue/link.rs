@@ -3,7 +3,7 @@
 use std::error::Error as StdError;
 use std::fmt::Display;
 use std::io::{self, BufReader, ErrorKind, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::ToSocketAddrs;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -13,11 +13,10 @@ use openssl::x509::store::X509StoreBuilder;
 use tailrace_login::read_certificates;
 use tailrace_model::{Code, Error, Result, Stop};
 
-const CONNECT_TIME: Duration = Duration::from_secs(5);
+use crate::socket::{STOP_GRACE, Socket};
+
 /// How long a server may be silent while an answer is due.
 const PATIENCE: Duration = Duration::from_secs(30);
-const SLICE: Duration = Duration::from_millis(200);
-const STOP_GRACE: Duration = Duration::from_secs(5);
 const LARGEST_FRAME: u32 = 256 << 20;
 /// So many bytes wait to be written together.
 const GATHERED: usize = 64 << 10;
@@ -68,66 +67,12 @@ impl System {
     }
 }
 
-/// A socket whose waits end with a stop.
-#[derive(Debug)]
-struct Patient {
-    socket: TcpStream,
-    stop: Stop,
-}
-
-impl Patient {
-    fn wait<T>(&mut self, mut step: impl FnMut(&mut TcpStream) -> io::Result<T>) -> io::Result<T> {
-        let began = Instant::now();
-        loop {
-            match step(&mut self.socket) {
-                Err(error)
-                    if matches!(
-                        error.kind(),
-                        ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted
-                    ) =>
-                {
-                    if began.elapsed() >= PATIENCE || self.stop.check(STOP_GRACE).is_err() {
-                        return Err(io::Error::other(format!(
-                            "no answer in {} s",
-                            began.elapsed().as_secs()
-                        )));
-                    }
-                }
-                other => return other,
-            }
-        }
-    }
-}
-
-impl Read for Patient {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.wait(|socket| socket.read(buffer))
-    }
-}
-
-impl Write for Patient {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.wait(|socket| socket.write(bytes))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+pub(crate) fn unusable_ca(cause: impl Display) -> Error {
+    Error::new(Code::Config, "cannot use `sink.ca`").cause(cause).fix("name a file in PEM").of_login()
 }
 
 trait Stream: Read + Write + Send {}
 impl<T: Read + Write + Send> Stream for T {}
-
-fn dial(address: &str) -> io::Result<TcpStream> {
-    let mut outcome = Err(io::Error::other("its name has no address"));
-    for address in address.to_socket_addrs()? {
-        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIME));
-    }
-    let socket = outcome?;
-    socket.set_nodelay(true)?;
-    socket.set_read_timeout(Some(SLICE))?;
-    socket.set_write_timeout(Some(SLICE)).map(|()| socket)
-}
 
 fn connector(servers: &Servers) -> Result<SslConnector, Box<dyn StdError>> {
     let mut tls = SslConnector::builder(SslMethod::tls_client())?;
@@ -154,15 +99,11 @@ pub(crate) struct Link {
 impl Link {
     pub fn open(system: &'static System, servers: &Servers, address: &str, stop: &Stop) -> Result<Self> {
         stop.check(STOP_GRACE)?;
-        let socket = dial(address).map_err(|error| system.unreachable(address, error))?;
-        let socket = Patient { socket, stop: stop.clone() };
+        let socket = address.to_socket_addrs().and_then(|found| Socket::connect(found, stop));
+        let mut socket = socket.map_err(|error| system.unreachable(address, error))?;
+        socket.patience = PATIENCE;
         let stream: Box<dyn Stream> = if servers.has_tls {
-            let tls = connector(servers).map_err(|cause| {
-                Error::new(Code::Config, "cannot use `sink.ca`")
-                    .cause(cause)
-                    .fix("name a file in PEM")
-                    .of_login()
-            })?;
+            let tls = connector(servers).map_err(unusable_ca)?;
             let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
             Box::new(tls.connect(host, socket).map_err(|error| match error {
                 HandshakeError::Failure(half) if half.ssl().verify_result() != X509VerifyResult::OK => {

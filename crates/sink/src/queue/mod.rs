@@ -5,6 +5,6 @@ mod reader;
 mod sink;
 
 pub use link::Servers;
-pub(crate) use link::{Link, System};
+pub(crate) use link::{Link, System, unusable_ca};
 pub(crate) use reader::{Log, QueueReader};
-pub(crate) use sink::{Producer, QueueSink, now};
+pub(crate) use sink::{Producer, QueueSink};

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use tailrace_model::{
     Code, Error, Growth, Message, Messages, OpenTopic, Partitioned, Result, Route, Sink, TopicId, TopicState,
@@ -16,11 +16,6 @@ use crate::kafka::Partitioner;
 const TEND_EVERY: Duration = Duration::from_secs(1);
 /// Room for what a message has besides its key, its value and its headers.
 const OVERHEAD: usize = 1024;
-
-/// Milliseconds since 1970.
-pub(crate) fn now() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
-}
 
 /// One system's way to write. A lane is one partition of one topic.
 pub(crate) trait Producer {

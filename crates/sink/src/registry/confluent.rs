@@ -2,14 +2,12 @@
 
 use std::collections::HashMap;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
+use tailrace_model::url::in_url;
 use tailrace_model::{Framing, Refusal, Registry, Result};
 
 use super::http::Http;
 use super::unregistered::Unregistered;
-
-const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
 /// Schemas that refer to each other more deeply are not read.
 const REFERENCE_DEPTH: usize = 4;
@@ -62,7 +60,7 @@ fn inline(schema: &mut Value, name: &Value, record: &Value) {
 }
 
 fn versions_path(subject: &str) -> String {
-    format!("/subjects/{}/versions", utf8_percent_encode(subject, IN_PATH))
+    format!("/subjects/{}/versions", in_url(subject))
 }
 
 impl Registry for Confluent {
@@ -78,7 +76,7 @@ impl Registry for Confluent {
     fn rule(&self, subject: &str) -> Option<String> {
         let level =
             |path: &str| Some(self.http.call(path, None).ok()?.1["compatibilityLevel"].as_str()?.to_owned());
-        let own = level(&format!("/config/{}?defaultToGlobal=true", utf8_percent_encode(subject, IN_PATH)));
+        let own = level(&format!("/config/{}?defaultToGlobal=true", in_url(subject)));
         own.or_else(|| level("/config"))
     }
 

@@ -45,6 +45,7 @@ impl Connector for RocketMq {
             is_readable: true,
             folds_dots: true,
             size_setting: "maxMessageSize",
+            size_fix: "raise the brokers' maxMessageSize",
             ..SinkTraits::AT_LEAST_ONCE
         }
     }

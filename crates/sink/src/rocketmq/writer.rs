@@ -10,7 +10,8 @@ use super::client::{Answer, Client, Fields, Request};
 use super::message;
 use super::options::{ROCKETMQ, RocketMqOptions, rocketmq_topic};
 use super::queues::{Queue, Queues, cluster};
-use crate::queue::{Producer, now};
+use crate::clock::now;
+use crate::queue::Producer;
 
 const DEFAULT_LIMIT: usize = 4 << 20;
 const LONGEST_NAME: usize = 127;

@@ -4,11 +4,11 @@ mod protocol;
 mod rpc;
 
 use protocol::Column;
-use tailrace_consumer::sql::flink::{View, type_holds};
+use tailrace_consumer::sql::flink::{Options, View, type_holds, with_options};
 use tailrace_model::Result;
 
 use crate::address::Address;
-use crate::store::{Options, Store, StoredColumn, StoredTable, Written, failed, family, options};
+use crate::store::{Store, StoredColumn, StoredTable, Written, failed, family};
 
 const TABLE_NOT_FOUND: i32 = 3;
 
@@ -75,7 +75,7 @@ impl Store for Kudu {
     }
 
     fn options(&self, table: &str, key: &[String]) -> Options {
-        let mut all = options(&[
+        let mut all = with_options(&[
             ("connector", "kudu"),
             ("masters", &self.0.hosts.join(",")),
             ("table-name", table),

@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
+use tailrace_model::url::in_url;
 use tailrace_model::{Code, Error, Result};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
@@ -175,7 +175,7 @@ impl<'a> Document<'a> {
                 && after.contains('@')
                 && !(text == "mysql://" && after.starts_with('@'))
             {
-                text.extend(utf8_percent_encode(&value, NON_ALPHANUMERIC));
+                text.push_str(&in_url(&value));
             } else {
                 text.push_str(&value);
             }

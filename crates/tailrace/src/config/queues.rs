@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use tailrace_model::Result;
+use tailrace_model::url::host_and_port;
 use tailrace_runtime::Output;
 use tailrace_sink::{Delivery, PulsarOptions, RocketMqOptions, Servers};
 
@@ -11,23 +12,13 @@ use super::document::Document;
 use super::file::Config;
 use super::logins::secret;
 
-/// `host` or `host:port`, with the port filled in.
-fn address(text: &str, default_port: u16) -> Option<String> {
-    let text = text.trim();
-    let (host, port) = text.rsplit_once(':').filter(|_| !text.ends_with(']')).unzip();
-    let (host, port) = (host.unwrap_or(text), port.map_or(Some(default_port), |port| port.parse().ok())?);
-    let ipv6 =
-        host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')?.parse::<std::net::Ipv6Addr>().ok());
-    (is_legal(host) || ipv6.is_some()).then(|| format!("{host}:{port}"))
-}
-
 /// The servers in a URL, whether they take TLS, and its path. `ports` are the usual ones without and with TLS.
 fn parse<'a>(url: &'a str, scheme: &str, ports: [u16; 2]) -> Option<(Vec<String>, bool, &'a str)> {
     let (own, rest) = url.trim().split_once("://")?;
     let has_tls = own.eq_ignore_ascii_case(&format!("{scheme}+ssl"));
     (has_tls || own.eq_ignore_ascii_case(scheme)).then_some(())?;
     let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
-    let addresses = hosts.split([',', ';']).map(|host| address(host, ports[usize::from(has_tls)]));
+    let addresses = hosts.split([',', ';']).map(|host| host_and_port(host, ports[usize::from(has_tls)]));
     Some((addresses.collect::<Option<_>>()?, has_tls, path.trim_end_matches('/')))
 }
 

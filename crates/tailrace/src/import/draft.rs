@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use tailrace_model::url::in_url;
 use tailrace_model::{Code, Error, Result};
 use tailrace_sink::KafkaOptions;
 use toml::{Table, Value};
@@ -10,7 +10,6 @@ use toml::{Table, Value};
 use super::keys::Keys;
 use crate::logging::one_line;
 
-const IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 const SECTIONS: [&str; 8] = ["name", "source", "format", "sink", "registry", "topics", "renames", "rules"];
 
 const UNLOGGED: &str = "\
@@ -79,10 +78,6 @@ pub(super) fn literal(value: Value) -> Value {
 
 pub(super) fn entry<const N: usize>(members: [(&str, Value); N]) -> Table {
     members.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
-}
-
-pub(super) fn in_url(text: &str) -> String {
-    utf8_percent_encode(text, IN_URL).to_string()
 }
 
 impl Draft {

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use tailrace_model::url::in_url;
 use tailrace_model::{Code, Error, Result, Secret, Stop, pattern};
 use tailrace_mysql::{Connection, Endpoint, Server};
 
 use super::conditions;
-use super::draft::{Draft, Stored, entry, in_url};
+use super::draft::{Draft, Stored, entry};
 use super::kafka;
 use super::keys::Keys;
 

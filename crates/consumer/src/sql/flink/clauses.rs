@@ -61,3 +61,10 @@ pub(super) fn star_secrets(options: &mut [(String, String)]) {
         }
     }
 }
+
+/// The keys and values of a table's WITH clause.
+pub type Options = Vec<(String, String)>;
+
+pub fn with_options(pairs: &[(&str, &str)]) -> Options {
+    pairs.iter().map(|(key, value)| ((*key).to_owned(), (*value).to_owned())).collect()
+}

@@ -2,17 +2,12 @@
 
 use tailrace_format::Envelope;
 
+use super::clauses::{Options, with_options};
 use super::options::{FlinkOptions, Start};
 use crate::sql::schema::{PublishedSchema, System};
 
-type Options = Vec<(String, String)>;
-
-fn owned(options: &[(&str, &str)]) -> Options {
-    options.iter().map(|(key, value)| ((*key).to_owned(), (*value).to_owned())).collect()
-}
-
 fn kafka(schema: &PublishedSchema, topic: &str, flink: &FlinkOptions, is_upsert: bool) -> Options {
-    let mut options = owned(&[
+    let mut options = with_options(&[
         ("connector", if is_upsert { "upsert-kafka" } else { "kafka" }),
         ("topic", topic),
         ("properties.bootstrap.servers", &schema.brokers),
@@ -22,36 +17,36 @@ fn kafka(schema: &PublishedSchema, topic: &str, flink: &FlinkOptions, is_upsert:
     options.extend(schema.security.iter().map(|(key, value)| (format!("properties.{key}"), value.clone())));
     const MODE: &str = "scan.startup.mode";
     options.extend(match &flink.start {
-        _ if is_upsert => owned(&[("value.fields-include", "EXCEPT_KEY")]),
-        Start::Earliest => owned(&[(MODE, "earliest-offset")]),
-        Start::Latest => owned(&[(MODE, "latest-offset")]),
+        _ if is_upsert => with_options(&[("value.fields-include", "EXCEPT_KEY")]),
+        Start::Earliest => with_options(&[(MODE, "earliest-offset")]),
+        Start::Latest => with_options(&[(MODE, "latest-offset")]),
         Start::Offsets(offsets) => {
             let offsets =
                 offsets.iter().map(|(partition, offset)| format!("partition:{partition},offset:{offset}"));
-            owned(&[
+            with_options(&[
                 (MODE, "specific-offsets"),
                 ("scan.startup.specific-offsets", &Vec::from_iter(offsets).join(";")),
             ])
         }
         Start::Time(millis) => {
-            owned(&[(MODE, "timestamp"), ("scan.startup.timestamp-millis", &millis.to_string())])
+            with_options(&[(MODE, "timestamp"), ("scan.startup.timestamp-millis", &millis.to_string())])
         }
     });
-    options.extend(owned(flink.bounded.then_some(("scan.bounded.mode", "latest-offset")).as_slice()));
+    options.extend(with_options(flink.bounded.then_some(("scan.bounded.mode", "latest-offset")).as_slice()));
     options
 }
 
 fn pulsar(url: &str, topic: &str, flink: &FlinkOptions, is_upsert: bool) -> Options {
     let connector = if is_upsert { "upsert-pulsar" } else { "pulsar" };
-    let mut options = owned(&[("connector", connector), ("topics", topic), ("service-url", url)]);
+    let mut options = with_options(&[("connector", connector), ("topics", topic), ("service-url", url)]);
     options.extend(match &flink.start {
-        Start::Latest => owned(&[("source.start.message-id", "latest")]),
-        Start::Time(millis) => owned(&[("source.start.publish-time", &millis.to_string())]),
-        Start::Earliest | Start::Offsets(_) => owned(&[("source.start.message-id", "earliest")]),
+        Start::Latest => with_options(&[("source.start.message-id", "latest")]),
+        Start::Time(millis) => with_options(&[("source.start.publish-time", &millis.to_string())]),
+        Start::Earliest | Start::Offsets(_) => with_options(&[("source.start.message-id", "earliest")]),
     });
     if flink.bounded {
         // A source that looks for new partitions never ends.
-        options.extend(owned(&[
+        options.extend(with_options(&[
             ("source.stop.at-message-id", "latest"),
             ("pulsar.source.partitionDiscoveryIntervalMs", "-1"),
         ]));
@@ -60,7 +55,7 @@ fn pulsar(url: &str, topic: &str, flink: &FlinkOptions, is_upsert: bool) -> Opti
 }
 
 fn rocketmq(servers: &str, topic: &str, flink: &FlinkOptions) -> Options {
-    let mut options = owned(&[
+    let mut options = with_options(&[
         ("connector", "rocketmq"),
         ("rocketmq.client.endpoints", servers),
         ("rocketmq.source.topic", topic),
@@ -68,9 +63,11 @@ fn rocketmq(servers: &str, topic: &str, flink: &FlinkOptions) -> Options {
     ]);
     const MODE: &str = "rocketmq.source.startup.scan.mode";
     options.extend(match &flink.start {
-        Start::Latest => owned(&[(MODE, "latest")]),
-        Start::Time(millis) => owned(&[("rocketmq.source.startup.offset.timestamp", &millis.to_string())]),
-        Start::Earliest | Start::Offsets(_) => owned(&[(MODE, "earliest")]),
+        Start::Latest => with_options(&[(MODE, "latest")]),
+        Start::Time(millis) => {
+            with_options(&[("rocketmq.source.startup.offset.timestamp", &millis.to_string())])
+        }
+        Start::Earliest | Start::Offsets(_) => with_options(&[(MODE, "earliest")]),
     });
     options
 }
@@ -78,7 +75,7 @@ fn rocketmq(servers: &str, topic: &str, flink: &FlinkOptions) -> Options {
 /// Those that read a topic from its start with one of Flink's formats. `None` where the connector has no formats.
 pub(crate) fn plain(system: &System, brokers: &str, topic: &str) -> Option<Options> {
     match system {
-        System::Kafka => Some(owned(&[
+        System::Kafka => Some(with_options(&[
             ("connector", "kafka"),
             ("topic", topic),
             ("properties.bootstrap.servers", brokers),
@@ -92,7 +89,7 @@ pub(crate) fn plain(system: &System, brokers: &str, topic: &str) -> Option<Optio
 }
 
 fn pravega(controller: &str, scope: &str, stream: &str, is_bounded: bool) -> Options {
-    owned(&[
+    with_options(&[
         ("connector", "pravega"),
         ("controller-uri", controller),
         ("scope", scope),

@@ -12,7 +12,7 @@ mod table;
 mod types;
 mod view;
 
-pub use clauses::{STARS, UTC, literal};
+pub use clauses::{Options, STARS, UTC, literal, with_options};
 use clauses::{create_table, key_clause};
 pub use declared::{DeclaredColumn, DeclaredTable};
 pub(super) use diff::diff;

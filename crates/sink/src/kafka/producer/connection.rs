@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, BufWriter, ErrorKind, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
@@ -15,73 +15,20 @@ use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, Str
 use openssl::ssl::{HandshakeError, SslStream};
 use openssl::x509::X509VerifyResult;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Kind};
-use tailrace_model::Stop;
 
 use super::retry::{Attempt, Failure};
 use super::sasl::{self, Refusal};
 use super::settings::{Address, Settings};
 use super::tls::Tls;
-use crate::kafka::client::{KafkaContext, PATIENCE, SLICE, STOP_GRACE};
+use crate::kafka::client::{KafkaContext, PATIENCE};
 use crate::kafka::credentials::Proof;
+use crate::socket::Socket;
 
-/// How long a broker may be silent while it is connected to, before another is tried.
-const SETUP_PATIENCE: Duration = Duration::from_secs(5);
 const PARTING_PATIENCE: Duration = Duration::from_secs(2);
 /// Brokers and load balancers drop idle connections, some of them in silence, and the quickest after four minutes.
 const LONGEST_IDLE: Duration = Duration::from_secs(180);
 const LARGEST_ANSWER: usize = 100 << 20;
 const WRITE_BUFFER: usize = 120 << 10;
-
-/// A socket that blocks until its patience, or the grace after a stop, has run out.
-struct Socket {
-    stream: TcpStream,
-    patience: Duration,
-    stop: Stop,
-}
-
-impl Socket {
-    fn connect(address: &Address, settings: &Settings, stop: &Stop) -> io::Result<Self> {
-        let found = (address.host.as_str(), address.port).to_socket_addrs()?;
-        let mut stream = Err(io::Error::other("it has no address of the family `broker.address.family`"));
-        for address in found.filter(|found| settings.is_ipv4.is_none_or(|wanted| wanted == found.is_ipv4())) {
-            stream = stream.or_else(|_| TcpStream::connect_timeout(&address, SETUP_PATIENCE));
-        }
-        let stream = stream?;
-        stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(SLICE))?;
-        stream.set_write_timeout(Some(SLICE))?;
-        Ok(Self { stream, patience: SETUP_PATIENCE, stop: stop.clone() })
-    }
-
-    fn wait(&mut self, mut call: impl FnMut(&mut TcpStream) -> io::Result<usize>) -> io::Result<usize> {
-        let began = Instant::now();
-        loop {
-            match call(&mut self.stream) {
-                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
-                outcome => return outcome,
-            }
-            if began.elapsed() > self.patience || self.stop.check(STOP_GRACE).is_err() {
-                return Err(io::Error::other(format!("no progress in {} s", began.elapsed().as_secs())));
-            }
-        }
-    }
-}
-
-impl Read for Socket {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.wait(|stream| stream.read(buffer))
-    }
-}
-
-impl Write for Socket {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.wait(|stream| stream.write(bytes))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
 
 trait Stream: Read + Write + Send {
     fn socket(&mut self) -> &mut Socket;
@@ -138,8 +85,11 @@ pub(super) struct Connection {
 impl Connection {
     pub fn open(address: &Address, settings: &Settings, kafka: &KafkaContext) -> Attempt<Self> {
         let login = kafka.login().map_err(Failure::Lasting)?;
-        let socket =
-            Socket::connect(address, settings, &kafka.stop).map_err(|error| broken(address, error))?;
+        let is_allowed = |found: &SocketAddr| settings.is_ipv4.is_none_or(|wanted| wanted == found.is_ipv4());
+        let socket = (address.host.as_str(), address.port)
+            .to_socket_addrs()
+            .and_then(|found| Socket::connect(found.filter(is_allowed), &kafka.stop))
+            .map_err(|error| broken(address, error))?;
         let mut connection = Self {
             stream: match &settings.tls {
                 Some(tls) => Box::new(secure(socket, tls, address, kafka)?),

@@ -27,8 +27,6 @@ mod settings;
 mod tls;
 mod transaction;
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use accumulator::Accumulator;
 pub(super) use accumulator::Slots;
 use batch::{Batch, Filled, Identity};
@@ -100,7 +98,7 @@ impl Producer {
 
     /// The messages that follow have this moment as their timestamp.
     pub fn note_time(&mut self) {
-        self.now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_millis() as i64);
+        self.now = crate::clock::now() as i64;
     }
 
     #[inline]

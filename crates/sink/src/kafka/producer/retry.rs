@@ -7,7 +7,8 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Kind};
 use rdkafka::types::RDKafkaRespErr;
 use tailrace_model::{Error, Result};
 
-use crate::kafka::client::{KafkaContext, PATIENCE, STOP_GRACE};
+use crate::kafka::client::{KafkaContext, PATIENCE};
+use crate::socket::STOP_GRACE;
 
 /// The wait before the next try is a quarter of the time so far, between these bounds.
 const BACKOFF: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(250)];

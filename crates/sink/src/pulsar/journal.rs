@@ -1,0 +1,110 @@
+//! The entries of one checkpoint, as they wait in the state folder.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use tailrace_model::Result;
+
+use super::entry::Entry;
+use crate::journal::Journal;
+
+pub(super) const JOURNAL: &str = "pulsar";
+
+/// A topic, and the number of one of its partitions.
+pub(super) type Partition = (String, usize);
+
+/// Hands over each entry with its topic, its partition's number and its bytes.
+pub(super) fn read(
+    journal: &Journal,
+    mut take: impl FnMut(&str, usize, Entry<'_>, &[u8]) -> Result<()>,
+) -> Result<()> {
+    let damaged = || journal.failed(std::io::Error::other("it is damaged"));
+    journal.replay(&mut |topic, number, bytes| {
+        let number = number.and_then(|number| number.parse().ok()).ok_or_else(damaged)?;
+        take(topic, number, Entry::read(bytes).ok_or_else(damaged)?, bytes)
+    })
+}
+
+/// The keys of one partition whose next messages must wait for a refused one.
+#[derive(Default)]
+struct Waiting {
+    keys: HashSet<String>,
+    /// A message with no key may concern any row.
+    has_all: bool,
+}
+
+impl Waiting {
+    /// Whether the partition's next message waits.
+    fn takes(&mut self, key: Option<&String>, is_refused: bool) -> bool {
+        let follows = key.map_or(!self.keys.is_empty(), |key| self.keys.contains(key));
+        let waits = is_refused || follows || self.has_all;
+        if waits {
+            self.has_all |= key.is_none();
+            self.keys.extend(key.cloned());
+        }
+        waits
+    }
+}
+
+/// A broker that has refused a message and stored a later one would take the first for a repeat. So each refused message
+/// moves to the journal's end with a new sequence id, and the later ones of its key follow it there.
+pub(super) fn requeue(folder: &Path, number: u64, refused: &HashSet<(Partition, u64)>) -> Result<()> {
+    let [journal, mut draft] = [number, number + 1].map(|number| Journal::new(folder, JOURNAL, number));
+    let mut last_ids = HashMap::<Partition, u64>::new();
+    for moves in [false, true] {
+        let mut waiting = HashMap::<Partition, Waiting>::new();
+        read(&journal, |topic, number, entry, bytes| {
+            let (partition, id) = ((topic.to_owned(), number), entry.metadata.sequence_id);
+            let is_refused = refused.contains(&(partition.clone(), id));
+            let waits =
+                waiting.entry(partition.clone()).or_default().takes(entry.metadata.key.as_ref(), is_refused);
+            let last_id = last_ids.entry(partition).or_default();
+            *last_id = id.max(*last_id);
+            match (moves, waits) {
+                (false, false) => draft.add(topic, Some(&number.to_string()), bytes),
+                (true, true) => {
+                    *last_id += 1;
+                    draft.add(topic, Some(&number.to_string()), &entry.renumbered(*last_id))
+                }
+                _ => Ok(()),
+            }
+        })?;
+    }
+    journal.replace_with(draft)
+}
+
+#[cfg(test)]
+mod tests {
+    use tailrace_model::Message;
+
+    use super::super::entry;
+    use super::super::protocol::Metadata;
+    use super::*;
+
+    /// Each letter is a message's key, and `-` is none. Returns each message's key and sequence id.
+    fn requeued(keys: &str, refused: u64) -> String {
+        let folder = tempfile::tempdir().unwrap();
+        let (mut journal, mut bytes) = (Journal::new(folder.path(), JOURNAL, 1), Vec::new());
+        for (key, sequence_id) in keys.as_bytes().chunks(1).zip(0..) {
+            let message = Message { key: (key != b"-").then_some(key), ..Message::default() };
+            entry::write(&mut Metadata { sequence_id, ..Metadata::default() }, message, &mut bytes);
+            journal.add("t", Some("0"), &bytes).unwrap();
+        }
+        journal.close().unwrap();
+        requeue(folder.path(), 1, &HashSet::from([(("t".to_owned(), 0), refused)])).unwrap();
+        let mut seen = Vec::new();
+        let note = |_: &str, _, Entry { metadata, .. }: Entry<'_>, _: &[u8]| {
+            seen.push(format!("{}{}", metadata.key.as_deref().unwrap_or("-"), metadata.sequence_id));
+            Ok(())
+        };
+        read(&journal, note).unwrap();
+        seen.join(" ")
+    }
+
+    #[test]
+    fn a_refused_message_moves_to_the_end_with_those_that_must_follow_it() {
+        assert_eq!(requeued("aabab", 1), "a0 b2 b4 a5 a6");
+        assert_eq!(requeued("-ab-c", 1), "-0 b2 a5 -6 c7");
+        assert_eq!(requeued("a-b", 1), "a0 -3 b4");
+    }
+}
