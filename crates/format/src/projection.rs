@@ -380,16 +380,23 @@ impl Projection {
     }
 
     /// The change with its published values, which are put in `images` if they differ.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn project<'a>(
         &self,
         change: Change<'a>,
         images: &'a mut [RowBuf; 2],
         scratch: &mut Vec<u8>,
     ) -> Change<'a> {
-        let [first, second] = images;
+        if self.projects() { self.copy_change(change, images, scratch) } else { change }
+    }
+
+    fn copy_change<'a>(
+        &self,
+        change: Change<'a>,
+        [first, second]: &'a mut [RowBuf; 2],
+        scratch: &mut Vec<u8>,
+    ) -> Change<'a> {
         match change {
-            _ if !self.projects() => change,
             Change::Read(row, mark) => Change::Read(self.copy(row, first, scratch), mark),
             Change::Insert(row) => Change::Insert(self.copy(row, first, scratch)),
             Change::Delete(row) => Change::Delete(self.copy(row, first, scratch)),

@@ -107,6 +107,10 @@ impl Accumulator {
             self.slots[at].records.reserve(room);
         }
         let records = &mut self.slots[at].records;
+        // Growing to a block's size would copy the records several times.
+        if records.count() == 1 && self.block <= self.limit / self.busy.len() {
+            records.reserve(self.block);
+        }
         self.bytes -= records.memory();
         if let Some(lz4) = self.lz4.as_mut().filter(|_| records.plain_size() + size > self.block) {
             records.compress(lz4)?;

@@ -30,9 +30,11 @@ pub(super) struct Identity {
 /// Encoded records of one partition.
 #[derive(Default)]
 pub(super) struct Records {
-    /// The earlier records, if they have been compressed while they waited, and their size before that.
-    blocks: Vec<u8>,
+    /// The earlier records, if they have been compressed while they waited. One buffer would be copied as it grew.
+    blocks: Vec<Vec<u8>>,
+    /// Their size before that, and after.
     size_in_blocks: usize,
+    size_of_blocks: usize,
     bytes: Vec<u8>,
     count: i32,
     first_time: i64,
@@ -52,7 +54,7 @@ impl Records {
     /// As they are held.
     #[inline]
     pub fn memory(&self) -> usize {
-        self.blocks.len() + self.bytes.len()
+        self.size_of_blocks + self.bytes.len()
     }
 
     /// Of those that are not compressed yet.
@@ -62,7 +64,10 @@ impl Records {
     }
 
     pub fn compress(&mut self, lz4: &mut Lz4) -> std::io::Result<()> {
-        lz4.append_blocks(&self.bytes, &mut self.blocks)?;
+        let mut block = Vec::new();
+        lz4.append_blocks(&self.bytes, &mut block)?;
+        self.size_of_blocks += block.len();
+        self.blocks.push(block);
         self.size_in_blocks += self.bytes.len();
         self.bytes.clear();
         Ok(())
@@ -72,8 +77,9 @@ impl Records {
         self.count
     }
 
+    /// Makes room for this many bytes that are not compressed, in all.
     pub fn reserve(&mut self, bytes: usize) {
-        self.bytes.reserve_exact(bytes);
+        self.bytes.reserve_exact(bytes.saturating_sub(self.bytes.len()));
     }
 
     #[inline]

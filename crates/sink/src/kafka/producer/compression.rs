@@ -50,7 +50,7 @@ impl Compressor {
 
     /// Appends the parts as one stream, and returns Kafka's number for the codec that it has used. The stream begins with
     /// `blocks`, which only lz4 has.
-    pub fn append(&mut self, blocks: &[u8], parts: &[&[u8]], out: &mut Vec<u8>) -> std::io::Result<i16> {
+    pub fn append(&mut self, blocks: &[Vec<u8>], parts: &[&[u8]], out: &mut Vec<u8>) -> std::io::Result<i16> {
         let size: usize = parts.iter().map(|part| part.len()).sum();
         let write = |to: &mut dyn Write| parts.iter().try_for_each(|part| to.write_all(part));
         match self {
@@ -67,7 +67,7 @@ impl Compressor {
             }
             Self::Lz4(lz4) => {
                 out.extend_from_slice(&LZ4_HEADER);
-                out.extend_from_slice(blocks);
+                blocks.iter().for_each(|block| out.extend_from_slice(block));
                 parts.iter().try_for_each(|part| lz4.append_blocks(part, out))?;
                 out.extend_from_slice(&LZ4_END);
                 Ok(3)
@@ -125,7 +125,7 @@ mod tests {
         let (mut frame, mut read) = (Vec::new(), Vec::new());
         let mut blocks = Vec::new();
         Lz4::new().append_blocks(parts[0], &mut blocks).unwrap();
-        Compressor::new(Compression::Lz4).append(&blocks, &parts[1..], &mut frame).unwrap();
+        Compressor::new(Compression::Lz4).append(&[blocks], &parts[1..], &mut frame).unwrap();
         lz4::Decoder::new(&frame[..]).unwrap().read_to_end(&mut read).unwrap();
         assert!(read == parts.concat() && frame.len() < noise.len() + 2000);
     }
