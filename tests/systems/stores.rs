@@ -156,6 +156,14 @@ fn mysql_ends_equal_to_mysql() -> Result<()> {
             let ddl = "ALTER TABLE d.t MODIFY v VARCHAR(30), MODIFY at DATETIME(6); \
                        ALTER TABLE d.pair MODIFY n BIGINT, DROP PRIMARY KEY, ADD PRIMARY KEY (n)";
             assert_eq!(source.drift(ddl)?, json!(drift));
+            store.execute("ALTER TABLE d.pair MODIFY n INT UNSIGNED")?;
+            mentions(
+                &source.drift("ALTER TABLE d.t MODIFY v TEXT")?.to_string(),
+                &[
+                    "`n` is int unsigned, and must hold -9223372036854775808 to",
+                    "a size of 20, and must have 65535",
+                ],
+            )?;
         }
     }
     Ok(())

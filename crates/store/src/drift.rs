@@ -22,6 +22,15 @@ fn differences(store: &dyn Store, view: &View, stored: &StoredTable) -> Vec<Stri
             column.length.zip(own.length).filter(|(room, need)| *room < u64::from(*need))
         {
             found.push(format!("`{name}` has a size of {room}, and must have {need}"));
+        } else if let (Some(room), Some(need)) = (&column.range, &own.range)
+            && !(room.contains(need.start()) && room.contains(need.end()))
+        {
+            found.push(format!(
+                "`{name}` is {}, and must hold {} to {}",
+                column.native,
+                need.start(),
+                need.end()
+            ));
         }
         if column.is_required && own.is_nullable && !view.key.contains(name) {
             found.push(format!("`{name}` must take NULL"));

@@ -51,6 +51,16 @@ fn columns(record: &Value) -> Vec<StoredColumn> {
     fields(record).map(column).collect()
 }
 
+fn table_of(schema: &Value) -> StoredTable {
+    let name =
+        |id: &Value| Some(fields(schema).find(|field| field["id"] == *id)?["name"].as_str()?.to_owned());
+    let key: Option<_> = schema["identifier-field-ids"].as_array().into_iter().flatten().map(name).collect();
+    // With only a part of its key, an upsert would replace other rows.
+    let note = "its key has a field inside a struct, which Flink's PRIMARY KEY can't name, so it is shown with no key";
+    let notes = Vec::from_iter(key.is_none().then(|| note.to_owned()));
+    StoredTable { columns: columns(schema), key: key.unwrap_or_default(), notes, ..StoredTable::default() }
+}
+
 impl Store for Iceberg {
     fn name(&self) -> &'static str {
         "Iceberg"
@@ -78,10 +88,7 @@ impl Store for Iceberg {
         let schema =
             schemas.find(|own| own["schema-id"] == metadata["current-schema-id"]).or(metadata.get("schema"));
         let schema = schema.ok_or_else(|| failed(self.name(), "its answer has no schema"))?;
-        let name =
-            |id: &Value| Some(fields(schema).find(|field| field["id"] == *id)?["name"].as_str()?.to_owned());
-        let key = schema["identifier-field-ids"].as_array().into_iter().flatten().filter_map(name).collect();
-        Ok(Some(StoredTable { columns: columns(schema), key, ..StoredTable::default() }))
+        Ok(Some(table_of(schema)))
     }
 
     fn options(&self, table: &str, key: &[String]) -> Options {
@@ -118,5 +125,19 @@ impl Store for Iceberg {
     fn takes(&self, column: &StoredColumn, ty: &str) -> bool {
         let plain = |ty: &str| ty.replace(['`', ' '], "");
         plain(&column.ty) == plain(ty)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn a_key_is_given_whole_or_not_at_all() {
+        let inner = json!({"type": "struct", "fields": [{"id": 3, "name": "id", "type": "int"}]});
+        let fields = json!([{"id": 1, "name": "a", "type": "int"}, {"id": 2, "name": "b", "type": inner}]);
+        let table = |ids: &[u8]| super::table_of(&json!({"fields": fields, "identifier-field-ids": ids}));
+        assert_eq!((table(&[1]).key, table(&[1]).notes.len()), (vec!["a".to_owned()], 0));
+        assert_eq!((table(&[1, 3]).key.len(), table(&[1, 3]).notes.len()), (0, 1));
     }
 }

@@ -1,6 +1,6 @@
 //! MySQL, with the types that Flink's JDBC connector reads its columns as.
 
-use tailrace_consumer::sql::flink::{Options, integer, type_holds, with_options};
+use tailrace_consumer::sql::flink::{Options, integer, integer_range, type_holds, with_options};
 use tailrace_login::SecretSource;
 use tailrace_model::url::in_url;
 use tailrace_model::{Code, Error, Result, Secret, Stop, TableName};
@@ -15,17 +15,21 @@ const DRIVER: &str = "connectionTimeZone=%2B00:00&forceConnectionTimeZoneToSessi
 
 pub(crate) struct Mysql(Endpoint);
 
+/// The bytes of an integer, and whether it is unsigned.
+fn integer_size(native: &str) -> Option<(u8, bool)> {
+    let sizes = [("tinyint", 1), ("smallint", 2), ("mediumint", 3), ("int", 4), ("bigint", 8)];
+    let (_, bytes) = sizes.into_iter().find(|(name, _)| native.split(['(', ' ']).next() == Some(name))?;
+    Some((bytes, native.contains(" unsigned")))
+}
+
 fn flink_type(native: &str) -> String {
+    if let Some((bytes, unsigned)) = integer_size(native) {
+        return integer(bytes, unsigned).to_owned();
+    }
     let mut parts = native.split(['(', ',', ')', ' ']);
     let name = parts.next().unwrap_or_default();
     let [first, second] = [(); 2].map(|()| parts.next().and_then(|size| size.parse::<u8>().ok()));
-    let whole = |bytes| integer(bytes, native.contains(" unsigned"));
     let own = match (name, first) {
-        ("tinyint", _) => whole(1),
-        ("smallint", _) => whole(2),
-        ("mediumint", _) => whole(3),
-        ("int", _) => whole(4),
-        ("bigint", _) => whole(8),
         ("year", _) => "SMALLINT",
         ("bit", Some(1)) => "BOOLEAN",
         ("decimal", Some(precision @ ..=38)) => {
@@ -88,6 +92,7 @@ impl Store for Mysql {
             name,
             ty: flink_type(&ty),
             length: length.filter(|_| !ty.starts_with("enum") && !ty.starts_with("set")),
+            range: integer_size(&ty).map(|(bytes, unsigned)| integer_range(bytes, unsigned)),
             native: ty,
             is_required: !is_nullable,
             members: Vec::new(),

@@ -1,6 +1,6 @@
 //! Oracle: a table's rows in the data dictionary. Only a build with the feature `oracle` can ask a server.
 
-use tailrace_consumer::sql::flink::{Options, type_holds, with_options};
+use tailrace_consumer::sql::flink::{Options, digits_range, type_holds, with_options};
 use tailrace_model::{Result, TableName};
 
 use crate::address::Address;
@@ -55,19 +55,23 @@ fn flink_type(Row { data_type, precision, scale, .. }: &Row) -> String {
 }
 
 fn table_of(mut rows: Vec<Row>) -> Option<StoredTable> {
-    let column = |row: &Row| StoredColumn {
-        name: row.name.clone(),
-        ty: flink_type(row),
-        native: row.data_type.clone(),
-        is_required: !row.is_nullable,
-        length: match family(&row.data_type) {
-            "TIMESTAMP" => row.scale,
-            "DATE" => Some(0),
-            _ => row.char_length.filter(|length| *length > 0),
-        }
-        .and_then(|length| length.try_into().ok()),
-        members: Vec::new(),
-    };
+    let column =
+        |row: &Row| StoredColumn {
+            name: row.name.clone(),
+            ty: flink_type(row),
+            native: row.data_type.clone(),
+            is_required: !row.is_nullable,
+            length: match family(&row.data_type) {
+                "TIMESTAMP" => row.scale,
+                "DATE" => Some(0),
+                _ => row.char_length.filter(|length| *length > 0),
+            }
+            .and_then(|length| length.try_into().ok()),
+            range: row.precision.zip(row.scale).filter(|_| row.data_type == "NUMBER").map(
+                |(precision, scale)| digits_range(precision.saturating_sub(scale).try_into().unwrap_or(0)),
+            ),
+            members: Vec::new(),
+        };
     let columns = Vec::from_iter(rows.iter().map(column));
     rows.retain(|row| row.in_key.is_some());
     rows.sort_by_key(|row| row.in_key);
@@ -142,6 +146,8 @@ impl Store for Oracle {
 
     fn options(&self, table: &str, _: &[String]) -> Options {
         let url = format!("jdbc:oracle:thin:@{}", self.service());
+        let schema = self.0.option("schema").filter(|_| !table.contains('.'));
+        let table = &schema.map_or(table.to_owned(), |schema| format!("{schema}.{table}"));
         [
             with_options(&[("connector", "jdbc"), ("url", &url), ("table-name", table)]),
             login(self.0.user.as_deref()),
@@ -214,5 +220,13 @@ mod tests {
         }
         assert_eq!(table.key, ["NUMBER(9)", "NUMBER(10)"]);
         assert_eq!([stored_name("hr"), stored_name("\"Hr\"")], ["HR", "Hr"]);
+        assert_eq!(table.columns[0].range, Some(-9_999_999_999..=9_999_999_999));
+    }
+
+    #[test]
+    fn the_flink_table_names_the_schema_that_was_looked_in() {
+        let oracle = Oracle(Address::parse("oracle://app@h/s?schema=hr", [1; 2], &["schema"], None).unwrap());
+        let named = |table| oracle.options(table, &[]).swap_remove(2).1;
+        assert_eq!(["t", "other.t"].map(named), ["hr.t", "other.t"]);
     }
 }

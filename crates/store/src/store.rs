@@ -1,5 +1,7 @@
 //! What each kind of store answers.
 
+use std::ops::RangeInclusive;
+
 use tailrace_consumer::sql::flink::{
     DeclaredColumn, DeclaredTable, Options, STARS, View, type_holds, with_options,
 };
@@ -38,6 +40,8 @@ pub struct StoredColumn {
     pub is_required: bool,
     /// The most characters or bytes that it holds, or the digits of a time's fraction.
     pub length: Option<u64>,
+    /// The whole numbers that it holds, where its Flink type has more.
+    pub range: Option<RangeInclusive<i128>>,
     /// The columns of one of HBase's families.
     pub members: Vec<StoredColumn>,
 }

@@ -43,7 +43,9 @@ pub(super) fn tokens(text: &str, has_escapes: bool) -> Result<Vec<Token>, String
         let mut value = String::new();
         let (kind, length) = match first {
             _ if first.is_whitespace() => (None, first.len_utf8()),
-            _ if rest.starts_with("--") => (None, rest.find(['\r', '\n']).unwrap_or(rest.len())),
+            _ if rest.starts_with("--") || rest.starts_with("//") => {
+                (None, rest.find(['\r', '\n']).unwrap_or(rest.len()))
+            }
             _ if rest.starts_with("/*") => (
                 None,
                 4 + rest[2..].find("*/").ok_or_else(|| complaint(text, start, "a comment does not end"))?,

@@ -40,7 +40,7 @@ fn column(own: Column) -> StoredColumn {
         is_required,
         length: attributes.length.filter(|_| native == "varchar").map(u64::from),
         name: own.name,
-        members: Vec::new(),
+        ..StoredColumn::default()
     }
 }
 

@@ -71,12 +71,17 @@ pub(super) fn look(all: &[Settings], patterns: &[String]) -> Result<(PublishedSc
     Ok((published, chosen))
 }
 
-/// The warnings go to the log. A file gets names exactly, and a terminal safely.
+/// A file gets names exactly, and a terminal safely.
+pub(super) fn sql_for_output(sql: String) -> String {
+    if std::io::stdout().is_terminal() { printable(&sql) } else { sql }
+}
+
+/// The warnings go to the log.
 pub(super) fn print_script(script: &Script) -> Result<ExitCode> {
     for warning in &script.warnings {
         tracing::warn!("{}", printable(warning));
     }
-    print(&if std::io::stdout().is_terminal() { printable(&script.text()) } else { script.text() })
+    print(&sql_for_output(script.text()))
 }
 
 pub(crate) fn ddl(command: &Ddl) -> Result<ExitCode> {

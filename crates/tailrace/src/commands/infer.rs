@@ -16,7 +16,7 @@ use tailrace_sink::{Kafka, KafkaOptions};
 
 use super::infer_from::Form;
 use super::output::print;
-use crate::logging::{one_line, printable};
+use crate::logging::one_line;
 
 fn bad(cause: impl std::fmt::Display) -> Error {
     Error::new(Code::BadMessage, "cannot read the samples").cause(cause)
@@ -139,15 +139,15 @@ pub(crate) fn infer(options: &Infer) -> Result<ExitCode> {
             let fields = Value::from_iter(fields.map(|(name, ty)| json!({"name": name, "type": ty})));
             format!("{:#}", json!({"format": found.format, "rows": found.rows, "fields": fields}))
         }
-        Form::Create(_) => {
-            printable(&found.statement(&name, &system, &brokers, &topic).ok_or_else(|| {
+        Form::Create(_) => super::ddl::sql_for_output(
+            found.statement(&name, &system, &brokers, &topic).ok_or_else(|| {
                 Error::new(
                     Code::Config,
                     "Flink's connector for RocketMQ has no formats, and so no table with these fields",
                 )
                 .fix("`tailrace ddl flink` prints views that take them out of its messages")
-            })?)
-        }
+            })?,
+        ),
         form => super::infer_from::listing(fields, form),
     })
 }

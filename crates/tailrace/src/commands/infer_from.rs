@@ -8,7 +8,7 @@ use tailrace_consumer::sql::flink::{DeclaredColumn, DeclaredTable, STARS, litera
 use tailrace_model::{Code, Error, Result, quote_name};
 
 use super::output::{print, table};
-use crate::logging::{one_line, printable};
+use crate::logging::one_line;
 
 #[derive(Clone, Copy)]
 pub(super) enum Form<'a> {
@@ -53,7 +53,7 @@ fn text(table: &DeclaredTable, form: Form<'_>) -> String {
         Form::Json => format!("{:#}\n", json(table)),
         Form::Create(name) => {
             let path = name.map_or(table.path.clone(), |name| vec![name.to_owned()]);
-            printable(&DeclaredTable { path, ..table.clone() }.statement()) + ";\n"
+            super::ddl::sql_for_output(DeclaredTable { path, ..table.clone() }.statement()) + ";\n"
         }
         Form::Lines | Form::Table => {
             let fields = listing(table.columns.iter().map(|own| (own.name.clone(), own.definition())), form);

@@ -1,12 +1,9 @@
 //! Pieces of Flink's statements.
 
-use regex::Regex;
 use tailrace_model::quote_name;
 
 use crate::sql::script::list;
 
-/// What is printed in the place of a secret.
-pub const STARS: &str = "******";
 pub const UTC: &str = "SET 'table.local-time-zone' = 'UTC'";
 
 pub fn literal(text: &str) -> String {
@@ -31,35 +28,6 @@ pub(super) fn with_suffix(options: &[(String, String)]) -> String {
 
 pub(crate) fn create_table(name: &str, lines: &[String], options: &[(String, String)]) -> String {
     format!("CREATE TABLE {name} (\n{}\n){}", list(lines), with_suffix(options))
-}
-
-/// Stars each option that is a secret, and each password in a URL.
-pub(super) fn star_secrets(options: &mut [(String, String)]) {
-    const SIGNS: [&str; 12] = [
-        "password",
-        "passwd",
-        "secret",
-        "jaas",
-        ".key",
-        "access-key",
-        "accesskey",
-        "api-key",
-        "user-info",
-        "token",
-        "credential",
-        "auth",
-    ];
-    let in_url =
-        Regex::new(r"(?i)(://[^/:@]*:|:thin:[^/@]*/).*(@)|((?:password|pwd|secret|token)\w*=)[^&;]*").ok();
-    for (key, value) in options {
-        let name = key.to_lowercase();
-        let is_layout = name.starts_with("key.") && !name.contains("auth") || name.contains("key-delimiter");
-        if SIGNS.iter().any(|sign| name.contains(sign)) && !is_layout {
-            STARS.clone_into(value);
-        } else if let Some(in_url) = &in_url {
-            *value = in_url.replace_all(value, format!("$1$3{STARS}$2")).into_owned();
-        }
-    }
 }
 
 /// The keys and values of a table's WITH clause.

@@ -2,8 +2,9 @@
 
 use tailrace_model::quote_name;
 
-use super::clauses::{create_table, key_clause, literal, star_secrets, with_suffix};
-use super::parse::{Element, parse};
+use super::clauses::{create_table, key_clause, literal, with_suffix};
+use super::parse::{Element, parse, take_type};
+use super::secrets::star_secrets;
 use crate::sql::lexer::{self, Cursor, Token, source};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -38,6 +39,8 @@ pub struct DeclaredTable {
     pub key: Vec<String>,
     /// Its column and its expression.
     pub watermark: Option<(String, String)>,
+    /// What follows DISTRIBUTED.
+    pub distribution: Option<String>,
     pub partitioned_by: Vec<String>,
     pub options: Vec<(String, String)>,
 }
@@ -55,7 +58,7 @@ fn text_of(text: &str, tokens: &[Token]) -> String {
 fn typed(text: &str, tokens: &[Token]) -> Option<DeclaredColumn> {
     let mut rest = Cursor(tokens);
     let name = rest.name()?.to_owned();
-    let ty = text_of(text, rest.until(&["METADATA", "NOT", "NULL", "CONSTRAINT", "PRIMARY", "COMMENT"]));
+    let ty = text_of(text, take_type(&mut rest));
     let is_required = rest.eat("NOT NULL");
     rest.until(&["METADATA"]);
     let metadata = rest.eat("METADATA").then(|| {
@@ -82,7 +85,9 @@ impl DeclaredTable {
             let mut table = Self { path, key: found.key, options: found.options, ..Self::default() };
             star_secrets(&mut table.options);
             let mut middle = Cursor(found.middle);
-            middle.until(&["PARTITIONED"]);
+            middle.until(&["DISTRIBUTED", "PARTITIONED"]);
+            table.distribution =
+                middle.eat("DISTRIBUTED").then(|| text_of(text, middle.until(&["PARTITIONED"])));
             let parts = middle.eat("PARTITIONED BY").then(|| middle.list()).flatten().unwrap_or_default();
             table
                 .partitioned_by
@@ -129,7 +134,8 @@ impl DeclaredTable {
         let parts = Vec::from_iter(self.partitioned_by.iter().map(|name| quote_name(name)));
         let partitions =
             if parts.is_empty() { String::new() } else { format!(" PARTITIONED BY ({})", parts.join(", ")) };
-        format!("{statement}{partitions}{}", with_suffix(&self.options))
+        let buckets = self.distribution.as_ref().map(|own| format!(" DISTRIBUTED {own}")).unwrap_or_default();
+        format!("{statement}{buckets}{partitions}{}", with_suffix(&self.options))
     }
 }
 
@@ -154,5 +160,16 @@ mod tests {
         assert_eq!(Vec::from_iter(tables[0].statement().split_whitespace()).join(" "), expected);
         assert_eq!(DeclaredTable::read_all(&tables[0].statement()).unwrap().0, tables);
         assert_eq!(skipped, ["u"]);
+    }
+
+    #[test]
+    fn rarer_forms_are_kept_or_named_as_skipped() {
+        let text = "// it's\nCREATE TABLE a (x INT NOT NULL ARRAY NOT NULL, y STRING NULL MULTISET) \
+            DISTRIBUTED BY HASH(x) INTO 4 BUCKETS PARTITIONED BY (y); CREATE TABLE b (x INT) COMMENT 'c' AS SELECT y FROM a";
+        let (tables, skipped) = DeclaredTable::read_all(text).unwrap();
+        let expected = "CREATE TABLE `a` ( `x` INT NOT NULL ARRAY NOT NULL, `y` STRING NULL MULTISET ) \
+            DISTRIBUTED BY HASH(x) INTO 4 BUCKETS PARTITIONED BY (`y`)";
+        assert_eq!(Vec::from_iter(tables[0].statement().split_whitespace()).join(" "), expected);
+        assert_eq!((tables.len(), skipped), (1, vec!["b".to_owned()]));
     }
 }

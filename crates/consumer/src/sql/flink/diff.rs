@@ -3,10 +3,11 @@
 use tailrace_format::{Envelope, PublishedTable};
 use tailrace_model::{pattern, quote_name};
 
-use super::clauses::{STARS, UTC, key_clause, star_secrets, with_clause};
+use super::clauses::{UTC, key_clause, with_clause};
 use super::fit::{holds, outline};
 use super::options::FlinkOptions;
 use super::parse::{Element, Table, parse};
+use super::secrets::{STARS, star_secrets};
 use super::table::Definition;
 use crate::sql::lexer::{self, Cursor, Token, are_alike, source};
 use crate::sql::schema::{PublishedSchema, Topic};

@@ -8,21 +8,23 @@ mod fit;
 mod options;
 mod parse;
 mod raw;
+mod secrets;
 mod table;
 mod types;
 mod view;
 
-pub use clauses::{Options, STARS, UTC, literal, with_options};
+pub use clauses::{Options, UTC, literal, with_options};
 use clauses::{create_table, key_clause};
 pub use declared::{DeclaredColumn, DeclaredTable};
 pub(super) use diff::diff;
 pub use fit::type_holds;
 pub use options::FlinkOptions;
 pub use options::Start;
+pub use secrets::STARS;
 use table::{Definition, table_name};
 use tailrace_format::{Deletes, Envelope, PublishedTable};
 use tailrace_model::{ColumnType, TableName, quote_name};
-pub use view::{View, ViewColumn};
+pub use view::{View, ViewColumn, digits_range, integer_range};
 
 use super::schema::{PublishedSchema, System, Topic};
 use super::script::Script;

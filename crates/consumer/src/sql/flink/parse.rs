@@ -26,6 +26,19 @@ pub(super) struct Table<'a> {
     pub options: Vec<(String, String)>,
 }
 
+/// Takes a column's type. `NOT NULL` before `ARRAY` is said of the elements.
+pub(super) fn take_type<'a>(rest: &mut Cursor<'a>) -> &'a [Token] {
+    let all = rest.0;
+    loop {
+        rest.until(&["METADATA", "NOT", "NULL", "CONSTRAINT", "PRIMARY", "COMMENT"]);
+        let mut after = *rest;
+        if !((after.eat("NOT NULL") || after.eat("NULL")) && (after.eat("ARRAY") || after.eat("MULTISET"))) {
+            return &all[..all.len() - rest.0.len()];
+        }
+        *rest = after;
+    }
+}
+
 fn element<'a>(tokens: &'a [Token], key: &mut Vec<String>) -> Option<Element<'a>> {
     let mut rest = Cursor(tokens);
     if rest.eat("WATERMARK FOR") {
@@ -46,8 +59,7 @@ fn element<'a>(tokens: &'a [Token], key: &mut Vec<String>) -> Option<Element<'a>
     if rest.eat("AS") {
         return Some(Element::Derived { name: Some(name), expression: rest.0 });
     }
-    let ty = Some(rest.until(&["METADATA", "NOT", "NULL", "CONSTRAINT", "PRIMARY", "COMMENT"]))
-        .filter(|ty| !ty.is_empty())?;
+    let ty = Some(take_type(&mut rest)).filter(|ty| !ty.is_empty())?;
     key.extend(rest.0.iter().any(|token| token.is("PRIMARY")).then(|| name.to_owned()));
     Some(if rest.0.iter().any(|token| token.is("METADATA")) {
         Element::Metadata
@@ -75,7 +87,7 @@ pub(super) fn parse<'a>(text: &str, statement: &'a [Token]) -> Result<Option<Tab
         ))
     });
     let elements = elements.collect::<Result<_, String>>()?;
-    let middle = rest.until(&["WITH"]);
+    let middle = rest.until(&["WITH", "AS"]);
     let items = if rest.eat("WITH") {
         rest.list().ok_or_else(|| wrong(statement, "its options do not end"))?
     } else {

@@ -1,5 +1,7 @@
 //! A view of the printed SQL, for the statements that copy it.
 
+use std::ops::RangeInclusive;
+
 use tailrace_format::{Form, PublishedTable, Temporal, Unit};
 use tailrace_model::{Column, ColumnType, TableName, Zone, quote_name};
 
@@ -14,8 +16,22 @@ pub struct ViewColumn {
     /// For a DATETIME that is an instant there, the same for the wall clock that MySQL has.
     pub wall_clock: Option<(String, String)>,
     pub is_nullable: bool,
-    /// The most characters or bytes of a CHAR or a VARCHAR, or the digits of a time's fraction.
+    /// The most characters or bytes of a string, or the digits of a time's fraction.
     pub length: Option<u32>,
+    /// The whole parts that a number can have.
+    pub range: Option<RangeInclusive<i128>>,
+}
+
+/// The values of an integer of this many bytes.
+pub fn integer_range(bytes: u8, unsigned: bool) -> RangeInclusive<i128> {
+    let count = 1 << (8 * bytes.clamp(1, 8));
+    if unsigned { 0..=count - 1 } else { -count / 2..=count / 2 - 1 }
+}
+
+/// The whole numbers of this many digits, of which it counts 38 at most.
+pub fn digits_range(digits: u32) -> RangeInclusive<i128> {
+    let most = 10_i128.pow(digits.min(38)) - 1;
+    -most..=most
 }
 
 pub struct View {
@@ -83,9 +99,29 @@ impl ViewColumn {
             ColumnType::Time { fraction }
             | ColumnType::DateTime { fraction }
             | ColumnType::Timestamp { fraction } => Some(fraction.into()),
+            ColumnType::Text { length_bytes } => u32::try_from(*integer_range(length_bytes, true).end()).ok(),
+            // That is the most that MySQL can send.
+            ColumnType::Json => Some(1 << 30),
             _ => None,
         };
-        Self { name: column.name.clone(), ty, copied, wall_clock, is_nullable: column.nullable, length }
+        let range = match column.ty {
+            ColumnType::Int { bytes, unsigned } => {
+                Some(integer_range(bytes, unsigned && form != Form::Wrapped))
+            }
+            ColumnType::Decimal { precision, scale } => {
+                Some(digits_range(precision.saturating_sub(scale).into()))
+            }
+            _ => None,
+        };
+        Self {
+            name: column.name.clone(),
+            ty,
+            copied,
+            wall_clock,
+            is_nullable: column.nullable,
+            length,
+            range,
+        }
     }
 }
 
