@@ -96,10 +96,10 @@ impl<'a> Entry<'a> {
         Some(Self { metadata, payload })
     }
 
-    /// The bytes of an entry that [`write`] has made, with another sequence id.
-    pub fn renumbered(self, sequence_id: u64) -> Vec<u8> {
+    /// The bytes of an entry that [`write`] has made, with another sequence id and time.
+    pub fn renumbered(self, (sequence_id, publish_time): (u64, u64)) -> Vec<u8> {
         let mut entry = Vec::new();
-        put(&Metadata { sequence_id, ..self.metadata }, &self.payload, &mut entry);
+        put(&Metadata { sequence_id, publish_time, ..self.metadata }, &self.payload, &mut entry);
         entry
     }
 

@@ -50,7 +50,8 @@ impl Waiting {
 /// moves to the journal's end with a new sequence id, and the later ones of its key follow it there.
 pub(super) fn requeue(folder: &Path, number: u64, refused: &HashSet<(Partition, u64)>) -> Result<()> {
     let [journal, mut draft] = [number, number + 1].map(|number| Journal::new(folder, JOURNAL, number));
-    let mut last_ids = HashMap::<Partition, u64>::new();
+    // The sequence id and the time of each partition, neither of which may go back.
+    let mut lasts = HashMap::<Partition, (u64, u64)>::new();
     for moves in [false, true] {
         let mut waiting = HashMap::<Partition, Waiting>::new();
         read(&journal, |topic, number, entry, bytes| {
@@ -58,13 +59,13 @@ pub(super) fn requeue(folder: &Path, number: u64, refused: &HashSet<(Partition, 
             let is_refused = refused.contains(&(partition.clone(), id));
             let waits =
                 waiting.entry(partition.clone()).or_default().takes(entry.metadata.key.as_ref(), is_refused);
-            let last_id = last_ids.entry(partition).or_default();
-            *last_id = id.max(*last_id);
+            let last = lasts.entry(partition).or_default();
+            *last = (id.max(last.0), entry.metadata.publish_time.max(last.1));
             match (moves, waits) {
                 (false, false) => draft.add(topic, Some(&number.to_string()), bytes),
                 (true, true) => {
-                    *last_id += 1;
-                    draft.add(topic, Some(&number.to_string()), &entry.renumbered(*last_id))
+                    last.0 += 1;
+                    draft.add(topic, Some(&number.to_string()), &entry.renumbered(*last))
                 }
                 _ => Ok(()),
             }
@@ -87,17 +88,23 @@ mod tests {
         let (mut journal, mut bytes) = (Journal::new(folder.path(), JOURNAL, 1), Vec::new());
         for (key, sequence_id) in keys.as_bytes().chunks(1).zip(0..) {
             let message = Message { key: (key != b"-").then_some(key), ..Message::default() };
-            entry::write(&mut Metadata { sequence_id, ..Metadata::default() }, message, &mut bytes);
+            entry::write(
+                &mut Metadata { sequence_id, publish_time: sequence_id, ..Metadata::default() },
+                message,
+                &mut bytes,
+            );
             journal.add("t", Some("0"), &bytes).unwrap();
         }
         journal.close().unwrap();
         requeue(folder.path(), 1, &HashSet::from([(("t".to_owned(), 0), refused)])).unwrap();
-        let mut seen = Vec::new();
+        let (mut seen, mut times) = (Vec::new(), Vec::new());
         let note = |_: &str, _, Entry { metadata, .. }: Entry<'_>, _: &[u8]| {
             seen.push(format!("{}{}", metadata.key.as_deref().unwrap_or("-"), metadata.sequence_id));
+            times.push(metadata.publish_time);
             Ok(())
         };
         read(&journal, note).unwrap();
+        assert!(times.is_sorted(), "{times:?}");
         seen.join(" ")
     }
 
@@ -105,6 +112,7 @@ mod tests {
     fn a_refused_message_moves_to_the_end_with_those_that_must_follow_it() {
         assert_eq!(requeued("aabab", 1), "a0 b2 b4 a5 a6");
         assert_eq!(requeued("-ab-c", 1), "-0 b2 a5 -6 c7");
+        assert_eq!(requeued("ab", 0), "b1 a2");
         assert_eq!(requeued("a-b", 1), "a0 -3 b4");
     }
 }
