@@ -16,9 +16,15 @@ import org.apache.kafka.connect.source.SourceRecord;
  * spares its collector. The sink crate's connect/records.rs has their form.
  */
 final class Batch extends AbstractList<SourceRecord> {
+  /** The worker names this member of an offset in its error, since a list can't be stored. */
+  private static final String HALF_SENT = "<half a batch is sent; restart the task>";
+
   final Map<String, String> partition;
   /** Each record has it, since a transform may drop any of them. */
-  final Map<String, String> offset = new HashMap<>();
+  final Map<String, Object> offset = new HashMap<>();
+
+  /** Its offset must not be committed with only some of its records. */
+  boolean isIndivisible;
 
   final AtomicInteger committed = new AtomicInteger();
   final List<String> topics;
@@ -87,6 +93,36 @@ final class Batch extends AbstractList<SourceRecord> {
       record.headers().add(name, decode(in.array(), start), schema(in, start));
     }
     return record;
+  }
+
+  /**
+   * The worker takes the rest of a batch when a send has failed for now. If it is stopped or paused
+   * then, it commits what it has sent. So the offset is unfit until it gets to the last record.
+   */
+  @Override
+  public List<SourceRecord> subList(int from, int to) {
+    if (isIndivisible) {
+      offset.put(HALF_SENT, List.of());
+    }
+    return new AbstractList<>() {
+      @Override
+      public int size() {
+        return to - from;
+      }
+
+      @Override
+      public SourceRecord get(int at) {
+        if (isIndivisible && from + at == size - 1) {
+          offset.remove(HALF_SENT);
+        }
+        return Batch.this.get(from + at);
+      }
+
+      @Override
+      public List<SourceRecord> subList(int start, int end) {
+        return Batch.this.subList(from + start, from + end);
+      }
+    };
   }
 
   /** That of the part which begins there, or null if it is absent. */

@@ -9,9 +9,11 @@ import org.apache.kafka.connect.data.Schema;
 /** Makes batches of the engine's frames. */
 final class Decoder {
   private final Map<String, String> partition;
+  private final boolean isExact;
   private Batch batch;
 
-  Decoder(Map<String, String> partition) {
+  Decoder(Map<String, String> partition, boolean isExact) {
+    this.isExact = isExact;
     this.partition = partition;
   }
 
@@ -33,6 +35,7 @@ final class Decoder {
     Batch whole = batch;
     batch = new Batch(partition, whole.topics, whole.schemas);
     whole.offset.put("commit", commit);
+    whole.isIndivisible = isExact;
     return whole;
   }
 }

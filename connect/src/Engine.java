@@ -36,12 +36,14 @@ final class Engine implements AutoCloseable {
     RECORDS,
     COMMIT,
     FAILURE,
-    LEASE
+    LEASE,
+    CHECK_OFFSET
   }
 
   enum Answer {
     COMMITTED,
-    LEASE_IS_OLD
+    LEASE_IS_OLD,
+    OFFSET_HOLDS
   }
 
   private static final Logger LOG = LoggerFactory.getLogger(Engine.class);

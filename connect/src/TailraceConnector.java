@@ -94,6 +94,11 @@ public final class TailraceConnector extends SourceConnector {
     if (offsets.values().stream().anyMatch(Objects::nonNull)) {
       throw new ConnectException("DELETE the offsets, and give `source.startup` a position.");
     }
+    // Debezium's old offset can be removed alone.
+    if (!offsets.isEmpty()
+        && offsets.keySet().stream().noneMatch(own -> own != null && own.containsKey("tailrace"))) {
+      return true;
+    }
     List<String> problems = Engine.ask("reset", config);
     if (!problems.isEmpty()) {
       throw new ConnectException(String.join("\n", problems));

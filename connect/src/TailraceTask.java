@@ -27,6 +27,7 @@ public final class TailraceTask extends SourceTask {
 
   private final Deque<Batch> handed = new ArrayDeque<>();
   private Map<String, String> config;
+  private Map<String, Object> firstOffset;
   private volatile Thread poller;
   private volatile boolean isExact;
   private volatile Engine engine;
@@ -101,6 +102,7 @@ public final class TailraceTask extends SourceTask {
     String prefix = config.getOrDefault("topic.prefix", older);
     Map<String, String> partition = Map.of("tailrace", prefix);
     Map<String, Object> own = offset(partition);
+    firstOffset = new HashMap<>(own);
     if (isExact) {
       own.put("exact", true);
     }
@@ -112,7 +114,7 @@ public final class TailraceTask extends SourceTask {
 
   /** Returns why the engine has ended, or null if it had nothing more to do. */
   private String follow(Map<String, String> partition) {
-    Decoder decoder = new Decoder(partition);
+    Decoder decoder = new Decoder(partition, isExact);
     List<String> problems = new ArrayList<>();
     try {
       engine.read(
@@ -121,6 +123,12 @@ public final class TailraceTask extends SourceTask {
               problems.add(Values.rest(bytes));
             } else if (frame == Engine.Frame.LEASE) {
               lease = bytes.getLong();
+            } else if (frame == Engine.Frame.CHECK_OFFSET) {
+              if (!offset(partition).equals(firstOffset)) {
+                engine.close();
+                throw new ConnectException("another task has run this connector meanwhile");
+              }
+              engine.answer(Engine.Answer.OFFSET_HOLDS);
             } else if (frame == Engine.Frame.COMMIT) {
               ready.add(decoder.finish(Values.rest(bytes)));
             } else {

@@ -192,6 +192,65 @@ fn a_worker_that_wakes_sends_nothing_behind_its_successor() -> Result<()> {
 }
 
 #[test]
+fn an_engine_that_was_held_up_at_its_start_leaves_its_successor_alone() -> Result<()> {
+    let (mut mysql, connect) = (small_table()?, Connect::new(Kafka::shared(), true)?);
+    let (mut workers, (name, config)) =
+        (vec![connect.add_worker()?, connect.add_worker()?], own_config(&mysql));
+    workers[0]
+        .ask("POST /connectors", &json!({"name": name, "config": config, "initial_state": "STOPPED"}))?;
+    mysql.kill();
+    workers[0].ask(&format!("PUT /connectors/{name}/resume"), NONE)?;
+    let (at, engine) = owner(&workers)?;
+    let mut frozen = workers.remove(at);
+    frozen.process.wait_for_log("mysql-connection")?;
+    frozen.process.signal(Signal::SIGSTOP)?;
+    kill(engine, Signal::SIGSTOP)?;
+    mysql.restart()?;
+    owner(&workers)?;
+    await_records(&workers[0], &name, 2)?;
+    let mut session = mysql.session()?;
+    let mut logins = || session.texts("SHOW GLOBAL STATUS LIKE 'Connections'");
+    let before = logins()?;
+    kill(engine, Signal::SIGCONT)?;
+    wait_until("the old engine to log in", || Ok(logins()? != before))?;
+    // Nothing shows that it waits for its worker, so it gets the time in which it would take the state topic.
+    mysql.execute("DO SLEEP(3); INSERT INTO d.t VALUES (3, 'c')")?;
+    await_records(&workers[0], &name, 3)?;
+    frozen.process.signal(Signal::SIGCONT)?;
+    wait_until("the old engine to end", || {
+        Ok(!frozen.process.children().contains(&(engine.as_raw() as u32)))
+    })?;
+    history::check(&Kafka::shared().read(&format!("{name}."))?, &mysql, Promise::Unbroken).map(drop)
+}
+
+#[test]
+fn half_a_batch_is_never_committed() -> Result<()> {
+    let (mysql, connect) = (small_table()?, Connect::new(Kafka::shared(), true)?);
+    let (mut worker, (name, config)) = (connect.add_worker()?, own_config(&mysql));
+    put(&worker, &name, &with(config, json!({"producer.override.partitioner.class": "Stall"})))?;
+    await_records(&worker, &name, 2)?;
+    for (first, stops) in [(3, false), (6, true)] {
+        let key = json!({"id": first + 1}).to_string();
+        let stall = worker.folder.path.join(&key);
+        std::fs::write(&stall, "")?;
+        mysql.execute(&format!(
+            "INSERT INTO d.t VALUES ({first}, ''), ({first} + 1, ''), ({first} + 2, '')"
+        ))?;
+        worker.process.wait_for_log(&format!("stalled at {key}"))?;
+        if stops {
+            worker.ask(&format!("PUT /connectors/{name}/stop"), NONE)?;
+            wait_until("the engine to end", || Ok(worker.process.children().is_empty()))?;
+            assert_eq!(Kafka::shared().read(&format!("{name}."))?.len(), first - 1);
+            worker.ask(&format!("PUT /connectors/{name}/resume"), NONE)?;
+            worker.await_task(&name, "RUNNING")?;
+        }
+        std::fs::remove_file(stall)?;
+        history::check(&await_records(&worker, &name, first + 2)?, &mysql, Promise::Unbroken)?;
+    }
+    Ok(())
+}
+
+#[test]
 fn the_rest_api_validates_pauses_restarts_resets_and_deletes_it() -> Result<()> {
     let (mysql, connect) = (small_table()?, Connect::new(Kafka::shared(), true)?);
     let (mut worker, (name, config)) = (connect.add_worker()?, own_config(&mysql));
@@ -392,6 +451,16 @@ fn debeziums_config_goes_on_from_its_offset_with_only_the_class_changed() -> Res
         is_over.store(true, std::sync::atomic::Ordering::Relaxed);
         changed.and(writer.join().ok().context("the writer has panicked")?)
     })?;
+    // Removing Debezium's offset leaves the checkpoint alone.
+    mysql.execute("UPDATE d.t SET n = n + 1")?;
+    let updates = updates + 1;
+    await_records(&worker, &name, 2 * updates + 2)?;
+    let call = |method, path, body| worker.ask(&format!("{method} /connectors/{connector}/{path}"), body);
+    call("PUT", "stop", NONE)?;
+    wait_until("the engine to end", || Ok(worker.process.children().is_empty()))?;
+    let removal = json!({"offsets": [{"partition": {"server": name}, "offset": null}]});
+    call("PATCH", "offsets", &removal)?;
+    call("PUT", "resume", NONE)?;
     mysql.execute("UPDATE d.t SET n = NULL")?;
     let records = await_records(&worker, &name, 2 * updates + 4)?;
     for id in ["1", "2"] {

@@ -67,7 +67,8 @@ impl Connect {
             "worker.properties",
             &format!("{}listeners=http://127.0.0.1:{port}", self.settings),
         )?;
-        let mut java = java(&folder, &class_path("debezium", "Discard")?, "");
+        let classes = [class_path("debezium", "Discard")?, class_path("debezium", "Stall")?];
+        let mut java = java(&folder, &classes.join(":"), "");
         java.env("TMPDIR", &folder.path)
             .args(["org.apache.kafka.connect.cli.ConnectDistributed", "worker.properties"]);
         let mut process = Process::spawn(&mut java, &folder.path.join("log"), None)?;

@@ -1,10 +1,12 @@
 //! Opens, checks and resets a connector's state.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use tailrace_model::{Code, Error, Finding, ReadBack, Records, Result, SinkTraits, Stop, Writes};
 
-use super::shell::{Shell, Task};
+use super::shell::{Frame, Shell, Task};
 use super::sink::{ConnectSink, Worker};
 use super::state;
 use crate::connector::{Connector, ControlStore, OpenSink};
@@ -16,6 +18,7 @@ pub struct Connect {
     kafka: Kafka,
     /// Connect's, as the task has found it.
     offset: Option<String>,
+    has_opened: AtomicBool,
     worker: Arc<Worker>,
 }
 
@@ -28,7 +31,12 @@ impl Connect {
             is_exact: task.is_exact,
             ledger: Mutex::default(),
         });
-        Self { kafka: Kafka::new(name, &options, stop), offset: task.committed.clone(), worker }
+        Self {
+            kafka: Kafka::new(name, &options, stop),
+            offset: task.committed.clone(),
+            has_opened: false.into(),
+            worker,
+        }
     }
 
     /// Removes the checkpoint, as Connect is about to remove the offsets.
@@ -51,7 +59,13 @@ impl Connector for Connect {
     }
 
     fn open(&self, _: Option<&(String, u64)>, stop: &Stop) -> Result<OpenSink> {
+        // An outage can keep it from here until another task has run, whose commits the old offset would void.
+        if self.worker.is_exact && !self.has_opened.load(Relaxed) {
+            Shell::send(Frame::CheckOffset, &[])?;
+            self.worker.shell.answer(true)?;
+        }
         let OpenSink { sink, records } = self.kafka.open(None, stop)?;
+        self.has_opened.store(true, Relaxed);
         let mut records = records.unwrap_or_default();
         if records.is_empty() && self.offset.is_some() {
             return Err(Error::new(Code::StateConflict, "the connector has an offset, and no checkpoint")

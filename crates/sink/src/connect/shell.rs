@@ -26,6 +26,8 @@ pub(super) enum Frame {
     Failure = 5,
     /// When the engine was last known to own the connector, in milliseconds since 1970.
     Lease = 6,
+    /// The shell answers if the offset is still that of the [`Task`], and else ends the engine.
+    CheckOffset = 7,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,6 +36,7 @@ pub(super) enum Answer {
     Committed,
     /// The shell holds a batch back until it gets a newer [`Frame::Lease`].
     LeaseIsOld,
+    OffsetHolds,
 }
 
 pub(super) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
@@ -91,7 +94,11 @@ impl Shell {
     pub fn listen(stop: &Stop) -> Self {
         let ((sender, answers), own) = (channel(), stop.clone());
         std::thread::spawn(move || {
-            let answer = |byte| if byte == 0 { Answer::Committed } else { Answer::LeaseIsOld };
+            let answer = |byte| match byte {
+                0 => Answer::Committed,
+                1 => Answer::LeaseIsOld,
+                _ => Answer::OffsetHolds,
+            };
             _ = io::stdin()
                 .lock()
                 .bytes()

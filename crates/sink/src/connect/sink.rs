@@ -105,6 +105,7 @@ impl ConnectSink {
             match self.worker.shell.answer(waits)? {
                 Some(Answer::Committed) => self.note_commit(),
                 Some(Answer::LeaseIsOld) => self.store(Writes::new())?,
+                Some(Answer::OffsetHolds) => {}
                 None => return Ok(()),
             }
         }
@@ -173,7 +174,8 @@ impl Sink for ConnectSink {
     fn commit(&mut self, writes: &Writes, _: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         self.flush()?;
         if std::mem::take(&mut self.batched) == 0 {
-            return self.take_answers(0).and_then(|()| self.store(writes.clone()));
+            // If one transaction had both and its answer were lost, the earlier writes would be stored again over these.
+            return self.settle(true).and_then(|()| self.store(writes.clone()));
         }
         self.take_answers(self.batches().1 - 1)?;
         self.last_number += 1;
