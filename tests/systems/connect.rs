@@ -42,17 +42,16 @@ fn put(worker: &Worker, name: &str, config: &Value) -> Result<Value> {
     worker.ask(&format!("PUT /connectors/{name}/config"), config)
 }
 
+fn engine_log(worker: &Worker) -> String {
+    String::from_iter(worker.process.log().split_inclusive('\n').filter(|line| line.contains("Engine - ")))
+}
+
 /// The records under a prefix, once there are so many. It fails with a task.
 fn await_records(worker: &Worker, prefix: &str, count: usize) -> Result<Vec<Record>> {
     let mut found = 0;
     let records = wait_for("records", || {
         let status = worker.ask("GET /connectors?expand=status", NONE)?.to_string();
-        let log = || {
-            String::from_iter(
-                worker.process.log().split_inclusive('\n').filter(|line| line.contains("Engine - ")),
-            )
-        };
-        ensure!(!status.contains("FAILED"), "{}{status}", log());
+        ensure!(!status.contains("FAILED"), "{}{status}", engine_log(worker));
         let all = Kafka::shared().read(&format!("{prefix}."))?;
         found = all.len();
         Ok((found >= count).then_some(all))
@@ -75,7 +74,7 @@ fn await_progress(worker: &Worker, name: &str) -> Result<()> {
         }
         Ok(end() > before + 3)
     });
-    waited.context(status)
+    waited.with_context(|| format!("{}{status}", engine_log(worker)))
 }
 
 /// The index of the worker that runs the engine, and that process.
