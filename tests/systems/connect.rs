@@ -42,8 +42,10 @@ fn put(worker: &Worker, name: &str, config: &Value) -> Result<Value> {
     worker.ask(&format!("PUT /connectors/{name}/config"), config)
 }
 
+/// What the engine has logged, and the worker's warnings.
 fn engine_log(worker: &Worker) -> String {
-    String::from_iter(worker.process.log().split_inclusive('\n').filter(|line| line.contains("Engine - ")))
+    let is_telling = |line: &&str| ["Engine - ", " WARN ", " ERROR "].iter().any(|sign| line.contains(sign));
+    String::from_iter(worker.process.log().split_inclusive('\n').filter(is_telling))
 }
 
 /// The records under a prefix, once there are so many. It fails with a task.
@@ -119,10 +121,8 @@ fn keeps_each_history(is_exact: bool, faults: usize) -> Result<()> {
                     &workers[at].await_task(&name, "FAILED")?.to_string(),
                     &["the engine has ended with code 137"],
                 )?;
-                workers[at].ask(
-                    &format!("POST /connectors/{name}/restart?includeTasks=true&onlyFailed=true"),
-                    NONE,
-                )?;
+                // Restarting the whole connector takes the config topic, from which a woken leader can fence its successor.
+                workers[at].ask(&format!("POST /connectors/{name}/tasks/0/restart"), NONE)?;
             }
             _ => {
                 workers[at].process.signal(Signal::SIGSTOP)?;
@@ -135,7 +135,8 @@ fn keeps_each_history(is_exact: bool, faults: usize) -> Result<()> {
             }
         }
     }
-    await_progress(&workers[0], &name)?;
+    await_progress(&workers[0], &name)
+        .with_context(|| format!("at {}: {}", workers[1].port, engine_log(&workers[1])))?;
     drop(workload);
     if !is_exact {
         mysql.execute("DROP TABLE chaos.keyless")?;
