@@ -145,10 +145,18 @@ fn flinks_views_end_equal_to_mysql_in_every_envelope() -> Result<()> {
         let (head, rest) = script.split_once("'connector' = 'rocketmq'").context("no connector")?;
         let rest = rest.split_once("\n);").context("no end")?.1;
         let file = format!("'connector' = 'filesystem', 'format' = 'raw', 'path' = '{}'", path.display());
+        let plan = to_file.folder.path.join("plan.json");
+        let planning = format!(
+            "CREATE TABLE nowhere (x STRING) WITH ('connector' = 'blackhole');\n\
+             COMPILE PLAN '{}' FOR INSERT INTO nowhere SELECT CAST(id AS STRING) FROM {TABLE};\n",
+            plan.display()
+        );
         let results = flink::run(
             None,
-            &format!("{head}{file});{rest}SELECT * FROM {TABLE};\nSELECT * FROM {OTHER};\n"),
+            &format!("{head}{file});{rest}{planning}SELECT * FROM {TABLE};\nSELECT * FROM {OTHER};\n"),
         )?;
+        // A ranking by the time of arrival would keep the first of two messages in one millisecond.
+        assert!(std::fs::read_to_string(plan)?.contains("stream-exec-deduplicate"), "{keys}");
         assert_eq!(results.len(), 2);
         for (table, rows) in [TABLE, OTHER].into_iter().zip(results) {
             every_type::equals(&mysql, table, &rows, keys.contains("canal")).context(keys)?;

@@ -91,8 +91,10 @@ fn changes(schema: &PublishedSchema, topic: &Topic<'_>, table: &PublishedTable, 
     }
     let mut is_gone = format!("{} = {}", value(&paths.kind.0), literal(paths.kind.1));
     let mut parts = Vec::from_iter(key.iter().map(|name| paths.of_row(name)));
+    // Flink would join with a constant array, and then order by the clock's milliseconds, in which messages tie.
+    let sides = paths.old.as_ref().map_or("", |_| ", ARRAY[`body` IS NOT NULL, FALSE] AS `both`");
     let mut from = format!(
-        "(SELECT DECODE(`body`, 'UTF-8') AS `text`, `arrived` FROM {})",
+        "(SELECT DECODE(`body`, 'UTF-8') AS `text`, `arrived`{sides} FROM {})",
         table_name(schema, topic).quoted()
     );
     if let Some(old) = &paths.old {
@@ -103,7 +105,7 @@ fn changes(schema: &PublishedSchema, topic: &Topic<'_>, table: &PublishedTable, 
         for (part, old) in parts.iter_mut().zip(olds) {
             *part = format!("CASE WHEN `is_old` AND {old} IS NOT NULL THEN {old} ELSE {part} END");
         }
-        from.push_str(" CROSS JOIN UNNEST(ARRAY[TRUE, FALSE]) AS `sides`(`is_old`)");
+        from.push_str(" CROSS JOIN UNNEST(`both`) AS `sides`(`is_old`)");
     }
     format!(
         "SELECT `text`, {is_gone} AS `is_gone`,\n    ROW_NUMBER() OVER (PARTITION BY {} ORDER BY `arrived` DESC) AS `age`\n  \
