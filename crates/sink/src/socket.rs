@@ -23,7 +23,7 @@ pub(crate) struct Socket {
 impl Socket {
     /// Connects to the first of a name's addresses that answers.
     pub fn connect(addresses: impl Iterator<Item = SocketAddr>, stop: &Stop) -> io::Result<Self> {
-        let mut stream = Err(io::Error::other("its name has no address of a family that is allowed"));
+        let mut stream = Err(io::Error::other("its name has no address"));
         for address in addresses {
             stream = stream.or_else(|_| TcpStream::connect_timeout(&address, SETUP_PATIENCE));
         }

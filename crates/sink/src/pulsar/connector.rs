@@ -3,7 +3,7 @@
 use tailrace_model::{Finding, Partitioned, ReadBack, Result, SinkTraits, Stop};
 
 use super::admin::Admin;
-use super::options::{PULSAR, PulsarOptions};
+use super::options::{PULSAR, PulsarOptions, SIZE_FIX};
 use super::reader::Reader;
 use super::writer::Writer;
 use crate::connector::{Connector, OpenSink};
@@ -23,7 +23,7 @@ impl Connector for Pulsar {
             is_partitioned: true,
             is_readable: true,
             size_setting: "maxMessageSize",
-            size_fix: "raise the topic's or the brokers' maxMessageSize",
+            size_fix: SIZE_FIX,
             ..SinkTraits::AT_LEAST_ONCE
         }
     }

@@ -8,6 +8,8 @@ use tailrace_model::{Code, Result, Secret};
 use crate::kafka::Delivery;
 use crate::queue::{Servers, System};
 
+pub(super) const SIZE_FIX: &str = "raise the topic's or the brokers' maxMessageSize";
+
 pub(super) static PULSAR: System = System {
     name: "Pulsar",
     connection: Code::PulsarConnection,

@@ -16,7 +16,7 @@ use super::admin::Admin;
 use super::client::Client;
 use super::entry;
 use super::journal::{self, JOURNAL};
-use super::options::{PULSAR, PulsarOptions};
+use super::options::{PULSAR, PulsarOptions, SIZE_FIX};
 use super::protocol::{Command, Metadata, Produce, Publish};
 use super::reader::Reader;
 use crate::clock::now;
@@ -30,7 +30,8 @@ const IN_FLIGHT: usize = 900;
 
 struct Lane {
     topic: String,
-    number: usize,
+    /// The partition's number, as the journal has it.
+    number: String,
     partition: String,
     connection: usize,
     producer_id: u64,
@@ -114,7 +115,7 @@ impl Writer {
         };
         Ok(Lane {
             topic: topic.to_owned(),
-            number,
+            number: number.to_string(),
             partition,
             connection: at,
             producer_id,
@@ -194,10 +195,7 @@ impl Writer {
         // A crash may have come between a refusal and its note.
         journal::requeue(&self.client.options.folder, self.number, &refused)?;
         let error = Error::new(Code::MessageTooLarge, "a message of the checkpoint is too large for Pulsar");
-        Err(error
-            .cause(cause)
-            .fix("raise the topic's or the brokers' maxMessageSize, and start again")
-            .of_pipeline())
+        Err(error.cause(cause).fix(format!("{SIZE_FIX}, and start again")).of_pipeline())
     }
 
     fn send_journal(&mut self, may_repeat: bool) -> Result<()> {
@@ -206,7 +204,7 @@ impl Writer {
         let refusals = self.client.connections.iter().flat_map(|connection| &connection.refused);
         let refused = HashSet::from_iter(refusals.filter_map(|own| {
             let lane = self.lanes.iter().find(|lane| lane.producer_id == own.producer_id)?;
-            Some(((lane.topic.clone(), lane.number), own.sequence_id))
+            Some(((lane.topic.clone(), lane.number.parse().ok()?), own.sequence_id))
         }));
         if !refused.is_empty() {
             journal::requeue(&self.client.options.folder, self.number, &refused)?;
@@ -282,7 +280,7 @@ impl Producer for Writer {
             self.journal = Journal::new(&self.client.options.folder, JOURNAL, self.number);
         }
         self.journaled += self.entry.len();
-        self.journal.add(&lane.topic, Some(&lane.number.to_string()), &self.entry)
+        self.journal.add(&lane.topic, Some(&lane.number), &self.entry)
     }
 
     fn is_full(&self) -> bool {

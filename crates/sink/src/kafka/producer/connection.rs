@@ -86,10 +86,12 @@ impl Connection {
     pub fn open(address: &Address, settings: &Settings, kafka: &KafkaContext) -> Attempt<Self> {
         let login = kafka.login().map_err(Failure::Lasting)?;
         let is_allowed = |found: &SocketAddr| settings.is_ipv4.is_none_or(|wanted| wanted == found.is_ipv4());
-        let socket = (address.host.as_str(), address.port)
-            .to_socket_addrs()
-            .and_then(|found| Socket::connect(found.filter(is_allowed), &kafka.stop))
-            .map_err(|error| broken(address, error))?;
+        let found = (address.host.as_str(), address.port).to_socket_addrs();
+        let mut found = found.map_err(|error| broken(address, error))?.filter(is_allowed).peekable();
+        if found.peek().is_none() {
+            return Err(broken(address, "it has no address of the family `broker.address.family`"));
+        }
+        let socket = Socket::connect(found, &kafka.stop).map_err(|error| broken(address, error))?;
         let mut connection = Self {
             stream: match &settings.tls {
                 Some(tls) => Box::new(secure(socket, tls, address, kafka)?),
