@@ -29,13 +29,14 @@ pub struct Sample {
 #[derive(Clone, Debug, Default)]
 pub struct Monitor {
     shared: Arc<Mutex<Shared>>,
+    /// The status in the file. It has a lock of its own, since each commit takes the other and must not wait for the disk.
+    written: Arc<Mutex<Status>>,
     pub(crate) activity: Activity,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Shared {
     pub status: Status,
-    written: Status,
     counts: Counts,
     pub samples: VecDeque<Sample>,
     /// The last checkpoint that was committed.
@@ -179,8 +180,8 @@ impl Monitor {
         let mut shared = self.lock();
         let Shared { status, counts, checkpoint, .. } = &mut *shared;
         status.messages += sent.messages;
-        for (name, (rows, bytes)) in sent.tables {
-            let table = counts.table(&name);
+        for (name, rows, bytes) in sent.tables() {
+            let table = counts.table(name);
             table.rows += rows;
             table.bytes += bytes;
             status.rows += rows;
@@ -223,14 +224,14 @@ impl Monitor {
     /// Writes the status for other processes, if it has changed. Nothing depends on it, so a full disk
     /// only leaves the last one standing.
     pub(crate) fn write(&self, folder: &Path) {
-        let mut shared = self.lock();
-        if shared.status != shared.written
-            && let Ok(text) = serde_json::to_vec(&shared.status)
+        let mut written = self.written.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(status) = self.with_status(|status| (*status != *written).then(|| status.clone()))
+            && let Ok(text) = serde_json::to_vec(&status)
         {
             let path = folder.join(status::FILE);
             let draft = folder.join("status.new");
             match std::fs::write(&draft, text).and_then(|()| std::fs::rename(draft, &path)) {
-                Ok(()) => shared.written = shared.status.clone(),
+                Ok(()) => *written = status,
                 Err(error) => tracing::debug!("cannot write {}: {error}", path.display()),
             }
         }
