@@ -22,11 +22,12 @@ impl Label {
     }
 
     #[inline(always)]
-    pub(crate) fn write(&self, out: &mut Vec<u8>) {
+    pub(crate) fn put(&self, tail: &mut Tail<'_>) {
         if self.text.len() > BLOCK {
-            return out.extend_from_slice(&self.text);
+            return tail.with_vector(|out| out.extend_from_slice(&self.text));
         }
-        Tail::of(out, BLOCK).put_start(&self.block, self.text.len());
+        tail.reserve(BLOCK);
+        tail.put_start(&self.block, self.text.len());
     }
 }
 
@@ -38,7 +39,7 @@ mod tests {
     fn a_label_of_any_length_is_written_whole_and_no_further() {
         for length in 0..2 * BLOCK as u8 {
             let (text, mut out) = (Vec::from_iter(1..=length), vec![0]);
-            Label::new(text).write(&mut out);
+            Label::new(text).put(&mut Tail::of(&mut out, 0));
             assert_eq!(out, Vec::from_iter(0..=length));
         }
     }

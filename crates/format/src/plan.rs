@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use tailrace_model::tail::append_short;
+use tailrace_model::tail::Tail;
 use tailrace_model::{
     Change, Code, Column, Encoding, Error, Result, Row, RowBuf, Table, TableName, Value, Warning,
     WarningKind, Zone, write_json_string,
@@ -232,14 +232,15 @@ impl TablePlan {
         out: &mut Vec<u8>,
         warnings: &mut Vec<Warning>,
     ) -> Result<()> {
-        append_short(out, &object.open);
+        let mut tail = Tail::of(out, 0);
+        tail.append(&object.open);
         for field in &object.fields {
-            field.label.write(out);
-            if !field.form.write_usual(row.get(field.column), out) {
-                self.write_column(field, row, out, warnings)?;
+            field.label.put(&mut tail);
+            if !field.form.put_usual(row.get(field.column), &mut tail) {
+                tail.with_vector(|out| self.write_column(field, row, out, warnings))?;
             }
         }
-        append_short(out, &object.close);
+        tail.append(&object.close);
         row.release();
         Ok(())
     }

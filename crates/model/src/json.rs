@@ -21,45 +21,50 @@ fn zeros(block: u8x16) -> u32 {
 /// Appends UTF-8 text in quotes.
 #[inline]
 pub fn write_json_string(out: &mut Vec<u8>, text: &[u8]) {
-    let start = out.len();
-    let mut tail = Tail::of(out, text.len() + 2);
+    put_json_string(&mut Tail::of(out, 0), text);
+}
+
+/// The same, and it reserves its own room.
+#[inline(always)]
+pub fn put_json_string(tail: &mut Tail<'_>, text: &[u8]) {
+    tail.reserve(text.len() + 2);
     tail.put(b"\"");
     let least = tail.put_folding(text, u8x16::MAX, |least, block| least.min(distance_to_escapes(block)));
-    tail.put(b"\"");
-    drop(tail);
-    if zeros(least) != 0 {
-        out.truncate(start + 1);
-        write_escaped(out, text);
+    if zeros(least) == 0 {
+        return tail.put(b"\"");
     }
+    tail.take_back(text.len());
+    tail.with_vector(|out| write_escaped(out, text));
 }
 
 /// All after the first quote.
 #[inline(never)]
 fn write_escaped(out: &mut Vec<u8>, mut text: &[u8]) {
+    let mut tail = Tail::of(out, 0);
     while let Some(ahead) = text.first_chunk() {
-        write_block(out, ahead);
+        put_block(&mut tail, ahead);
         text = &text[BLOCK..];
     }
     let mut padded = [b' '; 3 * BLOCK];
     padded[..text.len()].copy_from_slice(text);
     let blocks = text.len().div_ceil(BLOCK);
     for at in 0..blocks {
-        write_block(out, &padded[at * BLOCK..].as_chunks().0[0]);
+        put_block(&mut tail, &padded[at * BLOCK..].as_chunks().0[0]);
     }
-    out.truncate(out.len() + text.len() - blocks * BLOCK);
-    out.push(b'"');
+    tail.take_back(blocks * BLOCK - text.len());
+    tail.append(b"\"");
 }
 
-/// Writes the first of two blocks. A JSON column has quotes every few bytes, and a block is copied from each to the next.
+/// Puts the first of two blocks. A JSON column has quotes every few bytes, and a block is copied from each to the next.
 #[inline(always)]
-fn write_block(out: &mut Vec<u8>, ahead: &[u8; 2 * BLOCK]) {
+fn put_block(tail: &mut Tail<'_>, ahead: &[u8; 2 * BLOCK]) {
     let block_at = |at: usize| -> &[u8; BLOCK] { &ahead[at % BLOCK..].as_chunks().0[0] };
     let block = u8x16::from_array(*block_at(0));
     if zeros(block.saturating_sub(u8x16::splat(0x1f))) != 0 {
-        return block_at(0).iter().for_each(|&byte| write_byte(out, byte));
+        return tail.with_vector(|out| block_at(0).iter().for_each(|&byte| write_byte(out, byte)));
     }
     let mut escapes = zeros(distance_to_escapes(block));
-    let mut tail = Tail::of(out, 3 * BLOCK);
+    tail.reserve(3 * BLOCK);
     let mut from = 0;
     while escapes != 0 {
         let at = escapes.trailing_zeros() as usize;

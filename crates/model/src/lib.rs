@@ -43,7 +43,7 @@ pub use filter::{TableFilter, is_system_database, online_change_target};
 pub use former::FormerNames;
 pub use gtid::{Gtid, GtidSet};
 pub use headers::{ByteForm, Header, Headers, HeadersBuf};
-pub use json::write_json_string;
+pub use json::{put_json_string, write_json_string};
 pub use key::{Key, KeyPart, evident_order};
 pub use large::LargeValue;
 pub use messages::{Messages, RowChange, RowGroup, TopicId};

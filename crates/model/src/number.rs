@@ -87,14 +87,20 @@ pub fn put_padded(tail: &mut Tail<'_>, number: u64, width: usize) {
 pub fn write_integer(out: &mut Vec<u8>, number: impl Into<i128>) {
     #[inline]
     fn write(out: &mut Vec<u8>, is_negative: bool, size: u64) {
-        let mut tail = Tail::of(out, 1 + NUMBER_ROOM);
-        if is_negative {
-            tail.put(b"-");
-        }
-        put_unsigned(&mut tail, size);
+        put_integer(&mut Tail::of(out, 0), is_negative, size);
     }
     let number = number.into();
     write(out, number < 0, number.unsigned_abs() as u64);
+}
+
+/// It reserves its own room.
+#[inline(always)]
+pub fn put_integer(tail: &mut Tail<'_>, is_negative: bool, size: u64) {
+    tail.reserve(1 + NUMBER_ROOM);
+    if is_negative {
+        tail.put(b"-");
+    }
+    put_unsigned(tail, size);
 }
 
 /// The shortest decimal digits that read back as a float: its value is `0.DIGITS * 10^point`.

@@ -7,12 +7,13 @@ use std::mem::MaybeUninit;
 
 use wide::u8x16;
 
-/// Room behind a vector's bytes. The vector gains what was put there once this is dropped. Writing past it is a panic.
+/// The room behind a vector's bytes. The vector gains what was put there once this is dropped. Writing past what was
+/// reserved may be a panic.
 pub struct Tail<'a> {
     out: &'a mut Vec<u8>,
-    start: usize,
+    /// All of the vector's memory.
     room: &'a mut [MaybeUninit<u8>],
-    /// So many bytes of the room have been written.
+    /// So many bytes of it have been written.
     length: usize,
 }
 
@@ -20,14 +21,14 @@ impl Drop for Tail<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         // SAFETY: each method adds to `length` only bytes that it has written.
-        unsafe { self.out.set_len(self.start + self.length) }
+        unsafe { self.out.set_len(self.length) }
     }
 }
 
 /// Appends bytes that are usually few.
 #[inline(always)]
 pub fn append_short(out: &mut Vec<u8>, bytes: &[u8]) {
-    Tail::of(out, bytes.len()).put_folding(bytes, u8x16::ZERO, |same, _| same);
+    Tail::of(out, 0).append(bytes);
 }
 
 /// Appends bytes if they are ASCII, or with `takes_utf8` if they are UTF-8, and returns whether they are.
@@ -56,9 +57,45 @@ impl<'a> Tail<'a> {
     #[inline(always)]
     pub fn of(out: &'a mut Vec<u8>, size: usize) -> Self {
         out.reserve(size);
-        // SAFETY: the room has just been reserved, and the vector is borrowed for as long as it is.
-        let room = unsafe { std::slice::from_raw_parts_mut(out.spare_capacity_mut().as_mut_ptr(), size) };
-        Self { start: out.len(), out, room, length: 0 }
+        // SAFETY: the vector is borrowed for as long as its memory is, and nothing uninitialised is written there.
+        let room = unsafe { std::slice::from_raw_parts_mut(out.as_mut_ptr().cast(), out.capacity()) };
+        Self { length: out.len(), out, room }
+    }
+
+    #[inline(always)]
+    pub fn reserve(&mut self, size: usize) {
+        if self.room.len() - self.length < size {
+            std::hint::cold_path();
+            self.with_vector(|out| out.reserve(size));
+        }
+    }
+
+    /// Lets other code write to the vector. What was reserved must then be reserved again.
+    #[inline(always)]
+    pub fn with_vector<T>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+        // SAFETY: as in `drop`.
+        unsafe { self.out.set_len(self.length) }
+        // After a panic, the vector may have fewer bytes than it had.
+        (self.room, self.length) = (&mut [], 0);
+        let outcome = write(self.out);
+        // SAFETY: as in `of`.
+        self.room =
+            unsafe { std::slice::from_raw_parts_mut(self.out.as_mut_ptr().cast(), self.out.capacity()) };
+        self.length = self.out.len();
+        outcome
+    }
+
+    /// Takes back so many of the last bytes.
+    #[inline(always)]
+    pub(crate) fn take_back(&mut self, count: usize) {
+        self.length = self.length.saturating_sub(count);
+    }
+
+    /// Reserves room for bytes that are usually few, and puts them.
+    #[inline(always)]
+    pub fn append(&mut self, bytes: &[u8]) {
+        self.reserve(bytes.len());
+        self.put_folding(bytes, u8x16::ZERO, |same, _| same);
     }
 
     #[inline(always)]
@@ -138,6 +175,18 @@ mod tests {
             append_short(&mut out, &Vec::from_iter(1..=length));
             assert_eq!(out, Vec::from_iter(0..=length));
         }
+    }
+
+    #[test]
+    fn a_tail_goes_on_where_the_vector_has_moved_to() {
+        let mut out = Vec::new();
+        let mut tail = Tail::of(&mut out, 0);
+        tail.append(b"abc");
+        tail.with_vector(|out| *out = [&out[..2], &[b'-'; 5000]].concat());
+        tail.take_back(4999);
+        tail.append(b"z");
+        drop(tail);
+        assert_eq!(out, b"ab-z");
     }
 
     #[test]

@@ -109,7 +109,7 @@ impl Parts {
         let mut wider = self.unsigned.iter().filter(|column| overflows(column)).peekable();
         out.push(b'{');
         for (field, column) in plan.row.fields.iter().zip(plan.columns()) {
-            field.label.write(out);
+            out.extend_from_slice(field.label.text());
             out.number("", sql_type(column, wider.next_if(|(at, _)| *at == field.column).is_some()));
         }
         out.push(b'}');

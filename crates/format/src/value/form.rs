@@ -1,7 +1,9 @@
 //! The ways in which a column's values can be written.
 
 use base64::prelude::BASE64_URL_SAFE;
-use tailrace_model::{Column, ColumnType, GeometryKind, Value, Zone, write_json_string};
+use tailrace_model::number::put_integer;
+use tailrace_model::tail::Tail;
+use tailrace_model::{Column, ColumnType, GeometryKind, Value, Zone, put_json_string, write_json_string};
 
 use super::json::{
     Unfit, quoted, write_array, write_base64, write_compact, write_encoded, write_latin1, write_list,
@@ -111,23 +113,27 @@ impl Form {
     /// Does what [`Self::write`] does for the values that most rows are made of, in little enough code for a row's loop.
     /// For any other it writes nothing, and returns false.
     #[inline(always)]
-    pub(crate) fn write_usual(&self, value: Value<'_>, out: &mut Vec<u8>) -> bool {
-        match (value, self) {
-            (Value::Null, _) => out.extend_from_slice(b"null"),
-            (Value::Int(number), Self::Natural) => write_integer(out, number),
-            (Value::UInt(number), Self::Natural) => write_integer(out, number),
-            (Value::Text { text, .. }, Self::Natural | Self::Latin1) => {
-                write_json_string(out, text.as_bytes())
-            }
-            (Value::Decimal(text), Self::Decimal(DecimalForm::String)) => {
-                write_json_string(out, text.as_bytes())
-            }
+    pub(crate) fn put_usual(&self, value: Value<'_>, tail: &mut Tail<'_>) -> bool {
+        let signed = |number: i64| (number < 0, number.unsigned_abs());
+        let (is_negative, size) = match (value, self) {
+            (Value::Int(number), Self::Natural) => signed(number),
+            (Value::UInt(number), Self::Natural) => (false, number),
             (Value::DateTime(wall), Self::Temporal(temporal @ Temporal::Count { .. })) => {
                 let Some(count) = temporal.count(Value::DateTime(wall)) else { return false };
-                write_integer(out, count);
+                signed(count)
+            }
+            (Value::Text { text, .. }, Self::Natural | Self::Latin1)
+            | (Value::Decimal(text), Self::Decimal(DecimalForm::String)) => {
+                put_json_string(tail, text.as_bytes());
+                return true;
+            }
+            (Value::Null, _) => {
+                tail.append(b"null");
+                return true;
             }
             _ => return false,
-        }
+        };
+        put_integer(tail, is_negative, size);
         true
     }
 
