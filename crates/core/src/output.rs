@@ -24,16 +24,32 @@ pub struct Mark {
 #[derive(Debug, Default)]
 pub struct Sent {
     pub messages: u64,
-    /// Rows and bytes.
-    pub tables: foldhash::HashMap<Arc<TableName>, (u64, u64)>,
+    /// Rows and bytes, by the address of the name. With many tables its text is in no cache.
+    counts: foldhash::HashMap<usize, (Arc<TableName>, u64, u64)>,
     /// When each transaction with messages committed at the source, in microseconds since 1970.
     pub source_times: Vec<i64>,
 }
 
 impl Sent {
-    pub(crate) fn count(&mut self, table: Arc<TableName>, rows: u64, bytes: u64) {
-        let counts = self.tables.entry(table).or_default();
-        *counts = (counts.0 + rows, counts.1 + bytes);
+    /// Takes tables with their rows and bytes.
+    pub(crate) fn count(&mut self, tables: impl ExactSizeIterator<Item = (Arc<TableName>, u64, u64)>) {
+        self.counts.reserve(tables.len());
+        for (name, rows, bytes) in tables {
+            let counts = self.counts.entry(Arc::as_ptr(&name).addr()).or_insert((name, 0, 0));
+            counts.1 += rows;
+            counts.2 += bytes;
+        }
+    }
+
+    pub(crate) fn merge(&mut self, later: Self) {
+        self.messages += later.messages;
+        self.count(later.counts.into_values());
+        self.source_times.extend(later.source_times);
+    }
+
+    /// Each table with rows and bytes. One whose definition has changed comes once for each.
+    pub fn tables(&self) -> impl ExactSizeIterator<Item = (&TableName, u64, u64)> {
+        self.counts.values().map(|(name, rows, bytes)| (&**name, *rows, *bytes))
     }
 }
 

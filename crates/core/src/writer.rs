@@ -173,7 +173,7 @@ impl Writer {
             })?;
             self.commit_cost = self.context.now().saturating_sub(began);
             self.usual_cost = (self.usual_cost * 7 + self.commit_cost.min(LONGEST_PERIOD)) / 8;
-            let period = self.usual_cost * sent.tables.len().min(PERIOD_PER_COST) as u32;
+            let period = self.usual_cost * sent.tables().len().min(PERIOD_PER_COST) as u32;
             self.next_idle_commit = began + period.min(LONGEST_PERIOD);
             if !is_saved {
                 observer.failpoint("after-commit")?;
@@ -193,10 +193,6 @@ impl Writer {
 
 fn merged(mut earlier: Mark, later: Mark) -> Mark {
     earlier.delta.merge(later.delta);
-    earlier.sent.messages += later.sent.messages;
-    for (table, (rows, bytes)) in later.sent.tables {
-        earlier.sent.count(table, rows, bytes);
-    }
-    earlier.sent.source_times.extend(later.sent.source_times);
+    earlier.sent.merge(later.sent);
     Mark { head: later.head, urgency: later.urgency, ..earlier }
 }

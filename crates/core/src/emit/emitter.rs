@@ -156,11 +156,13 @@ impl Emitter {
         }
         delta.add(RecordKey::Layout, &mut self.layouts);
         delta.add(RecordKey::Topic, &mut self.topics);
-        let mut sent = Sent { source_times: std::mem::take(&mut self.source_times), ..Sent::default() };
-        sent.tables.reserve(self.uncounted.len());
-        for output in self.uncounted.drain(..) {
-            sent.count(output.name.clone(), output.rows.take(), output.take_bytes());
-        }
+        let mut sent = Sent::default();
+        sent.source_times = std::mem::take(&mut self.source_times);
+        sent.count(
+            self.uncounted
+                .drain(..)
+                .map(|output| (output.name.clone(), output.rows.take(), output.take_bytes())),
+        );
         self.batcher.mark(Mark { head, delta, sent, urgency })
     }
 
