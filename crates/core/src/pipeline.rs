@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use tailrace_binlog::EventBatch;
 use tailrace_binlog::ddl::{Ddl, Dml, Statement};
-use tailrace_format::{DdlKind, SchemaChange, TableChange};
-use tailrace_model::{Code, Error, Origin, Position, Result, Table, TableName, WarningKind};
+use tailrace_model::{Code, Error, Position, Result, TableName};
 use tailrace_state::{Checkpoint, Delta, Head, Resume};
 use uuid::Uuid;
 
@@ -27,9 +26,10 @@ use crate::retries::{Failures, Retries};
 use crate::router::Router;
 use crate::rows::{RowDecoders, RowPath, TransactionCursor};
 use crate::schemas::{Inspection, Inspector, Schemas};
-use crate::settings::{OnTableError, Startup};
+use crate::settings::Startup;
 use crate::side_work::SideWork;
 use crate::source::Source;
+use crate::start::Opening;
 use crate::statements::Statements;
 use crate::table_events::TableEvents;
 use crate::tables::{Here, Tables};
@@ -113,7 +113,7 @@ impl<'a> Pipeline<'a> {
         inspection.complete(&mut self.schemas);
         self.follow_drift(&inspection)?;
         self.inspector = Inspector::Waiting(Box::new(inspection));
-        self.check_tables(problems)?;
+        self.opening().check_tables(problems)?;
         self.table_events().follow_filters();
         self.table_events().apply()?;
         for name in self.router.tables.misnamed(&self.schemas.catalog) {
@@ -121,7 +121,7 @@ impl<'a> Pipeline<'a> {
         }
         // After a handover, consumers have the definitions already.
         if is_first_start && !matches!(self.context.settings.startup, Startup::Handover(_)) {
-            self.publish_definitions()?;
+            self.opening().publish_definitions()?;
         }
         self.commit()
     }
@@ -240,7 +240,7 @@ impl<'a> Pipeline<'a> {
 
     /// What has come of requests since the last call. All that they have done is durable.
     pub fn take_outcomes(&mut self) -> Result<Vec<Outcome>> {
-        self.requests.outcomes.append(&mut self.router.repairs.outcomes);
+        self.requests.outcomes.append(&mut self.router.repairs.requests.outcomes);
         if !self.requests.outcomes.is_empty() {
             self.commit()?;
         }
@@ -274,7 +274,7 @@ impl<'a> Pipeline<'a> {
     pub fn fail(self, error: Error) -> (Error, Position) {
         let position = self.log.resume.position;
         // A repair that can't be sent must not stop the stream.
-        let Some(id) = error.table().and_then(|name| self.router.repairs.request_for(name)) else {
+        let Some(id) = error.table().and_then(|name| self.router.repairs.requests.serving(name)) else {
             return (error, position);
         };
         error.log();
@@ -313,20 +313,9 @@ impl<'a> Pipeline<'a> {
     fn set_failed_tables_aside(&mut self) -> bool {
         let mut has_any = false;
         while let Some(error) = self.failures.next_table_error(&self.log.resume.position) {
-            has_any |= self.set_aside(&error);
+            has_any |= self.router.set_aside(&error, &self.context, &self.schemas.catalog, &self.log.resume);
         }
         has_any
-    }
-
-    /// Returns false if the pipeline can't go on without the table that the error is about.
-    fn set_aside(&mut self, error: &Error) -> bool {
-        match error.table() {
-            Some(name) if self.context.settings.on_table_error == OnTableError::SetAside => {
-                self.router.set_aside(name, error, &self.schemas.catalog, &self.log.resume);
-                true
-            }
-            _ => false,
-        }
     }
 
     /// Acts on the errors that an earlier attempt has met by this point.
@@ -336,50 +325,6 @@ impl<'a> Pipeline<'a> {
             self.commit()?;
         }
         fatal.map_or(Ok(()), Err)
-    }
-
-    fn published_tables(&self) -> Vec<Arc<Table>> {
-        let catalog = &self.schemas.catalog;
-        let names = catalog.captured(&self.context.filter).filter(|name| !self.router.tables.is_aside(name));
-        names.filter_map(|name| catalog.table(name).cloned()).collect()
-    }
-
-    fn check_tables(&mut self, others: Vec<Error>) -> Result<()> {
-        let published = self.published_tables();
-        let Router { tables, emitter, .. } = &mut self.router;
-        let mut problems =
-            emitter.problems(&published, &self.schemas.catalog, tables.gone(), &mut *self.source);
-        problems.extend(
-            others.into_iter().filter(|problem| !problem.table().is_some_and(|name| tables.is_aside(name))),
-        );
-        problems.retain(|problem| !self.set_aside(problem));
-        problems.iter().skip(1).for_each(Error::log);
-        problems.into_iter().next().map_or(Ok(()), Err)
-    }
-
-    /// Opens the schema-change topic with the tables that a first start finds.
-    fn publish_definitions(&mut self) -> Result<()> {
-        if self.context.settings.schema_topic.is_none() {
-            return Ok(());
-        }
-        // The queries come first, so that Kafka's transaction does not wait for them.
-        let tables = self.published_tables();
-        let statements: Vec<_> =
-            tables.iter().map(|table| self.source.show_create(&table.name)).collect::<Result<_>>()?;
-        for (table, sql) in tables.iter().zip(statements) {
-            let change = SchemaChange {
-                kind: DdlKind::CreateTable,
-                db: &table.name.db,
-                collation: None,
-                sql: sql.as_deref().unwrap_or_default(),
-                named: vec![&table.name],
-                tables: vec![TableChange::Create(table.clone())],
-                from_snapshot: true,
-            };
-            let origin = Origin::read(&self.log.resume.position, self.context.unix_micros());
-            self.router.emitter.schema_change(change, &origin, &self.schemas.catalog)?;
-        }
-        Ok(())
     }
 
     /// Acts on what the server shows, and its binlog does not.
@@ -408,6 +353,11 @@ impl<'a> Pipeline<'a> {
             &mut *self.source,
         )?;
         self.table_events().apply()
+    }
+
+    fn opening(&mut self) -> Opening<'_> {
+        let Self { router, schemas, log, source, .. } = self;
+        Opening { router, catalog: &schemas.catalog, resume: &log.resume, source: &mut **source }
     }
 
     fn table_events(&mut self) -> TableEvents<'_, 'a> {
@@ -493,17 +443,7 @@ impl<'a> Pipeline<'a> {
         let is_published = |name: &TableName| context.captures(name) && self.router.is_followed(name);
         let Schemas { catalog, ahead, .. } = &mut self.schemas;
         self.log.completeness.check(transaction, catalog, &is_published, &mut *self.source, ahead)?;
-        let Resume { partial, prepared, .. } = &self.log.resume;
-        let prepared =
-            transaction.settles().and_then(|xid| prepared.iter().find(|sent| sent.transaction == xid));
-        for (name, _) in prepared.iter().filter(|_| !transaction.commits()).flat_map(|sent| &sent.rows) {
-            let text = "the other program sent its rows from an XA transaction that has been rolled back; `tailrace verify \
-                        --repair` takes them back";
-            context.warn_of(WarningKind::UnloggedChange, name, text);
-            self.router.emitter.note_difference(name, Some("an XA transaction was rolled back".to_owned()));
-        }
-        let done = partial.as_ref().filter(|partial| partial.transaction == transaction.name());
-        let done = done.or(prepared).cloned().unwrap_or_default();
+        let done = self.statements(transaction).sent_before();
         for logged in transaction.statements.iter().skip(done.statements as usize) {
             if let Statement::Ddl(ddl) = &logged.statement {
                 self.hurry(&|name| ddl.reaches(name), matches!(ddl, Ddl::Truncate(_)))?;

@@ -103,7 +103,7 @@ impl<'a> Requests<'a> {
                 events.router.resume_clearing(&table.name, events.source.context());
             }
         }
-        events.router.repairs.request(request, refusal);
+        events.router.repairs.requests.push(request, refusal);
     }
 }
 

@@ -16,6 +16,7 @@ use crate::jobs::Workers;
 use crate::reads::Reads;
 use crate::repair::{Repairs, WaysBack};
 use crate::schemas::Schemas;
+use crate::settings::OnTableError;
 use crate::source::{Source, TableRead};
 use crate::tables::{Here, ReadMode, RowNamer, TableState, Tables, until_cleared};
 
@@ -222,7 +223,18 @@ impl Router {
         }
     }
 
-    pub fn set_aside(&mut self, name: &TableName, error: &Error, catalog: &Catalog, resume: &Resume) {
+    /// Sets aside the table that an error is about. Returns false if the pipeline can't go on without it.
+    pub fn set_aside(
+        &mut self,
+        error: &Error,
+        context: &Context,
+        catalog: &Catalog,
+        resume: &Resume,
+    ) -> bool {
+        let Some(name) = error.table().filter(|_| context.settings.on_table_error == OnTableError::SetAside)
+        else {
+            return false;
+        };
         let is_unseen = !catalog.tables.contains_key(name) && !self.emitter.layouts.contains_key(name);
         // That is the error of a topic that can't be cleared.
         if error.code() != Code::TopicConflict {
@@ -231,12 +243,13 @@ impl Router {
         self.tables.fail(name, error, is_unseen);
         self.cascades.drop_index(name);
         self.cancel(name, Here::at(resume));
+        true
     }
 
     /// Whether consumers still lack rows that the pipeline will send by itself.
     pub fn has_tables_to_send(&self) -> bool {
         self.tables.unread().next().is_some()
-            || self.repairs.has_requests()
+            || !self.repairs.requests.is_empty()
             || self.tables.aside().values().any(|aside| !aside.ways_back.is_empty())
     }
 

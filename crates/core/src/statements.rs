@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use tailrace_binlog::ddl::{Ddl, Dml, Logged, Statement};
 use tailrace_format::SchemaChange;
-use tailrace_model::{Result, TableName};
-use tailrace_state::Resume;
+use tailrace_model::{Result, TableName, WarningKind};
+use tailrace_state::{Partial, Resume};
 
 use crate::log::{Transaction, table_name};
 use crate::router::Router;
@@ -26,6 +26,21 @@ pub(crate) struct Statements<'a, 's> {
 }
 
 impl Statements<'_, '_> {
+    /// What consumers have of the transaction already, from before a restart or from the program before a handover.
+    pub fn sent_before(&mut self) -> Partial {
+        let (transaction, Resume { partial, prepared, .. }) = (self.transaction, self.resume);
+        let prepared =
+            transaction.settles().and_then(|xid| prepared.iter().find(|sent| sent.transaction == xid));
+        for (name, _) in prepared.iter().filter(|_| !transaction.commits()).flat_map(|sent| &sent.rows) {
+            let text = "the other program sent its rows from an XA transaction that has been rolled back; `tailrace verify \
+                        --repair` takes them back";
+            self.source.context().warn_of(WarningKind::UnloggedChange, name, text);
+            self.router.emitter.note_difference(name, Some("an XA transaction was rolled back".to_owned()));
+        }
+        let done = partial.as_ref().filter(|partial| partial.transaction == transaction.name());
+        done.or(prepared).cloned().unwrap_or_default()
+    }
+
     /// The tables that the transaction may have changed.
     pub fn changed_tables(&self) -> Result<BTreeSet<TableName>> {
         let context = self.source.context();

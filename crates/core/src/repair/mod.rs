@@ -5,10 +5,12 @@
 
 mod clear;
 mod compared;
+mod fold;
 mod held;
 mod owners;
 mod partial_images;
 mod pass;
+mod queue;
 mod repairs;
 mod replay;
 mod request;

@@ -1,51 +1,33 @@
-//! Which tables are under repair, and for whom.
+//! Takes each table that is under repair through the phases of its pass.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
 use tailrace_format::Place;
-use tailrace_model::{
-    Change, Code, Extent, Origin, Position, ReadBack, Result, Row, Table, TableName, Warning, WarningKind,
-};
+use tailrace_model::{Change, Code, Origin, Position, Result, Row, Table, TableName};
 use tailrace_state::{SetAside, WayBack};
-use uuid::Uuid;
 
 use super::compared::{RowCanonicalizer, tables_per_topic};
+use super::fold::Fold;
 use super::held::{HeldRows, SharedStore};
 use super::pass::{Pass, Phase};
-use super::request::{Outcome, RepairRequest, Suspects};
-use super::topic_rows::{TopicEntry, TopicSummary, read_topics};
+use super::queue::RequestQueue;
+use super::request::Suspects;
 use super::ways::{Parts, Step, start_over, strike_way};
 use crate::context::Context;
 use crate::emit::{Emitter, TableOutput};
-use crate::jobs::{Keeping, Lane, Task};
+use crate::jobs::Keeping;
 use crate::schemas::Lookup;
 use crate::source::Source;
 use crate::tables::{TableState, Tables};
 
-struct Request {
-    outcome: Outcome,
-    /// The tables that are still to be repaired.
-    tables: BTreeMap<TableName, Suspects>,
-}
-
 /// How many jobs read topics at once.
 const FOLDS: usize = 3;
 
-/// The tables that need a repair at one moment have their topics folded together, so that a shared one is read once.
-struct Fold {
-    task: Task<TopicSummary>,
-    /// Each with the number of its pass.
-    tables: Vec<(TableName, u32)>,
-}
-
 pub(crate) struct Repairs {
     context: Arc<Context>,
-    /// The first is being served.
-    requests: VecDeque<Request>,
-    /// Those of the requests that have ended. The caller drains them.
-    pub outcomes: Vec<Outcome>,
+    pub requests: RequestQueue,
     passes: BTreeMap<TableName, Pass>,
     /// The number of passes so far.
     count: u32,
@@ -64,8 +46,7 @@ impl Repairs {
     pub fn new(context: &Arc<Context>) -> Self {
         Self {
             context: context.clone(),
-            requests: VecDeque::new(),
-            outcomes: Vec::new(),
+            requests: RequestQueue::new(context),
             passes: BTreeMap::new(),
             count: 0,
             store: None,
@@ -74,34 +55,9 @@ impl Repairs {
         }
     }
 
-    /// With a `refusal`, it only gets its outcome.
-    pub fn request(&mut self, request: RepairRequest, refusal: Option<String>) {
-        let mut tables: BTreeMap<_, _> =
-            request.tables.into_iter().map(|table| (table.name, table.suspects)).collect();
-        tables.retain(|_, _| refusal.is_none());
-        let left_out = tables.extract_if(.., |name, _| !self.context.captures(name)).last();
-        let refusal = refusal.or(left_out.map(|(name, _)| format!("the config no longer captures `{name}`")));
-        self.requests.push_back(Request {
-            outcome: Outcome { id: request.id, refusal, ..Outcome::default() },
-            tables,
-        });
-    }
-
-    pub fn has_requests(&self) -> bool {
-        !self.requests.is_empty()
-    }
-
     /// Whether it has something to send, whatever the stream and the jobs bring.
     pub fn has_leftovers(&self) -> bool {
         self.passes.values().any(|pass| matches!(pass.phase, Phase::OldKeys(_) | Phase::Leftovers(_)))
-    }
-
-    /// The request that is being served, if it is for this table.
-    pub fn request_for(&self, name: &TableName) -> Option<Uuid> {
-        self.requests
-            .front()
-            .filter(|request| request.tables.contains_key(name))
-            .map(|request| request.outcome.id)
     }
 
     pub fn is_repairing(&self, name: &TableName) -> bool {
@@ -211,27 +167,13 @@ impl Repairs {
         if self.passes.is_empty() {
             self.store = None;
         }
-        while let Some(Request { outcome, .. }) =
-            self.requests.pop_front_if(|request| request.tables.is_empty())
-        {
-            match &outcome.refusal {
-                Some(reason) => {
-                    let text = format!(
-                        "a repair was not sent whole: {reason}; run `tailrace verify --repair` again"
-                    );
-                    self.context.warn(Warning::pipeline(WarningKind::RepairDropped, text));
-                }
-                None => tracing::info!("sent a repair; changes: {}", outcome.sent),
-            }
-            self.outcomes.push(outcome);
-        }
+        self.requests.end_served();
         let tables = &*parts.tables;
         // A snapshot, or another way back, goes first.
         let is_free = |name: &&TableName| {
             !matches!(tables.state(name), TableState::Reading(_)) && tables.way_back(name).is_none()
         };
-        let requested =
-            self.requests.front().into_iter().flat_map(|request| request.tables.keys()).filter(is_free);
+        let requested = self.requests.tables().filter(is_free);
         let compared = tables.aside().keys().filter(|name| is_compared(tables, name));
         self.not_before.retain(|_, position| *position > parts.resume.position);
         let is_due =
@@ -284,7 +226,7 @@ impl Repairs {
                 .register(&mut compared.plan, &compared.topic)
                 .map_err(|error| error.of_table(name))?;
             // Nothing says which keys of a table that is set aside have changed since the request.
-            let suspects = match self.requests.front().and_then(|request| request.tables.get(name)) {
+            let suspects = match self.requests.suspects(name) {
                 Some(suspects) if suspects.fit(compared.form) && !parts.tables.is_aside(name) => {
                     suspects.clone()
                 }
@@ -295,11 +237,15 @@ impl Repairs {
                 Pass::new(self.count, compared, HeldRows::new(&store, self.count), suspects, canonicalizer);
             pass.is_first =
                 matches!(parts.tables.way_back(name), Some(WayBack::Repair { is_first: true, .. }));
-            pass.is_requested = self.request_for(name).is_some();
+            pass.is_requested = self.requests.serving(name).is_some();
             self.passes.insert(name.clone(), pass);
             parts.emitter.batcher.dead_letters.remove(name);
         }
-        self.start_fold(first, reader, parts)
+        let passes: Vec<_> = self.passes.values().filter(|pass| pass.number >= first).collect();
+        if !passes.is_empty() {
+            self.folds.push(Fold::start(&passes, reader, parts)?);
+        }
+        Ok(())
     }
 
     /// `None` if the table is gone, or the stream must first get further.
@@ -323,60 +269,14 @@ impl Repairs {
         match parts.schemas.for_read(name, at, parts.source)? {
             Lookup::Found(table) => return Ok(Some(table)),
             Lookup::ChangedAt(later) => _ = self.not_before.insert(name.clone(), later),
-            Lookup::Missing => self.end_requested(name, |_| {}),
+            Lookup::Missing => self.requests.end_table(name, |_| {}),
         }
         Ok(None)
     }
 
-    /// Folds the topics of the passes from the number `first` on.
-    fn start_fold(&mut self, first: u32, reader: Box<dyn ReadBack>, parts: &mut Parts<'_, '_>) -> Result<()> {
-        let passes: Vec<_> = self.passes.values().filter(|pass| pass.number >= first).collect();
-        if passes.is_empty() {
-            return Ok(());
-        }
-        tracing::info!("comparing tables with their topics: {}", passes.len());
-        // A count must have each change exactly once: from the topic up to here, and from the stream after that. A file
-        // also has lines that are not committed.
-        let needs_end = |pass: &&&Pass| !pass.table.has_key && !parts.tables.is_aside(&pass.table.table.name);
-        let extents: Vec<Extent> = match self.context.sink.is_partitioned {
-            true => passes
-                .iter()
-                .filter(needs_end)
-                .map(|pass| reader.extent(&pass.table.topic))
-                .collect::<Result<_>>()?,
-            false => vec![reader.extent("")?],
-        };
-        let tables: Vec<_> = passes.iter().map(|pass| pass.table.clone()).collect();
-        let stores: Vec<_> = passes.iter().map(|pass| (pass.held.clone(), pass.suspects.clone())).collect();
-        let task = Task::start(parts.workers, Lane::Own, move |source, _| {
-            let context = source.context().clone();
-            read_topics(&context, &*reader, &tables, &extents, &mut |at, entry, message| {
-                source.check_stop()?;
-                context.observer.note_progress();
-                let (held, suspects) = &stores[at];
-                match entry {
-                    TopicEntry::Row { row, .. } if !suspects.may_have(&row.key) => Ok(()),
-                    entry => held.fold(entry, message, tables[at].has_key),
-                }
-            })
-        })?;
-        let tables = passes.iter().map(|pass| (pass.table.table.name.clone(), pass.number)).collect();
-        self.folds.push(Fold { task, tables });
-        Ok(())
-    }
-
     fn take_folds(&mut self, parts: &mut Parts<'_, '_>) -> Result<()> {
         for fold in std::mem::take(&mut self.folds) {
-            let is_wanted = |(name, number): &(TableName, u32)| {
-                self.passes.get(name).is_some_and(|pass| pass.number == *number)
-            };
-            let wanted: Vec<_> = fold
-                .tables
-                .iter()
-                .enumerate()
-                .filter(|(_, table)| is_wanted(table))
-                .map(|(at, (name, _))| (at, name.clone()))
-                .collect();
+            let wanted = fold.wanted(&self.passes);
             match fold.task.next_report() {
                 _ if wanted.is_empty() => {}
                 None => self.folds.push(fold),
@@ -448,7 +348,7 @@ impl Repairs {
             emitter.note_difference(name, None);
         }
         if is_requested {
-            self.end_requested(name, |outcome| {
+            self.requests.end_table(name, |outcome| {
                 outcome.sent += sent;
                 outcome.passed_over += passed_over;
             });
@@ -467,14 +367,6 @@ impl Repairs {
             }
         }
         Ok(())
-    }
-
-    fn end_requested(&mut self, name: &TableName, note: impl FnOnce(&mut Outcome)) {
-        if let Some(request) = self.requests.front_mut()
-            && request.tables.remove(name).is_some()
-        {
-            note(&mut request.outcome);
-        }
     }
 
     fn give_up(&mut self, name: &TableName, obstacle: &str, parts: &mut Parts<'_, '_>) -> Result<()> {
@@ -508,7 +400,7 @@ impl Repairs {
         if is_compared(parts.tables, name) {
             return strike_way(&self.context, parts.tables, name, obstacle);
         }
-        self.end_requested(name, |outcome| {
+        self.requests.end_table(name, |outcome| {
             outcome.refusal = Some(format!("`{name}` cannot be compared: {obstacle}"))
         });
         Ok(())

@@ -6,6 +6,7 @@ mod first;
 mod handover;
 mod host;
 mod last_row;
+mod opening;
 mod prepare;
 mod recovery;
 mod review;
@@ -14,6 +15,7 @@ mod topics;
 
 pub use first::{next_commit_time, point};
 pub use host::{Footing, Gaps, NoHost, choose_host};
+pub(crate) use opening::Opening;
 pub use prepare::{pass_gap, prepare, preview, startup};
 pub use recovery::{Recovered, choose, recover};
 pub use review::Topics;
