@@ -24,7 +24,11 @@ pub(crate) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let draft = path.with_extension("new");
     fs::write(&draft, bytes)?;
     File::open(&draft)?.sync_all()?;
-    fs::rename(&draft, path).and_then(|()| sync_folder(path))
+    rename(&draft, path)
+}
+
+fn rename(draft: &Path, path: &Path) -> io::Result<()> {
+    fs::rename(draft, path).and_then(|()| sync_folder(path))
 }
 
 fn read_part(input: &mut impl Read, part: &mut Vec<u8>) -> io::Result<()> {
@@ -76,9 +80,7 @@ impl Journal {
     /// Puts another journal in its place, so that a power cut leaves one or the other.
     pub fn replace_with(&self, mut draft: Self) -> Result<()> {
         draft.close()?;
-        fs::rename(&draft.path, &self.path)
-            .and_then(|()| sync_folder(&self.path))
-            .map_err(|error| self.failed(error))
+        rename(&draft.path, &self.path).map_err(|error| self.failed(error))
     }
 
     pub fn exists(&self) -> bool {

@@ -91,6 +91,12 @@ impl Oracle {
         format!("{}//{}/{}", if self.0.has_tls { "tcps:" } else { "" }, self.0.hosts.join(","), self.0.path)
     }
 
+    /// A table's name, with the schema of the address unless it has one.
+    fn qualified(&self, table: &str) -> String {
+        let schema = self.0.option("schema").filter(|_| !table.contains('.'));
+        schema.map_or(table.to_owned(), |schema| format!("{schema}.{table}"))
+    }
+
     #[cfg(feature = "oracle")]
     fn rows(&self, owner: &str, table: &str) -> Result<Vec<Row>> {
         const COLUMNS: &str = "SELECT c.column_name, c.data_type, c.data_precision, c.data_scale, c.nullable, c.char_length, \
@@ -135,19 +141,19 @@ impl Store for Oracle {
     }
 
     fn copy_of(&self, table: &TableName) -> String {
-        self.0.option("schema").map_or(table.table.clone(), |schema| format!("{schema}.{}", table.table))
+        self.qualified(&table.table)
     }
 
     fn look_up(&self, table: &str) -> Result<Option<StoredTable>> {
-        let usual = self.0.option("schema").or(self.0.user.as_deref()).unwrap_or_default();
-        let (owner, table) = table.split_once('.').unwrap_or((usual, table));
+        let table = &self.qualified(table);
+        let (owner, table) =
+            table.split_once('.').unwrap_or((self.0.user.as_deref().unwrap_or_default(), table));
         self.rows(&stored_name(owner), &stored_name(table)).map(table_of)
     }
 
     fn options(&self, table: &str, _: &[String]) -> Options {
         let url = format!("jdbc:oracle:thin:@{}", self.service());
-        let schema = self.0.option("schema").filter(|_| !table.contains('.'));
-        let table = &schema.map_or(table.to_owned(), |schema| format!("{schema}.{table}"));
+        let table = &self.qualified(table);
         [
             with_options(&[("connector", "jdbc"), ("url", &url), ("table-name", table)]),
             login(self.0.user.as_deref()),

@@ -4,11 +4,11 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
+use tailrace_model::url::is_legal;
 use tailrace_model::{Error, Result};
 use tailrace_runtime::{LiveSettings, Output, RunOptions, Settings};
 use tailrace_sink::{Connect, Shell, Task};
 
-use crate::config::is_legal;
 use crate::handle::{self, internal};
 
 #[derive(Clone, Copy, clap::ValueEnum)]

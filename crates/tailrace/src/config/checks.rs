@@ -4,10 +4,6 @@ use tailrace_model::{Result, pattern};
 
 use super::document::Document;
 
-pub(crate) fn is_legal(name: &str) -> bool {
-    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
-}
-
 pub(super) fn expression(document: &Document<'_>, key: &str, text: &str) -> Result<regex::Regex> {
     pattern::whole(text).map_err(|reason| {
         let error = document.error(key, format_args!("has `{text}`, which is not a regular expression"));

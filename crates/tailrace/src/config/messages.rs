@@ -7,11 +7,12 @@ use tailrace_format::{
     Envelope, InvalidDates, KeyFormat, Mask, Outbox, PartitionBy, Rule, Subjects, Unlogged,
 };
 use tailrace_model::Result;
+use tailrace_model::url::is_legal;
 use tailrace_runtime::Rename;
 use tailrace_sink::TopicGroup;
 use toml::Value;
 
-use super::checks::{check_expressions, check_globs, expression, is_legal, refuse};
+use super::checks::{check_expressions, check_globs, expression, refuse};
 use super::document::Document;
 use super::file::{Config, SinkKind};
 

@@ -14,7 +14,6 @@ mod startup;
 #[cfg(test)]
 pub(crate) mod tests;
 
-pub(crate) use checks::is_legal;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
@@ -25,6 +24,7 @@ use file::{Config, SinkKind};
 use shards::Server;
 use tailrace_format::Subjects;
 use tailrace_model::text::{self, limit};
+use tailrace_model::url::is_legal;
 use tailrace_model::{Code, Error, Result, Secret, TableFilter, TableName, Zone};
 use tailrace_mysql::Endpoint;
 use tailrace_runtime::{Output, PipelineSettings, Settings, SnapshotSettings, Startup, VerifySchedule};

@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use tailrace_model::Result;
-use tailrace_model::url::host_and_port;
+use tailrace_model::url::{host_and_port, is_legal};
 use tailrace_runtime::Output;
 use tailrace_sink::{Delivery, PulsarOptions, RocketMqOptions, Servers};
 
-use super::checks::{is_legal, refuse};
+use super::checks::refuse;
 use super::document::Document;
 use super::file::Config;
 use super::logins::secret;

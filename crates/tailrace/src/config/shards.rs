@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
+use tailrace_model::url::is_legal;
 use tailrace_model::{Code, Error, Result, Secret};
 use tailrace_runtime::Settings;
 use toml::Value;
 
-use super::checks::is_legal;
 use super::document::{Document, after_guess, nearest};
 use super::file::{Config, Shard};
 

@@ -4,12 +4,12 @@ use std::path::Path;
 
 use serde_json::Value;
 use tailrace_model::text::{self, limit};
+use tailrace_model::url::is_legal;
 use tailrace_model::{Code, Error, Result};
 
 use super::draft::{Draft, Stored, entry};
 use super::keys::{Keys, unreadable};
 use super::{expressions, kafka, queues};
-use crate::config::checks::is_legal;
 
 const NEEDLESS: [&str; 37] = [
     "canal.id",
