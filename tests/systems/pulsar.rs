@@ -1,10 +1,11 @@
 //! The Pulsar sink, on a real server, read back by Pulsar's Java client.
 
+use nix::sys::signal::Signal;
 use serde_json::json;
 use tailrace_tests::history::{self, Promise};
 use tailrace_tests::pipeline::{Pipeline, mentions, stop};
 use tailrace_tests::servers::{Mysql, Pulsar, Record};
-use tailrace_tests::{Result, wait_until};
+use tailrace_tests::{Result, wait_for, wait_until};
 
 use crate::queues::{self, Broker, small_table};
 use crate::{every_type, flink};
@@ -105,6 +106,15 @@ fn a_journal_that_is_sent_again_repeats_nothing_even_if_the_broker_has_forgotten
 
 #[test]
 fn nothing_is_lost_when_a_topics_limit_is_lowered_under_a_running_pipeline() -> Result<()> {
+    outlives_a_refusal(false)
+}
+
+#[test]
+fn nothing_is_lost_when_a_crash_comes_before_a_refusal_is_noted() -> Result<()> {
+    outlives_a_refusal(true)
+}
+
+fn outlives_a_refusal(is_unnoted: bool) -> Result<()> {
     let (pulsar, mysql) = (Pulsar::start()?, Mysql::start(&[])?);
     mysql.execute(
         "CREATE DATABASE d; CREATE TABLE d.t (id INT PRIMARY KEY, v TEXT); INSERT INTO d.t VALUES (1, 'a')",
@@ -118,13 +128,26 @@ fn nothing_is_lost_when_a_topics_limit_is_lowered_under_a_running_pipeline() -> 
     let mut process = pipeline.start()?;
     pipeline.sync(&mut process, &mysql)?;
     set_limit("5000")?;
+    let journal = || {
+        let files = std::fs::read_dir(pipeline.state_folder())?.flatten().map(|entry| entry.path());
+        Ok(files.filter(|path| path.extension().is_some_and(|kind| kind == "events")).last())
+    };
+    wait_until("the first journal to go", || Ok(journal()?.is_none()))?;
+    pulsar.signal(Signal::SIGSTOP)?;
     mysql.execute(
         "BEGIN; INSERT INTO d.t VALUES (2, REPEAT('x', 9000)), (3, REPEAT('x', 3000)), (4, 'd'); \
          DELETE FROM d.t WHERE id = 2; UPDATE d.t SET v = REPEAT('y', 3000) WHERE id = 3; COMMIT",
     )?;
+    let (journal, as_written) = (wait_for("the journal", journal)?, pipeline.folder.path.join("journal"));
+    std::fs::hard_link(&journal, &as_written)?;
+    pulsar.signal(Signal::SIGCONT)?;
     process.wait()?;
     mentions(&process.log(), &["pulsar-refused", "maximum message size"])?;
-    pipeline.fails(&["message-too-large", "now takes 5000", "maxMessageSize"])?;
+    if is_unnoted {
+        std::fs::rename(as_written, journal)?;
+    } else {
+        pipeline.fails(&["message-too-large", "now takes 5000", "maxMessageSize"])?;
+    }
     set_limit("50000")?;
     pipeline.catch_up()?;
     let change = |own: &Record| format!("{}{}", own.value["op"].as_str().unwrap_or("-"), own.key["id"]);

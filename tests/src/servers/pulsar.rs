@@ -2,6 +2,7 @@ use std::process::Command;
 
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
+use nix::sys::signal::Signal;
 use openssl::hash::MessageDigest;
 use openssl::pkey::PKey;
 use openssl::sign::Signer;
@@ -97,6 +98,10 @@ impl Pulsar {
 
     fn java(&self) -> Result<Command> {
         Ok(java(&self.folder, &class_path("pulsar", "PulsarPeer")?, OPENED))
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        self.process.iter().try_for_each(|process| process.signal(signal))
     }
 
     /// `kill -9`, and a start on the same data.

@@ -162,6 +162,13 @@ impl Admin {
         Ok(self.stats(partition, "internalStats")?["numberOfEntries"].as_i64().unwrap_or(0))
     }
 
+    /// The id of each ledger, the oldest first, with its entries once it is closed.
+    pub fn ledgers(&self, partition: &str) -> Result<Vec<(i64, i64)>> {
+        let stats = self.stats(partition, "internalStats")?;
+        let ledger = |own: &Value| own["ledgerId"].as_i64().zip(own["entries"].as_i64());
+        Ok(stats["ledgers"].as_array().into_iter().flatten().filter_map(ledger).collect())
+    }
+
     /// Gives a topic the policies that its pipeline's promise needs. Each step can be repeated after a crash.
     pub fn prepare(&self, name: &str, partitions: &[String]) -> Result<()> {
         let stats: Vec<_> = partitions.iter().map(|own| self.stats(own, "stats")).collect::<Result<_>>()?;

@@ -6,6 +6,7 @@ use std::path::Path;
 use tailrace_model::Result;
 
 use super::entry::Entry;
+use super::protocol::Metadata;
 use crate::journal::Journal;
 
 pub(super) const JOURNAL: &str = "pulsar";
@@ -23,6 +24,40 @@ pub(super) fn read(
         let number = number.and_then(|number| number.parse().ok()).ok_or_else(damaged)?;
         take(topic, number, Entry::read(bytes).ok_or_else(damaged)?, bytes)
     })
+}
+
+/// What a journal has for one partition.
+pub(super) struct Journaled {
+    /// The sequence ids, which rise.
+    pub ids: Vec<u64>,
+    first_time: u64,
+}
+
+impl Journaled {
+    pub fn by_partition(journal: &Journal) -> Result<HashMap<Partition, Self>> {
+        let mut all = HashMap::new();
+        read(journal, |topic, number, Entry { metadata, .. }, _| {
+            let new = || Self { ids: Vec::new(), first_time: metadata.publish_time };
+            all.entry((topic.to_owned(), number)).or_insert_with(new).ids.push(metadata.sequence_id);
+            Ok(())
+        })?;
+        Ok(all)
+    }
+
+    /// The ids that the partition lacks, though it has a later one. `tail` is the producer's last messages there. Unless it
+    /// `is_all` that was ever stored, one before the first of those may have been stored too.
+    pub fn overtaken(&self, tail: &[Metadata], is_all: bool) -> Vec<u64> {
+        let is_older = |own: &Metadata| own.publish_time < self.first_time || own.sequence_id < self.ids[0];
+        let older = tail.iter().rposition(is_older);
+        let stored = Vec::from_iter(tail[older.map_or(0, |at| at + 1)..].iter().map(|own| own.sequence_id));
+        let Some((&first, &last)) = stored.first().zip(stored.last()) else { return Vec::new() };
+        let known = if is_all || older.is_some() { 0..last } else { first..last };
+        self.ids
+            .iter()
+            .copied()
+            .filter(|id| known.contains(id) && stored.binary_search(id).is_err())
+            .collect()
+    }
 }
 
 /// The keys of one partition whose next messages must wait for a refused one.
@@ -79,7 +114,6 @@ mod tests {
     use tailrace_model::Message;
 
     use super::super::entry;
-    use super::super::protocol::Metadata;
     use super::*;
 
     /// Each letter is a message's key, and `-` is none. Returns each message's key and sequence id.
@@ -106,6 +140,23 @@ mod tests {
         read(&journal, note).unwrap();
         assert!(times.is_sorted(), "{times:?}");
         seen.join(" ")
+    }
+
+    #[test]
+    fn a_message_is_overtaken_only_between_two_that_are_stored() {
+        let overtaken = |tail: &[(u64, u64)], is_all| {
+            let message =
+                |&(sequence_id, publish_time)| Metadata { sequence_id, publish_time, ..Metadata::default() };
+            Journaled { ids: vec![4, 5, 6, 8, 9], first_time: 50 }
+                .overtaken(&Vec::from_iter(tail.iter().map(message)), is_all)
+        };
+        assert_eq!(overtaken(&[(3, 50), (5, 50), (8, 51)], false), [4, 6]);
+        // Retention may have taken the first.
+        assert_eq!(overtaken(&[(5, 50), (8, 51)], false), [6]);
+        assert_eq!(overtaken(&[(5, 50), (8, 51)], true), [4, 6]);
+        // These are of an earlier count.
+        assert!(overtaken(&[(5, 10), (8, 11), (4, 50)], true).is_empty());
+        assert!(overtaken(&[], true).is_empty());
     }
 
     #[test]

@@ -36,6 +36,18 @@ fn after(id: &MessageId) -> Result<i64> {
     Ok((id.ledger.max(0) << ENTRY_BITS) + id.entry.max(-1) + 1)
 }
 
+/// The offset so many entries before `end`, or 0 if there are fewer.
+fn back_from(end: i64, mut count: i64, ledgers: &[(i64, i64)]) -> i64 {
+    let last = (end >> ENTRY_BITS, end % (1 << ENTRY_BITS));
+    for &(id, entries) in [&last].into_iter().chain(ledgers.iter().rev().filter(|(id, _)| *id < last.0)) {
+        if count <= entries {
+            return (id << ENTRY_BITS) + entries - count;
+        }
+        count -= entries;
+    }
+    0
+}
+
 fn damaged(partition: &str, offset: i64) -> Error {
     Error::new(Code::BadMessage, format!("the entry at offset {offset} of `{partition}` cannot be read"))
         .fix("read a topic whose messages are neither encrypted nor chunked")
@@ -153,6 +165,24 @@ impl Reader {
         Ok(found)
     }
 
+    /// The metadata of a producer's messages among so many at a partition's end, and whether it has no others.
+    pub fn tail_of(
+        &mut self,
+        producer: &str,
+        partition: &str,
+        count: usize,
+    ) -> Result<(Vec<Metadata>, bool)> {
+        self.wake()?;
+        let end = self.entries(partition, 0..0, &mut |_, _| Ok(ControlFlow::Break(())))?;
+        let start = back_from(end, count as i64, &self.admin.ledgers(partition)?);
+        let mut found = Vec::new();
+        self.entries(partition, start..end, &mut |_, Entry { metadata, .. }| {
+            found.extend((metadata.producer_name == producer).then(|| metadata.clone()));
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok((found, start == 0))
+    }
+
     fn partitions(&mut self, topic: &str) -> Result<Vec<String>> {
         self.wake()?;
         Ok(self.admin.topic(topic)?.map(|found| found.partitions).unwrap_or_default())
@@ -207,5 +237,18 @@ impl Log for Reader {
             })?;
         }
         Ok(flow)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counting_back_passes_from_ledger_to_ledger() {
+        let offset = |ledger: i64, entry| (ledger << ENTRY_BITS) + entry;
+        let starts =
+            [1, 2, 3, 7, 8].map(|count| back_from(offset(9, 2), count, &[(4, 5), (6, 0), (9, 0), (11, 3)]));
+        assert_eq!(starts, [offset(9, 1), offset(9, 0), offset(4, 4), offset(4, 0), 0]);
     }
 }

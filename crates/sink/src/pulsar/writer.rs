@@ -5,7 +5,8 @@
 //! 2. The checkpoint is stored, with the journal's number.
 //! 3. The journal is sent, and then removed. A start that finds its checkpoint's journal sends that first, and the
 //!    brokers drop what they have.
-//! 4. If a broker refuses a message, the journal stays, and has it [again](journal::requeue).
+//! 4. If a broker refuses a message, the journal stays, and has it [again](journal::requeue). A crash can come before
+//!    that, so a start also looks for gaps at the partitions' ends.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -15,7 +16,7 @@ use tailrace_model::{Code, Error, Message, Result, Stop, TopicState};
 use super::admin::Admin;
 use super::client::Client;
 use super::entry;
-use super::journal::{self, JOURNAL};
+use super::journal::{self, JOURNAL, Journaled};
 use super::options::{PULSAR, PulsarOptions, SIZE_FIX};
 use super::protocol::{Command, Metadata, Produce, Publish};
 use super::reader::Reader;
@@ -83,6 +84,7 @@ impl Writer {
             self.journal = Journal::new(&self.client.options.folder, JOURNAL, *number);
             if self.journal.exists() {
                 tracing::info!("sending what the checkpoint's last messages still lack");
+                self.requeue_overtaken()?;
                 self.check_sizes()?;
                 self.send_journal(true)?;
             }
@@ -90,10 +92,39 @@ impl Writer {
         self.journal.remove_others()
     }
 
-    fn last_stored(&mut self, partition: &str, searches: bool) -> Result<Option<Metadata>> {
+    /// With the producer's name.
+    fn reader(&mut self) -> Result<(&mut Reader, &str)> {
         let reader =
             self.reader.take().map_or_else(|| Reader::connect(&self.client.options, &self.stop), Ok)?;
-        self.reader.insert(reader).last_of(&self.metadata.producer_name, partition, searches)
+        Ok((self.reader.insert(reader), &self.metadata.producer_name))
+    }
+
+    fn last_stored(&mut self, partition: &str, searches: bool) -> Result<Option<Metadata>> {
+        let (reader, producer) = self.reader()?;
+        reader.last_of(producer, partition, searches)
+    }
+
+    fn requeue_overtaken(&mut self) -> Result<()> {
+        let mut overtaken = HashSet::new();
+        for (partition, journaled) in Journaled::by_partition(&self.journal)? {
+            let Some(lane) = self.lanes_of(&partition.0)?.nth(partition.1) else { continue };
+            // A gap takes a later message that is stored.
+            if journaled.ids.get(1).is_none_or(|id| *id >= self.lanes[lane].next_sequence) {
+                continue;
+            }
+            self.client.keep_alive()?;
+            let name = self.lanes[lane].partition.clone();
+            let (reader, producer) = self.reader()?;
+            let (tail, is_whole) = reader.tail_of(producer, &name, journaled.ids.len() + 1)?;
+            let is_all = is_whole && self.admin.keeps_all(&partition.0)?;
+            overtaken
+                .extend(journaled.overtaken(&tail, is_all).into_iter().map(|id| (partition.clone(), id)));
+        }
+        if overtaken.is_empty() {
+            Ok(())
+        } else {
+            journal::requeue(&self.client.options.folder, self.number, &overtaken)
+        }
     }
 
     fn attach(&mut self, topic: &str, number: usize, partition: String) -> Result<Lane> {
@@ -177,25 +208,20 @@ impl Writer {
     /// A limit may have been lowered since the journal was written. Sending it would let more messages overtake a refused one.
     fn check_sizes(&mut self) -> Result<()> {
         let journal = Journal::new(&self.client.options.folder, JOURNAL, self.number);
-        let (mut limits, mut refused, mut first) = (HashMap::new(), HashSet::new(), None);
-        journal::read(&journal, |topic, number, entry, bytes| {
+        let mut limits = HashMap::new();
+        journal::read(&journal, |topic, _, _, bytes| {
             if !limits.contains_key(topic) {
                 limits.insert(topic.to_owned(), self.limit(topic)?);
             }
             let (size, limit) = (entry::CHECKSUM_BYTES + bytes.len(), limits[topic]);
-            if size > limit {
-                refused.insert(((topic.to_owned(), number), entry.metadata.sequence_id));
-                first.get_or_insert_with(|| {
-                    format!("it has {size} bytes, and the topic `{topic}` now takes {limit}")
-                });
+            if size <= limit {
+                return Ok(());
             }
-            Ok(())
-        })?;
-        let Some(cause) = first else { return Ok(()) };
-        // A crash may have come between a refusal and its note.
-        journal::requeue(&self.client.options.folder, self.number, &refused)?;
-        let error = Error::new(Code::MessageTooLarge, "a message of the checkpoint is too large for Pulsar");
-        Err(error.cause(cause).fix(format!("{SIZE_FIX}, and start again")).of_pipeline())
+            Err(Error::new(Code::MessageTooLarge, "a message of the checkpoint is too large for Pulsar")
+                .cause(format_args!("it has {size} bytes, and the topic `{topic}` now takes {limit}"))
+                .fix(format!("{SIZE_FIX}, and start again"))
+                .of_pipeline())
+        })
     }
 
     fn send_journal(&mut self, may_repeat: bool) -> Result<()> {
