@@ -40,7 +40,7 @@ pub(super) fn drain(bench: &Bench<'_>, part: Part, report: &mut Report) -> Resul
 
     let (mut costs, mut sample, mut peers) = (Vec::new(), Vec::new(), peers.into_iter());
     let mut run_peer = |held: Held| {
-        let (label, topics) = (held.peer.label(), Topics::create(bench.cluster, &held.name, shape)?);
+        let (label, topics) = (held.peer.label(), Topics::in_use(bench.cluster, &held.name, shape)?);
         let expected = if discards { Tally::of((999..rows).step_by(1000)) } else { expected };
         let (mut process, _folder) = held.release()?;
         let followed = Followed::until_done(bench, &mut process, &topics, rows, expected);
@@ -54,7 +54,7 @@ pub(super) fn drain(bench: &Bench<'_>, part: Part, report: &mut Report) -> Resul
             costs.push(catch_up(bench, pipeline, rows)?);
             ensure!(pipeline.status().messages == expected.messages, "{:?}", pipeline.status());
         } else {
-            let topics = Topics::create(bench.cluster, &pipeline.name, shape)?;
+            let topics = Topics::in_use(bench.cluster, &pipeline.name, shape)?;
             let (cost, delivered) = deliver(bench, pipeline, &topics, rows, expected)?;
             costs.push(cost);
             sample = delivered.sample;
@@ -95,7 +95,7 @@ fn floor(
         let Some((shape, sample)) = sample else { return whole_run(bench, &mut floor, rows) };
         let path = bench.mysql.folder.path.join("sample");
         std::fs::write(&path, sample)?;
-        let topics = Topics::create(bench.cluster, &format!("floor{}x{at}", bench.mysql.port), shape)?;
+        let topics = Topics::in_use(bench.cluster, &format!("floor{}x{at}", bench.mysql.port), shape)?;
         floor
             .arg(bench.cluster.first().brokers())
             .arg(path)
@@ -119,7 +119,7 @@ pub(super) fn envelopes(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
     session.execute(&fill(rows))?;
     bench.settle()?;
     let run = |pipeline: &Pipeline| {
-        let _topic = Topics::create(bench.cluster, &pipeline.name, Shape::ONE)?;
+        let _topic = Topics::in_use(bench.cluster, &pipeline.name, Shape::ONE)?;
         let cost = catch_up(bench, pipeline, rows)?;
         ensure!(pipeline.status().messages == rows, "{:?}", pipeline.status());
         Ok(cost)

@@ -31,7 +31,8 @@ struct Probe<'a> {
 
 /// What one window has shown.
 struct Window {
-    /// The 99th percentile of the rows' delays, in milliseconds.
+    /// The median and the 99th percentile of the rows' delays, in milliseconds.
+    p50: f64,
     p99: f64,
     /// The transactions a second that MySQL took.
     rate: f64,
@@ -98,7 +99,8 @@ impl<'a> Probe<'a> {
         let mut delays: Vec<_> =
             arrived?.into_iter().zip(sent).map(|(arrived, sent)| arrived - sent).collect();
         delays.sort();
-        Ok(Window { p99: delays[delays.len() * 99 / 100].as_secs_f64() * 1000.0, rate, broker })
+        let [p50, p99] = [50, 99].map(|share| delays[delays.len() * share / 100].as_secs_f64() * 1000.0);
+        Ok(Window { p50, p99, rate, broker })
     }
 
     fn windows(&mut self, rate: u64, count: u64) -> Result<Vec<Window>> {
@@ -115,7 +117,9 @@ impl<'a> Probe<'a> {
             let busy = self.windows(5000, runs)?;
             note("p99 at 5,000 a second, ms", &busy, |window| window.p99);
             note("of those 5,000, MySQL took", &busy, |window| window.rate);
-            note("p99 at 100 a second, ms", &self.windows(100, runs)?, |window| window.p99);
+            let calm = self.windows(100, runs)?;
+            note("p99 at 100 a second, ms", &calm, |window| window.p99);
+            note("the median then, ms", &calm, |window| window.p50);
         } else {
             self.windows(1000, 3)?;
             self.windows(300, warm_up)?;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::cluster::Cluster;
@@ -40,6 +41,8 @@ pub(super) fn id(message: &impl Message) -> Result<u64> {
 pub(super) struct Topics<'a> {
     pub names: Vec<String>,
     partitions: usize,
+    /// The offset at which a run's messages begin in each partition.
+    first: i64,
     kafka: &'a Kafka,
 }
 
@@ -54,7 +57,7 @@ impl<'a> Topics<'a> {
     /// Topics that the program itself creates.
     pub fn named(cluster: &'a Cluster, pipeline: &str, shape: Shape) -> Self {
         let names = shape.tables().map(|table| format!("{pipeline}.{table}")).collect();
-        Self { names, partitions: shape.partitions, kafka: cluster.first() }
+        Self { names, partitions: shape.partitions, first: 0, kafka: cluster.first() }
     }
 
     pub fn create(cluster: &'a Cluster, pipeline: &str, shape: Shape) -> Result<Self> {
@@ -62,6 +65,25 @@ impl<'a> Topics<'a> {
         kafka.create_topics(&topics.names, shape.partitions, cluster.brokers.len())?;
 
         wait_until("every partition's log", || Ok(topics.offsets().is_ok()))?;
+        Ok(topics)
+    }
+
+    /// Topics that have been written to, as an application's have. A partition's first index entry has the kernel
+    /// fill its index files, which costs a broker about as much as a thousand rows do.
+    pub fn in_use(cluster: &'a Cluster, pipeline: &str, shape: Shape) -> Result<Self> {
+        /// A batch gets an index entry once so many bytes lie before it.
+        const INDEX_INTERVAL: usize = 4096;
+        let mut topics = Self::create(cluster, pipeline, shape)?;
+        let producer: BaseProducer = topics.kafka.client().set("enable.idempotence", "true").create()?;
+        for _ in 0..2 {
+            for partition in topics.each_partition(Offset::End)?.elements() {
+                let record = BaseRecord::<(), _>::to(partition.topic()).partition(partition.partition());
+                producer.send(record.payload(&[0; INDEX_INTERVAL])).map_err(|(error, _)| error)?;
+            }
+            producer.flush(TIMEOUT)?;
+            topics.first += 1;
+        }
+        ensure!(topics.offsets()? == 0, "a partition has not taken its first messages");
         Ok(topics)
     }
 
@@ -73,13 +95,13 @@ impl<'a> Topics<'a> {
         Ok(list)
     }
 
-    /// The sum of all end offsets.
+    /// The offsets that a run has taken in all partitions.
     pub fn offsets(&self) -> Result<u64> {
         // A consumer remembers a topic as missing, so each look has its own.
         let consumer = self.kafka.consumer("read_uncommitted")?;
         let ends = consumer.offsets_for_times(self.each_partition(Offset::End)?, Duration::from_secs(10))?;
         let end = |partition: &TopicPartitionListElem<'_>| match partition.offset() {
-            Offset::Offset(end) if partition.error().is_ok() => Ok(end as u64),
+            Offset::Offset(end) if partition.error().is_ok() => Ok(end.abs_diff(self.first)),
             _ => bail!("`{}` has no end yet", partition.topic()),
         };
         ends.elements().iter().map(end).sum()
@@ -91,7 +113,7 @@ impl<'a> Topics<'a> {
         config.set("group.id", "bench").set("enable.auto.commit", "false");
         config.set("fetch.queue.backoff.ms", "1").set("fetch.wait.max.ms", wait_ms.to_string());
         let consumer: BaseConsumer = config.create()?;
-        consumer.assign(&self.each_partition(Offset::Offset(0))?)?;
+        consumer.assign(&self.each_partition(Offset::Offset(self.first))?)?;
         Ok(consumer)
     }
 
