@@ -8,6 +8,7 @@ use rdkafka::consumer::Consumer;
 use serde_json::{Value, json};
 use tailrace_tests::chaos::workload::{Workload, create_tables};
 use tailrace_tests::history::{self, Promise};
+use tailrace_tests::http::Http;
 use tailrace_tests::pipeline::{Pipeline, mentions};
 use tailrace_tests::process::free_port;
 use tailrace_tests::servers::{Connect, GTIDS, Kafka, Mysql, PASSWORD, Record, Worker};
@@ -132,6 +133,8 @@ fn keeps_each_history(is_exact: bool, faults: usize) -> Result<()> {
                 wait_until("the old engine to end", || {
                     Ok(!workers[at].process.children().contains(&(engine.as_raw() as u32)))
                 })?;
+                // It answers once it is back in its group.
+                wait_until("the woken worker", || Ok(Http(workers[at].port).status("/health") == Some(200)))?;
             }
         }
     }
