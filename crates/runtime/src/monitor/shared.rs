@@ -268,3 +268,26 @@ impl Observer for Monitor {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slow_disk_does_not_keep_the_status_locked() {
+        let (monitor, folder) = (Monitor::default(), tempfile::tempdir().unwrap());
+        // A pipe stands for the disk, and takes less than this until it is read.
+        monitor.update(|status| status.host = "h".repeat(2 << 20));
+        let draft = folder.path().join("status.new");
+        assert!(std::process::Command::new("mkfifo").arg(&draft).status().unwrap().success());
+        std::thread::scope(|scope| {
+            scope.spawn(|| monitor.write(folder.path()));
+            let pipe = std::fs::File::open(&draft).unwrap();
+            assert!(monitor.shared.try_lock().is_ok());
+            assert_eq!(
+                serde_json::from_reader::<_, Status>(std::io::BufReader::new(pipe)).unwrap().host.len(),
+                2 << 20
+            );
+        });
+    }
+}
