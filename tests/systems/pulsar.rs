@@ -115,19 +115,19 @@ fn nothing_is_lost_when_a_crash_comes_before_a_refusal_is_noted() -> Result<()> 
 }
 
 fn outlives_a_refusal(is_unnoted: bool) -> Result<()> {
-    let (pulsar, mysql) = (Pulsar::start()?, Mysql::start(&[])?);
+    let (mut pulsar, mysql) = (Pulsar::start()?, Mysql::start(&[])?);
     mysql.execute(
         "CREATE DATABASE d; CREATE TABLE d.t (id INT PRIMARY KEY, v TEXT); INSERT INTO d.t VALUES (1, 'a')",
     )?;
     let pipeline = pulsar.pipeline(&mysql)?.with("sink.partitions = 1");
-    let set_limit = |bytes: &str| {
+    let set_limit = |pulsar: &Pulsar, bytes: &str| {
         let policy = format!("persistent/public/default/{}.d.t/maxMessageSize", pipeline.name);
         pulsar.admin(&format!("POST {policy}"), bytes)?;
         wait_until("the policy", || Ok(pulsar.admin(&format!("GET {policy}"), "")? == bytes))
     };
     let mut process = pipeline.start()?;
     pipeline.sync(&mut process, &mysql)?;
-    set_limit("5000")?;
+    set_limit(&pulsar, "5000")?;
     let journal = || {
         let files = std::fs::read_dir(pipeline.state_folder())?.flatten().map(|entry| entry.path());
         Ok(files.filter(|path| path.extension().is_some_and(|kind| kind == "events")).last())
@@ -148,7 +148,7 @@ fn outlives_a_refusal(is_unnoted: bool) -> Result<()> {
     } else {
         pipeline.fails(&["message-too-large", "now takes 5000", "maxMessageSize"])?;
     }
-    set_limit("50000")?;
+    set_limit(&pulsar, "50000")?;
     pipeline.catch_up()?;
     let change = |own: &Record| format!("{}{}", own.value["op"].as_str().unwrap_or("-"), own.key["id"]);
     // Only the tombstone had overtaken a refused message of its key.

@@ -100,8 +100,8 @@ impl Pulsar {
         Ok(java(&self.folder, &class_path("pulsar", "PulsarPeer")?, OPENED))
     }
 
-    pub fn signal(&self, signal: Signal) -> Result<()> {
-        self.process.iter().try_for_each(|process| process.signal(signal))
+    pub fn signal(&mut self, signal: Signal) -> Result<()> {
+        self.process.iter_mut().try_for_each(|process| process.signal(signal))
     }
 
     /// `kill -9`, and a start on the same data.
