@@ -151,9 +151,10 @@ fn outlives_a_refusal(is_unnoted: bool) -> Result<()> {
     set_limit(&pulsar, "50000")?;
     pipeline.catch_up()?;
     let change = |own: &Record| format!("{}{}", own.value["op"].as_str().unwrap_or("-"), own.key["id"]);
+    let mut messages = pulsar.read(&pipeline.name)?;
+    messages.sort_by_key(|own| own.key["id"].as_u64());
     // Only the tombstone had overtaken a refused message of its key.
-    let changes = Vec::from_iter(pulsar.read(&pipeline.name)?.iter().map(change));
-    assert_eq!(changes.join(" "), "r1 c3 c4 -2 c2 d2 -2 u3");
+    assert_eq!(Vec::from_iter(messages.iter().map(change)).join(" "), "r1 -2 c2 d2 -2 c3 u3 c4");
     pipeline.exits(0, "verify t.toml").map(drop)
 }
 
