@@ -64,7 +64,7 @@ impl Peer {
             Self::Debezium => super::report::DEBEZIUM,
             Self::DebeziumExactlyOnce => "Debezium, exactly once",
             Self::Flink => "Flink CDC, exactly once",
-            Self::Plugin => "Tailrace in Connect",
+            Self::Plugin => super::report::PLUGIN,
             Self::PluginExactlyOnce => "Tailrace in Connect, exactly once",
         }
     }

@@ -5,6 +5,7 @@ use std::fmt::{self, Write};
 
 pub(super) const BASELINE: &str = "the baseline";
 pub(super) const TAILRACE: &str = "Tailrace";
+pub(super) const PLUGIN: &str = "Tailrace in Connect";
 pub(super) const DEBEZIUM: &str = "Debezium";
 
 /// One run, or one window of a run.
@@ -126,11 +127,11 @@ impl Report {
         text
     }
 
-    /// For each workload that both ran, Tailrace's CPU beside Debezium's.
+    /// For each workload that both ran, Tailrace's CPU beside Debezium's. Where the plug-in ran, it is the plug-in's.
     pub fn chart(&self) -> String {
         let of = |program| self.throughputs.iter().filter(move |line| line.program == program);
         let pairs = of(DEBEZIUM).filter_map(|theirs| {
-            let ours = of(TAILRACE).find(|ours| ours.workload == theirs.workload)?;
+            let ours = of(PLUGIN).chain(of(TAILRACE)).find(|ours| ours.workload == theirs.workload)?;
             Some((ours.workload, ours.cpu.median(), theirs.cpu.median()))
         });
         let pairs: Vec<_> = pairs.collect();
