@@ -28,8 +28,14 @@ fn read(url: &str, from: &Position, to: &Position) -> Result<()> {
     let endpoint = Endpoint::parse(url).map_err(anyhow::Error::msg)?;
     let (server, _) = Server::connect(&endpoint, &endpoint.hosts[0], &Stop::default())?;
     let mut dump = Dump::open(&server, DumpFrom::Position(from), &std::env::temp_dir())?;
-    while dump.next_batch()?.end < *to {}
-    Ok(())
+    loop {
+        let mut batch = dump.next_batch()?;
+        if batch.end >= *to {
+            return Ok(());
+        }
+        batch.empty();
+        dump.reuse(batch);
+    }
 }
 
 /// Each line is a key, a tab and a value.

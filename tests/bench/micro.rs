@@ -62,7 +62,7 @@ fn encode(bencher: Bencher<'_, '_>, options: FormatOptions) {
     encoder.begin(&plan, &Origin::read(&Position::start_of("binlog.000001"), 1 << 50), 1 << 60);
     let change = Change::Insert(images[0].row());
     bencher.bench_local(|| {
-        let written = encoder.change(&plan, black_box(change), Place::default(), &mut |message| {
+        let written = encoder.change(&plan, black_box(&change), Place::default(), &mut |message| {
             black_box(message);
             Ok(())
         });

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::ops::Range;
 
+use tailrace_model::cache::will_read;
 use tailrace_model::{GtidSet, Position};
 
 use crate::event::Header;
@@ -42,22 +43,32 @@ pub struct EventBatch {
     /// When the file was made, in seconds since 1970, or 0 if that is not known yet.
     pub file_created: u32,
     pub frames: Vec<Frame>,
+    /// What lies outside the frames means nothing.
     pub bytes: Vec<u8>,
 }
 
 impl EventBatch {
-    /// Brings it into this core's cache. Another thread has filled it, and one sweep costs much less than a miss for each event.
-    pub fn prefetch(&self) {
-        const CACHE_LINE: usize = 64;
-        let codes = self.frames.iter().map(|frame| frame.header.code);
-        let bytes = self.bytes.iter().take(USUAL_BYTES).step_by(CACHE_LINE).copied();
-        std::hint::black_box(codes.chain(bytes).fold(0, u8::wrapping_add));
+    /// About the bytes of its events.
+    pub fn size(&self) -> usize {
+        self.frames
+            .first()
+            .zip(self.frames.last())
+            .map_or(0, |(first, last)| last.range.end - first.range.start)
+    }
+
+    /// Call it before each event is read. Another thread has filled the batch, so what follows is asked for early.
+    #[inline]
+    pub fn prefetch_after(&self, frame: &Frame) {
+        const AHEAD: usize = 2 << 10;
+        let Range { start, end } = frame.range;
+        will_read(&self.bytes, (start + AHEAD).max(end)..end + AHEAD);
+        will_read(std::slice::from_ref(frame), AHEAD / 2..AHEAD / 2 + size_of::<Frame>());
     }
 
     /// Drops its events, and keeps as much memory as a usual batch takes.
     pub fn empty(&mut self) {
         self.frames.clear();
-        self.bytes.clear();
+        self.bytes.truncate(USUAL_BYTES);
         self.bytes.shrink_to(USUAL_BYTES);
     }
 

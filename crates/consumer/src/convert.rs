@@ -99,6 +99,6 @@ impl Converter {
             (_, &[before, after]) => Change::Update { before, after },
             _ => return emit(self.encoder.truncate(&plan)?.ok_or_else(|| unsaid("a truncate"))?),
         };
-        self.encoder.change(&plan, change, Place::default(), emit).map(drop)
+        self.encoder.change(&plan, &change, Place::default(), emit).map(drop)
     }
 }

@@ -121,7 +121,7 @@ impl RowEncoder {
     /// Whether a batch may be worth a thread's while.
     pub fn wants(&self, batch: &EventBatch) -> bool {
         let shared = lock(&self.shared);
-        batch.bytes.len() >= self.limits.least_bytes && !shared.guesses.is_empty() && !shared.is_full
+        batch.size() >= self.limits.least_bytes && !shared.guesses.is_empty() && !shared.is_full
     }
 
     pub fn encode(&self, batch: &EventBatch) -> EncodedRows {

@@ -144,8 +144,8 @@ impl<'a> Pipeline<'a> {
         if !batch.frames.is_empty() || !self.router.reads.awaits_chunk() {
             self.context.observer.note_progress();
         }
-        batch.prefetch();
         for frame in &batch.frames {
+            batch.prefetch_after(frame);
             if std::mem::take(&mut self.schemas.has_new_parents) {
                 self.log.forget_tables();
             }

@@ -104,38 +104,38 @@ impl Router {
         &mut self,
         way: &Way,
         output: &TableOutput,
-        routed: &mut Change<'_>,
+        change: &mut Change<'_>,
         origin: &Origin<'_>,
         is_cascaded: bool,
         source: &mut dyn Source,
     ) -> Result<Routed> {
-        let (table, change) = (&output.table, *routed);
+        let table = &output.table;
         match way {
             Way::Publish => {}
-            Way::PastChunks | Way::Early(..) => self.collect(table, change, source)?,
+            Way::PastChunks | Way::Early(..) => self.collect(table, *change, source)?,
             Way::BehindRows => {
-                self.reads.defer(change, origin, &mut self.tables)?;
+                self.reads.defer(*change, origin, &mut self.tables)?;
                 // A repair only counts what waits, so its consumers need not wait too.
                 if !self.repairs.is_repairing(&table.name) {
                     return Ok(Routed::Nothing);
                 }
             }
             Way::BehindReplay => {
-                return self.ways_back.defer(table, change, origin, is_cascaded).map(|()| Routed::Nothing);
+                return self.ways_back.defer(table, *change, origin, is_cascaded).map(|()| Routed::Nothing);
             }
         }
         if output.has_filter() {
-            let Some(narrowed) = output.narrow(change, source)? else { return Ok(Routed::Nothing) };
-            *routed = narrowed;
+            let Some(narrowed) = output.narrow(*change, source)? else { return Ok(Routed::Nothing) };
+            *change = narrowed;
         }
-        let is_skipped = output.plan.skips(routed);
+        let is_skipped = output.plan.skips(change);
         let Way::Early(done, namer) = way else {
             return Ok(if is_skipped { Routed::Nothing } else { Routed::Change });
         };
-        if is_skipped && !matches!(routed, Change::Delete(_)) {
+        if is_skipped && !matches!(change, Change::Delete(_)) {
             return Ok(Routed::Nothing);
         }
-        let unread = routed
+        let unread = change
             .images()
             .map(|row| row.filter(|row| done.is_empty() || !done.contains(&Key::of(*row, &table.key()))));
         Ok(match (self.tables.note_early(&table.name, namer, unread), is_skipped) {
@@ -156,7 +156,7 @@ impl Router {
     pub fn publish(
         &mut self,
         output: &Rc<TableOutput>,
-        change: Change<'_>,
+        change: &Change<'_>,
         origin: &Origin<'_>,
         place: Place,
     ) -> Result<u64> {

@@ -13,10 +13,13 @@ impl TablePlan {
     #[inline(always)]
     pub(crate) fn emit(&self, row: Row<'_>, draft: Draft<'_>, emit: &mut Emit<'_>) -> Result<()> {
         let Addressing { key_format, headers, .. } = &self.projection.addressing;
-        if *key_format == KeyFormat::Envelope && headers.is_empty() {
-            return emit(draft);
-        }
-        self.emit_addressed(row, draft, emit)
+        // With one call, the draft is made where the callee reads it. A copy would wait for the stores of its fields.
+        let emit: &mut Emit<'_> = if *key_format == KeyFormat::Envelope && headers.is_empty() {
+            emit
+        } else {
+            &mut |draft| self.emit_addressed(row, draft, emit)
+        };
+        emit(draft)
     }
 
     #[inline(never)]

@@ -107,12 +107,16 @@ impl Encoder {
     pub fn change(
         &mut self,
         plan: &TablePlan,
-        change: Change<'_>,
+        change: &Change<'_>,
         place: Place,
         emit: &mut Emit<'_>,
     ) -> Result<u64> {
         let Self { envelope, buffers, images, .. } = self;
-        let change = plan.projection.project(change, images, &mut buffers.scratch);
+        // A change that was made just now is slow to copy.
+        let change = match plan.projection.projects() {
+            true => &plan.projection.project(*change, images, &mut buffers.scratch),
+            false => change,
+        };
         let records = if plan.frame.is_empty() {
             envelope.change(plan, change, place, buffers, emit)
         } else {

@@ -38,7 +38,7 @@ fn key_change(options: FormatOptions) -> Vec<String> {
         ));
         Ok(())
     };
-    encoder.change(&plan, Change::Update { before, after }, Place::default(), &mut emit).unwrap();
+    encoder.change(&plan, &Change::Update { before, after }, Place::default(), &mut emit).unwrap();
     lines
 }
 
@@ -61,7 +61,7 @@ fn bytes_that_are_made_ahead_give_the_same_message_and_serve_no_other_plan() {
                 value.extend_from_slice(draft.value.unwrap());
                 Ok(())
             };
-            encoder.change(plan, Change::Insert(row), Place::default(), &mut emit).unwrap();
+            encoder.change(plan, &Change::Insert(row), Place::default(), &mut emit).unwrap();
             value
         };
         let mut bytes = Vec::new();

@@ -33,13 +33,13 @@ pub fn put_json_string(tail: &mut Tail<'_>, text: &[u8]) {
     if zeros(least) == 0 {
         return tail.put(b"\"");
     }
-    tail.take_back(text.len());
     tail.with_vector(|out| write_escaped(out, text));
 }
 
-/// All after the first quote.
+/// Replaces the text, which `out` ends in, and closes the quote.
 #[inline(never)]
 fn write_escaped(out: &mut Vec<u8>, mut text: &[u8]) {
+    out.truncate(out.len() - text.len());
     let mut tail = Tail::of(out, 0);
     while let Some(ahead) = text.first_chunk() {
         put_block(&mut tail, ahead);
@@ -51,8 +51,9 @@ fn write_escaped(out: &mut Vec<u8>, mut text: &[u8]) {
     for at in 0..blocks {
         put_block(&mut tail, &padded[at * BLOCK..].as_chunks().0[0]);
     }
-    tail.take_back(blocks * BLOCK - text.len());
-    tail.append(b"\"");
+    drop(tail);
+    out.truncate(out.len() + text.len() - blocks * BLOCK);
+    out.push(b'"');
 }
 
 /// Puts the first of two blocks. A JSON column has quotes every few bytes, and a block is copied from each to the next.

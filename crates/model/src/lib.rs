@@ -1,5 +1,6 @@
 //! The vocabulary that Tailrace's crates share.
 
+pub mod cache;
 mod change;
 mod code;
 mod column;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::cache::{will_read, will_write};
 use crate::{
     ByteForm, Change, Column, Content, Draft, Headers, HeadersBuf, Message, OwnedOrigin, ReadMark, Route,
     RowBuf, TableName, Zone,
@@ -49,6 +50,8 @@ pub struct Messages {
 impl Messages {
     /// A value of this size is moved, and not copied.
     const LARGE: usize = 1 << 20;
+    /// So far ahead of a message, as many bytes as it has are asked for.
+    const AHEAD: usize = 4 << 10;
 
     /// About the memory that they take.
     pub fn size(&self) -> usize {
@@ -68,28 +71,21 @@ impl Messages {
         self.size = 0;
     }
 
-    /// Frees what is not used again. Only [`Self::reclaim`] may follow.
+    /// Frees what is not used again. Only [`Self::clear`] may follow.
     pub fn release(&mut self) {
         self.large.clear();
         self.headers.clear();
         self.changes.clear();
     }
 
-    /// Clears it for this thread to fill. Another has read it, and taking its cache lines back in one sweep costs much
-    /// less than one by one.
-    pub fn reclaim(&mut self) {
-        self.bytes.truncate(Self::LARGE);
-        self.bytes.fill(0);
-        if let Some(&first) = self.entries.first() {
-            self.entries.fill(first);
-        }
-        std::hint::black_box(&mut *self);
-        self.clear();
-    }
-
     #[inline(always)]
     pub fn push(&mut self, topic: TopicId, draft: Draft<'_>) {
-        self.size += size_of::<Entry>() + draft.message().size();
+        let size = draft.message().size();
+        let ahead = self.bytes.len() + Self::AHEAD;
+        will_write(&self.bytes, ahead..ahead + size.min(Self::AHEAD));
+        let ahead = (self.entries.len() + 8) * size_of::<Entry>();
+        will_write(&self.entries, ahead..ahead + 1);
+        self.size += size_of::<Entry>() + size;
         self.is_mixed |= draft.key.is_some() || draft.content.value != ByteForm::Json;
         if let Some(key) = draft.key {
             self.bytes.extend_from_slice(key);
@@ -146,6 +142,7 @@ impl Messages {
                 }
                 StoredValue::Large => large.next().map(Vec::as_slice),
             };
+            will_read(rest, Self::AHEAD..Self::AHEAD + value.map_or(0, <[u8]>::len).min(Self::AHEAD));
             let own = if entry.has_headers { headers.next() } else { None };
             let headers = own.map_or(Headers::default(), HeadersBuf::get);
             (

@@ -10,18 +10,16 @@ use wide::u8x16;
 /// The room behind a vector's bytes. The vector gains what was put there once this is dropped. Writing past what was
 /// reserved may be a panic.
 pub struct Tail<'a> {
-    out: &'a mut Vec<u8>,
-    /// All of the vector's memory.
+    /// `None` while other code has it, which may panic.
+    out: Option<&'a mut Vec<u8>>,
+    /// The end of the vector's memory. All before it has been written.
     room: &'a mut [MaybeUninit<u8>],
-    /// So many bytes of it have been written.
-    length: usize,
 }
 
 impl Drop for Tail<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        // SAFETY: each method adds to `length` only bytes that it has written.
-        unsafe { self.out.set_len(self.length) }
+        self.end();
     }
 }
 
@@ -57,38 +55,41 @@ impl<'a> Tail<'a> {
     #[inline(always)]
     pub fn of(out: &'a mut Vec<u8>, size: usize) -> Self {
         out.reserve(size);
-        // SAFETY: the vector is borrowed for as long as its memory is, and nothing uninitialised is written there.
-        let room = unsafe { std::slice::from_raw_parts_mut(out.as_mut_ptr().cast(), out.capacity()) };
-        Self { length: out.len(), out, room }
+        // SAFETY: the vector is borrowed for as long as its memory is, and only `end` reaches it.
+        let room = unsafe { &mut *std::ptr::from_mut(out.spare_capacity_mut()) };
+        Self { out: Some(out), room }
+    }
+
+    #[inline(always)]
+    fn end(&mut self) -> Option<&'a mut Vec<u8>> {
+        let out = self.out.take()?;
+        // SAFETY: each method takes from `room` only bytes that it has written.
+        unsafe { out.set_len(out.capacity() - std::mem::take(&mut self.room).len()) };
+        Some(out)
+    }
+
+    #[inline(always)]
+    fn pass(&mut self, written: usize) {
+        self.room = &mut std::mem::take(&mut self.room)[written..];
     }
 
     #[inline(always)]
     pub fn reserve(&mut self, size: usize) {
-        if self.room.len() - self.length < size {
+        if self.room.len() < size {
             std::hint::cold_path();
             self.with_vector(|out| out.reserve(size));
+            // The compiler then drops the checks of what is put next.
+            assert!(self.room.len() >= size);
         }
     }
 
     /// Lets other code write to the vector. What was reserved must then be reserved again.
     #[inline(always)]
     pub fn with_vector<T>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
-        // SAFETY: as in `drop`.
-        unsafe { self.out.set_len(self.length) }
-        // After a panic, the vector may have fewer bytes than it had.
-        (self.room, self.length) = (&mut [], 0);
-        let outcome = write(self.out);
-        // SAFETY: as in `of`.
-        self.room =
-            unsafe { std::slice::from_raw_parts_mut(self.out.as_mut_ptr().cast(), self.out.capacity()) };
-        self.length = self.out.len();
+        let out = self.end().expect("a tail is not used after a panic");
+        let outcome = write(out);
+        *self = Self::of(out, 0);
         outcome
-    }
-
-    /// Takes back so many of the last bytes.
-    #[inline(always)]
-    pub(crate) fn take_back(&mut self, count: usize) {
-        self.length = self.length.saturating_sub(count);
     }
 
     /// Reserves room for bytes that are usually few, and puts them.
@@ -106,8 +107,8 @@ impl<'a> Tail<'a> {
     /// Puts the first `count` bytes of a block, and needs room for all of it.
     #[inline(always)]
     pub fn put_start<const N: usize>(&mut self, block: &[u8; N], count: usize) {
-        self.room[self.length..][..N].write_copy_of_slice(block);
-        self.length += count.min(N);
+        self.room[..N].write_copy_of_slice(block);
+        self.pass(count.min(N));
     }
 
     /// Puts bytes, and on the way folds them in blocks. Each byte is in one block at least, and nothing else is in any.
@@ -118,7 +119,7 @@ impl<'a> Tail<'a> {
         mut folded: u8x16,
         fold: impl Fn(u8x16, u8x16) -> u8x16 + Copy,
     ) -> u8x16 {
-        let room = &mut self.room[self.length..][..bytes.len()];
+        let room = &mut self.room[..bytes.len()];
         if bytes.len() > 32 {
             for (to, from) in room.as_chunks_mut::<32>().0.iter_mut().zip(bytes.as_chunks::<32>().0) {
                 folded = copy_ends::<16>(to, from, folded, fold);
@@ -137,7 +138,7 @@ impl<'a> Tail<'a> {
             room[0].write(byte);
             folded = fold(folded, u8x16::splat(byte));
         }
-        self.length += bytes.len();
+        self.pass(bytes.len());
         folded
     }
 }
@@ -183,10 +184,9 @@ mod tests {
         let mut tail = Tail::of(&mut out, 0);
         tail.append(b"abc");
         tail.with_vector(|out| *out = [&out[..2], &[b'-'; 5000]].concat());
-        tail.take_back(4999);
         tail.append(b"z");
         drop(tail);
-        assert_eq!(out, b"ab-z");
+        assert_eq!(out, [&b"ab"[..], &[b'-'; 5000], b"z"].concat());
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{Seek, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,8 +18,6 @@ use crate::{Connection, Server, failure};
 /// The server sends a heartbeat every second.
 const SILENCE: Duration = Duration::from_secs(15);
 
-/// The size by which a batch's number of events is guessed.
-const USUAL_EVENT: usize = 64;
 /// How much of a spooled event stays in memory: enough for its header fields.
 const SPOOLED_PREFIX: usize = 4096;
 
@@ -107,29 +106,26 @@ impl Dump {
 
     /// Waits for one event, and returns it with all that have arrived behind it.
     pub fn next_batch(&mut self) -> Result<EventBatch> {
-        let (mut bytes, mut frames) = std::mem::take(&mut self.spare);
-        loop {
+        let (spare, mut frames) = std::mem::take(&mut self.spare);
+        let bytes = loop {
             if let Some(next) = self.reading.next_file.take() {
                 if next.file != self.reading.position.file {
                     self.reading.file_created = 0;
                 }
                 self.reading.position = next;
             }
-            let is_first = frames.is_empty();
-            self.read_event(&mut bytes, &mut frames).map_err(|error| self.placed(error))?;
-            if is_first {
-                bytes.reserve_exact(self.wire.unread());
-                frames.reserve(self.wire.unread() / USUAL_EVENT);
+            if let Some(own) = self.read_event(&mut frames).map_err(|error| self.placed(error))? {
+                break own;
             }
-
-            let is_over = self.reading.next_file.is_some() && !frames.is_empty();
-            let is_ready = self.reading.next_file.is_none() && self.reading.skip_through.is_none();
-            if is_over || is_ready && !self.wire.has_packet() {
-                let end = self.reading.position.clone();
-                let file_created = self.reading.file_created;
-                return Ok(EventBatch { end, file_created, frames, bytes });
+            // Until there is a frame, a batch goes on through a change of file and through what is skipped.
+            let has_rotated = self.reading.next_file.is_some();
+            let goes_on = frames.is_empty() && (has_rotated || self.reading.skip_through.is_some());
+            if !goes_on && (has_rotated || !self.wire.has_packet()) {
+                break self.wire.swap_buffer(spare);
             }
-        }
+        };
+        let Reading { position, file_created, .. } = &self.reading;
+        Ok(EventBatch { end: position.clone(), file_created: *file_created, frames, bytes })
     }
 
     fn placed(&self, error: Error) -> Error {
@@ -137,58 +133,57 @@ impl Dump {
         if error.is_retryable() || position.file.is_empty() { error } else { error.at(position) }
     }
 
-    /// Appends the next event to a batch, unless it only moves the position.
-    fn read_event(&mut self, bytes: &mut Vec<u8>, frames: &mut Vec<Frame>) -> Result<()> {
-        let start = bytes.len();
-        let packet = self.wire.packet()?;
-        let mut continues = packet.len() == MAX_PACKET;
-        match packet {
-            [0, event @ ..] => bytes.extend_from_slice(event),
+    /// Adds the next event's frame, unless it only moves the position. The event stays in the wire's buffer, or if it has
+    /// several packets, is returned. A packet that is continued fills that buffer, so such an event is a batch's first.
+    fn read_event(&mut self, frames: &mut Vec<Frame>) -> Result<Option<Vec<u8>>> {
+        let packet = self.wire.packet_range()?;
+        let event = match &self.wire.buffer()[packet.clone()] {
+            [0, event @ ..] => event,
             other => {
-                let other = other.to_vec();
                 let host = &self.wire.host;
                 return Err(
-                    wire::refusal(host, &other).unwrap_or_else(|| failure::lost(host, "it ended the dump"))
+                    wire::refusal(host, other).unwrap_or_else(|| failure::lost(host, "it ended the dump"))
                 );
             }
+        };
+        let header = Header::parse(event)?;
+        if packet.len() == MAX_PACKET {
+            let (bytes, spool) = self.read_large(&header, packet.start + 1..packet.end)?;
+            frames.extend(self.reading.frame(header, &bytes, 0, spool)?);
+            return Ok((!frames.is_empty()).then_some(bytes));
         }
-        let header = Header::parse(&bytes[start..])?;
-        let mut spool = None;
-        if continues && (header.code == code::PAYLOAD || header.has_rows()) {
-            spool = Some(self.spool(&bytes[start..], header.size)?);
-            bytes.truncate(start + SPOOLED_PREFIX);
-            bytes.shrink_to_fit();
-        } else {
-            while continues && bytes.len() - start <= header.size as usize {
-                let packet = self.wire.packet()?;
-                continues = packet.len() == MAX_PACKET;
-                bytes.extend_from_slice(packet);
-            }
-            let length = self.reading.verify(&header, &bytes[start..])?;
-            bytes.truncate(start + length);
+        let length = self.reading.verify(&header, event)?;
+        frames.extend(self.reading.frame(header, &event[..length], packet.start + 1, None)?);
+        Ok(None)
+    }
+
+    /// Reads and verifies an event that begins at `first` in the wire's buffer. Of rows, only the start is kept in memory.
+    #[cold]
+    fn read_large(&mut self, header: &Header, first: Range<usize>) -> Result<(Vec<u8>, Option<File>)> {
+        if header.code == code::PAYLOAD || header.has_rows() {
+            let start = self.wire.buffer()[first.start..][..SPOOLED_PREFIX].to_vec();
+            return Ok((start, Some(self.spool(first, header.size)?)));
         }
-        if self.reading.advance(&header, &bytes[start..])? {
-            frames.push(Frame {
-                header,
-                end: self.reading.position.offset,
-                spool,
-                range: start..bytes.len(),
-            });
-        } else {
-            bytes.truncate(start);
+        let mut bytes = self.wire.buffer()[first].to_vec();
+        let mut continues = true;
+        while continues && bytes.len() <= header.size as usize {
+            let packet = self.wire.packet()?;
+            continues = packet.len() == MAX_PACKET;
+            bytes.extend_from_slice(packet);
         }
-        Ok(())
+        bytes.truncate(self.reading.verify(header, &bytes)?);
+        Ok((bytes, None))
     }
 
     /// Copies the rest of a large event to a file, and verifies it on the way.
-    fn spool(&mut self, first: &[u8], size: u32) -> Result<File> {
+    fn spool(&mut self, first: Range<usize>, size: u32) -> Result<File> {
         /// The CRC-32 of any bytes followed by their own CRC-32.
         const RESIDUE: u32 = 0x2144_df1c;
         let failed =
             |error| Error::disk(format!("cannot spool a transaction in {}", self.folder.display()), error);
         let mut file = tempfile::tempfile_in(&self.folder).map_err(failed)?;
         let mut sum = crc32fast::Hasher::new();
-        let mut part = first;
+        let mut part = &self.wire.buffer()[first];
         let mut continues = true;
         loop {
             sum.update(part);
@@ -224,6 +219,19 @@ impl Reading {
             return Ok(event.len());
         }
         Ok(if self.checksums { event::strip_checksum(event)?.len() } else { event.len() })
+    }
+
+    /// Moves past an event that its batch has from `start` on. `None` unless it is one for the consumer.
+    fn frame(
+        &mut self,
+        header: Header,
+        event: &[u8],
+        start: usize,
+        spool: Option<File>,
+    ) -> Result<Option<Frame>, Malformed> {
+        let is_wanted = self.advance(&header, event)?;
+        let range = start..start + event.len();
+        Ok(is_wanted.then_some(Frame { header, end: self.position.offset, spool, range }))
     }
 
     /// Moves past an event. Returns whether it is one for the consumer.

@@ -1,6 +1,7 @@
 //! MySQL's packets over a blocking socket, read in large blocks and lent out without a copy.
 
 use std::io::{self, BufReader, ErrorKind, Read, Write};
+use std::ops::Range;
 use std::time::Duration;
 
 use openssl::ssl::SslStream;
@@ -20,7 +21,7 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
 pub(crate) const STOP_GRACE: Duration = Duration::from_secs(2);
 
 /// A server that has just sent this much is sending a backlog, in small writes.
-const BULK: std::ops::Range<usize> = 8 << 10..BUFFER / 2;
+const BULK: Range<usize> = 8 << 10..BUFFER / 2;
 /// Lets those gather, which costs less than waking for each.
 const GATHER: Duration = Duration::from_micros(500);
 
@@ -151,14 +152,15 @@ impl Wire {
         self.end - self.start >= self.needed()
     }
 
-    /// The bytes that have arrived and not been taken.
-    pub fn unread(&self) -> usize {
-        self.end - self.start
-    }
-
     /// The next packet, whatever it says.
     #[inline]
     pub fn packet(&mut self) -> Result<&[u8]> {
+        self.packet_range().map(|range| &self.buffer[range])
+    }
+
+    /// Where [`Self::buffer`] has the next packet. Earlier ones stay where they are if it [has come](Self::has_packet).
+    #[inline]
+    pub fn packet_range(&mut self) -> Result<Range<usize>> {
         while !self.has_packet() {
             self.read_more()?;
             if self.needed() > BUFFER {
@@ -169,7 +171,21 @@ impl Wire {
         let to = self.start + self.needed();
         self.sequence = self.buffer[from - 1].wrapping_add(1);
         self.start = to;
-        Ok(&self.buffer[from..to])
+        Ok(from..to)
+    }
+
+    #[inline]
+    pub fn buffer(&self) -> &[u8] {
+        &self.buffer
+    }
+
+    /// Returns the buffer with the packets that were taken, and goes on in another.
+    pub fn swap_buffer(&mut self, mut other: Vec<u8>) -> Vec<u8> {
+        let unread = &self.buffer[self.start..self.end];
+        other.resize(BUFFER.max(unread.len()), 0);
+        other[..unread.len()].copy_from_slice(unread);
+        (self.start, self.end) = (0, unread.len());
+        std::mem::replace(&mut self.buffer, other)
     }
 
     fn read_more(&mut self) -> Result<()> {

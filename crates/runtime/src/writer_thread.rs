@@ -113,7 +113,7 @@ impl Output for Queue {
         self.batches.send(batch).map_err(|_| writer_ended())?;
         self.await_at_most(self.limit)?;
         let mut spare = self.spares.pop().unwrap_or_default();
-        spare.reclaim();
+        spare.clear();
         Ok(spare)
     }
 

@@ -59,7 +59,7 @@ pub fn rows(data: &[u8]) -> bool {
         while cursor.next(&mut images, &mut scratch).unwrap_or(false) {
             Key::of(images[0].row(), &[0]).0[0].literal(&table.columns[0]);
             let written =
-                encoder.change(&plan, Change::Insert(images[0].row()), Place::default(), &mut |message| {
+                encoder.change(&plan, &Change::Insert(images[0].row()), Place::default(), &mut |message| {
                     let value = message.message().value.unwrap_or_default();
                     assert!(
                         serde_json::from_slice::<&serde_json::value::RawValue>(value).is_ok(),

@@ -276,7 +276,7 @@ impl Emitter {
 
     /// Returns how many records the change counts as in its transaction.
     #[inline(always)]
-    pub fn change(&mut self, output: &Rc<TableOutput>, change: Change<'_>, place: Place) -> Result<u64> {
+    pub fn change(&mut self, output: &Rc<TableOutput>, change: &Change<'_>, place: Place) -> Result<u64> {
         self.change_at(output, change, place, None)
     }
 
@@ -285,7 +285,7 @@ impl Emitter {
     pub fn change_at(
         &mut self,
         output: &Rc<TableOutput>,
-        change: Change<'_>,
+        change: &Change<'_>,
         place: Place,
         addresses: Option<[Address<'_>; 2]>,
     ) -> Result<u64> {
@@ -295,7 +295,7 @@ impl Emitter {
             }
         };
         if let Some(group) = &self.row_group {
-            let change = RowChange::new(group.clone(), Some(self.encoder.project(&output.plan, change)));
+            let change = RowChange::new(group.clone(), Some(self.encoder.project(&output.plan, *change)));
             count();
             return self.batcher.send_change(change).map(|()| 1);
         }
@@ -360,14 +360,14 @@ impl Emitter {
     ) -> Result<()> {
         if !output.plan.skips(&change) {
             self.begin(output, origin);
-            self.change(output, change, Place::default())?;
+            self.change(output, &change, Place::default())?;
         }
         Ok(())
     }
 
     /// Publishes a row that a first snapshot has not reached, because it is about to change.
     pub fn early_read(&mut self, output: &Rc<TableOutput>, row: Row<'_>) -> Result<()> {
-        self.change(output, Change::Read(row, ReadMark::Middle), Place::default()).map(drop)
+        self.change(output, &Change::Read(row, ReadMark::Middle), Place::default()).map(drop)
     }
 
     /// Sends the last change's message, as one that does not end its transaction.

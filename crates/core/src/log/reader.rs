@@ -90,7 +90,7 @@ impl Log {
         if now - self.inflow.0 > RATE_WINDOW {
             self.inflow = (now, 0);
         }
-        self.inflow.1 += batch.bytes.len();
+        self.inflow.1 += batch.size();
         Ok(())
     }
 

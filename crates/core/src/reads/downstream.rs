@@ -96,7 +96,7 @@ impl Downstream<'_> {
                 () if is_first => ReadMark::FirstInTable,
                 () => ReadMark::Middle,
             };
-            self.emitter.change(&output, Change::Read(*row, mark), Place::default())?;
+            self.emitter.change(&output, &Change::Read(*row, mark), Place::default())?;
         }
         if ends_table {
             self.emitter.bracket_snapshot(&output, true)?;

@@ -200,7 +200,7 @@ impl RowCanonicalizer {
     pub(super) fn published(&mut self, table: &ComparedTable, row: Row<'_>) -> Result<PublishedRow> {
         let mut published = PublishedRow::new(&self.row, None, Route::ByKey);
         self.encoder.begin(&table.plan, &Origin::default(), 0);
-        self.encoder.change(&table.plan, Change::Insert(row), Place::default(), &mut |message| {
+        self.encoder.change(&table.plan, &Change::Insert(row), Place::default(), &mut |message| {
             published = PublishedRow::new(&self.row, message.key, message.route);
             Ok(())
         })?;

@@ -157,7 +157,7 @@ impl Pass {
                 emitter.begin(output, origin);
                 emitter.change(
                     output,
-                    if self.is_first { Change::Read(row, ReadMark::Middle) } else { Change::Insert(row) },
+                    &if self.is_first { Change::Read(row, ReadMark::Middle) } else { Change::Insert(row) },
                     Place::default(),
                 )?
             }
@@ -191,7 +191,7 @@ impl Pass {
         let as_logged = |change: Option<Change<'_>>, unread: Option<Row<'_>>, emitter: &mut Emitter| {
             emitter.begin(output, origin);
             unread.map_or(Ok(()), |row| emitter.early_read(output, row))?;
-            change.map_or(Ok(0), |change| emitter.change(output, change, place))
+            change.map_or(Ok(0), |change| emitter.change(output, &change, place))
         };
         if !self.table.has_key {
             let is_held = before.map_or(Ok(true), |row| self.count_published(row, -1))?;

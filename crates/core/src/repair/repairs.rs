@@ -120,13 +120,13 @@ impl Repairs {
     pub fn change(
         &mut self,
         output: &Rc<TableOutput>,
-        change: Change<'_>,
+        change: &Change<'_>,
         origin: &Origin<'_>,
         place: Place,
         emitter: &mut Emitter,
     ) -> Result<u64> {
         match self.passes.get_mut(&output.table.name) {
-            Some(pass) => pass.change(output, change, origin, place, emitter),
+            Some(pass) => pass.change(output, *change, origin, place, emitter),
             None => emitter.change(output, change, place),
         }
     }

@@ -170,7 +170,7 @@ impl Replay {
                 Ok(())
             } else {
                 parts.emitter.begin(&output, &origin);
-                repairs.change(&output, change, &origin, Place::default(), parts.emitter).map(drop)
+                repairs.change(&output, &change, &origin, Place::default(), parts.emitter).map(drop)
             };
             sent.map_err(|error| error.of_table(name))?;
             if parts.emitter.batcher.must_split() {

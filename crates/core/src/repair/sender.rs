@@ -66,7 +66,7 @@ impl Sender {
             return Ok(0);
         };
         emitter.begin(&output, origin);
-        emitter.change_at(&output, change, place, Some([first.address(), last.address()]))
+        emitter.change_at(&output, &change, place, Some([first.address(), last.address()]))
     }
 
     pub fn read(&mut self, row: &PublishedRow, origin: &Origin<'_>, emitter: &mut Emitter) -> Result<()> {
@@ -75,7 +75,7 @@ impl Sender {
         emitter
             .change_at(
                 &output,
-                Change::Read(values.row(), ReadMark::Middle),
+                &Change::Read(values.row(), ReadMark::Middle),
                 Place::default(),
                 Some([row.address(); 2]),
             )

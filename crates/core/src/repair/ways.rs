@@ -107,5 +107,5 @@ pub(crate) fn early_change(
     {
         emitter.early_read(output, before)?;
     }
-    if is_skipped { Ok(()) } else { emitter.change(output, change, Place::default()).map(drop) }
+    if is_skipped { Ok(()) } else { emitter.change(output, &change, Place::default()).map(drop) }
 }

@@ -80,7 +80,7 @@ impl Counts {
 
 pub(super) struct Pending<'a> {
     pub output: &'a Rc<TableOutput>,
-    pub change: Change<'a>,
+    pub change: &'a Change<'a>,
     pub origin: &'a Origin<'a>,
     /// The row's index in its event.
     pub row: u32,

@@ -185,7 +185,7 @@ impl RowPath<'_, '_> {
         self.router.emitter.begin(output, origin);
         let at = counts.place(&Rc::new(table.name.clone()));
         counts.is_last_final |=
-            counts.publish(at, routed, Pending { output, change, origin, row: 0 }, self.router)?;
+            counts.publish(at, routed, Pending { output, change: &change, origin, row: 0 }, self.router)?;
         Ok(())
     }
 
@@ -324,7 +324,7 @@ fn publish_row(
     if counts.publish(
         group.place,
         routed,
-        Pending { output, change, origin: group.origin, row: group.rows - 1 },
+        Pending { output, change: &change, origin: group.origin, row: group.rows - 1 },
         router,
     )? {
         let table = &mut counts.tables[group.place];

@@ -75,7 +75,7 @@ pub(super) fn sent_of(
         },
         0,
     );
-    let records = encoder.change(&plan, change, Place::default(), &mut |draft| {
+    let records = encoder.change(&plan, &change, Place::default(), &mut |draft| {
         let message = draft.message();
         messages.extend(message.key.map(|key| (parsed(key), kind(message.value, is_flat), None)));
         Ok(())

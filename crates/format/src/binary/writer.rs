@@ -99,7 +99,7 @@ impl EnvelopeWriter for Binary {
     fn change(
         &mut self,
         plan: &TablePlan,
-        change: Change<'_>,
+        change: &Change<'_>,
         place: Place,
         out: &mut Buffers,
         emit: &mut Emit<'_>,
@@ -131,7 +131,7 @@ impl EnvelopeWriter for Binary {
     }
 
     fn truncate(&mut self, plan: &TablePlan, out: &mut Buffers) -> Result<Option<Content>> {
-        self.write_value(plan, TRUNCATE, out).map(|()| Some(Self::CONTENT))
+        self.write_value(plan, &TRUNCATE, out).map(|()| Some(Self::CONTENT))
     }
 }
 
@@ -153,7 +153,7 @@ impl RecordWriter for Binary {
         )
     }
 
-    fn write_value(&self, plan: &TablePlan, record: Record<'_>, buffers: &mut Buffers) -> Result<()> {
+    fn write_value(&self, plan: &TablePlan, record: &Record<'_>, buffers: &mut Buffers) -> Result<()> {
         let parts: &Parts = plan.parts();
         let codec = parts.codec;
         let out = &mut buffers.value;
@@ -161,7 +161,7 @@ impl RecordWriter for Binary {
         for (number, image) in [(1, record.before), (2, record.after)] {
             match image {
                 Some(row) => codec.record(out, Slot::optional(number), |out| {
-                    write_row(plan, row, [out, &mut buffers.scratch], &mut buffers.warnings)
+                    write_row(plan, *row, [out, &mut buffers.scratch], &mut buffers.warnings)
                 })?,
                 None => codec.null(out),
             }

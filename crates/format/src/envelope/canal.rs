@@ -189,7 +189,7 @@ impl EnvelopeWriter for Canal {
     fn change(
         &mut self,
         plan: &TablePlan,
-        change: Change<'_>,
+        change: &Change<'_>,
         _: Place,
         buffers: &mut Buffers,
         emit: &mut Emit<'_>,
@@ -202,7 +202,7 @@ impl EnvelopeWriter for Canal {
         plan.write_row(row, out, &mut buffers.warnings)?;
         out.raw("]", &self.after_data);
         out.extend_from_slice(&parts.before_old);
-        if let Change::Update { before, after } = change {
+        if let Change::Update { before, after } = *change {
             out.push(b'[');
             plan.write_old([before, after], self.has_whole_old, out, &mut buffers.warnings)?;
             out.push(b']');
@@ -212,7 +212,7 @@ impl EnvelopeWriter for Canal {
         out.extend_from_slice(&parts.after_old);
         parts.write_sql_types(plan, row, out);
         out.extend_from_slice(&self.before_type);
-        out.extend_from_slice(match change {
+        out.extend_from_slice(match *change {
             Change::Read(..) | Change::Insert(_) => b"INSERT\"}",
             Change::Update { .. } => b"UPDATE\"}",
             Change::Delete(_) => b"DELETE\"}",

@@ -45,7 +45,7 @@ impl EnvelopeWriter for Changelog {
     fn change(
         &mut self,
         plan: &TablePlan,
-        change: Change<'_>,
+        change: &Change<'_>,
         _: Place,
         out: &mut Buffers,
         emit: &mut Emit<'_>,
@@ -63,7 +63,7 @@ impl EnvelopeWriter for Changelog {
             plan.emit(row, draft, emit)
         };
 
-        match change {
+        match *change {
             Change::Read(row, _) | Change::Insert(row) => send(INSERT, row)?,
             Change::Delete(row) => send(DELETE, row)?,
             Change::Update { before, after } => {

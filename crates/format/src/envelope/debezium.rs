@@ -84,7 +84,7 @@ impl EnvelopeWriter for Debezium {
     fn change(
         &mut self,
         plan: &TablePlan,
-        change: Change<'_>,
+        change: &Change<'_>,
         place: Place,
         out: &mut Buffers,
         emit: &mut Emit<'_>,
@@ -93,7 +93,7 @@ impl EnvelopeWriter for Debezium {
     }
 
     fn truncate(&mut self, plan: &TablePlan, out: &mut Buffers) -> Result<Option<Content>> {
-        self.write_value(plan, TRUNCATE, out).map(|()| Some(Self::CONTENT))
+        self.write_value(plan, &TRUNCATE, out).map(|()| Some(Self::CONTENT))
     }
 }
 
@@ -109,7 +109,7 @@ impl RecordWriter for Debezium {
     }
 
     #[inline(always)]
-    fn write_value(&self, plan: &TablePlan, record: Record<'_>, buffers: &mut Buffers) -> Result<()> {
+    fn write_value(&self, plan: &TablePlan, record: &Record<'_>, buffers: &mut Buffers) -> Result<()> {
         let out = &mut buffers.value;
         out.clear();
         if self.options.schemas {
@@ -117,12 +117,12 @@ impl RecordWriter for Debezium {
         }
         out.extend_from_slice(br#"{"before":"#);
         match record.before {
-            Some(row) => plan.write_row(row, out, &mut buffers.warnings)?,
+            Some(row) => plan.write_row(*row, out, &mut buffers.warnings)?,
             None => out.extend_from_slice(b"null"),
         }
         out.extend_from_slice(br#","after":"#);
         match record.after {
-            Some(row) => plan.write_row(row, out, &mut buffers.warnings)?,
+            Some(row) => plan.write_row(*row, out, &mut buffers.warnings)?,
             None => out.extend_from_slice(b"null"),
         }
         out.extend_from_slice(br#","source":"#);

@@ -122,7 +122,7 @@ impl EnvelopeWriter for Flat {
     fn change(
         &mut self,
         plan: &TablePlan,
-        change: Change<'_>,
+        change: &Change<'_>,
         place: Place,
         out: &mut Buffers,
         emit: &mut Emit<'_>,
@@ -135,7 +135,7 @@ impl EnvelopeWriter for Flat {
                 .transpose()?;
             self.send(plan, (op, row, place), headers.unwrap_or_default(), out, emit)
         };
-        match change {
+        match *change {
             Change::Read(row, _) => send(b'r', row, None)?,
             Change::Insert(row) => send(b'c', row, None)?,
             Change::Delete(row) => send(b'd', row, None)?,

@@ -115,7 +115,7 @@ impl EnvelopeWriter for Maxwell {
     fn change(
         &mut self,
         plan: &TablePlan,
-        change: Change<'_>,
+        change: &Change<'_>,
         place: Place,
         buffers: &mut Buffers,
         emit: &mut Emit<'_>,
@@ -129,7 +129,7 @@ impl EnvelopeWriter for Maxwell {
         }
         let out = &mut buffers.value;
         out.clone_from(&self.before_type);
-        let kind = match change {
+        let kind = match *change {
             Change::Read(..) if self.options.bootstrap => "bootstrap-insert",
             Change::Read(..) | Change::Insert(_) => "insert",
             Change::Update { .. } => "update",
@@ -154,7 +154,7 @@ impl EnvelopeWriter for Maxwell {
         }
         out.extend_from_slice(&parts.before_data);
         plan.write_row(row, out, &mut buffers.warnings)?;
-        if let Change::Update { before, after } = change {
+        if let Change::Update { before, after } = *change {
             // Maxwell leaves an empty `old` out, and Flink then fails.
             out.extend_from_slice(br#","old":"#);
             plan.write_old([before, after], self.options.whole_old, out, &mut buffers.warnings)?;

@@ -57,12 +57,12 @@ impl EnvelopeWriter for Ogg {
     fn change(
         &mut self,
         plan: &TablePlan,
-        change: Change<'_>,
+        change: &Change<'_>,
         _: Place,
         out: &mut Buffers,
         emit: &mut Emit<'_>,
     ) -> Result<u64> {
-        let op = match change {
+        let op = match *change {
             Change::Read(..) | Change::Insert(_) => b'I',
             Change::Update { .. } => b'U',
             Change::Delete(_) => b'D',

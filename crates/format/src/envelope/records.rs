@@ -11,8 +11,8 @@ use crate::{Emit, FormatOptions, Place, TablePlan};
 #[derive(Clone, Copy)]
 pub(crate) struct Record<'a> {
     pub op: u8,
-    pub before: Option<Row<'a>>,
-    pub after: Option<Row<'a>>,
+    pub before: Option<&'a Row<'a>>,
+    pub after: Option<&'a Row<'a>>,
     pub snapshot: &'static str,
     pub place: Place,
 }
@@ -32,19 +32,20 @@ pub(crate) trait RecordWriter {
 
     fn write_key(&self, plan: &TablePlan, row: Row<'_>, out: &mut Buffers) -> Result<()>;
 
-    fn write_value(&self, plan: &TablePlan, record: Record<'_>, out: &mut Buffers) -> Result<()>;
+    fn write_value(&self, plan: &TablePlan, record: &Record<'_>, out: &mut Buffers) -> Result<()>;
 
     /// Returns the number of records: a change of key is a delete and an insert.
     #[inline]
     fn write_records(
         &self,
         plan: &TablePlan,
-        change: Change<'_>,
+        change: &Change<'_>,
         place: Place,
         out: &mut Buffers,
         emit: &mut Emit<'_>,
     ) -> Result<u64> {
-        let mut send = |record: Record<'_>, keyed_by: Row<'_>, headers: Headers<'_>| {
+        let mut send = |record: &Record<'_>, keyed_by: &Row<'_>, headers: Headers<'_>| {
+            let keyed_by = *keyed_by;
             let has_key = plan.has_key() && !out.skips_keys;
             if has_key {
                 self.write_key(plan, keyed_by, out)?;
@@ -65,18 +66,21 @@ pub(crate) trait RecordWriter {
         };
         let insert = |row| Record { op: b'c', after: Some(row), place, ..TRUNCATE };
         let delete = |row| Record { op: b'd', before: Some(row), place, ..TRUNCATE };
-        let record = match change {
-            Change::Read(row, mark) => Record { op: b'r', snapshot: mark_text(mark), ..insert(row) },
-            Change::Insert(row) => insert(row),
-            Change::Delete(row) => delete(row),
-            Change::Update { before, after } if plan.changes_key(before, after) => {
-                send(delete(before), before, key_header("__debezium.newkey", plan, after)?.get())?;
+        let (record, row) = match change {
+            Change::Read(row, mark) => (Record { op: b'r', snapshot: mark_text(*mark), ..insert(row) }, row),
+            Change::Insert(row) => (insert(row), row),
+            Change::Delete(row) => (delete(row), row),
+            Change::Update { before, after } if plan.changes_key(*before, *after) => {
+                send(&delete(before), before, key_header("__debezium.newkey", plan, *after)?.get())?;
                 let record = Record { place: place.after(1), ..insert(after) };
-                return send(record, after, key_header("__debezium.oldkey", plan, before)?.get()).map(|()| 2);
+                return send(&record, after, key_header("__debezium.oldkey", plan, *before)?.get())
+                    .map(|()| 2);
             }
-            Change::Update { before, after } => Record { op: b'u', before: Some(before), ..insert(after) },
+            Change::Update { before, after } => {
+                (Record { op: b'u', before: Some(before), ..insert(after) }, after)
+            }
         };
-        send(record, change.row(), Headers::default()).map(|()| 1)
+        send(&record, row, Headers::default()).map(|()| 1)
     }
 }
 

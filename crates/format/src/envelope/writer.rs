@@ -79,7 +79,7 @@ pub(crate) trait EnvelopeWriter: Debug + Send {
     fn change(
         &mut self,
         plan: &TablePlan,
-        change: Change<'_>,
+        change: &Change<'_>,
         place: Place,
         out: &mut Buffers,
         emit: &mut Emit<'_>,
