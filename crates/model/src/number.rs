@@ -6,7 +6,7 @@ use crate::tail::Tail;
 
 const BILLION: u64 = 1_000_000_000;
 /// The most room that [`put_unsigned`] and [`put_padded`] need.
-pub const NUMBER_ROOM: usize = 24;
+pub(crate) const NUMBER_ROOM: usize = 24;
 
 /// For each number below 1,000, its three digits, and then how many of them are leading zeros.
 static TRIPLES: [[u8; 4]; 1000] = {
@@ -45,7 +45,7 @@ fn put_triples(tail: &mut Tail<'_>, number: u32, count: usize, skipped: impl Fn(
 
 /// The `itoa` crate writes to a buffer of its own, and copying from there costs as much as making the digits.
 #[inline(always)]
-pub fn put_unsigned(tail: &mut Tail<'_>, number: u64) {
+fn put_unsigned(tail: &mut Tail<'_>, number: u64) {
     let first = if number < BILLION {
         number
     } else if number < BILLION * BILLION {
@@ -71,7 +71,7 @@ pub fn put_unsigned(tail: &mut Tail<'_>, number: u64) {
 
 /// Puts a number in one to nine places, which must be enough for it, with zeros before it.
 #[inline(always)]
-pub fn put_padded(tail: &mut Tail<'_>, number: u64, width: usize) {
+pub(crate) fn put_padded(tail: &mut Tail<'_>, number: u64, width: usize) {
     let count = if width <= 3 {
         1
     } else if width <= 6 {
@@ -80,6 +80,37 @@ pub fn put_padded(tail: &mut Tail<'_>, number: u64, width: usize) {
         3
     };
     put_triples(tail, number as u32, count, |_| 3 * count - width);
+}
+
+/// Takes the parts of a decimal. It can only write ASCII, so a row's text takes them with no check and no copy.
+pub struct DecimalText<'a>(Tail<'a>);
+
+impl<'a> DecimalText<'a> {
+    #[inline(always)]
+    pub fn behind(out: &'a mut Vec<u8>) -> Self {
+        Self(Tail::of(out, 0))
+    }
+
+    #[inline(always)]
+    #[allow(unsafe_code)]
+    pub(crate) fn behind_text(text: &'a mut String) -> Self {
+        // SAFETY: the methods below only append, and only ASCII.
+        Self::behind(unsafe { text.as_mut_vec() })
+    }
+
+    /// The sign and the first digits.
+    #[inline(always)]
+    pub fn begin(&mut self, is_negative: bool, number: u32) {
+        put_integer(&mut self.0, is_negative, number.into());
+    }
+
+    /// One to nine more digits, which with `has_point` begin the fraction.
+    #[inline(always)]
+    pub fn add(&mut self, has_point: bool, number: u32, width: usize) {
+        self.0.reserve(1 + NUMBER_ROOM);
+        self.0.put_start(b".", has_point.into());
+        put_padded(&mut self.0, number.into(), width);
+    }
 }
 
 /// For any integer of up to 64 bits.

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use crate::number::DecimalText;
 use crate::tail::append_text;
 use crate::{Date, DateTime};
 
@@ -101,7 +102,8 @@ enum Cell {
     Label(Span, u64),
     Date(Date),
     Time(i64),
-    DateTime(DateTime),
+    /// In its parts, as they are stored: reading both at once would wait for those stores.
+    DateTime(Date, i64),
     Timestamp(i64),
     /// An index into `shared`.
     Shared(usize),
@@ -156,7 +158,7 @@ impl RowBuf {
             Value::Label { text, number } => Cell::Label(self.add_text(text), number),
             Value::Date(date) => Cell::Date(date),
             Value::Time(micros) => Cell::Time(micros),
-            Value::DateTime(wall) => Cell::DateTime(wall),
+            Value::DateTime(wall) => Cell::DateTime(wall.date, wall.time),
             Value::Timestamp(micros) => Cell::Timestamp(micros),
         };
         self.cells.push(cell);
@@ -165,23 +167,21 @@ impl RowBuf {
     /// Pushes stored text if it is ASCII, or with `takes_utf8` if it is UTF-8, and returns whether it is.
     #[inline(always)]
     pub fn push_text(&mut self, stored: &[u8], takes_utf8: bool) -> bool {
-        self.push_checked(stored, takes_utf8, Cell::Utf8)
-    }
-
-    /// Pushes a decimal's text if it is ASCII, and returns whether it is.
-    #[inline(always)]
-    pub fn push_decimal(&mut self, text: &[u8]) -> bool {
-        self.push_checked(text, false, Cell::Decimal)
-    }
-
-    #[inline(always)]
-    fn push_checked(&mut self, text: &[u8], takes_utf8: bool, cell: impl FnOnce(Span) -> Cell) -> bool {
         let start = self.text.len();
-        let is_kept = append_text(&mut self.text, text, takes_utf8);
+        let is_kept = append_text(&mut self.text, stored, takes_utf8);
         if is_kept {
-            self.cells.push(cell(Span::new(start, start + text.len())));
+            self.cells.push(Cell::Utf8(Span::new(start, start + stored.len())));
         }
         is_kept
+    }
+
+    /// Pushes the decimal that `print` writes.
+    #[inline(always)]
+    pub fn push_decimal<T>(&mut self, print: impl FnOnce(DecimalText<'_>) -> T) -> T {
+        let start = self.text.len();
+        let outcome = print(DecimalText::behind_text(&mut self.text));
+        self.cells.push(Cell::Decimal(Span::new(start, self.text.len())));
+        outcome
     }
 
     pub fn push_shared(&mut self, value: Arc<dyn SharedValue>) {
@@ -294,7 +294,7 @@ impl<'a> Row<'a> {
             Cell::Label(span, number) => Value::Label { text: text(span), number },
             Cell::Date(date) => Value::Date(date),
             Cell::Time(micros) => Value::Time(micros),
-            Cell::DateTime(wall) => Value::DateTime(wall),
+            Cell::DateTime(date, time) => Value::DateTime(DateTime { date, time }),
             Cell::Timestamp(micros) => Value::Timestamp(micros),
             Cell::Shared(at) => self.buffer.shared_value(at),
         }

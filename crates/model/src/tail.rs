@@ -68,6 +68,12 @@ impl<'a> Tail<'a> {
         Some(out)
     }
 
+    /// The vector's length, with what has been put.
+    #[inline(always)]
+    pub fn written(&self) -> usize {
+        self.out.as_ref().map_or(0, |out| out.capacity() - self.room.len())
+    }
+
     #[inline(always)]
     fn pass(&mut self, written: usize) {
         self.room = &mut std::mem::take(&mut self.room)[written..];

@@ -4,6 +4,7 @@ mod edit;
 mod print;
 mod stored;
 
+use edit::Tree;
 use print::Printer;
 pub use print::Style;
 use stored::Stored;
@@ -12,13 +13,13 @@ use crate::reader::Parsed;
 
 /// Appends a stored document's text.
 pub fn print(document: &[u8], style: Style, out: &mut Vec<u8>) -> Parsed<()> {
-    Printer::new(out, style, document.len()).stored(Stored::document(document), 0)
+    Printer::new(out, style, document.len()).tree(&Tree::Stored(Stored::document(document)), 0, out)
 }
 
 /// Appends the text of a stored document after the edits of a partial update.
 pub fn print_edited(document: &[u8], edits: &[u8], style: Style, out: &mut Vec<u8>) -> Parsed<()> {
     let tree = edit::apply(Stored::document(document), edits)?;
-    Printer::new(out, style, document.len() + edits.len()).tree(&tree, 0)
+    Printer::new(out, style, document.len() + edits.len()).tree(&tree, 0, out)
 }
 
 #[cfg(test)]

@@ -1,8 +1,8 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use tailrace_model::number::{Digits, write_integer};
-use tailrace_model::tail::append_short;
-use tailrace_model::write_time;
+use tailrace_model::number::{DecimalText, Digits, put_integer, write_integer};
+use tailrace_model::tail::Tail;
+use tailrace_model::{put_json_string, write_time};
 
 use super::edit::Tree;
 use super::stored::{BAD, MAX_DEPTH, Stored};
@@ -10,167 +10,168 @@ use crate::Dialect;
 use crate::reader::{Parsed, Reader};
 use crate::row::{decimal, temporal};
 
-pub(super) struct Printer<'o> {
-    out: &'o mut Vec<u8>,
+pub(super) struct Printer {
     style: Style,
     /// Offsets in a damaged document can point many entries at one value; no sound one grows this much.
     limit: usize,
 }
 
-impl<'o> Printer<'o> {
-    pub fn new(out: &'o mut Vec<u8>, style: Style, stored_size: usize) -> Self {
-        let limit = out.len() + 16 * stored_size + 128;
-        Self { out, style, limit }
+impl Printer {
+    pub fn new(out: &[u8], style: Style, stored_size: usize) -> Self {
+        Self { style, limit: out.len() + 16 * stored_size + 128 }
     }
 
-    pub fn tree(&mut self, tree: &Tree<'_>, depth: usize) -> Parsed<()> {
+    pub fn tree(&self, tree: &Tree<'_>, depth: usize, out: &mut Vec<u8>) -> Parsed<()> {
         match tree {
-            Tree::Stored(value) => self.stored(*value, depth),
+            Tree::Stored(value) if value.is_container() => self.container(*value, depth, out),
+            Tree::Stored(value) => self.stored(*value, depth, &mut Tail::of(out, 0)),
             Tree::Open { is_object, members } => {
-                self.members(*is_object, members.len(), depth, |printer, at| {
+                self.members(*is_object, members.len(), depth, out, |at, tail| {
                     if *is_object {
-                        printer.key(&members[at].0);
+                        put_key(&members[at].0, tail);
                     }
-                    printer.tree(&members[at].1, depth + 1)
+                    tail.with_vector(|out| self.tree(&members[at].1, depth + 1, out))
                 })
             }
         }
     }
 
     #[inline(never)]
-    fn container(&mut self, value: Stored<'_>, depth: usize) -> Parsed<()> {
+    fn container(&self, value: Stored<'_>, depth: usize, out: &mut Vec<u8>) -> Parsed<()> {
         let container = value.container()?.ok_or(BAD)?;
         self.members(
             container.is_object,
             container.count,
             depth,
+            out,
             #[inline(always)]
-            |printer, at| {
+            |at, tail| {
                 if container.is_object {
-                    printer.key(container.key(at)?);
+                    put_key(container.key(at)?, tail);
                 }
-                printer.stored(container.value(at)?, depth + 1)
+                self.stored(container.value(at)?, depth + 1, tail)
             },
         )
     }
 
     #[inline(always)]
-    pub fn stored(&mut self, value: Stored<'_>, depth: usize) -> Parsed<()> {
+    fn stored(&self, value: Stored<'_>, depth: usize, tail: &mut Tail<'_>) -> Parsed<()> {
         let mut data = Reader(value.data);
-        match value.kind {
-            ..4 => self.container(value, depth)?,
-            4 => self.put(["null", "true", "false"].get(usize::from(data.u8()?)).ok_or(BAD)?),
-            5 => self.integer(data.le(2)? as i16),
-            6 => self.integer(data.le(2)?),
-            7 => self.integer(data.le(4)? as i32),
-            8 => self.integer(data.le(4)?),
-            9 => self.integer(data.le(8)? as i64),
-            10 => self.integer(data.le(8)?),
-            11 => self.double(Some(f64::from_le_bytes(data.array()?)).filter(|n| n.is_finite()).ok_or(BAD)?),
-            12 => self.string(sized(&mut data)?),
-            15 => self.opaque(data.u8()?, sized(&mut data)?)?,
+        let signed = |number: i64| (number < 0, number.unsigned_abs());
+        let (is_negative, size) = match value.kind {
+            ..4 => return tail.with_vector(|out| self.container(value, depth, out)),
+            4 => {
+                let word = ["null", "true", "false"].get(usize::from(data.u8()?)).ok_or(BAD)?;
+                tail.append(word.as_bytes());
+                return Ok(());
+            }
+            5 => signed((data.le(2)? as i16).into()),
+            6 => (false, data.le(2)?),
+            7 => signed((data.le(4)? as i32).into()),
+            8 => (false, data.le(4)?),
+            9 => signed(data.le(8)? as i64),
+            10 => (false, data.le(8)?),
+            11 => return tail.with_vector(|out| self.double(data, out)),
+            12 => {
+                put_json_string(tail, sized(&mut data)?);
+                return Ok(());
+            }
+            15 => return tail.with_vector(|out| self.opaque(data, out)),
             _ => return Err(BAD),
-        }
+        };
+        put_integer(tail, is_negative, size);
         Ok(())
     }
 
     #[inline(always)]
     fn members(
-        &mut self,
+        &self,
         is_object: bool,
         count: usize,
         depth: usize,
-        mut member: impl FnMut(&mut Self, usize) -> Parsed<()>,
+        out: &mut Vec<u8>,
+        mut member: impl FnMut(usize, &mut Tail<'_>) -> Parsed<()>,
     ) -> Parsed<()> {
-        self.put(if is_object { "{" } else { "[" });
+        let [open, close] = if is_object { *b"{}" } else { *b"[]" };
+        let mut tail = Tail::of(out, 0);
+        tail.append(&[open]);
         for at in 0..count {
-            if depth >= MAX_DEPTH || self.out.len() > self.limit {
+            if depth >= MAX_DEPTH || tail.written() > self.limit {
                 return Err(BAD);
             }
             if at > 0 {
-                self.put(", ");
+                tail.append(b", ");
             }
-            member(self, at)?;
+            member(at, &mut tail)?;
         }
-        self.put(if is_object { "}" } else { "]" });
+        tail.append(&[close]);
         Ok(())
-    }
-
-    #[inline]
-    fn put(&mut self, text: &str) {
-        append_short(self.out, text.as_bytes());
-    }
-
-    fn integer(&mut self, number: impl Into<i128>) {
-        write_integer(self.out, number);
-    }
-
-    #[inline]
-    fn key(&mut self, key: &[u8]) {
-        self.string(key);
-        self.put(": ");
-    }
-
-    #[inline]
-    fn string(&mut self, text: &[u8]) {
-        tailrace_model::write_json_string(self.out, text);
     }
 
     /// The server uses an exponent outside 1e-15 to 1e15, unless there are digits after the point.
     #[inline(never)]
-    fn double(&mut self, number: f64) {
-        let parts = Digits::of(number);
+    fn double(&self, mut data: Reader<'_>, out: &mut Vec<u8>) -> Parsed<()> {
+        let parts = Digits::of(Some(f64::from_le_bytes(data.array()?)).filter(|n| n.is_finite()).ok_or(BAD)?);
         let digits = parts.digits();
         let point = parts.point;
         if point >= -14 && (point <= 15 || digits.len() as i32 > point) {
-            parts.write_fixed(self.out);
-            if self.style.bare_whole_doubles && self.out.ends_with(b".0") {
-                self.out.truncate(self.out.len() - 2);
+            parts.write_fixed(out);
+            if self.style.bare_whole_doubles && out.ends_with(b".0") {
+                out.truncate(out.len() - 2);
             }
-            return;
+            return Ok(());
         }
-        self.put(if parts.negative { "-" } else { "" });
-        self.out.push(digits[0]);
-        self.put(if digits.len() > 1 { "." } else { "" });
-        self.out.extend_from_slice(&digits[1..]);
-        self.put("e");
-        self.integer(point - 1);
+        out.extend(parts.negative.then_some(b'-'));
+        out.push(digits[0]);
+        out.extend((digits.len() > 1).then_some(b'.'));
+        out.extend_from_slice(&digits[1..]);
+        out.push(b'e');
+        write_integer(out, point - 1);
+        Ok(())
     }
 
     /// A value of a column type that JSON lacks.
     #[inline(never)]
-    fn opaque(&mut self, column_type: u8, bytes: &[u8]) -> Parsed<()> {
+    fn opaque(&self, mut stored: Reader<'_>, out: &mut Vec<u8>) -> Parsed<()> {
+        let column_type = stored.u8()?;
+        let bytes = sized(&mut stored)?;
         let mut data = Reader(bytes);
         if column_type == 246 {
             let precision = data.u8()?;
             let scale = data.u8()?;
-            return decimal::print(&mut data, precision, scale, self.out);
+            return decimal::print(&mut data, precision, scale, DecimalText::behind(out));
         }
-        self.put("\"");
+        out.push(b'"');
         if matches!(column_type, 7 | 10..=12) {
             let packed = data.le(8)? as i64;
             let bits = packed.unsigned_abs() >> 24;
             let micros = packed.unsigned_abs() & 0xff_ffff;
             match column_type {
-                10 => temporal::unpack_datetime(bits, micros).date.write(self.out),
-                11 => write_time(self.out, packed.signum() * temporal::unpack_time(bits, micros), 6),
-                _ => temporal::unpack_datetime(bits, micros).write(self.out, b' ', 6),
+                10 => temporal::unpack_datetime(bits, micros).date.write(out),
+                11 => write_time(out, packed.signum() * temporal::unpack_time(bits, micros), 6),
+                _ => temporal::unpack_datetime(bits, micros).write(out, b' ', 6),
             }
         } else {
-            self.put("base64:type");
-            self.integer(column_type);
-            self.put(":");
+            out.extend_from_slice(b"base64:type");
+            write_integer(out, column_type);
+            out.push(b':');
             // The server breaks its base64 into lines of 76.
             for (at, line) in bytes.chunks(57).enumerate() {
                 if at > 0 {
-                    self.put(if self.style.raw_line_breaks { "\n" } else { "\\n" });
+                    out.extend_from_slice(if self.style.raw_line_breaks { b"\n" } else { b"\\n" });
                 }
-                self.put(&BASE64_STANDARD.encode(line));
+                out.extend_from_slice(BASE64_STANDARD.encode(line).as_bytes());
             }
         }
-        self.put("\"");
+        out.push(b'"');
         Ok(())
     }
+}
+
+#[inline(always)]
+fn put_key(key: &[u8], tail: &mut Tail<'_>) {
+    put_json_string(tail, key);
+    tail.append(b": ");
 }
 
 /// Bytes after a length of seven bits to the byte.

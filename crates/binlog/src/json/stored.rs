@@ -20,9 +20,13 @@ impl<'a> Stored<'a> {
         bytes.split_first().map_or(Self { kind: 4, data: &[0] }, |(&kind, data)| Self { kind, data })
     }
 
+    pub fn is_container(self) -> bool {
+        self.kind < 4
+    }
+
     #[inline(always)]
     pub fn container(self) -> Parsed<Option<Container<'a>>> {
-        if self.kind > 3 {
+        if !self.is_container() {
             return Ok(None);
         }
         let width = if self.kind & 1 == 0 { 2 } else { 4 };

@@ -91,11 +91,7 @@ impl ColumnDecoder {
             }
             Wire::Float => out.push(Value::Float(f32::from_le_bytes(reader.array()?))),
             Wire::Double => out.push(Value::Double(f64::from_le_bytes(reader.array()?))),
-            Wire::Decimal { precision, scale } => {
-                text.clear();
-                decimal::print(reader, precision, scale, text)?;
-                out.push_decimal(text).then_some(()).ok_or(decimal::BAD)?;
-            }
+            Wire::Decimal { precision, scale } => decimal::push(reader, precision, scale, out)?,
             Wire::Bit { bits } => out.push(Value::UInt(reader.be(bits.div_ceil(8).into())?)),
             Wire::Year => out.push(Value::Int(
                 reader.u8().map(|year| if year == 0 { 0 } else { 1900 + i64::from(year) })?,
