@@ -29,7 +29,7 @@ use crate::output::{Batch, Mark, Sent, Urgency};
 /// How long a message may wait for its commit, if there is a mark after it. A commit costs the broker a marker in each
 /// partition that it has touched, so between these bounds it is [`WAIT_PER_COST`] times what the last one took.
 const LONGEST_WAIT: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(4)];
-const WAIT_PER_COST: u32 = 8;
+const WAIT_PER_COST: u32 = 16;
 /// When the source is idle, commits begin their usual cost apart for each table that the last one had, up to this many
 /// times and [`LONGEST_PERIOD`]. With few tables the cost is round trips, which the broker does not feel.
 const PERIOD_PER_COST: usize = 4;
