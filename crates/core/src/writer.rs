@@ -27,9 +27,11 @@ use crate::context::Context;
 use crate::output::{Batch, Mark, Sent, Urgency};
 
 /// How long a message may wait for its commit, if there is a mark after it. A commit costs the broker a marker in each
-/// partition that it has touched, so between these bounds it is [`WAIT_PER_COST`] times what the last one took.
+/// partition that it has touched, so between these bounds it is [`WAIT_PER_COST`] times what the last one took. That one
+/// may have had few tables, so it is also [`WAIT_PER_TABLE`] for each table that waits.
 const LONGEST_WAIT: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(4)];
 const WAIT_PER_COST: u32 = 16;
+const WAIT_PER_TABLE: Duration = Duration::from_millis(2);
 /// When the source is idle, commits begin their usual cost apart for each table that the last one had, up to this many
 /// times and [`LONGEST_PERIOD`]. With few tables the cost is round trips, which the broker does not feel.
 const PERIOD_PER_COST: usize = 4;
@@ -137,7 +139,8 @@ impl Writer {
         let Some(since) = self.waiting_since else { return Some(self.committed_at + QUIET_PACE) };
         let [least, most] = LONGEST_WAIT;
         let most = most.min(self.context.sink.commit_time / 2);
-        let latest = since + (self.commit_cost * WAIT_PER_COST).min(most).max(least);
+        let wait = (self.commit_cost * WAIT_PER_COST).max(WAIT_PER_TABLE * mark.sent.tables().len() as u32);
+        let latest = since + wait.min(most).max(least);
         Some(match mark.urgency {
             _ if has_batch => latest,
             Urgency::Backlog => latest.min(self.marked_at + BACKLOG_GAP),

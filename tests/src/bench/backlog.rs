@@ -1,5 +1,6 @@
 //! Drains a binlog backlog as fast as each program can.
 
+use std::path::Path;
 use std::process::Command;
 
 use tailrace_model::Position;
@@ -73,8 +74,16 @@ pub(super) fn drain(bench: &Bench<'_>, part: Part, report: &mut Report) -> Resul
     let binlog = [start, session.head()?];
     if discards {
         report.costs(name, "the binlog alone", &floor(bench, &binlog, rows, None)?);
-    } else if matches!(part, Part::Application | Part::Backlog | Part::ManyTables) {
-        report.costs(name, "ready-made batches", &floor(bench, &binlog, rows, Some((shape, &sample)))?);
+    } else if matches!(part, Part::Application | Part::Backlog | Part::ManyTables | Part::Wide) {
+        let path = bench.mysql.folder.path.join("sample");
+        std::fs::write(&path, sample)?;
+        report.costs(name, "ready-made batches", &floor(bench, &binlog, rows, Some((shape, &path)))?);
+        if part == Part::Wide {
+            let mut lz4 = Command::new(floor_program()?);
+            lz4.arg("lz4").arg(path).arg(rows.to_string());
+            let costs = (0..bench.options.runs).map(|_| whole_run(bench, &mut lz4, rows));
+            report.costs(name, "lz4 alone", &costs.collect::<Result<Vec<_>>>()?);
+        }
     }
     Ok(())
 }
@@ -84,7 +93,7 @@ fn floor(
     bench: &Bench<'_>,
     binlog: &[Position; 2],
     rows: u64,
-    sample: Option<(Shape, &[u8])>,
+    sample: Option<(Shape, &Path)>,
 ) -> Result<Vec<Cost>> {
     let run = |at| {
         let mut floor = Command::new(floor_program()?);
@@ -93,12 +102,10 @@ fn floor(
             binlog.iter().flat_map(|position| [position.file.to_string(), position.offset.to_string()]),
         );
         let Some((shape, sample)) = sample else { return whole_run(bench, &mut floor, rows) };
-        let path = bench.mysql.folder.path.join("sample");
-        std::fs::write(&path, sample)?;
         let topics = Topics::in_use(bench.cluster, &format!("floor{}x{at}", bench.mysql.port), shape)?;
         floor
             .arg(bench.cluster.first().brokers())
-            .arg(path)
+            .arg(sample)
             .args([rows, shape.partitions as u64].map(|n| n.to_string()));
         whole_run(bench, floor.args(&topics.names), rows)
     };
