@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use openssl::ssl::SslStream;
+use tailrace_model::cache::will_write;
 use tailrace_model::{Error, Result, Stop};
 
 use crate::stream::Stream;
@@ -13,6 +14,8 @@ use crate::{Host, failure};
 /// A packet of this size is continued by the next.
 pub(crate) const MAX_PACKET: usize = 0xff_ffff;
 const BUFFER: usize = 256 << 10;
+/// The most that TLS gives in one read.
+const RECORD: usize = 16 << 10;
 
 /// How long one read may block.
 const TICK: Duration = Duration::from_millis(250);
@@ -204,10 +207,9 @@ impl Wire {
         let before = self.end;
         self.end += self.await_bytes()?;
         // An error here comes again with the next call, after what the server said before it.
-        while self.socket.has_more()
-            && self.end < size
-            && let Ok(count @ 1..) = self.socket.read(&mut self.buffer[self.end..])
-        {
+        while self.socket.has_more() && self.end < size {
+            will_write(&self.buffer, self.end..size.min(self.end + RECORD));
+            let Ok(count @ 1..) = self.socket.read(&mut self.buffer[self.end..]) else { break };
             self.end += count;
         }
         self.last = self.end - before;
