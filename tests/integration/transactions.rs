@@ -94,6 +94,20 @@ fn a_bad_checksum_an_incident_and_an_unknown_event_each_stop() -> Result<()> {
 }
 
 #[test]
+fn events_that_outgrow_the_read_buffer_or_a_packet_keep_their_place_among_small_ones() -> Result<()> {
+    let mysql = with_table(&["--loose-binlog-rows-query-log-events=ON"], 0)?;
+    let pipeline = Pipeline::new(&mysql)?;
+    pipeline.catch_up()?;
+    // The server logs each statement's text.
+    for (id, size) in [1, 200 << 10, 1, 300 << 10, 17 << 20, 17 << 20, 1].into_iter().enumerate() {
+        mysql.execute(&format!("INSERT INTO d.t VALUES ({id}, LEFT('{}', 1))", "x".repeat(size)))?;
+    }
+    pipeline.catch_up()?;
+    assert_eq!(outline(&pipeline.records()?), "c0 c1 c2 c3 c4 c5 c6");
+    Ok(())
+}
+
+#[test]
 fn tagged_gtids_are_published_and_resumed_from() -> Result<()> {
     let mysql = with_table(&GTIDS, 0)?;
     let insert = |id: u8| {
