@@ -30,11 +30,10 @@ fn read(url: &str, from: &Position, to: &Position) -> Result<()> {
     let (server, _) = Server::connect(&endpoint, &endpoint.hosts[0], &Stop::default())?;
     let mut dump = Dump::open(&server, DumpFrom::Position(from), &std::env::temp_dir())?;
     loop {
-        let mut batch = dump.next_batch()?;
+        let batch = dump.next_batch()?;
         if batch.end >= *to {
             return Ok(());
         }
-        batch.empty();
         dump.reuse(batch);
     }
 }

@@ -8,9 +8,6 @@ use tailrace_model::{GtidSet, Position};
 
 use crate::event::Header;
 
-/// Only a batch with a large event has more.
-const USUAL_BYTES: usize = 256 << 10;
-
 #[derive(Clone, Copy, Debug)]
 pub enum DumpFrom<'a> {
     Position(&'a Position),
@@ -48,6 +45,9 @@ pub struct EventBatch {
 }
 
 impl EventBatch {
+    /// Only a batch with a large event has more.
+    pub const USUAL_BYTES: usize = 256 << 10;
+
     /// About the bytes of its events.
     pub fn size(&self) -> usize {
         self.frames
@@ -68,8 +68,8 @@ impl EventBatch {
     /// Drops its events, and keeps as much memory as a usual batch takes.
     pub fn empty(&mut self) {
         self.frames.clear();
-        self.bytes.truncate(USUAL_BYTES);
-        self.bytes.shrink_to(USUAL_BYTES);
+        self.bytes.truncate(Self::USUAL_BYTES);
+        self.bytes.shrink_to(Self::USUAL_BYTES);
     }
 
     pub fn event(&self, frame: &Frame) -> &[u8] {

@@ -54,8 +54,8 @@ pub trait Cursor {
     fn fill(&mut self, page: &mut Page, max_rows: u64, max_bytes: usize) -> Result<bool>;
 }
 
-/// Each call waits for the binlog's next events.
-pub type Dump = Box<dyn FnMut() -> Result<EventBatch>>;
+/// Each call waits for the binlog's next events. It takes the last batch back, for its memory.
+pub type Dump = Box<dyn FnMut(Option<EventBatch>) -> Result<EventBatch>>;
 
 /// One connection to one server.
 pub trait Source: Charsets {
@@ -206,6 +206,6 @@ impl dyn Source + '_ {
     /// When a binlog file was made, in seconds since 1970.
     pub fn file_created(&mut self, file: &str) -> Result<u32> {
         let mut next_batch = self.dump(DumpFrom::Position(&Position::start_of(file)))?;
-        Ok(next_batch()?.file_created)
+        Ok(next_batch(None)?.file_created)
     }
 }

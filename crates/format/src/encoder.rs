@@ -114,7 +114,7 @@ impl Encoder {
         let Self { envelope, buffers, images, .. } = self;
         // A change that was made just now is slow to copy.
         let change = match plan.projection.projects() {
-            true => &plan.projection.project(*change, images, &mut buffers.scratch),
+            true => &plan.projection.copy_change(*change, images, &mut buffers.scratch),
             false => change,
         };
         let records = if plan.frame.is_empty() {

@@ -390,7 +390,7 @@ impl Projection {
         if self.projects() { self.copy_change(change, images, scratch) } else { change }
     }
 
-    fn copy_change<'a>(
+    pub(crate) fn copy_change<'a>(
         &self,
         change: Change<'a>,
         [first, second]: &'a mut [RowBuf; 2],

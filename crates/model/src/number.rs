@@ -124,6 +124,12 @@ pub fn write_integer(out: &mut Vec<u8>, number: impl Into<i128>) {
     write(out, number < 0, number.unsigned_abs() as u64);
 }
 
+/// A number as [`put_integer`] takes it.
+#[inline(always)]
+pub fn signed(number: i64) -> (bool, u64) {
+    (number < 0, number.unsigned_abs())
+}
+
 /// It reserves its own room.
 #[inline(always)]
 pub fn put_integer(tail: &mut Tail<'_>, is_negative: bool, size: u64) {

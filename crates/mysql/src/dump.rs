@@ -99,8 +99,9 @@ impl Dump {
         Ok(move || socket.close())
     }
 
-    /// Takes an [emptied](EventBatch::empty) batch, whose memory the next one uses.
-    pub fn reuse(&mut self, batch: EventBatch) {
+    /// Takes a batch back, whose memory the next one uses.
+    pub fn reuse(&mut self, mut batch: EventBatch) {
+        batch.empty();
         self.spare = (batch.bytes, batch.frames);
     }
 

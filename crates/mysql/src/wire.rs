@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use openssl::ssl::SslStream;
+use tailrace_binlog::EventBatch;
 use tailrace_model::cache::will_write;
 use tailrace_model::{Error, Result, Stop};
 
@@ -13,7 +14,8 @@ use crate::{Host, failure};
 
 /// A packet of this size is continued by the next.
 pub(crate) const MAX_PACKET: usize = 0xff_ffff;
-const BUFFER: usize = 256 << 10;
+/// A dump hands the buffer on as a batch.
+const BUFFER: usize = EventBatch::USUAL_BYTES;
 /// The most that TLS gives in one read.
 const RECORD: usize = 16 << 10;
 

@@ -77,7 +77,7 @@ impl LagProbe {
         }
         let mut dump = self.source.dump(DumpFrom::Position(from))?;
         loop {
-            let batch = dump()?;
+            let batch = dump(None)?;
             for frame in &batch.frames {
                 if let Event::Start(start) = Event::parse(&frame.header, batch.event(frame))? {
                     return Ok(Some(start.commit_time.unwrap_or(i64::from(frame.header.timestamp) * MICROS)));

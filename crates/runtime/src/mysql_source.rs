@@ -259,7 +259,12 @@ impl Source for MysqlSource {
 
     fn dump(&mut self, from: DumpFrom<'_>) -> Result<Dump> {
         let mut dump = mysql::Dump::open(&self.server, from, &self.context.folder)?;
-        Ok(Box::new(move || dump.next_batch()))
+        Ok(Box::new(move |spent| {
+            if let Some(spent) = spent {
+                dump.reuse(spent);
+            }
+            dump.next_batch()
+        }))
     }
 
     fn binlog_end(&mut self) -> Result<Position> {

@@ -196,7 +196,7 @@ impl Run {
                     (world.rng.u8(..10), world.rng.bool())
                 };
                 match turn {
-                    0..3 => drop(pipeline.take_binlog(binlog().map(with_rows))?),
+                    0..3 => drop(pipeline.take_binlog(binlog(None).map(with_rows))?),
                     3..5 => jobs.run_job(),
                     5..8 => jobs.deliver_report(),
                     _ => side.borrow_mut().step()?,

@@ -166,7 +166,7 @@ impl Source for Connection {
     fn dump(&mut self, from: DumpFrom<'_>) -> Result<Dump> {
         let mut cursor = self.ask(|_, server| server.open_dump(from))??;
         let connection = self.sibling();
-        Ok(Box::new(move || {
+        Ok(Box::new(move |_| {
             let count = connection.world.borrow_mut().rng.usize(1..40);
             connection.ask(|_, server| server.next_batch(&mut cursor, count))?
         }))

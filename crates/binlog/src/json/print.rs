@@ -1,6 +1,6 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use tailrace_model::number::{DecimalText, Digits, put_integer, write_integer};
+use tailrace_model::number::{DecimalText, Digits, put_integer, signed, write_integer};
 use tailrace_model::tail::Tail;
 use tailrace_model::{put_json_string, write_time};
 
@@ -23,7 +23,6 @@ impl Printer {
 
     pub fn tree(&self, tree: &Tree<'_>, depth: usize, out: &mut Vec<u8>) -> Parsed<()> {
         match tree {
-            Tree::Stored(value) if value.is_container() => self.container(*value, depth, out),
             Tree::Stored(value) => self.stored(*value, depth, &mut Tail::of(out, 0)),
             Tree::Open { is_object, members } => {
                 self.members(*is_object, members.len(), depth, out, |at, tail| {
@@ -57,7 +56,6 @@ impl Printer {
     #[inline(always)]
     fn stored(&self, value: Stored<'_>, depth: usize, tail: &mut Tail<'_>) -> Parsed<()> {
         let mut data = Reader(value.data);
-        let signed = |number: i64| (number < 0, number.unsigned_abs());
         let (is_negative, size) = match value.kind {
             ..4 => return tail.with_vector(|out| self.container(value, depth, out)),
             4 => {

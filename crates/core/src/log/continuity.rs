@@ -232,7 +232,7 @@ pub(crate) fn by_gtids(source: &mut dyn Source, resume: Resume) -> Result<Resume
         return Err(source.context().server.gap(format_args!("the transactions {missing} have been purged")));
     }
     // MariaDB says so only when asked for them.
-    source.dump(DumpFrom::After(&resume.gtids))?().map_err(|error| {
+    source.dump(DumpFrom::After(&resume.gtids))?(None).map_err(|error| {
         if error.is_retryable() { error } else { error.at(format_args!("after {}", resume.gtids)) }
     })?;
     Ok(Resume {

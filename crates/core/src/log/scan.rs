@@ -31,15 +31,18 @@ impl Scan {
 
     pub fn next_step(&mut self, source: &mut dyn Source) -> Result<Option<Step>> {
         while let Some(dump) = &mut self.dump {
+            let is_spent = |(batch, next): &mut (EventBatch, usize)| {
+                *next == batch.frames.len() && batch.end < self.until
+            };
+            let spent = self.batch.take_if(is_spent).map(|(batch, _)| batch);
             let Some((batch, next)) = &mut self.batch else {
                 source.check_stop()?;
-                self.batch = Some((dump()?, 0));
+                self.batch = Some((dump(spent)?, 0));
                 source.context().observer.note_progress();
                 continue;
             };
             match batch.frames.get(*next) {
-                None if batch.end >= self.until => self.dump = None,
-                None => self.batch = None,
+                None => self.dump = None,
                 Some(frame)
                     if (Position { file: batch.end.file.clone(), offset: frame.end }) > self.until =>
                 {

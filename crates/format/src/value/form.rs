@@ -1,7 +1,7 @@
 //! The ways in which a column's values can be written.
 
 use base64::prelude::BASE64_URL_SAFE;
-use tailrace_model::number::put_integer;
+use tailrace_model::number::{put_integer, signed};
 use tailrace_model::tail::Tail;
 use tailrace_model::{Column, ColumnType, GeometryKind, Value, Zone, put_json_string, write_json_string};
 
@@ -114,7 +114,6 @@ impl Form {
     /// For any other it writes nothing, and returns false.
     #[inline(always)]
     pub(crate) fn put_usual(&self, value: Value<'_>, tail: &mut Tail<'_>) -> bool {
-        let signed = |number: i64| (number < 0, number.unsigned_abs());
         let (is_negative, size) = match (value, self) {
             (Value::Int(number), Self::Natural) => signed(number),
             (Value::UInt(number), Self::Natural) => (false, number),
