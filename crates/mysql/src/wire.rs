@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use openssl::ssl::SslStream;
 use tailrace_binlog::EventBatch;
-use tailrace_model::cache::will_write;
 use tailrace_model::{Error, Result, Stop};
 
 use crate::stream::Stream;
@@ -16,8 +15,6 @@ use crate::{Host, failure};
 pub(crate) const MAX_PACKET: usize = 0xff_ffff;
 /// A dump hands the buffer on as a batch.
 const BUFFER: usize = EventBatch::USUAL_BYTES;
-/// The most that TLS gives in one read.
-const RECORD: usize = 16 << 10;
 
 /// How long one read may block.
 const TICK: Duration = Duration::from_millis(250);
@@ -210,7 +207,6 @@ impl Wire {
         self.end += self.await_bytes()?;
         // An error here comes again with the next call, after what the server said before it.
         while self.socket.has_more() && self.end < size {
-            will_write(&self.buffer, self.end..size.min(self.end + RECORD));
             let Ok(count @ 1..) = self.socket.read(&mut self.buffer[self.end..]) else { break };
             self.end += count;
         }
