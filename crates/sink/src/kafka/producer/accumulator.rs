@@ -62,6 +62,7 @@ pub(super) struct Accumulator {
     /// Records are compressed at this size.
     block: usize,
     filled: VecDeque<Filled>,
+    /// As they are held. Records that are compressed already count as that much, so that they still fill a request.
     filled_bytes: usize,
 }
 
@@ -163,7 +164,7 @@ impl Accumulator {
         let records = std::mem::take(&mut slot.records);
         if records.size() > 0 {
             self.bytes -= records.memory();
-            self.filled_bytes += records.size();
+            self.filled_bytes += records.memory();
             let sequence = slot.number(records.count());
             self.filled.push_back(Filled { partition: slot.partition.clone(), sequence, records });
         }
@@ -181,7 +182,7 @@ impl Accumulator {
         while self.filled_bytes > rest
             && let Some(filled) = self.filled.pop_front()
         {
-            self.filled_bytes -= filled.records.size();
+            self.filled_bytes -= filled.records.memory();
             taken.push(filled);
         }
         taken

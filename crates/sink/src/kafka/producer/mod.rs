@@ -40,7 +40,7 @@ use transaction::Transaction;
 
 use super::client::Callbacks;
 
-/// The least and the most bytes of records that one thread compresses at a time.
+/// The least and the most bytes of records that one thread makes into batches at a time.
 const SHARE: [usize; 2] = [16_000, 900_000];
 /// The queue's size is at least this many batches, since those that are compressed or in flight come on top of it.
 const BATCHES_IN_QUEUE: usize = 10;
