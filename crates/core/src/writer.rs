@@ -31,10 +31,10 @@ use crate::output::{Batch, Mark, Sent, Urgency};
 /// may have had few tables, so it is also [`WAIT_PER_TABLE`] for each table that waits.
 const LONGEST_WAIT: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(4)];
 const WAIT_PER_COST: u32 = 16;
-const WAIT_PER_TABLE: Duration = Duration::from_millis(2);
+const WAIT_PER_TABLE: Duration = Duration::from_millis(4);
 /// When the source is idle, commits begin their usual cost apart for each table that the last one had, up to this many
 /// times and [`LONGEST_PERIOD`]. With few tables the cost is round trips, which the broker does not feel.
-const PERIOD_PER_COST: usize = 4;
+const PERIOD_PER_COST: usize = 6;
 const LONGEST_PERIOD: Duration = Duration::from_millis(30);
 /// A gap of this length in a backlog is a reason to commit.
 const BACKLOG_GAP: Duration = Duration::from_millis(25);
