@@ -115,6 +115,7 @@ fn send(broker: &str, sample: &str, rows: usize, partitions: &[(&str, i32)]) -> 
 
 /// Compresses so many messages as Tailrace does, and drops them. It takes the sample's first ones again and again.
 fn compress(sample: &str, rows: usize) -> Result<()> {
+    // Those of the sink's `producer/compression.rs`.
     const BLOCK: usize = 64 << 10;
     const ACCELERATION: i32 = 4;
     let blocks = sample.as_bytes().chunks_exact(BLOCK).take(REQUEST_BYTES / BLOCK).cycle();

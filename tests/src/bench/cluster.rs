@@ -5,9 +5,9 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::mpsc::sync_channel;
 use std::time::{Duration, Instant};
 
-use crate::Result;
 use crate::process::free_port;
 use crate::servers::Kafka;
+use crate::{Result, wait_until};
 
 pub(super) struct Cluster {
     /// Each partition has a copy on each.
@@ -39,6 +39,18 @@ impl Cluster {
 
     pub fn first(&self) -> &Kafka {
         &self.brokers[0]
+    }
+
+    /// Waits until the brokers have dealt with the topics that were just made or deleted.
+    pub fn settle(&self) -> Result<()> {
+        /// Longer than a deleted partition's files stay.
+        const LOOK: Duration = Duration::from_millis(1500);
+        const IDLE_SHARE: f64 = 0.2;
+        wait_until("the brokers to be idle", || {
+            let before = self.cpu_seconds()?;
+            std::thread::sleep(LOOK);
+            Ok(self.cpu_seconds()? - before < IDLE_SHARE * LOOK.as_secs_f64() * self.brokers.len() as f64)
+        })
     }
 
     pub fn cpu_seconds(&self) -> Result<f64> {

@@ -84,6 +84,7 @@ impl<'a> Topics<'a> {
             topics.first += 1;
         }
         ensure!(topics.offsets()? == 0, "a partition has not taken its first messages");
+        cluster.settle()?;
         Ok(topics)
     }
 

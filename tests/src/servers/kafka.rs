@@ -165,6 +165,7 @@ impl Kafka {
             broker.heartbeat.interval.ms=500
             log.cleaner.dedupe.buffer.size=8388608
             log.index.size.max.bytes=1048576
+            log.segment.delete.delay.ms=1000
             authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
             allow.everyone.if.no.acl.found=true
             super.users=User:ANONYMOUS
