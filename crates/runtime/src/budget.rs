@@ -63,8 +63,8 @@ impl Budget {
     fn of(spare: usize, cores: Option<NonZeroUsize>, pipelines: usize) -> Self {
         let cores = cores.or_else(|| std::thread::available_parallelism().ok()).map_or(1, usize::from);
         let threads = (cores / 2).clamp(1, MOST_THREADS);
+        let queue_bytes = (MIB + spare / 6 / pipelines).min(DEFAULT_QUEUE_BYTES);
         let share = spare / 8 / pipelines;
-        let queue_bytes = (MIB + share).min(DEFAULT_QUEUE_BYTES);
         let encoded_bytes = if threads > 1 && share >= ENCODED.0 { share.min(ENCODED.1) } else { 0 };
         let rest = READER.0 + spare - pipelines * 2 * (queue_bytes - MIB + encoded_bytes);
         let readers = (rest / (READER.0 + 8 * MIB)).clamp(1, pipelines);

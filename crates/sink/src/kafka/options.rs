@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use tailrace_model::{Secret, pattern};
 
 /// The most that messages which wait for the broker take by default.
-pub const DEFAULT_QUEUE_BYTES: usize = 32 << 20;
+pub const DEFAULT_QUEUE_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
