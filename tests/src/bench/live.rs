@@ -123,7 +123,8 @@ impl<'a> Probe<'a> {
         } else {
             self.windows(1000, 3)?;
             self.windows(300, warm_up)?;
-            let windows = self.windows(300, runs)?;
+            // The broker's few longest pauses decide a window's p99, so three windows would say little.
+            let windows = self.windows(300, 5 * runs)?;
             note("p99 at 300 a second on 600 partitions, ms", &windows, |window| window.p99);
             note("the broker then, % of a core", &windows, |window| window.broker);
         }
