@@ -14,18 +14,21 @@ use super::{Bench, Part, floor_program};
 use crate::pipeline::Pipeline;
 use crate::{Result, ensure};
 
-/// So many runs on a new cluster only warm its JVMs up.
+/// So many runs on a new cluster only warm its JVMs up. On any other, one does: making thousands of partitions has the
+/// broker compile its code again.
 const WARM_UP_RUNS: u64 = 4;
 
 pub(super) fn drain(bench: &Bench<'_>, part: Part, report: &mut Report) -> Result<()> {
     let Workload { name, shape, setup, load, rows, expected } = Workload::of(part);
     let (mut session, discards) = (bench.mysql.session()?, part == Part::Discarded);
     setup.iter().try_for_each(|sql| session.execute(sql))?;
-    let keys = format!(
-        "source.startup = 'latest'; {}",
-        if discards { "sink.kind = 'stdout'; sink.brokers =" } else { "" }
-    );
-    let unmeasured = if bench.is_cold { WARM_UP_RUNS } else { 0 };
+    let prefix = format!("backlog{}", bench.mysql.port);
+    let sink = match discards {
+        true => "sink.kind = 'stdout'; sink.brokers =".to_owned(),
+        false => format!("sink.topic = '{prefix}.{{db}}.{{table}}'"),
+    };
+    let keys = format!("source.startup = 'latest'; {sink}");
+    let unmeasured = if bench.is_cold { WARM_UP_RUNS } else { 1 };
     let mut pipelines = Vec::new();
     for run in 0..unmeasured + bench.options.runs {
         pipelines.push(bench.tailrace(&keys)?);
@@ -48,17 +51,19 @@ pub(super) fn drain(bench: &Bench<'_>, part: Part, report: &mut Report) -> Resul
         followed.map(|followed| report.costs(name, label, &followed.windows(bench.options.runs)))
     };
     let mut baseline = Vec::new();
+    // As an application's topics do, these outlive a run.
+    let mut topics = (!discards).then(|| Topics::in_use(bench.cluster, &prefix, shape)).transpose()?;
     for pipeline in &pipelines {
         let is_baseline = pipeline.program.is_some();
         let costs = if is_baseline { &mut baseline } else { &mut costs };
-        if discards {
-            costs.push(catch_up(bench, pipeline, rows)?);
-            ensure!(pipeline.status().messages == expected.messages, "{:?}", pipeline.status());
-        } else {
-            let topics = Topics::in_use(bench.cluster, &pipeline.name, shape)?;
-            let (cost, delivered) = deliver(bench, pipeline, &topics, rows, expected)?;
+        if let Some(topics) = &mut topics {
+            topics.begin_run(bench.cluster)?;
+            let (cost, delivered) = deliver(bench, pipeline, topics, rows, expected)?;
             costs.push(cost);
             sample = delivered.sample;
+        } else {
+            costs.push(catch_up(bench, pipeline, rows)?);
+            ensure!(pipeline.status().messages == expected.messages, "{:?}", pipeline.status());
         }
         // The peers run between Tailrace's runs, since the machine's speed drifts.
         if !is_baseline && costs.len() as u64 > unmeasured {
@@ -72,12 +77,14 @@ pub(super) fn drain(bench: &Bench<'_>, part: Part, report: &mut Report) -> Resul
         report.threads(name, &costs[unmeasured as usize..]);
     }
     let binlog = [start, session.head()?];
-    if discards {
+    let Some(topics) = topics else {
         report.costs(name, "the binlog alone", &floor(bench, &binlog, rows, None)?);
-    } else if matches!(part, Part::Application | Part::Backlog | Part::ManyTables | Part::Wide) {
+        return Ok(());
+    };
+    if matches!(part, Part::Application | Part::Backlog | Part::ManyTables | Part::Wide) {
         let path = bench.mysql.folder.path.join("sample");
         std::fs::write(&path, sample)?;
-        report.costs(name, "ready-made batches", &floor(bench, &binlog, rows, Some((shape, &path)))?);
+        report.costs(name, "ready-made batches", &floor(bench, &binlog, rows, Some((&topics, &path)))?);
         if part == Part::Wide {
             let mut lz4 = Command::new(floor_program()?);
             lz4.arg("lz4").arg(path).arg(rows.to_string());
@@ -93,20 +100,20 @@ fn floor(
     bench: &Bench<'_>,
     binlog: &[Position; 2],
     rows: u64,
-    sample: Option<(Shape, &Path)>,
+    sample: Option<(&Topics<'_>, &Path)>,
 ) -> Result<Vec<Cost>> {
-    let run = |at| {
+    let run = |_| {
         let mut floor = Command::new(floor_program()?);
         floor.arg(bench.url());
         floor.args(
             binlog.iter().flat_map(|position| [position.file.to_string(), position.offset.to_string()]),
         );
-        let Some((shape, sample)) = sample else { return whole_run(bench, &mut floor, rows) };
-        let topics = Topics::in_use(bench.cluster, &format!("floor{}x{at}", bench.mysql.port), shape)?;
+        let Some((topics, sample)) = sample else { return whole_run(bench, &mut floor, rows) };
+        bench.cluster.settle()?;
         floor
             .arg(bench.cluster.first().brokers())
             .arg(sample)
-            .args([rows, shape.partitions as u64].map(|n| n.to_string()));
+            .args([rows, topics.partitions as u64].map(|n| n.to_string()));
         whole_run(bench, floor.args(&topics.names), rows)
     };
     (0..bench.options.runs).map(run).collect()

@@ -1,5 +1,6 @@
 //! Reads back what a run has delivered.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -40,9 +41,9 @@ pub(super) fn id(message: &impl Message) -> Result<u64> {
 /// The topics of a workload's tables under a pipeline's name. Dropping it deletes them.
 pub(super) struct Topics<'a> {
     pub names: Vec<String>,
-    partitions: usize,
-    /// The offset at which a run's messages begin in each partition.
-    first: i64,
+    pub partitions: usize,
+    /// The offset at which a run's messages begin in each partition, if not at 0.
+    firsts: HashMap<(String, i32), i64>,
     kafka: &'a Kafka,
 }
 
@@ -57,7 +58,7 @@ impl<'a> Topics<'a> {
     /// Topics that the program itself creates.
     pub fn named(cluster: &'a Cluster, pipeline: &str, shape: Shape) -> Self {
         let names = shape.tables().map(|table| format!("{pipeline}.{table}")).collect();
-        Self { names, partitions: shape.partitions, first: 0, kafka: cluster.first() }
+        Self { names, partitions: shape.partitions, firsts: HashMap::new(), kafka: cluster.first() }
     }
 
     pub fn create(cluster: &'a Cluster, pipeline: &str, shape: Shape) -> Result<Self> {
@@ -76,45 +77,65 @@ impl<'a> Topics<'a> {
         let mut topics = Self::create(cluster, pipeline, shape)?;
         let producer: BaseProducer = topics.kafka.client().set("enable.idempotence", "true").create()?;
         for _ in 0..2 {
-            for partition in topics.each_partition(Offset::End)?.elements() {
-                let record = BaseRecord::<(), _>::to(partition.topic()).partition(partition.partition());
+            for (name, partition) in topics.each_partition() {
+                let record = BaseRecord::<(), _>::to(name).partition(partition);
                 producer.send(record.payload(&[0; INDEX_INTERVAL])).map_err(|(error, _)| error)?;
             }
             producer.flush(TIMEOUT)?;
-            topics.first += 1;
         }
-        ensure!(topics.offsets()? == 0, "a partition has not taken its first messages");
-        cluster.settle()?;
+        topics.begin_run(cluster)?;
+        ensure!(
+            topics.firsts.values().all(|first| *first == 2),
+            "a partition has not taken its first messages"
+        );
         Ok(topics)
     }
 
-    fn each_partition(&self, offset: Offset) -> Result<TopicPartitionList> {
+    /// What the topics hold by now no longer counts.
+    pub fn begin_run(&mut self, cluster: &Cluster) -> Result<()> {
+        self.firsts = self.ends()?;
+        cluster.settle()
+    }
+
+    fn each_partition(&self) -> impl Iterator<Item = (&str, i32)> {
+        self.names.iter().flat_map(|name| (0..self.partitions as i32).map(move |at| (&**name, at)))
+    }
+
+    fn list(&self, offset: impl Fn(&(String, i32)) -> Offset) -> Result<TopicPartitionList> {
         let mut list = TopicPartitionList::new();
-        for name in &self.names {
-            (0..self.partitions).try_for_each(|at| list.add_partition_offset(name, at as i32, offset))?;
+        for (name, at) in self.each_partition() {
+            list.add_partition_offset(name, at, offset(&(name.to_owned(), at)))?;
         }
         Ok(list)
     }
 
-    /// The offsets that a run has taken in all partitions.
-    pub fn offsets(&self) -> Result<u64> {
+    fn ends(&self) -> Result<HashMap<(String, i32), i64>> {
         // A consumer remembers a topic as missing, so each look has its own.
         let consumer = self.kafka.consumer("read_uncommitted")?;
-        let ends = consumer.offsets_for_times(self.each_partition(Offset::End)?, Duration::from_secs(10))?;
+        let ends = consumer.offsets_for_times(self.list(|_| Offset::End)?, Duration::from_secs(10))?;
         let end = |partition: &TopicPartitionListElem<'_>| match partition.offset() {
-            Offset::Offset(end) if partition.error().is_ok() => Ok(end.abs_diff(self.first)),
+            Offset::Offset(end) if partition.error().is_ok() => {
+                Ok(((partition.topic().to_owned(), partition.partition()), end))
+            }
             _ => bail!("`{}` has no end yet", partition.topic()),
         };
-        ends.elements().iter().map(end).sum()
+        ends.elements().iter().map(end).collect()
     }
 
-    /// A `read_committed` consumer at their beginning.
+    /// The offsets that a run has taken in all partitions.
+    pub fn offsets(&self) -> Result<u64> {
+        Ok(self.ends()?.values().sum::<i64>().abs_diff(self.firsts.values().sum()))
+    }
+
+    /// A `read_committed` consumer at the run's beginning.
     pub fn consumer(&self, wait_ms: u32) -> Result<BaseConsumer> {
         let mut config = self.kafka.client();
         config.set("group.id", "bench").set("enable.auto.commit", "false");
         config.set("fetch.queue.backoff.ms", "1").set("fetch.wait.max.ms", wait_ms.to_string());
         let consumer: BaseConsumer = config.create()?;
-        consumer.assign(&self.each_partition(Offset::Offset(self.first))?)?;
+        consumer.assign(
+            &self.list(|partition| Offset::Offset(self.firsts.get(partition).copied().unwrap_or(0)))?,
+        )?;
         Ok(consumer)
     }
 
