@@ -232,6 +232,7 @@ mod tests {
             accumulator.push(slots.of(at % 100), message, 0).unwrap();
         }
         accumulator.close_all();
+        assert!(accumulator.filled_bytes() < 1 << 20, "they count as compressed, and so fit one request");
         let counts = accumulator.take_filled(usize::MAX).into_iter().map(|filled| filled.records.count());
         assert_eq!((Vec::from_iter(counts), accumulator.bytes), (vec![100; 100], 0));
     }
