@@ -144,6 +144,8 @@ impl Kafka {
         let (own, told, keystore) = (listeners(port), listeners(advertised), certificates.server.display());
         let is_controller = !settings.contains("process.roles");
         let own = if is_controller { format!("{own},CONTROLLER://127.0.0.1:{controller}") } else { own };
+        // The benchmark waits for deleted partitions' files to go before it measures.
+        let deletion = if is_tuned { "log.segment.delete.delay.ms=1000" } else { "" };
         let (jaas, security) = ("listener.name.sasl_ssl", "org.apache.kafka.common.security");
         let properties = format!(
             "process.roles=broker,controller
@@ -165,7 +167,7 @@ impl Kafka {
             broker.heartbeat.interval.ms=500
             log.cleaner.dedupe.buffer.size=8388608
             log.index.size.max.bytes=1048576
-            log.segment.delete.delay.ms=1000
+            {deletion}
             authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
             allow.everyone.if.no.acl.found=true
             super.users=User:ANONYMOUS
