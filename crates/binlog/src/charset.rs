@@ -53,8 +53,13 @@ impl Charset {
 
     #[inline(never)]
     fn push_other(&self, stored: &[u8], row: &mut RowBuf) -> bool {
-        matches!(self, Self::Mapped(map) if map.keeps_ascii) && row.push_text(stored, false)
+        self.keeps_ascii() && row.push_text(stored, false)
             || row.push_recoded(stored, |out| self.decode_into(stored, out))
+    }
+
+    /// Whether it is one of the server's mappings, and ASCII is itself there.
+    pub(crate) fn keeps_ascii(&self) -> bool {
+        matches!(self, Self::Mapped(map) if map.keeps_ascii)
     }
 
     pub fn decode<'a>(&self, stored: &'a [u8]) -> Cow<'a, str> {

@@ -76,6 +76,15 @@ impl<'a> Reader<'a> {
         Ok(word & !u64::MAX.unbounded_shl(8 * bytes as u32))
     }
 
+    /// The same with a sign, of one byte or more.
+    #[inline]
+    pub fn signed_le(&mut self, bytes: usize) -> Parsed<i64> {
+        let word = i64::from_le_bytes(self.peek());
+        self.take(bytes)?;
+        let unused = 64 - 8 * bytes as u32;
+        Ok(word << unused >> unused)
+    }
+
     /// A big-endian number of up to eight bytes.
     #[inline]
     pub fn be(&mut self, bytes: usize) -> Parsed<u64> {

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 use foldhash::HashMap;
 use tailrace_binlog::EventBatch;
 use tailrace_binlog::event::{Event, Rows};
-use tailrace_binlog::row::{RowDecoder, Scratch};
+use tailrace_binlog::row::{ImagePlace, RowDecoder, Scratch};
 use tailrace_format::{RowScratch, TablePlan};
 use tailrace_model::{Encoding, Position, Row, RowBuf};
 
@@ -54,7 +54,7 @@ pub struct EncodedRows {
     file: Arc<str>,
     /// In the order of their offsets.
     events: Vec<EncodedEvent>,
-    images: Vec<Image>,
+    images: Vec<ImagePlace>,
     values: RowBuf,
     bytes: Vec<u8>,
     /// The most that it has had, and keeps room for.
@@ -67,15 +67,9 @@ struct EncodedEvent {
     images: Range<usize>,
 }
 
-/// Where a row image has its values and its bytes.
-struct Image {
-    values: Range<usize>,
-    bytes: Range<usize>,
-}
-
 impl EncodedRows {
     fn size(&self) -> usize {
-        self.values.size() + self.bytes.len() + self.images.len() * size_of::<Image>()
+        self.values.size() + self.bytes.len() + self.images.len() * size_of::<ImagePlace>()
     }
 
     fn clear(&mut self) {
@@ -96,6 +90,13 @@ impl EncodedRows {
         let first = self.images.len();
         let data = rows.data().ok()?;
         let mut cursor = guess.decoder.rows(rows, &data).ok()?;
+        let write = guess.plan.member_writer();
+        while !cursor.has_ended()
+            && self.size() <= limit
+            && let Some(places) = cursor.print(&mut self.values, &mut self.bytes, decoding, &write)
+        {
+            self.images.extend(places.into_iter().take(1 + usize::from(rows.kind.has_two_images())));
+        }
         while !cursor.has_ended() {
             for values in cursor.append(&mut self.values, decoding).ok()? {
                 if !decoding.notes.is_empty() || self.size() > limit {
@@ -103,7 +104,7 @@ impl EncodedRows {
                 }
                 let start = self.bytes.len();
                 guess.plan.encode_row(self.values.slice(values.clone()), &mut self.bytes, encoding)?;
-                self.images.push(Image { values, bytes: start..self.bytes.len() });
+                self.images.push(ImagePlace { values, bytes: start..self.bytes.len() });
             }
         }
         Some(first..self.images.len())

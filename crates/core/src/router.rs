@@ -98,6 +98,11 @@ impl Router {
         }))
     }
 
+    /// Whether nothing but a filter and the envelope reads the rows that take this way.
+    pub fn only_publishes(&self, way: &Way, name: &TableName) -> bool {
+        matches!(way, Way::Publish) && !self.repairs.is_repairing(name)
+    }
+
     /// Sends a change on its way, and leaves of it what the table's filter lets through. One that `is_cascaded` is not in the binlog.
     #[inline(always)]
     pub fn route(

@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 use serde_json::value::RawValue;
-use tailrace_model::{Column, ColumnDefault, ColumnType, Date, DateTime, Labels, Value, parse_time};
+use tailrace_model::{Column, ColumnDefault, ColumnType, Date, DateTime, Labels, Unit, Value, parse_time};
 
 use crate::plan::{Fallback, Field};
-use crate::value::{Form, Temporal, Unit};
+use crate::value::{Form, Temporal};
 use crate::{BinaryForm, DecimalForm, FormatOptions, TablePlan, TimePrecision};
 
 #[derive(Clone, Default, Serialize)]

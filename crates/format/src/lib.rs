@@ -16,7 +16,6 @@ mod encoder;
 mod envelope;
 mod hiding;
 mod json_schema;
-mod label;
 mod layout;
 mod members;
 mod options;
@@ -41,7 +40,7 @@ pub use options::{
 pub use plan::{Fallback, Field, PublishedTable, RowScratch, TablePlan};
 pub use projection::{Projection, SERVER_FIELD, ShardLabels};
 pub use rules::{KeyFormat, Mask, Operation, Outbox, PartitionBy, PartitionHash, Rule, Rules, Unlogged};
-pub use value::{Form, Temporal, Unit};
+pub use value::{Form, Temporal};
 
 #[cfg(test)]
 mod tests;

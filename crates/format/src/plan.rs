@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use tailrace_model::tail::Tail;
 use tailrace_model::{
-    Change, Code, Column, Encoding, Error, Result, Row, RowBuf, Table, TableName, Value, Warning,
-    WarningKind, Zone, write_json_string,
+    Change, Code, Column, Encoding, Error, JsonRow, Label, MemberForm, Result, Row, RowBuf, Table, TableName,
+    Value, Warning, WarningKind, Zone, write_json_string,
 };
 
-use crate::label::Label;
 use crate::partition::Partitioner;
 use crate::value::{Form, Temporal, write_array, write_stored};
 use crate::{FormatOptions, InvalidDates, Projection};
@@ -60,6 +59,8 @@ pub struct TablePlan {
     pub(crate) parts: Box<dyn Any + Send + Sync>,
     /// How the envelope writes a whole row.
     pub(crate) row_writer: WriteRow,
+    /// The envelope writes rows only whole, and as JSON.
+    pub(crate) takes_printed: bool,
     pub(crate) partitioner: Partitioner,
     /// The database's and the table's names as JSON strings.
     pub(crate) names: [Vec<u8>; 2],
@@ -116,6 +117,7 @@ impl TablePlan {
             key: object(&projection.key, true),
             parts: Box::new(()),
             row_writer: |plan, row, [out, _], warnings| plan.write_row(row, out, warnings),
+            takes_printed: false,
             partitioner: Partitioner::new(&projection, options.envelope, zone),
             names: [json_string(&table.name.db), json_string(&table.name.table)],
             frame: Vec::new(),
@@ -202,7 +204,30 @@ impl TablePlan {
         warnings.is_empty().then_some(())
     }
 
-    /// Marks bytes from [`Self::encode_row`] as this plan's. A row that carries them is not encoded again.
+    /// How a decoder may print rows itself, if the envelope reads no values but those that key or route a message.
+    pub fn json_row(&self) -> Option<JsonRow> {
+        let Projection { key, partition_columns, addressing, .. } = &self.projection;
+        let member = |field: &Field| {
+            let at = &field.column;
+            let is_read = key.contains(at)
+                || partition_columns.contains(at)
+                || addressing.headers.iter().any(|(_, column)| column == at);
+            let form = if is_read { MemberForm::Value } else { field.form.of_member() };
+            (field.label.clone(), form)
+        };
+        (self.takes_printed && !self.projection.projects()).then(|| JsonRow {
+            open: self.row.open.clone(),
+            members: self.row.fields.iter().map(member).collect(),
+            close: self.row.close.clone(),
+        })
+    }
+
+    /// Appends a column's value in such a row. `None` if that would give an error or a warning.
+    pub fn member_writer(&self) -> impl Fn(usize, Value<'_>, &mut Vec<u8>) -> Option<()> {
+        |column, value, out| self.row.fields[column].form.write(value, out).ok()
+    }
+
+    /// Marks bytes from [`Self::encode_row`] or from such a decoder as this plan's. A row that carries them is not encoded again.
     pub fn encoding<'a>(&'a self, bytes: &'a [u8]) -> Encoding<'a> {
         Encoding { plan: std::ptr::from_ref(self).addr(), bytes }
     }

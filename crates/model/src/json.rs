@@ -1,5 +1,6 @@
 //! JSON strings, escaped as MySQL and Kafka Connect both escape them.
 
+use smallvec::SmallVec;
 use wide::u8x16;
 
 use crate::tail::Tail;
@@ -24,21 +25,64 @@ pub fn write_json_string(out: &mut Vec<u8>, text: &[u8]) {
     put_json_string(&mut Tail::of(out, 0), text);
 }
 
-/// The same, and it reserves its own room.
+/// The same, and it reserves its own room. Returns whether the text is ASCII.
 #[inline(always)]
-pub fn put_json_string(tail: &mut Tail<'_>, text: &[u8]) {
+pub fn put_json_string(tail: &mut Tail<'_>, text: &[u8]) -> bool {
     tail.reserve(text.len() + 2);
     tail.put(b"\"");
-    let least = tail.put_folding(text, u8x16::MAX, |least, block| least.min(distance_to_escapes(block)));
-    if zeros(least) == 0 {
-        return tail.put(b"\"");
+    let seen = put_and_check(tail, text);
+    if seen.needs_escapes {
+        tail.with_vector(|out| {
+            escape_end(out, text);
+            out.push(b'"');
+        });
+    } else {
+        tail.put(b"\"");
     }
-    tail.with_vector(|out| write_escaped(out, text));
+    seen.is_ascii
 }
 
-/// Replaces the text, which `out` ends in, and closes the quote.
+/// The same for a string in a document that is itself in a string.
+#[inline(always)]
+pub fn put_inner_json_string(tail: &mut Tail<'_>, text: &[u8]) {
+    const QUOTE: &[u8; 2] = br#"\""#;
+    tail.reserve(text.len() + 2 * QUOTE.len());
+    tail.put(QUOTE);
+    if !put_and_check(tail, text).needs_escapes {
+        return tail.put(QUOTE);
+    }
+    tail.with_vector(|out| {
+        out.truncate(out.len() - text.len() - QUOTE.len());
+        escaped(out, |out| write_json_string(out, text));
+    });
+}
+
+/// Escapes what `write` appends.
 #[inline(never)]
-fn write_escaped(out: &mut Vec<u8>, mut text: &[u8]) {
+pub fn escaped<T>(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+    let start = out.len();
+    let outcome = write(out);
+    let text = SmallVec::<[u8; 256]>::from_slice(&out[start..]);
+    escape_end(out, &text);
+    outcome
+}
+
+struct Seen {
+    needs_escapes: bool,
+    is_ascii: bool,
+}
+
+/// Puts the text as it is.
+#[inline(always)]
+fn put_and_check(tail: &mut Tail<'_>, text: &[u8]) -> Seen {
+    let fold = |(least, bits): (u8x16, u8x16), block| (least.min(distance_to_escapes(block)), bits | block);
+    let (least, bits) = tail.put_folding(text, (u8x16::MAX, u8x16::ZERO), fold);
+    Seen { needs_escapes: zeros(least) != 0, is_ascii: bits.to_bitmask() == 0 }
+}
+
+/// Replaces the text, which `out` ends in.
+#[inline(never)]
+fn escape_end(out: &mut Vec<u8>, mut text: &[u8]) {
     out.truncate(out.len() - text.len());
     let mut tail = Tail::of(out, 0);
     while let Some(ahead) = text.first_chunk() {
@@ -53,7 +97,6 @@ fn write_escaped(out: &mut Vec<u8>, mut text: &[u8]) {
     }
     drop(tail);
     out.truncate(out.len() + text.len() - blocks * BLOCK);
-    out.push(b'"');
 }
 
 /// Puts the first of two blocks. A JSON column has quotes every few bytes, and a block is copied from each to the next.

@@ -83,25 +83,25 @@ pub(crate) fn put_padded(tail: &mut Tail<'_>, number: u64, width: usize) {
 }
 
 /// Takes the parts of a decimal. It can only write ASCII, so a row's text takes them with no check and no copy.
-pub struct DecimalText<'a>(Tail<'a>);
+pub struct DecimalText<'t, 'a>(&'t mut Tail<'a>);
 
-impl<'a> DecimalText<'a> {
+impl<'t, 'a> DecimalText<'t, 'a> {
     #[inline(always)]
-    pub fn behind(out: &'a mut Vec<u8>) -> Self {
-        Self(Tail::of(out, 0))
+    pub fn on(tail: &'t mut Tail<'a>) -> Self {
+        Self(tail)
     }
 
     #[inline(always)]
     #[allow(unsafe_code)]
-    pub(crate) fn behind_text(text: &'a mut String) -> Self {
+    pub(crate) fn append_to<T>(text: &mut String, print: impl FnOnce(DecimalText<'_, '_>) -> T) -> T {
         // SAFETY: the methods below only append, and only ASCII.
-        Self::behind(unsafe { text.as_mut_vec() })
+        print(DecimalText(&mut Tail::of(unsafe { text.as_mut_vec() }, 0)))
     }
 
     /// The sign and the first digits.
     #[inline(always)]
     pub fn begin(&mut self, is_negative: bool, number: u32) {
-        put_integer(&mut self.0, is_negative, number.into());
+        put_integer(self.0, is_negative, number.into());
     }
 
     /// One to nine more digits, which with `has_point` begin the fraction.
@@ -109,7 +109,7 @@ impl<'a> DecimalText<'a> {
     pub fn add(&mut self, has_point: bool, number: u32, width: usize) {
         self.0.reserve(1 + NUMBER_ROOM);
         self.0.put_start(b".", has_point.into());
-        put_padded(&mut self.0, number.into(), width);
+        put_padded(self.0, number.into(), width);
     }
 }
 

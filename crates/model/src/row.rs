@@ -107,6 +107,8 @@ enum Cell {
     Timestamp(i64),
     /// An index into `shared`.
     Shared(usize),
+    /// The value is only in the row's [`Encoding`].
+    Printed,
 }
 
 /// Values pushed one after another: one row, or many rows of one width.
@@ -177,11 +179,17 @@ impl RowBuf {
 
     /// Pushes the decimal that `print` writes.
     #[inline(always)]
-    pub fn push_decimal<T>(&mut self, print: impl FnOnce(DecimalText<'_>) -> T) -> T {
+    pub fn push_decimal<T>(&mut self, print: impl FnOnce(DecimalText<'_, '_>) -> T) -> T {
         let start = self.text.len();
-        let outcome = print(DecimalText::behind_text(&mut self.text));
+        let outcome = DecimalText::append_to(&mut self.text, print);
         self.cells.push(Cell::Decimal(Span::new(start, self.text.len())));
         outcome
+    }
+
+    /// Leaves out the values before the one at this place, which is pushed next. They can't be read.
+    #[inline]
+    pub fn pass_to(&mut self, place: usize) {
+        self.cells.resize(place, Cell::Printed);
     }
 
     pub fn push_shared(&mut self, value: Arc<dyn SharedValue>) {
@@ -297,6 +305,7 @@ impl<'a> Row<'a> {
             Cell::DateTime(date, time) => Value::DateTime(DateTime { date, time }),
             Cell::Timestamp(micros) => Value::Timestamp(micros),
             Cell::Shared(at) => self.buffer.shared_value(at),
+            Cell::Printed => unreachable!("an envelope names each value that it reads"),
         }
     }
 

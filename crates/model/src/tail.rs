@@ -102,7 +102,7 @@ impl<'a> Tail<'a> {
     #[inline(always)]
     pub fn append(&mut self, bytes: &[u8]) {
         self.reserve(bytes.len());
-        self.put_folding(bytes, u8x16::ZERO, |same, _| same);
+        self.put_folding(bytes, (), |(), _| ());
     }
 
     #[inline(always)]
@@ -119,27 +119,27 @@ impl<'a> Tail<'a> {
 
     /// Puts bytes, and on the way folds them in blocks. Each byte is in one block at least, and nothing else is in any.
     #[inline(always)]
-    pub(crate) fn put_folding(
+    pub(crate) fn put_folding<T>(
         &mut self,
         bytes: &[u8],
-        mut folded: u8x16,
-        fold: impl Fn(u8x16, u8x16) -> u8x16 + Copy,
-    ) -> u8x16 {
+        mut folded: T,
+        fold: impl Fn(T, u8x16) -> T + Copy,
+    ) -> T {
         let room = &mut self.room[..bytes.len()];
         if bytes.len() > 32 {
             for (to, from) in room.as_chunks_mut::<32>().0.iter_mut().zip(bytes.as_chunks::<32>().0) {
-                folded = copy_ends::<16>(to, from, folded, fold);
+                folded = copy_ends::<16, T>(to, from, folded, fold);
             }
             let last = bytes.len() - 32;
-            folded = copy_ends::<16>(&mut room[last..], &bytes[last..], folded, fold);
+            folded = copy_ends::<16, T>(&mut room[last..], &bytes[last..], folded, fold);
         } else if bytes.len() >= 16 {
-            folded = copy_ends::<16>(room, bytes, folded, fold);
+            folded = copy_ends::<16, T>(room, bytes, folded, fold);
         } else if bytes.len() >= 8 {
-            folded = copy_ends::<8>(room, bytes, folded, fold);
+            folded = copy_ends::<8, T>(room, bytes, folded, fold);
         } else if bytes.len() >= 4 {
-            folded = copy_ends::<4>(room, bytes, folded, fold);
+            folded = copy_ends::<4, T>(room, bytes, folded, fold);
         } else if bytes.len() >= 2 {
-            folded = copy_ends::<2>(room, bytes, folded, fold);
+            folded = copy_ends::<2, T>(room, bytes, folded, fold);
         } else if let [byte] = *bytes {
             room[0].write(byte);
             folded = fold(folded, u8x16::splat(byte));
@@ -151,12 +151,12 @@ impl<'a> Tail<'a> {
 
 /// The first and the last `N` bytes cover up to twice as many.
 #[inline(always)]
-fn copy_ends<const N: usize>(
+fn copy_ends<const N: usize, T>(
     to: &mut [MaybeUninit<u8>],
     from: &[u8],
-    folded: u8x16,
-    fold: impl Fn(u8x16, u8x16) -> u8x16,
-) -> u8x16 {
+    folded: T,
+    fold: impl Fn(T, u8x16) -> T,
+) -> T {
     let folded = fold(folded, copy_at::<N>(to, from, 0));
     fold(folded, copy_at::<N>(to, from, from.len() - N))
 }

@@ -11,6 +11,26 @@ const DAY: i64 = 86_400 * MICROS;
 /// Days from chrono's day 0 to 1970-01-01.
 const EPOCH_DAY: i64 = 719_163;
 
+/// What a time is counted in.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unit {
+    Millis,
+    Micros,
+    Nanos,
+}
+
+impl Unit {
+    /// `None` if 64 bits can't hold it.
+    #[inline(always)]
+    pub fn count(self, micros: i64) -> Option<i64> {
+        match self {
+            Self::Millis => Some(micros.div_euclid(1000)),
+            Self::Micros => Some(micros),
+            Self::Nanos => micros.checked_mul(1000),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Date {
     pub year: u16,

@@ -4,7 +4,6 @@ mod edit;
 mod print;
 mod stored;
 
-use edit::Tree;
 use print::Printer;
 pub use print::Style;
 use stored::Stored;
@@ -13,13 +12,22 @@ use crate::reader::Parsed;
 
 /// Appends a stored document's text.
 pub fn print(document: &[u8], style: Style, out: &mut Vec<u8>) -> Parsed<()> {
-    Printer::new(out, style, document.len()).tree(&Tree::Stored(Stored::document(document)), 0, out)
+    Printer::<false>::new(out, style, document.len()).document(document, out)
+}
+
+/// Appends that text as a JSON string.
+#[inline]
+pub fn print_as_string(document: &[u8], style: Style, out: &mut Vec<u8>) -> Parsed<()> {
+    out.push(b'"');
+    Printer::<true>::new(out, style, document.len()).document(document, out)?;
+    out.push(b'"');
+    Ok(())
 }
 
 /// Appends the text of a stored document after the edits of a partial update.
 pub fn print_edited(document: &[u8], edits: &[u8], style: Style, out: &mut Vec<u8>) -> Parsed<()> {
     let tree = edit::apply(Stored::document(document), edits)?;
-    Printer::new(out, style, document.len() + edits.len()).tree(&tree, 0, out)
+    Printer::<false>::new(out, style, document.len() + edits.len()).tree(&tree, 0, out)
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use tailrace_model::number::{DecimalText, Digits, put_integer, signed, write_integer};
 use tailrace_model::tail::Tail;
-use tailrace_model::{put_json_string, write_time};
+use tailrace_model::{escaped, put_inner_json_string, put_json_string, write_time};
 
 use super::edit::Tree;
 use super::stored::{BAD, MAX_DEPTH, Stored};
@@ -10,15 +10,26 @@ use crate::Dialect;
 use crate::reader::{Parsed, Reader};
 use crate::row::{decimal, temporal};
 
-pub(super) struct Printer {
+/// With `IN_STRING`, all that it prints is escaped once more.
+pub(super) struct Printer<const IN_STRING: bool> {
     style: Style,
     /// Offsets in a damaged document can point many entries at one value; no sound one grows this much.
     limit: usize,
 }
 
-impl Printer {
+impl<const IN_STRING: bool> Printer<IN_STRING> {
     pub fn new(out: &[u8], style: Style, stored_size: usize) -> Self {
         Self { style, limit: out.len() + 16 * stored_size + 128 }
+    }
+
+    #[inline]
+    pub fn document(&self, document: &[u8], out: &mut Vec<u8>) -> Parsed<()> {
+        let value = Stored::document(document);
+        if value.is_container() {
+            self.container(value, 0, out)
+        } else {
+            self.tree(&Tree::Stored(value), 0, out)
+        }
     }
 
     pub fn tree(&self, tree: &Tree<'_>, depth: usize, out: &mut Vec<u8>) -> Parsed<()> {
@@ -27,7 +38,7 @@ impl Printer {
             Tree::Open { is_object, members } => {
                 self.members(*is_object, members.len(), depth, out, |at, tail| {
                     if *is_object {
-                        put_key(&members[at].0, tail);
+                        Self::put_key(&members[at].0, tail);
                     }
                     tail.with_vector(|out| self.tree(&members[at].1, depth + 1, out))
                 })
@@ -46,7 +57,7 @@ impl Printer {
             #[inline(always)]
             |at, tail| {
                 if container.is_object {
-                    put_key(container.key(at)?, tail);
+                    Self::put_key(container.key(at)?, tail);
                 }
                 self.stored(container.value(at)?, depth + 1, tail)
             },
@@ -71,9 +82,10 @@ impl Printer {
             10 => (false, data.le(8)?),
             11 => return tail.with_vector(|out| self.double(data, out)),
             12 => {
-                put_json_string(tail, sized(&mut data)?);
+                Self::put_string(sized(&mut data)?, tail);
                 return Ok(());
             }
+            15 if IN_STRING => return tail.with_vector(|out| escaped(out, |out| self.opaque(data, out))),
             15 => return tail.with_vector(|out| self.opaque(data, out)),
             _ => return Err(BAD),
         };
@@ -104,6 +116,21 @@ impl Printer {
         }
         tail.append(&[close]);
         Ok(())
+    }
+
+    #[inline(always)]
+    fn put_key(key: &[u8], tail: &mut Tail<'_>) {
+        Self::put_string(key, tail);
+        tail.append(b": ");
+    }
+
+    #[inline(always)]
+    fn put_string(text: &[u8], tail: &mut Tail<'_>) {
+        if IN_STRING {
+            put_inner_json_string(tail, text);
+        } else {
+            put_json_string(tail, text);
+        }
     }
 
     /// The server uses an exponent outside 1e-15 to 1e15, unless there are digits after the point.
@@ -137,7 +164,7 @@ impl Printer {
         if column_type == 246 {
             let precision = data.u8()?;
             let scale = data.u8()?;
-            return decimal::print(&mut data, precision, scale, DecimalText::behind(out));
+            return decimal::print(&mut data, precision, scale, DecimalText::on(&mut Tail::of(out, 0)));
         }
         out.push(b'"');
         if matches!(column_type, 7 | 10..=12) {
@@ -164,12 +191,6 @@ impl Printer {
         out.push(b'"');
         Ok(())
     }
-}
-
-#[inline(always)]
-fn put_key(key: &[u8], tail: &mut Tail<'_>) {
-    put_json_string(tail, key);
-    tail.append(b": ");
 }
 
 /// Bytes after a length of seven bits to the byte.

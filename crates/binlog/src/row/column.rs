@@ -11,7 +11,7 @@ use crate::{Charset, Charsets, json};
 
 /// What stored bytes or numbers mean, which the table map doesn't say.
 #[derive(Debug)]
-enum Meaning {
+pub(super) enum Meaning {
     Signed,
     Unsigned,
     /// The fraction digits of a time in an old format.
@@ -28,7 +28,7 @@ enum Meaning {
 #[derive(Debug)]
 pub(super) struct ColumnDecoder {
     pub wire: Wire,
-    meaning: Meaning,
+    pub meaning: Meaning,
 }
 
 /// Buffers that outlive a row.
@@ -81,14 +81,10 @@ impl ColumnDecoder {
     ) -> Parsed<Option<Note>> {
         // Each arm pushes its own value, so that the push is compiled for that one kind.
         match self.wire {
-            Wire::Int(bytes) => {
-                let number = reader.le(bytes.into())?;
-                let unused = 64 - 8 * u32::from(bytes);
-                match self.meaning {
-                    Meaning::Signed => out.push(Value::Int((number << unused) as i64 >> unused)),
-                    _ => out.push(Value::UInt(number)),
-                }
-            }
+            Wire::Int(bytes) => match self.meaning {
+                Meaning::Signed => out.push(Value::Int(reader.signed_le(bytes.into())?)),
+                _ => out.push(Value::UInt(reader.le(bytes.into())?)),
+            },
             Wire::Float => out.push(Value::Float(f32::from_le_bytes(reader.array()?))),
             Wire::Double => out.push(Value::Double(f64::from_le_bytes(reader.array()?))),
             Wire::Decimal { precision, scale } => decimal::push(reader, precision, scale, out)?,
@@ -186,7 +182,7 @@ impl ColumnDecoder {
 
 /// A CHAR or a VARCHAR.
 #[inline(always)]
-fn short_string<'a>(reader: &mut Reader<'a>, max_bytes: u32) -> Parsed<&'a [u8]> {
+pub(super) fn short_string<'a>(reader: &mut Reader<'a>, max_bytes: u32) -> Parsed<&'a [u8]> {
     let length = if max_bytes > 255 { u16::from_le_bytes(reader.array()?) } else { reader.u8()?.into() };
     reader.take(length.into())
 }

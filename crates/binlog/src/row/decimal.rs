@@ -54,7 +54,7 @@ pub(crate) fn print(
     reader: &mut Reader<'_>,
     precision: u8,
     scale: u8,
-    mut out: DecimalText<'_>,
+    mut out: DecimalText<'_, '_>,
 ) -> Parsed<()> {
     if precision == 0 || precision > MOST_DIGITS || scale > precision {
         return Err(BAD);
@@ -95,6 +95,8 @@ pub(super) fn push(reader: &mut Reader<'_>, precision: u8, scale: u8, row: &mut 
 
 #[cfg(test)]
 mod tests {
+    use tailrace_model::tail::Tail;
+
     use super::*;
 
     #[test]
@@ -113,9 +115,13 @@ mod tests {
         ] {
             let bytes = hex::decode(bytes).unwrap();
             let mut text = Vec::new();
-            print(&mut Reader(&bytes), precision, scale, DecimalText::behind(&mut text)).unwrap();
+            print(&mut Reader(&bytes), precision, scale, DecimalText::on(&mut Tail::of(&mut text, 0)))
+                .unwrap();
             assert_eq!(String::from_utf8(text).unwrap(), expected);
         }
-        assert_eq!(print(&mut Reader(&[0x8a]), 1, 0, DecimalText::behind(&mut Vec::new())), Err(BAD));
+        assert_eq!(
+            print(&mut Reader(&[0x8a]), 1, 0, DecimalText::on(&mut Tail::of(&mut Vec::new(), 0))),
+            Err(BAD)
+        );
     }
 }

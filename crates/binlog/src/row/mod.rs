@@ -6,6 +6,7 @@
 mod column;
 pub(crate) mod decimal;
 mod layout;
+mod print;
 pub(crate) mod temporal;
 
 use std::collections::VecDeque;
@@ -13,6 +14,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use column::ColumnDecoder;
+use print::RowPrinter;
 use tailrace_model::{Code, Error, LargeValue, Result, RowBuf, Table, Value};
 
 use crate::event::{Layout, Rows, RowsKind, Wire};
@@ -21,6 +23,7 @@ use crate::{Charset, Charsets, Dialect, json};
 
 pub use column::{Note, Scratch};
 pub use layout::{mismatch, table_from_metadata, with_logged_labels};
+pub use print::ImagePlace;
 
 /// A value of this size that an update leaves as it is, is held once for both images.
 const LARGE_VALUE: usize = 1 << 20;
@@ -39,6 +42,7 @@ pub struct RowDecoder {
     dispensable: Vec<bool>,
     json_columns: usize,
     style: json::Style,
+    printer: Option<RowPrinter>,
 }
 
 #[inline]
@@ -85,6 +89,7 @@ impl RowDecoder {
             dispensable: Vec::new(),
             json_columns,
             style: json::Style::of(dialect),
+            printer: None,
         })
     }
 

@@ -25,6 +25,8 @@ pub(crate) struct RowDecoders {
     /// The outputs of the tables that cascades have reached.
     children: BTreeMap<TableName, Rc<TableOutput>>,
     pub(super) images: [RowBuf; 2],
+    /// The JSON of a row that its decoder has printed.
+    pub(super) printed: Vec<u8>,
     pub(super) scratch: Scratch,
     pub encoded: Option<HeldRows>,
     /// The memory of the last transaction's cursor.
@@ -38,6 +40,7 @@ impl RowDecoders {
             decoders: Decoders::new(),
             children: BTreeMap::new(),
             images: Default::default(),
+            printed: Vec::new(),
             scratch: Scratch::default(),
             spare: Default::default(),
         }

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use tailrace_binlog::Malformed;
 use tailrace_binlog::event::{Rows, RowsKind};
 use tailrace_binlog::row::{Note, RowDecoder, Scratch};
-use tailrace_model::{Change, Code, ColumnType, Error, Key, Origin, Result, RowBuf, Table, TableName};
+use tailrace_model::{
+    Change, Code, ColumnType, Encoding, Error, Key, Origin, Result, Row, RowBuf, Table, TableName,
+};
 use tailrace_state::Resume;
 
 use super::counts::{Counts, Pending};
@@ -94,9 +96,15 @@ impl RowPath<'_, '_> {
         if self.router.ignores(&entry.name) {
             return Ok(None);
         }
-        let Some(rows) = entry.new_decoder(self.schemas, &end, self.source)? else { return Ok(None) };
+        let Some(mut rows) = entry.new_decoder(self.schemas, &end, self.source)? else { return Ok(None) };
         self.apply_events(transaction, counts)?;
         let output = self.router.emitter.table_output(rows.table(), self.source)?;
+        if !output.has_filter()
+            && !self.source.context().sink.takes_rows
+            && let Some(json) = output.plan.json_row()
+        {
+            rows = rows.printing(json);
+        }
         let decoder = Rc::new((Arc::new(rows), output));
         entry.decoder.replace(Some(decoder.clone()));
         Ok(Some(decoder))
@@ -207,7 +215,7 @@ impl RowPath<'_, '_> {
             let (reader, output) = &*decoder;
             let table = reader.table();
             let data = rows.data()?;
-            let RowDecoders { images, scratch, encoded, .. } = &mut *self.decoders;
+            let RowDecoders { images, printed, scratch, encoded, .. } = &mut *self.decoders;
             if is_large {
                 scratch.folder = Some(self.source.context().folder.clone());
             }
@@ -216,11 +224,24 @@ impl RowPath<'_, '_> {
             let mut group = Group { decoder: decoder.clone(), kind: rows.kind, origin, way, place, rows: 0 };
             let mut cursor = reader.rows(rows, &data)?;
             self.router.emitter.begin(output, origin);
+            let takes_printed = self.router.only_publishes(&group.way, &table.name);
             if let Some(encoded) = encoded
+                && (takes_printed || !reader.prints())
                 && let Some(images) =
                     encoded.find(transaction, origin.offset, rows.table_id, reader, &output.plan)
             {
                 return publish_encoded(group, &images, counts, self.router, self.source).map(|()| None);
+            }
+            let write = output.plan.member_writer();
+            while takes_printed && group.rows == published && !cursor.has_ended() {
+                let values = &mut images[0];
+                values.clear();
+                printed.clear();
+                let Some(places) = cursor.print(values, printed, scratch, &write) else { break };
+                let [first, second] = places
+                    .map(|place| (values.slice(place.values), output.plan.encoding(&printed[place.bytes])));
+                publish_images(&mut group, [&first, &second], counts, self.router, self.source)?;
+                published = group.rows;
             }
             while cursor
                 .next(images, scratch)
@@ -294,11 +315,23 @@ fn publish_encoded(
     let mut images = images.iter();
     while let Some(first) = images.next() {
         let second = if group.kind.has_two_images() { images.next() } else { None }.unwrap_or(first);
-        let [first, second] = [&first, &second].map(|(row, encoding)| row.with_encoding(Some(encoding)));
-        group.rows += 1;
-        publish_row(&group, group.kind.change_of(first, second), counts, router, source)?;
+        publish_images(&mut group, [&first, &second], counts, router, source)?;
     }
     Ok(())
+}
+
+/// Publishes the group's next row, which has been encoded.
+#[inline(always)]
+fn publish_images(
+    group: &mut Group<'_>,
+    images: [&(Row<'_>, Encoding<'_>); 2],
+    counts: &mut Counts,
+    router: &mut Router,
+    source: &mut dyn Source,
+) -> Result<()> {
+    let [first, second] = images.map(|(row, encoding)| row.with_encoding(Some(encoding)));
+    group.rows += 1;
+    publish_row(group, group.kind.change_of(first, second), counts, router, source)
 }
 
 #[inline(always)]

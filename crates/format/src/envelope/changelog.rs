@@ -26,6 +26,7 @@ impl EnvelopeWriter for Changelog {
         let db = json_string(&self.db_field);
         let table = json_string(&self.table_field);
         let names = [&db[..], b":", &plan.names[0], b",", &table, b":", &plan.names[1]].concat();
+        plan.takes_printed = true;
         plan.row.close = [b",", &names[..], b"}"].concat();
         plan.key.open = [&b"{"[..], &names[..], if plan.has_key() { &b","[..] } else { &[] }].concat();
         Ok(())

@@ -46,6 +46,7 @@ impl EnvelopeWriter for Debezium {
         let schema =
             self.options.is_typed().then(|| connect_schema::wrap(plan, &stem.join("."), &self.options));
         let wrapper = schema.filter(|_| self.options.schemas).map(|schema| schema.wrapper());
+        plan.takes_printed = true;
         plan.parts = Box::new(Wrapper(wrapper.unwrap_or_default()));
         Ok(())
     }

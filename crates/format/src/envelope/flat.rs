@@ -66,6 +66,7 @@ impl EnvelopeWriter for Flat {
         if options.deletes.rewrites() {
             plan.reserve("__deleted", "deletes")?;
         }
+        plan.takes_printed = true;
         plan.row.close.clear();
 
         let envelope = options.is_typed().then(|| connect_schema::wrap(plan, &stem.join("."), options));

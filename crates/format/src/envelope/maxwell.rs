@@ -3,11 +3,10 @@
 use std::ops::Range;
 
 use serde_json::json;
-use tailrace_model::{Change, Content, Draft, Origin, Registry, Result, Route};
+use tailrace_model::{Change, Content, Draft, Label, Origin, Registry, Result, Route};
 
 use super::append::AppendJson;
 use super::writer::{Buffers, EmitDdl, EnvelopeWriter, reset};
-use crate::label::Label;
 use crate::partition::java_hash;
 use crate::plan::json_string;
 use crate::{Emit, Extra, FormatOptions, Place, SchemaChange, Subject, TablePlan, ddl, json_schema};

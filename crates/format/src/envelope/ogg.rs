@@ -24,6 +24,7 @@ struct Parts {
 
 impl EnvelopeWriter for Ogg {
     fn prepare(&self, plan: &mut TablePlan, _: &[&str]) -> Result<()> {
+        plan.takes_printed = true;
         plan.parts = Box::new(Parts {
             opening: [br#"{"table":"#, &json_string(&plan.name().to_string())[..], br#","op_type":""#]
                 .concat(),

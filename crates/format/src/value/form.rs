@@ -3,7 +3,9 @@
 use base64::prelude::BASE64_URL_SAFE;
 use tailrace_model::number::{put_integer, signed};
 use tailrace_model::tail::Tail;
-use tailrace_model::{Column, ColumnType, GeometryKind, Value, Zone, put_json_string, write_json_string};
+use tailrace_model::{
+    Column, ColumnType, GeometryKind, MemberForm, Value, Zone, put_json_string, write_json_string,
+};
 
 use super::json::{
     Unfit, quoted, write_array, write_base64, write_compact, write_encoded, write_latin1, write_list,
@@ -107,6 +109,15 @@ impl Form {
             T::Spatial(_) => Self::Wkt,
             T::Vector { .. } => Self::Vector,
             _ => Self::Natural,
+        }
+    }
+
+    /// The same form as a decoder knows it.
+    pub(crate) fn of_member(self) -> MemberForm {
+        match self {
+            Self::Natural | Self::Decimal(DecimalForm::String) => MemberForm::Plain,
+            Self::Temporal(Temporal::Count { zone, unit }) => MemberForm::Count { zone, unit },
+            _ => MemberForm::Value,
         }
     }
 

@@ -1,19 +1,12 @@
 //! Dates and times, as counts and as text.
 
-use tailrace_model::{ColumnType, DateTime, MICROS, Value, Zone, write_time};
+use tailrace_model::{ColumnType, DateTime, MICROS, Unit, Value, Zone, write_time};
 
 use super::json::{Unfit, quoted};
 use super::write_integer;
 use crate::{DateTimeForm, FormatOptions, TimePrecision};
 
 const DAY: i64 = 86_400 * MICROS;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Unit {
-    Millis,
-    Micros,
-    Nanos,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Temporal {
@@ -66,11 +59,7 @@ impl Temporal {
             (Value::Timestamp(micros), _) if micros != 0 => (micros, Unit::Micros),
             _ => return None,
         };
-        match unit {
-            Unit::Millis => Some(micros.div_euclid(1000)),
-            Unit::Micros => Some(micros),
-            Unit::Nanos => micros.checked_mul(1000),
-        }
+        unit.count(micros)
     }
 
     #[inline]

@@ -1,7 +1,7 @@
 //! Dates outside 1900 to 2299. A ClickHouse that can't hold one would store the nearest that it has, so the view stops there.
 
-use tailrace_format::{Temporal, Unit};
-use tailrace_model::{ColumnType, TableName};
+use tailrace_format::Temporal;
+use tailrace_model::{ColumnType, TableName, Unit};
 
 use super::quoting::{literal, quoted};
 use crate::sql::schema::PublishedSchema;

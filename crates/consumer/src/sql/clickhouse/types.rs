@@ -1,7 +1,7 @@
 //! Each column's type in ClickHouse, and the expression that makes it of the value's text.
 
-use tailrace_format::{BinaryForm, DateTimeForm, DecimalForm, Fallback, Field, Form, Temporal, Unit};
-use tailrace_model::{Column, ColumnType, TableName, Zone};
+use tailrace_format::{BinaryForm, DateTimeForm, DecimalForm, Fallback, Field, Form, Temporal};
+use tailrace_model::{Column, ColumnType, TableName, Unit, Zone};
 
 use super::dates;
 use super::quoting::literal;

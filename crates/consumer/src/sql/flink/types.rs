@@ -1,7 +1,7 @@
 //! For each way of writing a column, the type that Flink can read it as, and what makes of that the right one.
 
-use tailrace_format::{BinaryForm, DecimalForm, Fallback, Field, Form, Temporal, Unit};
-use tailrace_model::{Column, ColumnType, Labels};
+use tailrace_format::{BinaryForm, DecimalForm, Fallback, Field, Form, Temporal};
+use tailrace_model::{Column, ColumnType, Labels, Unit};
 
 use super::clauses::literal;
 

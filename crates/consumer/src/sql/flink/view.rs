@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use tailrace_format::{Form, PublishedTable, Temporal, Unit};
-use tailrace_model::{Column, ColumnType, TableName, Zone, quote_name};
+use tailrace_format::{Form, PublishedTable, Temporal};
+use tailrace_model::{Column, ColumnType, TableName, Unit, Zone, quote_name};
 
 use super::clauses::literal;
 

@@ -6,7 +6,8 @@ use kafka_protocol::messages::TopicName;
 use tailrace_model::Message;
 
 use super::batch::{Filled, Partition, Records};
-use super::compression::{Compression, Lz4};
+use super::compression::Compression;
+use super::lz4::Lz4;
 
 /// A broker's work for a batch hardly depends on its size. Busy partitions share this many bytes, and each gets
 /// [`LEAST_BATCH`] at least.

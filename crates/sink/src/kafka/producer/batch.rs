@@ -5,7 +5,8 @@ use kafka_protocol::messages::TopicName;
 use tailrace_model::Headers;
 use tailrace_model::Message;
 
-use super::compression::{Compressor, Lz4};
+use super::compression::Compressor;
+use super::lz4::Lz4;
 
 const HEADER_BYTES: usize = 61;
 /// The batch's length counts from here, and its checksum from there.

@@ -2,19 +2,12 @@
 
 use std::io::Write;
 
-use lz4::block::{CompressionMode, compress_to_buffer};
 use zstd::zstd_safe::{CCtx, CParameter};
+
+use super::lz4::{self, Lz4};
 
 /// Fewer bytes gain little, and the broker would set a decoder up for them.
 const LEAST_BYTES: usize = 2 << 10;
-
-/// A broker allocates by the size of a block.
-const LZ4_BLOCK: usize = 64 << 10;
-/// The start of a frame of such blocks, each on its own and with no checksum, as Kafka's own producer writes it.
-const LZ4_HEADER: [u8; 7] = [0x04, 0x22, 0x4d, 0x18, 0x60, 0x40, 0x82];
-const LZ4_END: [u8; 4] = [0; 4];
-/// Messages repeat each other in long runs, which a coarser search still finds.
-const LZ4_ACCELERATION: i32 = 4;
 
 /// A level of `None` is the codec's default.
 #[derive(Clone, Copy)]
@@ -65,11 +58,11 @@ impl Compressor {
                 out.extend(encoder.compress_vec(&parts.concat())?);
                 Ok(2)
             }
-            Self::Lz4(lz4) => {
-                out.extend_from_slice(&LZ4_HEADER);
+            Self::Lz4(encoder) => {
+                out.extend_from_slice(&lz4::HEADER);
                 blocks.iter().for_each(|block| out.extend_from_slice(block));
-                parts.iter().try_for_each(|part| lz4.append_blocks(part, out))?;
-                out.extend_from_slice(&LZ4_END);
+                parts.iter().try_for_each(|part| encoder.append_blocks(part, out))?;
+                out.extend_from_slice(&lz4::END);
                 Ok(3)
             }
             Self::Zstd(context, level) => {
@@ -83,50 +76,23 @@ impl Compressor {
     }
 }
 
-/// Makes the blocks of a frame. The `lz4` crate's own frames have no acceleration, and can't be put aside half made.
-pub(super) struct Lz4 {
-    room: Vec<u8>,
-}
-
-impl Lz4 {
-    pub fn new() -> Self {
-        Self { room: vec![0; 2 * LZ4_BLOCK] }
-    }
-
-    pub fn append_blocks(&mut self, bytes: &[u8], out: &mut Vec<u8>) -> std::io::Result<()> {
-        const IS_STORED: u32 = 1 << 31;
-        for block in bytes.chunks(LZ4_BLOCK) {
-            let size = compress_to_buffer(
-                block,
-                Some(CompressionMode::FAST(LZ4_ACCELERATION)),
-                false,
-                &mut self.room,
-            )?;
-            let (bytes, flag) = if size < block.len() { (&self.room[..size], 0) } else { (block, IS_STORED) };
-            out.reserve_exact(4 + bytes.len());
-            out.extend_from_slice(&(bytes.len() as u32 | flag).to_le_bytes());
-            out.extend_from_slice(bytes);
-        }
-        Ok(())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::io::Read;
 
+    use super::super::json_lz4::BLOCK;
     use super::*;
 
     #[test]
     fn liblz4_reads_a_frame_of_compressed_and_stored_blocks() {
-        let mut noise = vec![0; LZ4_BLOCK + 1];
+        let mut noise = vec![0; BLOCK + 1];
         fastrand::Rng::with_seed(1).fill(&mut noise);
-        let parts = [&b"abc".repeat(LZ4_BLOCK)[..], b"", &noise];
+        let parts = [&b"abc".repeat(BLOCK)[..], b"", &noise];
         let (mut frame, mut read) = (Vec::new(), Vec::new());
         let mut blocks = Vec::new();
         Lz4::new().append_blocks(parts[0], &mut blocks).unwrap();
         Compressor::new(Compression::Lz4).append(&[blocks], &parts[1..], &mut frame).unwrap();
-        lz4::Decoder::new(&frame[..]).unwrap().read_to_end(&mut read).unwrap();
+        ::lz4::Decoder::new(&frame[..]).unwrap().read_to_end(&mut read).unwrap();
         assert!(read == parts.concat() && frame.len() < noise.len() + 2000);
     }
 }

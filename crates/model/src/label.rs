@@ -1,6 +1,6 @@
 //! The label before a column's value, copied with no call.
 
-use tailrace_model::tail::Tail;
+use crate::tail::Tail;
 
 /// Copying a fixed number of bytes takes two instructions, and any other number a call.
 const BLOCK: usize = 32;
@@ -13,16 +13,16 @@ pub struct Label {
 }
 
 impl Label {
-    pub(crate) fn new(text: Vec<u8>) -> Self {
+    pub fn new(text: Vec<u8>) -> Self {
         Self { block: std::array::from_fn(|at| text.get(at).copied().unwrap_or(0)), text }
     }
 
-    pub(crate) fn text(&self) -> &[u8] {
+    pub fn text(&self) -> &[u8] {
         &self.text
     }
 
     #[inline(always)]
-    pub(crate) fn put(&self, tail: &mut Tail<'_>) {
+    pub fn put(&self, tail: &mut Tail<'_>) {
         if self.text.len() > BLOCK {
             return tail.with_vector(|out| out.extend_from_slice(&self.text));
         }

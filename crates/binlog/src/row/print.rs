@@ -1,0 +1,265 @@
+//! Row images straight to JSON, in one pass.
+//!
+//! Most values of most rows are only ever printed. They are read, escaped and written at once, and the row's text is checked
+//! for UTF-8 as a whole. Any row that is out of the ordinary is left to [`RowCursor::next`], so both give the same message.
+
+use std::ops::Range;
+
+use tailrace_model::number::{DecimalText, put_integer, signed};
+use tailrace_model::tail::Tail;
+use tailrace_model::{JsonRow, Label, MemberForm, RowBuf, Unit, Value, Zone, put_json_string};
+
+use super::column::{ColumnDecoder, Meaning, short_string};
+use super::{LARGE_VALUE, RowCursor, RowDecoder, Scratch, decimal, temporal};
+use crate::event::{RowsKind, Wire};
+use crate::reader::{Reader, utf8};
+use crate::{Charset, json};
+
+/// Appends the JSON of a column's value. `None` if that gives an error or a warning.
+pub type WriteValue<'a> = dyn Fn(usize, Value<'_>, &mut Vec<u8>) -> Option<()> + 'a;
+
+#[derive(Debug)]
+pub(super) struct RowPrinter {
+    open: Vec<u8>,
+    members: Vec<Member>,
+    close: Vec<u8>,
+}
+
+#[derive(Debug)]
+struct Member {
+    label: Label,
+    step: Step,
+    column: usize,
+}
+
+/// A column's stored form and its JSON form together.
+#[derive(Debug)]
+// With a tag of its own, choosing the arm is one jump.
+#[repr(u8)]
+enum Step {
+    Signed {
+        bytes: u8,
+    },
+    Unsigned {
+        bytes: u8,
+    },
+    Short {
+        max_bytes: u32,
+        text: Text,
+    },
+    Long {
+        width: u8,
+        text: Text,
+    },
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
+    DateTime {
+        digits: u8,
+        zone: Zone,
+        unit: Unit,
+    },
+    Json {
+        width: u8,
+    },
+    /// It is decoded, and the envelope writes it.
+    Value,
+}
+
+/// What a column's bytes must be for them to be their own text.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Text {
+    Utf8,
+    Ascii,
+}
+
+impl Step {
+    fn of(column: &ColumnDecoder, form: MemberForm) -> Self {
+        let text = match &column.meaning {
+            Meaning::Text(Charset::Utf8) => Some(Text::Utf8),
+            Meaning::Text(charset) if charset.keeps_ascii() => Some(Text::Ascii),
+            _ => None,
+        };
+        match (form, column.wire, text) {
+            (MemberForm::Count { zone, unit }, Wire::DateTime(digits), _) => {
+                Self::DateTime { digits, zone, unit }
+            }
+            (MemberForm::Count { .. } | MemberForm::Value, ..) => Self::Value,
+            (_, Wire::Int(bytes), _) if matches!(column.meaning, Meaning::Signed) => Self::Signed { bytes },
+            (_, Wire::Int(bytes), _) => Self::Unsigned { bytes },
+            (_, Wire::Char { max_bytes } | Wire::VarChar { max_bytes, compressed: false }, Some(text)) => {
+                Self::Short { max_bytes, text }
+            }
+            (_, Wire::Blob { width, compressed: false }, Some(text)) => Self::Long { width, text },
+            (_, Wire::Decimal { precision, scale }, _) => Self::Decimal { precision, scale },
+            (_, Wire::Json(width), _) => Self::Json { width },
+            _ => Self::Value,
+        }
+    }
+
+    /// Returns false, having read and written nothing, if the value must be decoded. It clears `is_ascii` if it
+    /// may have written anything else.
+    #[inline(always)]
+    fn put(
+        &self,
+        reader: &mut Reader<'_>,
+        decoder: &RowDecoder,
+        tail: &mut Tail<'_>,
+        is_ascii: &mut bool,
+    ) -> Option<bool> {
+        let mut after = *reader;
+        match *self {
+            Self::Signed { bytes } => {
+                let (is_negative, size) = signed(after.signed_le(bytes.into()).ok()?);
+                put_integer(tail, is_negative, size);
+            }
+            Self::Unsigned { bytes } => put_integer(tail, false, after.le(bytes.into()).ok()?),
+            Self::Short { max_bytes, text } => {
+                let stored = short_string(&mut after, max_bytes).ok()?;
+                if text == Text::Ascii && !stored.is_ascii() {
+                    return Some(false);
+                }
+                *is_ascii &= put_json_string(tail, stored);
+            }
+            Self::Long { width, text } => {
+                let stored = after.prefixed(width.into()).ok()?;
+                if text == Text::Ascii && !stored.is_ascii() {
+                    return Some(false);
+                }
+                *is_ascii &= put_json_string(tail, stored);
+            }
+            Self::Decimal { precision, scale } => {
+                tail.append(b"\"");
+                decimal::print(&mut after, precision, scale, DecimalText::on(tail)).ok()?;
+                tail.append(b"\"");
+            }
+            Self::DateTime { digits, zone, unit } => {
+                let wall = temporal::datetime(&mut after, digits).ok()?;
+                let Some(count) = zone.instant(wall).and_then(|micros| unit.count(micros)) else {
+                    return Some(false);
+                };
+                let (is_negative, size) = signed(count);
+                put_integer(tail, is_negative, size);
+            }
+            Self::Json { width } => {
+                let document = after.prefixed(width.into()).ok()?;
+                tail.with_vector(|out| json::print_as_string(document, decoder.style, out)).ok()?;
+                *is_ascii = false;
+            }
+            Self::Value => return Some(false),
+        }
+        *reader = after;
+        Some(true)
+    }
+}
+
+impl RowDecoder {
+    /// Lets it [print](RowCursor::print) rows in this way.
+    #[must_use]
+    pub fn printing(self, JsonRow { open, members, close }: JsonRow) -> Self {
+        if members.len() != self.columns.len() {
+            return self;
+        }
+        let member =
+            |(column, (label, form))| Member { label, step: Step::of(&self.columns[column], form), column };
+        let members = members.into_iter().enumerate().map(member).collect();
+        Self { printer: Some(RowPrinter { open, members, close }), ..self }
+    }
+
+    pub fn prints(&self) -> bool {
+        self.printer.is_some()
+    }
+}
+
+/// Where a row image has its values and its bytes.
+#[derive(Clone, Debug)]
+pub struct ImagePlace {
+    pub values: Range<usize>,
+    pub bytes: Range<usize>,
+}
+
+impl RowCursor<'_> {
+    /// Appends the JSON of the next row's images to `out`, and their values to `values`. Only those that are
+    /// [`MemberForm::Value`] can be read there. A row with one image has it in both places.
+    ///
+    /// After `None` the cursor is still before the row, and what was appended means nothing.
+    #[inline]
+    pub fn print(
+        &mut self,
+        values: &mut RowBuf,
+        out: &mut Vec<u8>,
+        scratch: &mut Scratch,
+        write: &WriteValue<'_>,
+    ) -> Option<[ImagePlace; 2]> {
+        let printer = self.decoder.printer.as_ref()?;
+        let mut reader = self.reader;
+        if !self.is_whole || self.event.kind == RowsKind::PartialUpdate || reader.0.len() >= LARGE_VALUE {
+            return None;
+        }
+        let mut image = || {
+            let (first, start) = (values.count(), out.len());
+            reader = printer.image(self.decoder, reader, values, out, scratch, write)?;
+            Some(ImagePlace { values: first..values.count(), bytes: start..out.len() })
+        };
+        let first = image()?;
+        let second = if self.event.kind.has_two_images() { image()? } else { first.clone() };
+        self.reader = reader;
+        Some([first, second])
+    }
+}
+
+impl RowPrinter {
+    /// Returns what follows the image.
+    fn image<'a>(
+        &self,
+        decoder: &RowDecoder,
+        mut reader: Reader<'a>,
+        values: &mut RowBuf,
+        out: &mut Vec<u8>,
+        scratch: &mut Scratch,
+        write: &WriteValue<'_>,
+    ) -> Option<Reader<'a>> {
+        let null_bits = reader.take(self.members.len().div_ceil(8)).ok()?;
+        let (first, start) = (values.count(), out.len());
+        let mut is_ascii = true;
+        let mut tail = Tail::of(out, 0);
+        tail.append(&self.open);
+        for (members, null_bits) in self.members.chunks(64).zip(null_bits.chunks(8)) {
+            let mut nulls = u64::from_le_bytes(Reader(null_bits).peek());
+            for Member { label, step, column } in members {
+                label.put(&mut tail);
+                if nulls & 1 != 0 {
+                    tail.append(b"null");
+                    if matches!(step, Step::Value) {
+                        values.pass_to(first + column);
+                        values.push(Value::Null);
+                    }
+                } else if !step.put(&mut reader, decoder, &mut tail, &mut is_ascii)? {
+                    values.pass_to(first + column);
+                    reader = decode(decoder, *column, reader, values, scratch)?;
+                    tail.with_vector(|out| write(*column, values.row().get(first + column), out))?;
+                }
+                nulls >>= 1;
+            }
+        }
+        tail.append(&self.close);
+        drop(tail);
+        values.pass_to(first + self.members.len());
+        // Each text lies between quotes, so the whole is UTF-8 only if each is.
+        (is_ascii || utf8(&out[start..]).is_ok()).then_some(reader)
+    }
+}
+
+/// Returns what follows the value. `None` if that has a fault or a note.
+#[inline(never)]
+fn decode<'a>(
+    decoder: &RowDecoder,
+    column: usize,
+    mut reader: Reader<'a>,
+    values: &mut RowBuf,
+    scratch: &mut Scratch,
+) -> Option<Reader<'a>> {
+    let note = decoder.columns[column].read(&mut reader, decoder.style, values, &mut scratch.text).ok()?;
+    note.is_none().then_some(reader)
+}

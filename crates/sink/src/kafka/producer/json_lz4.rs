@@ -1,0 +1,265 @@
+//! An lz4 block encoder that looks for matches only where a JSON name or string begins.
+//!
+//! liblz4 tries every few bytes. In a row of ids, amounts and times most of those tries find nothing, or four digits by
+//! chance, and no processor can guess which. Here one vector scan finds the places worth a try. Repeats inside a text are
+//! missed, so [`super::lz4`] decides when this encoder is good enough.
+
+use std::ops::Range;
+
+use wide::u8x16;
+
+/// The most bytes in a block. A place in it therefore fits 16 bits, which spares the checks of bounds.
+pub(super) const BLOCK: usize = 1 << 16;
+/// Reads and writes of a fixed size may pass either end of a block by this much.
+const MARGIN: usize = 128;
+
+/// The format's shortest match, the literals that it wants at a block's end, and the length from which a token has no room.
+const LEAST_MATCH: usize = 4;
+const LAST_LITERALS: usize = 5;
+const LONG: usize = 15;
+
+/// So many bytes are scanned at a time.
+const SPAN: usize = 64;
+/// No span begins in this many last bytes, since the format allows no match to begin in the last twelve.
+const UNSCANNED: usize = SPAN + 32;
+/// A match is found by this many bytes: the two that mark a start, and four of the name or the string.
+const HASHED: usize = 6;
+const HASH_BITS: usize = 12;
+
+fn zeroed<T: Clone + Default, const N: usize>() -> Box<[T; N]> {
+    vec![T::default(); N].try_into().unwrap_or_else(|_| unreachable!("it has that length"))
+}
+
+pub(super) struct JsonLz4 {
+    input: Input,
+    output: Box<[u8; 2 * BLOCK + MARGIN]>,
+    /// Each place that has `{"`, `,"` or `:"`.
+    starts: Box<[u16; BLOCK / 2 + MARGIN]>,
+    /// For each hash, the last start that was tried with it.
+    latest: Box<[u16; 1 << HASH_BITS]>,
+}
+
+impl JsonLz4 {
+    pub fn new() -> Self {
+        Self { input: Input(zeroed()), output: zeroed(), starts: zeroed(), latest: zeroed() }
+    }
+
+    /// It takes at most [`BLOCK`] bytes.
+    pub fn compress(&mut self, block: &[u8]) -> &[u8] {
+        self.input.0[MARGIN..][..BLOCK][..block.len()].copy_from_slice(block);
+        self.latest.fill(0);
+        let count = self.input.find_starts(block.len().saturating_sub(UNSCANNED), &mut self.starts[..]);
+        let (input, latest) = (&self.input, &mut *self.latest);
+        let mut out = Output { bytes: &mut self.output, length: 0 };
+        let limit = block.len().saturating_sub(LAST_LITERALS);
+        let mut done = 0;
+        // The first start has nothing before it.
+        for &[at, next] in self.starts[..count].array_windows().skip(1) {
+            // A start is tried even inside the last match, unless that has all of its name or string.
+            if usize::from(next) <= done + 2 {
+                continue;
+            }
+            let earlier = std::mem::replace(&mut latest[input.hash(at)], at);
+            let Some(end) = input.match_end(at, earlier, limit).filter(|end| *end >= done + LEAST_MATCH)
+            else {
+                continue;
+            };
+            let start = input.match_start(at, earlier).max(done);
+            out.put_sequence(input, done..start, at - earlier, end - start);
+            done = end;
+        }
+        let length = out.finish(&block[done..]);
+        &self.output[..length]
+    }
+}
+
+/// A block, with a margin on each side.
+struct Input(Box<[u8; MARGIN + BLOCK + MARGIN]>);
+
+impl Input {
+    #[inline(always)]
+    fn read<const N: usize>(&self, at: u16, beyond: isize) -> [u8; N] {
+        self.0[(MARGIN + usize::from(at)).wrapping_add_signed(beyond)..].as_chunks().0[0]
+    }
+
+    #[inline(always)]
+    fn vector(&self, at: u16, beyond: isize) -> u8x16 {
+        u8x16::from_array(self.read(at, beyond))
+    }
+
+    /// A bit for each of sixteen bytes that two places share.
+    #[inline(always)]
+    fn same(&self, at: u16, earlier: u16, beyond: isize) -> u32 {
+        self.vector(at, beyond).simd_eq(self.vector(earlier, beyond)).to_bitmask()
+    }
+
+    /// Lists the starts in each span that begins before `end`, and returns their number.
+    #[inline(never)]
+    fn find_starts(&self, end: usize, starts: &mut [u16]) -> usize {
+        /// So many are listed with no branch, whether the span has them or not.
+        const AT_ONCE: usize = 5;
+        let mut count = 0;
+        for span in (0..end.div_ceil(SPAN)).map(|number| (number * SPAN) as u16) {
+            let mut bits = [0, 16, 32, 48].into_iter().fold(0, |bits, beyond| {
+                let is = |beyond, byte| self.vector(span, beyond).simd_eq(u8x16::splat(byte));
+                let found = (is(beyond, b'{') | is(beyond, b',') | is(beyond, b':')) & is(beyond + 1, b'"');
+                bits | u64::from(found.to_bitmask()) << beyond
+            });
+            loop {
+                for start in &mut starts[count..][..AT_ONCE] {
+                    *start = span.wrapping_add(bits.trailing_zeros() as u16);
+                    count += usize::from(bits != 0);
+                    bits &= bits.wrapping_sub(1);
+                }
+                if bits == 0 {
+                    break;
+                }
+            }
+        }
+        count
+    }
+
+    #[inline(always)]
+    fn hash(&self, at: u16) -> usize {
+        let bytes = u64::from_le_bytes(self.read(at, 0)) << (64 - 8 * HASHED);
+        (bytes.wrapping_mul(0x9e37_79b1_85eb_ca87) >> (64 - HASH_BITS)) as usize
+    }
+
+    /// Where the bytes from `at` cease to repeat the earlier ones, or `limit`. `None` if only the hash was the same.
+    #[inline(always)]
+    fn match_end(&self, at: u16, earlier: u16, limit: usize) -> Option<usize> {
+        let differs = !self.same(at, earlier, 0);
+        if differs & ((1 << HASHED) - 1) != 0 {
+            return None;
+        }
+        let mut end = usize::from(at) + differs.trailing_zeros() as usize;
+        if differs as u16 != 0 {
+            return Some(end);
+        }
+        loop {
+            let (from, earlier) = (end as u16, (end as u16).wrapping_sub(at - earlier));
+            let differs = !(self.same(from, earlier, 0) | self.same(from, earlier, 16) << 16);
+            if differs != 0 || end + 32 >= limit {
+                return Some(limit.min(end + differs.trailing_zeros() as usize));
+            }
+            end += 32;
+        }
+    }
+
+    /// Where that repeat begins, at most eight bytes before `at`.
+    #[inline(always)]
+    fn match_start(&self, at: u16, earlier: u16) -> usize {
+        let differs = u64::from_be_bytes(self.read(at, -8)) ^ u64::from_be_bytes(self.read(earlier, -8));
+        usize::from(at) - (differs.trailing_zeros() as usize / 8).min(earlier.into())
+    }
+}
+
+struct Output<'a> {
+    bytes: &'a mut [u8; 2 * BLOCK + MARGIN],
+    length: usize,
+}
+
+impl Output<'_> {
+    /// Only literals take more than they stand for, by one byte in 255, so the remainder changes nothing. It spares a check.
+    #[inline(always)]
+    fn write<const N: usize>(&mut self, at: usize, bytes: [u8; N]) {
+        self.bytes[at % (2 * BLOCK)..][..N].copy_from_slice(&bytes);
+    }
+
+    #[inline(always)]
+    fn put<const N: usize>(&mut self, bytes: [u8; N]) {
+        self.write(self.length, bytes);
+        self.length += N;
+    }
+
+    /// Puts what a token has no room for of a length, and returns the token's part.
+    #[inline(always)]
+    fn put_length(&mut self, length: usize) -> u8 {
+        let Some(mut rest) = length.checked_sub(LONG) else { return length as u8 };
+        while rest >= 255 {
+            std::hint::cold_path();
+            self.put([255]);
+            rest -= 255;
+        }
+        self.put([rest as u8]);
+        LONG as u8
+    }
+
+    #[inline(always)]
+    fn put_sequence(&mut self, input: &Input, literals: Range<usize>, distance: u16, matched: usize) {
+        let (token_at, count) = (self.length, literals.end - literals.start);
+        self.length += 1;
+        let high = self.put_length(count) << 4;
+        if count < LONG {
+            self.write::<16>(self.length, input.read(literals.start as u16, 0));
+        } else {
+            let mut copied = 0;
+            while copied < count {
+                self.write::<32>(self.length + copied, input.read((literals.start + copied) as u16, 0));
+                copied += 32;
+            }
+        }
+        self.length += count;
+        self.put(distance.to_le_bytes());
+        let low = self.put_length(matched - LEAST_MATCH);
+        self.write(token_at, [high | low]);
+    }
+
+    /// Puts the last sequence, which has no match, and returns the block's size.
+    fn finish(mut self, literals: &[u8]) -> usize {
+        let token_at = self.length;
+        self.length += 1;
+        let high = self.put_length(literals.len()) << 4;
+        self.write(token_at, [high]);
+        self.bytes[self.length..][..literals.len()].copy_from_slice(literals);
+        self.length + literals.len()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// liblz4 also refuses a block that breaks the format's rules for its last bytes.
+    fn assert_reads_back(encoder: &mut JsonLz4, block: &[u8]) -> usize {
+        let compressed = encoder.compress(block);
+        let read = lz4::block::decompress(compressed, Some(block.len() as i32)).unwrap();
+        assert!(read == block, "{} bytes", block.len());
+        compressed.len()
+    }
+
+    #[test]
+    fn liblz4_reads_back_any_mix_of_starts_repeats_and_noise() {
+        let (mut rng, mut encoder) = (fastrand::Rng::with_seed(1), JsonLz4::new());
+        for round in 0..3000 {
+            let length = if round % 100 == 0 { BLOCK - rng.usize(..3) } else { rng.usize(..2000) };
+            let (longest, mut block) = (rng.choice([3, 20, 40, 600]).unwrap(), Vec::new());
+            while block.len() < length {
+                let size = rng.usize(..longest);
+                match rng.u8(..4) {
+                    0 => block.extend([rng.choice(*b"{,:").unwrap(), b'"']),
+                    1 => block.extend((0..size).map(|_| rng.u8(..))),
+                    2 => block.extend((0..size).map(|_| rng.choice(*b"a\0,\"").unwrap())),
+                    _ if block.is_empty() => {}
+                    _ => {
+                        let from = rng.usize(..block.len());
+                        (from..from + size).for_each(|at| block.push(block[at]));
+                    }
+                }
+            }
+            assert_reads_back(&mut encoder, &block[..length]);
+        }
+    }
+
+    #[test]
+    fn a_repeat_that_runs_to_the_end_stops_in_time_whatever_lies_behind_it() {
+        let mut encoder = JsonLz4::new();
+        for piece in [&b",\""[..], b",\"abc\":1", b"{\"a longer name\":\"and a longer value\"}"] {
+            let bytes = piece.repeat(BLOCK);
+            assert!(assert_reads_back(&mut encoder, &bytes[..BLOCK]) < 400);
+            for length in (0..400).chain(BLOCK - 70..BLOCK) {
+                assert_reads_back(&mut encoder, &bytes[..length]);
+            }
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! lz4 frames, block by block. The `lz4` crate's own frames have no acceleration, and can't be put aside half made.
+
+use std::io;
+
+use lz4::block::{CompressionMode, compress_to_buffer};
+
+use super::json_lz4::{BLOCK, JsonLz4};
+
+/// The start of a frame of blocks of 64 KiB, each on its own and with no checksum, as Kafka's own producer writes it. A
+/// broker allocates by that size.
+pub(super) const HEADER: [u8; 7] = [0x04, 0x22, 0x4d, 0x18, 0x60, 0x40, 0x82];
+pub(super) const END: [u8; 4] = [0; 4];
+/// Messages repeat each other in long runs, which a coarser search still finds.
+const ACCELERATION: i32 = 4;
+
+/// One block in this many is compressed by both encoders.
+const TRIAL_PERIOD: usize = 61;
+/// The quicker one is used while its blocks in recent trials were at most this many percent larger.
+const TOLERANCE: usize = 5;
+
+pub(super) struct Lz4 {
+    room: Vec<u8>,
+    quick: JsonLz4,
+    blocks: usize,
+    /// What liblz4 and the quicker encoder made of the trials. Each trial takes a quarter off the earlier ones' weight.
+    trials: [usize; 2],
+}
+
+impl Lz4 {
+    pub fn new() -> Self {
+        Self { room: vec![0; 2 * BLOCK], quick: JsonLz4::new(), blocks: 0, trials: [0; 2] }
+    }
+
+    pub fn append_blocks(&mut self, bytes: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+        const IS_STORED: u32 = 1 << 31;
+        for block in bytes.chunks(BLOCK) {
+            let compressed = self.compress(block)?;
+            let (bytes, flag) =
+                if compressed.len() < block.len() { (compressed, 0) } else { (block, IS_STORED) };
+            out.reserve_exact(4 + bytes.len());
+            out.extend_from_slice(&(bytes.len() as u32 | flag).to_le_bytes());
+            out.extend_from_slice(bytes);
+        }
+        Ok(())
+    }
+
+    fn compress(&mut self, block: &[u8]) -> io::Result<&[u8]> {
+        let is_trial = self.blocks.is_multiple_of(TRIAL_PERIOD);
+        self.blocks += 1;
+        if !is_trial && self.trusts_quick() {
+            return Ok(self.quick.compress(block));
+        }
+        let size =
+            compress_to_buffer(block, Some(CompressionMode::FAST(ACCELERATION)), false, &mut self.room)?;
+        if is_trial {
+            for (sum, size) in self.trials.iter_mut().zip([size, self.quick.compress(block).len()]) {
+                *sum = *sum - *sum / 4 + size;
+            }
+        }
+        Ok(&self.room[..size])
+    }
+
+    fn trusts_quick(&self) -> bool {
+        let [thorough, quick] = self.trials;
+        quick * 100 <= thorough * (100 + TOLERANCE)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_quicker_encoder_takes_rows_of_numbers_and_leaves_prose() {
+        let (mut rng, mut lz4) = (fastrand::Rng::with_seed(1), Lz4::new());
+        let words = Vec::from_iter((0..50).map(|_| format!("{:x} ", rng.u32(..))));
+        let mut block = |is_prose: bool| {
+            let mut member = |at: usize| match is_prose {
+                true => format!(
+                    r#","c{}":"{}""#,
+                    at % 9,
+                    String::from_iter((0..9).map(|_| &*words[rng.usize(..50)]))
+                ),
+                false => format!(r#","column{}":{}"#, at % 9, rng.u32(..)),
+            };
+            String::from_iter((0..200).map(&mut member)).into_bytes()
+        };
+        for is_prose in [false, true, false] {
+            let block = block(is_prose);
+            for _ in 0..12 * TRIAL_PERIOD + 1 {
+                lz4.compress(&block).unwrap();
+            }
+            let quick = JsonLz4::new().compress(&block).to_vec();
+            assert_eq!(lz4.compress(&block).unwrap() != quick, is_prose);
+        }
+    }
+}
