@@ -48,6 +48,16 @@ impl<const IN_STRING: bool> Printer<IN_STRING> {
 
     #[inline(never)]
     fn container(&self, value: Stored<'_>, depth: usize, out: &mut Vec<u8>) -> Parsed<()> {
+        // Nearly all are small objects and small arrays, and each of those gets code of its own.
+        match value.kind {
+            0 => self.entries(Stored { kind: 0, ..value }, depth, out),
+            2 => self.entries(Stored { kind: 2, ..value }, depth, out),
+            _ => self.entries(value, depth, out),
+        }
+    }
+
+    #[inline(always)]
+    fn entries(&self, value: Stored<'_>, depth: usize, out: &mut Vec<u8>) -> Parsed<()> {
         let container = value.container()?.ok_or(BAD)?;
         self.members(
             container.is_object,
@@ -70,8 +80,12 @@ impl<const IN_STRING: bool> Printer<IN_STRING> {
         let (is_negative, size) = match value.kind {
             ..4 => return tail.with_vector(|out| self.container(value, depth, out)),
             4 => {
-                let word = ["null", "true", "false"].get(usize::from(data.u8()?)).ok_or(BAD)?;
-                tail.append(word.as_bytes());
+                match data.u8()? {
+                    0 => tail.append(b"null"),
+                    1 => tail.append(b"true"),
+                    2 => tail.append(b"false"),
+                    _ => return Err(BAD),
+                }
                 return Ok(());
             }
             5 => signed((data.le(2)? as i16).into()),
