@@ -24,42 +24,48 @@ const SPAN: usize = 64;
 const UNSCANNED: usize = SPAN + 32;
 /// A match is found by this many bytes: the two that mark a start, and four of the name or the string.
 const HASHED: usize = 6;
-const HASH_BITS: usize = 12;
+const HASH_BITS: usize = 13;
 
 fn zeroed<T: Clone + Default, const N: usize>() -> Box<[T; N]> {
     vec![T::default(); N].try_into().unwrap_or_else(|_| unreachable!("it has that length"))
 }
 
+/// A block, with a margin on each side. What the margins hold does not matter.
+type Window = [u8; MARGIN + BLOCK + MARGIN];
+
 pub(super) struct JsonLz4 {
-    input: Input,
+    /// For a block that lacks its margins where it lies.
+    copy: Box<Window>,
     output: Box<[u8; 2 * BLOCK + MARGIN]>,
     /// Each place that has `{"`, `,"` or `:"`.
     starts: Box<[u16; BLOCK / 2 + MARGIN]>,
-    /// For each hash, the last start that was tried with it.
-    latest: Box<[u16; 1 << HASH_BITS]>,
+    tried: Tried,
 }
 
 impl JsonLz4 {
     pub fn new() -> Self {
-        Self { input: Input(zeroed()), output: zeroed(), starts: zeroed(), latest: zeroed() }
+        Self { copy: zeroed(), output: zeroed(), starts: zeroed(), tried: Tried(zeroed()) }
     }
 
-    /// It takes at most [`BLOCK`] bytes.
-    pub fn compress(&mut self, block: &[u8]) -> &[u8] {
-        self.input.0[MARGIN..][..BLOCK][..block.len()].copy_from_slice(block);
-        self.latest.fill(0);
-        let count = self.input.find_starts(block.len().saturating_sub(UNSCANNED), &mut self.starts[..]);
-        let (input, latest) = (&self.input, &mut *self.latest);
+    /// Compresses at most [`BLOCK`] of the bytes.
+    pub fn compress(&mut self, bytes: &[u8], block: Range<usize>) -> &[u8] {
+        let window = block.start.checked_sub(MARGIN).and_then(|start| bytes[start..].first_chunk());
+        let block = &bytes[block];
+        let input = &Input(window.unwrap_or_else(|| {
+            self.copy[MARGIN..][..block.len()].copy_from_slice(block);
+            &self.copy
+        }));
+        assert!(block.len() <= BLOCK);
+        let count = input.find_starts(block.len().saturating_sub(UNSCANNED), &mut self.starts[..]);
         let mut out = Output { bytes: &mut self.output, length: 0 };
         let limit = block.len().saturating_sub(LAST_LITERALS);
         let mut done = 0;
-        // The first start has nothing before it.
-        for &[at, next] in self.starts[..count].array_windows().skip(1) {
+        for &[at, next] in self.starts[..count].array_windows() {
             // A start is tried even inside the last match, unless that has all of its name or string.
             if usize::from(next) <= done + 2 {
                 continue;
             }
-            let earlier = std::mem::replace(&mut latest[input.hash(at)], at);
+            let Some(earlier) = self.tried.replace(input.read(at, 0), at) else { continue };
             let Some(end) = input.match_end(at, earlier, limit).filter(|end| *end >= done + LEAST_MATCH)
             else {
                 continue;
@@ -73,10 +79,26 @@ impl JsonLz4 {
     }
 }
 
-/// A block, with a margin on each side.
-struct Input(Box<[u8; MARGIN + BLOCK + MARGIN]>);
+/// The last start that was tried, by the first bits of its hash. Sixteen more bits lie above it: they rule most misses out
+/// with no look at the block, which is too large for the nearest cache. A start from an earlier block does no harm, since
+/// the bytes are compared anyway.
+struct Tried(Box<[u32; 1 << HASH_BITS]>);
 
-impl Input {
+impl Tried {
+    /// Notes a start with these first bytes, and returns an earlier one that probably has them too.
+    #[inline(always)]
+    fn replace(&mut self, bytes: [u8; 8], at: u16) -> Option<u16> {
+        let hashed = u64::from_le_bytes(bytes) << (64 - 8 * HASHED);
+        let hash = hashed.wrapping_mul(0x9e37_79b1_85eb_ca87) >> (48 - HASH_BITS);
+        let check = (hash as u32) << 16;
+        let entry = std::mem::replace(&mut self.0[hash as usize >> 16], check | u32::from(at));
+        (entry ^ check < at.into()).then_some(entry as u16)
+    }
+}
+
+struct Input<'a>(&'a Window);
+
+impl Input<'_> {
     #[inline(always)]
     fn read<const N: usize>(&self, at: u16, beyond: isize) -> [u8; N] {
         self.0[(MARGIN + usize::from(at)).wrapping_add_signed(beyond)..].as_chunks().0[0]
@@ -117,12 +139,6 @@ impl Input {
             }
         }
         count
-    }
-
-    #[inline(always)]
-    fn hash(&self, at: u16) -> usize {
-        let bytes = u64::from_le_bytes(self.read(at, 0)) << (64 - 8 * HASHED);
-        (bytes.wrapping_mul(0x9e37_79b1_85eb_ca87) >> (64 - HASH_BITS)) as usize
     }
 
     /// Where the bytes from `at` cease to repeat the earlier ones, or `limit`. `None` if only the hash was the same.
@@ -186,7 +202,7 @@ impl Output<'_> {
     }
 
     #[inline(always)]
-    fn put_sequence(&mut self, input: &Input, literals: Range<usize>, distance: u16, matched: usize) {
+    fn put_sequence(&mut self, input: &Input<'_>, literals: Range<usize>, distance: u16, matched: usize) {
         let (token_at, count) = (self.length, literals.end - literals.start);
         self.length += 1;
         let high = self.put_length(count) << 4;
@@ -221,8 +237,8 @@ mod tests {
     use super::*;
 
     /// liblz4 also refuses a block that breaks the format's rules for its last bytes.
-    fn assert_reads_back(encoder: &mut JsonLz4, block: &[u8]) -> usize {
-        let compressed = encoder.compress(block);
+    fn assert_reads_back(encoder: &mut JsonLz4, bytes: &[u8], block: Range<usize>) -> usize {
+        let (compressed, block) = (encoder.compress(bytes, block.clone()), &bytes[block]);
         let read = lz4::block::decompress(compressed, Some(block.len() as i32)).unwrap();
         assert!(read == block, "{} bytes", block.len());
         compressed.len()
@@ -247,18 +263,20 @@ mod tests {
                     }
                 }
             }
-            assert_reads_back(&mut encoder, &block[..length]);
+            assert_reads_back(&mut encoder, &block, 0..length);
         }
     }
 
     #[test]
-    fn a_repeat_that_runs_to_the_end_stops_in_time_whatever_lies_behind_it() {
+    fn a_repeat_that_runs_to_the_end_stops_in_time_whatever_lies_around_the_block() {
         let mut encoder = JsonLz4::new();
         for piece in [&b",\""[..], b",\"abc\":1", b"{\"a longer name\":\"and a longer value\"}"] {
             let bytes = piece.repeat(BLOCK);
-            assert!(assert_reads_back(&mut encoder, &bytes[..BLOCK]) < 400);
-            for length in (0..400).chain(BLOCK - 70..BLOCK) {
-                assert_reads_back(&mut encoder, &bytes[..length]);
+            for start in [0, MARGIN, MARGIN + 1] {
+                assert!(assert_reads_back(&mut encoder, &bytes, start..start + BLOCK) < 400);
+                for length in (0..400).chain(BLOCK - 70..BLOCK) {
+                    assert_reads_back(&mut encoder, &bytes, start..start + length);
+                }
             }
         }
     }

@@ -1,6 +1,7 @@
 //! lz4 frames, block by block. The `lz4` crate's own frames have no acceleration, and can't be put aside half made.
 
 use std::io;
+use std::ops::Range;
 
 use lz4::block::{CompressionMode, compress_to_buffer};
 
@@ -33,8 +34,8 @@ impl Lz4 {
 
     pub fn append_blocks(&mut self, bytes: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
         const IS_STORED: u32 = 1 << 31;
-        for block in bytes.chunks(BLOCK) {
-            let compressed = self.compress(block)?;
+        for (start, block) in (0..).step_by(BLOCK).zip(bytes.chunks(BLOCK)) {
+            let compressed = self.compress(bytes, start..start + block.len())?;
             let (bytes, flag) =
                 if compressed.len() < block.len() { (compressed, 0) } else { (block, IS_STORED) };
             out.reserve_exact(4 + bytes.len());
@@ -44,16 +45,20 @@ impl Lz4 {
         Ok(())
     }
 
-    fn compress(&mut self, block: &[u8]) -> io::Result<&[u8]> {
+    fn compress(&mut self, bytes: &[u8], block: Range<usize>) -> io::Result<&[u8]> {
         let is_trial = self.blocks.is_multiple_of(TRIAL_PERIOD);
         self.blocks += 1;
         if !is_trial && self.trusts_quick() {
-            return Ok(self.quick.compress(block));
+            return Ok(self.quick.compress(bytes, block));
         }
-        let size =
-            compress_to_buffer(block, Some(CompressionMode::FAST(ACCELERATION)), false, &mut self.room)?;
+        let size = compress_to_buffer(
+            &bytes[block.clone()],
+            Some(CompressionMode::FAST(ACCELERATION)),
+            false,
+            &mut self.room,
+        )?;
         if is_trial {
-            for (sum, size) in self.trials.iter_mut().zip([size, self.quick.compress(block).len()]) {
+            for (sum, size) in self.trials.iter_mut().zip([size, self.quick.compress(bytes, block).len()]) {
                 *sum = *sum - *sum / 4 + size;
             }
         }
@@ -88,10 +93,11 @@ mod tests {
         for is_prose in [false, true, false] {
             let block = block(is_prose);
             for _ in 0..12 * TRIAL_PERIOD + 1 {
-                lz4.compress(&block).unwrap();
+                lz4.compress(&block, 0..block.len()).unwrap();
             }
-            let quick = JsonLz4::new().compress(&block).to_vec();
-            assert_eq!(lz4.compress(&block).unwrap() != quick, is_prose);
+            let thorough =
+                lz4::block::compress(&block, Some(CompressionMode::FAST(ACCELERATION)), false).unwrap();
+            assert_eq!(lz4.compress(&block, 0..block.len()).unwrap() == thorough, is_prose);
         }
     }
 }
