@@ -42,10 +42,21 @@ pub fn put_json_string(tail: &mut Tail<'_>, text: &[u8]) -> bool {
     seen.is_ascii
 }
 
-/// The same for a string in a document that is itself in a string.
+/// The same for a string in a document that is itself in a string. It is the first `length` bytes of `data`.
 #[inline(always)]
-pub fn put_inner_json_string(tail: &mut Tail<'_>, text: &[u8]) {
+pub fn put_inner_json_string(tail: &mut Tail<'_>, data: &[u8], length: usize) {
     const QUOTE: &[u8; 2] = br#"\""#;
+    // Most are short, and with what follows them they fill one block.
+    if let Some(block) = data.first_chunk()
+        && (zeros(distance_to_escapes(u8x16::from_array(*block))) | 1 << BLOCK).trailing_zeros() as usize
+            >= length
+    {
+        tail.reserve(BLOCK + 2 * QUOTE.len());
+        tail.put(QUOTE);
+        tail.put_start(block, length);
+        return tail.put(QUOTE);
+    }
+    let text = &data[..length];
     tail.reserve(text.len() + 2 * QUOTE.len());
     tail.put(QUOTE);
     if !put_and_check(tail, text).needs_escapes {

@@ -24,6 +24,7 @@ impl Label {
     #[inline(always)]
     pub fn put(&self, tail: &mut Tail<'_>) {
         if self.text.len() > BLOCK {
+            std::hint::cold_path();
             return tail.with_vector(|out| out.extend_from_slice(&self.text));
         }
         tail.reserve(BLOCK);

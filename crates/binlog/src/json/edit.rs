@@ -63,7 +63,7 @@ impl<'a> Tree<'a> {
             let container = value.container()?.ok_or(NO_PLACE)?;
             *budget = budget.checked_sub(container.count).ok_or(BAD)?;
             let member = |at| {
-                let key = if container.is_object { container.key(at)? } else { &[] };
+                let key = if container.is_object { container.key(at)?.bytes() } else { &[] };
                 Ok((Cow::Borrowed(key), Self::Stored(container.value(at)?)))
             };
             let members = (0..container.count).map(member).collect::<Parsed<_>>()?;

@@ -5,7 +5,7 @@ use tailrace_model::tail::Tail;
 use tailrace_model::{escaped, put_inner_json_string, put_json_string, write_time};
 
 use super::edit::Tree;
-use super::stored::{BAD, MAX_DEPTH, Stored};
+use super::stored::{BAD, MAX_DEPTH, Stored, Text};
 use crate::Dialect;
 use crate::reader::{Parsed, Reader};
 use crate::row::{decimal, temporal};
@@ -38,7 +38,7 @@ impl<const IN_STRING: bool> Printer<IN_STRING> {
             Tree::Open { is_object, members } => {
                 self.members(*is_object, members.len(), depth, out, |at, tail| {
                     if *is_object {
-                        Self::put_key(&members[at].0, tail);
+                        Self::put_key(Text::new(&members[at].0, members[at].0.len())?, tail);
                     }
                     tail.with_vector(|out| self.tree(&members[at].1, depth + 1, out))
                 })
@@ -96,7 +96,7 @@ impl<const IN_STRING: bool> Printer<IN_STRING> {
             10 => (false, data.le(8)?),
             11 => return tail.with_vector(|out| self.double(data, out)),
             12 => {
-                Self::put_string(sized(&mut data)?, tail);
+                Self::put_string(sized(data)?, tail);
                 return Ok(());
             }
             15 if IN_STRING => return tail.with_vector(|out| escaped(out, |out| self.opaque(data, out))),
@@ -133,17 +133,17 @@ impl<const IN_STRING: bool> Printer<IN_STRING> {
     }
 
     #[inline(always)]
-    fn put_key(key: &[u8], tail: &mut Tail<'_>) {
+    fn put_key(key: Text<'_>, tail: &mut Tail<'_>) {
         Self::put_string(key, tail);
         tail.append(b": ");
     }
 
     #[inline(always)]
-    fn put_string(text: &[u8], tail: &mut Tail<'_>) {
+    fn put_string(text: Text<'_>, tail: &mut Tail<'_>) {
         if IN_STRING {
-            put_inner_json_string(tail, text);
+            put_inner_json_string(tail, text.data, text.length);
         } else {
-            put_json_string(tail, text);
+            put_json_string(tail, text.bytes());
         }
     }
 
@@ -173,7 +173,7 @@ impl<const IN_STRING: bool> Printer<IN_STRING> {
     #[inline(never)]
     fn opaque(&self, mut stored: Reader<'_>, out: &mut Vec<u8>) -> Parsed<()> {
         let column_type = stored.u8()?;
-        let bytes = sized(&mut stored)?;
+        let bytes = sized(stored)?.bytes();
         let mut data = Reader(bytes);
         if column_type == 246 {
             let precision = data.u8()?;
@@ -209,13 +209,13 @@ impl<const IN_STRING: bool> Printer<IN_STRING> {
 
 /// Bytes after a length of seven bits to the byte.
 #[inline(always)]
-fn sized<'a>(data: &mut Reader<'a>) -> Parsed<&'a [u8]> {
+fn sized(mut data: Reader<'_>) -> Parsed<Text<'_>> {
     let mut length = 0;
     for shift in [0, 7, 14, 21, 28] {
         let byte = data.u8()?;
         length |= usize::from(byte & 0x7f) << shift;
         if byte & 0x80 == 0 {
-            return data.take(length);
+            return Text::new(data.0, length);
         }
     }
     Err(BAD)

@@ -38,6 +38,25 @@ impl<'a> Stored<'a> {
     }
 }
 
+/// A key or a string, with the bytes that follow it.
+#[derive(Clone, Copy)]
+pub(super) struct Text<'a> {
+    pub data: &'a [u8],
+    pub length: usize,
+}
+
+impl<'a> Text<'a> {
+    #[inline(always)]
+    pub fn new(data: &'a [u8], length: usize) -> Parsed<Self> {
+        if length <= data.len() { Ok(Self { data, length }) } else { Err(BAD) }
+    }
+
+    #[inline(always)]
+    pub fn bytes(self) -> &'a [u8] {
+        &self.data[..self.length]
+    }
+}
+
 /// An object or array: a header, an entry for each key, an entry for each value, then what they point to.
 pub(super) struct Container<'a> {
     pub is_object: bool,
@@ -54,9 +73,9 @@ impl<'a> Container<'a> {
     }
 
     #[inline(always)]
-    pub fn key(&self, index: usize) -> Parsed<&'a [u8]> {
+    pub fn key(&self, index: usize) -> Parsed<Text<'a>> {
         let mut entry = self.at(2 * self.width + index * (self.width + 2))?;
-        self.at(offset(&mut entry, self.width)?)?.take(offset(&mut entry, 2)?)
+        Text::new(self.at(offset(&mut entry, self.width)?)?.0, offset(&mut entry, 2)?)
     }
 
     #[inline(always)]

@@ -245,7 +245,8 @@ impl RowPrinter {
         }
         tail.append(&self.close);
         drop(tail);
-        values.pass_to(first + self.members.len());
+        // One gap at the end is enough to stop whatever would take these for all the values.
+        values.pass_to(values.count().min(first + self.members.len() - 1) + 1);
         // Each text lies between quotes, so the whole is UTF-8 only if each is.
         (is_ascii || utf8(&out[start..]).is_ok()).then_some(reader)
     }

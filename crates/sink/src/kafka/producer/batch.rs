@@ -65,8 +65,7 @@ impl Records {
     }
 
     pub fn compress(&mut self, lz4: &mut Lz4) -> std::io::Result<()> {
-        let mut block = Vec::new();
-        lz4.append_blocks(&self.bytes, &mut block)?;
+        let block = lz4.blocks(&self.bytes)?;
         self.size_of_blocks += block.len();
         self.blocks.push(block);
         self.size_in_blocks += self.bytes.len();

@@ -6,11 +6,12 @@
 
 use std::ops::Range;
 
+use tailrace_model::tail::Tail;
 use wide::u8x16;
 
 /// The most bytes in a block. A place in it therefore fits 16 bits, which spares the checks of bounds.
 pub(super) const BLOCK: usize = 1 << 16;
-/// Reads and writes of a fixed size may pass either end of a block by this much.
+/// Reads of a fixed size may pass either end of a block by this much.
 const MARGIN: usize = 128;
 
 /// The format's shortest match, the literals that it wants at a block's end, and the length from which a token has no room.
@@ -36,7 +37,6 @@ type Window = [u8; MARGIN + BLOCK + MARGIN];
 pub(super) struct JsonLz4 {
     /// For a block that lacks its margins where it lies.
     copy: Box<Window>,
-    output: Box<[u8; 2 * BLOCK + MARGIN]>,
     /// Each place that has `{"`, `,"` or `:"`.
     starts: Box<[u16; BLOCK / 2 + MARGIN]>,
     tried: Tried,
@@ -44,11 +44,11 @@ pub(super) struct JsonLz4 {
 
 impl JsonLz4 {
     pub fn new() -> Self {
-        Self { copy: zeroed(), output: zeroed(), starts: zeroed(), tried: Tried(zeroed()) }
+        Self { copy: zeroed(), starts: zeroed(), tried: Tried(zeroed()) }
     }
 
-    /// Compresses at most [`BLOCK`] of the bytes.
-    pub fn compress(&mut self, bytes: &[u8], block: Range<usize>) -> &[u8] {
+    /// Appends at most [`BLOCK`] of the bytes, compressed.
+    pub fn compress(&mut self, bytes: &[u8], block: Range<usize>, out: &mut Vec<u8>) {
         let window = block.start.checked_sub(MARGIN).and_then(|start| bytes[start..].first_chunk());
         let block = &bytes[block];
         let input = &Input(window.unwrap_or_else(|| {
@@ -57,7 +57,7 @@ impl JsonLz4 {
         }));
         assert!(block.len() <= BLOCK);
         let count = input.find_starts(block.len().saturating_sub(UNSCANNED), &mut self.starts[..]);
-        let mut out = Output { bytes: &mut self.output, length: 0 };
+        let mut out = Tail::of(out, 0);
         let limit = block.len().saturating_sub(LAST_LITERALS);
         let mut done = 0;
         for &[at, next] in self.starts[..count].array_windows() {
@@ -71,11 +71,13 @@ impl JsonLz4 {
                 continue;
             };
             let start = input.match_start(at, earlier).max(done);
-            out.put_sequence(input, done..start, at - earlier, end - start);
+            put_sequence(&mut out, input, done..start, at - earlier, end - start);
             done = end;
         }
-        let length = out.finish(&block[done..]);
-        &self.output[..length]
+        let literals = &block[done..];
+        out.append(&[(literals.len().min(LONG) << 4) as u8]);
+        put_rest_of_length(&mut out, literals.len());
+        out.append(literals);
     }
 }
 
@@ -170,66 +172,40 @@ impl Input<'_> {
     }
 }
 
-struct Output<'a> {
-    bytes: &'a mut [u8; 2 * BLOCK + MARGIN],
-    length: usize,
+#[inline(always)]
+fn put_sequence(
+    out: &mut Tail<'_>,
+    input: &Input<'_>,
+    literals: Range<usize>,
+    distance: u16,
+    matched: usize,
+) {
+    let (count, matched) = (literals.end - literals.start, matched - LEAST_MATCH);
+    let token = [(count.min(LONG) << 4 | matched.min(LONG)) as u8];
+    if count < LONG {
+        out.reserve(1 + 16 + 2);
+        out.put(&token);
+        out.put_start::<16>(&input.read(literals.start as u16, 0), count);
+        out.put(&distance.to_le_bytes());
+    } else {
+        out.append(&token);
+        put_rest_of_length(out, count);
+        out.append(&input.0[MARGIN..][literals]);
+        out.append(&distance.to_le_bytes());
+    }
+    put_rest_of_length(out, matched);
 }
 
-impl Output<'_> {
-    /// Only literals take more than they stand for, by one byte in 255, so the remainder changes nothing. It spares a check.
-    #[inline(always)]
-    fn write<const N: usize>(&mut self, at: usize, bytes: [u8; N]) {
-        self.bytes[at % (2 * BLOCK)..][..N].copy_from_slice(&bytes);
+/// Puts what a token has no room for.
+#[inline(always)]
+fn put_rest_of_length(out: &mut Tail<'_>, length: usize) {
+    let Some(mut rest) = length.checked_sub(LONG) else { return };
+    while rest >= 255 {
+        std::hint::cold_path();
+        out.append(&[255]);
+        rest -= 255;
     }
-
-    #[inline(always)]
-    fn put<const N: usize>(&mut self, bytes: [u8; N]) {
-        self.write(self.length, bytes);
-        self.length += N;
-    }
-
-    /// Puts what a token has no room for of a length, and returns the token's part.
-    #[inline(always)]
-    fn put_length(&mut self, length: usize) -> u8 {
-        let Some(mut rest) = length.checked_sub(LONG) else { return length as u8 };
-        while rest >= 255 {
-            std::hint::cold_path();
-            self.put([255]);
-            rest -= 255;
-        }
-        self.put([rest as u8]);
-        LONG as u8
-    }
-
-    #[inline(always)]
-    fn put_sequence(&mut self, input: &Input<'_>, literals: Range<usize>, distance: u16, matched: usize) {
-        let (token_at, count) = (self.length, literals.end - literals.start);
-        self.length += 1;
-        let high = self.put_length(count) << 4;
-        if count < LONG {
-            self.write::<16>(self.length, input.read(literals.start as u16, 0));
-        } else {
-            let mut copied = 0;
-            while copied < count {
-                self.write::<32>(self.length + copied, input.read((literals.start + copied) as u16, 0));
-                copied += 32;
-            }
-        }
-        self.length += count;
-        self.put(distance.to_le_bytes());
-        let low = self.put_length(matched - LEAST_MATCH);
-        self.write(token_at, [high | low]);
-    }
-
-    /// Puts the last sequence, which has no match, and returns the block's size.
-    fn finish(mut self, literals: &[u8]) -> usize {
-        let token_at = self.length;
-        self.length += 1;
-        let high = self.put_length(literals.len()) << 4;
-        self.write(token_at, [high]);
-        self.bytes[self.length..][..literals.len()].copy_from_slice(literals);
-        self.length + literals.len()
-    }
+    out.append(&[rest as u8]);
 }
 
 #[cfg(test)]
@@ -238,8 +214,10 @@ mod tests {
 
     /// liblz4 also refuses a block that breaks the format's rules for its last bytes.
     fn assert_reads_back(encoder: &mut JsonLz4, bytes: &[u8], block: Range<usize>) -> usize {
-        let (compressed, block) = (encoder.compress(bytes, block.clone()), &bytes[block]);
-        let read = lz4::block::decompress(compressed, Some(block.len() as i32)).unwrap();
+        let mut compressed = Vec::new();
+        encoder.compress(bytes, block.clone(), &mut compressed);
+        let block = &bytes[block];
+        let read = lz4::block::decompress(&compressed, Some(block.len() as i32)).unwrap();
         assert!(read == block, "{} bytes", block.len());
         compressed.len()
     }

@@ -15,54 +15,66 @@ pub(super) const END: [u8; 4] = [0; 4];
 const ACCELERATION: i32 = 4;
 
 /// One block in this many is compressed by both encoders.
-const TRIAL_PERIOD: usize = 61;
+const TRIAL_PERIOD: usize = 127;
 /// The quicker one is used while its blocks in recent trials were at most this many percent larger.
 const TOLERANCE: usize = 5;
 
 pub(super) struct Lz4 {
     room: Vec<u8>,
     quick: JsonLz4,
-    blocks: usize,
+    /// Of the blocks so far.
+    count: usize,
     /// What liblz4 and the quicker encoder made of the trials. Each trial takes a quarter off the earlier ones' weight.
     trials: [usize; 2],
 }
 
 impl Lz4 {
     pub fn new() -> Self {
-        Self { room: vec![0; 2 * BLOCK], quick: JsonLz4::new(), blocks: 0, trials: [0; 2] }
+        Self { room: vec![0; 2 * BLOCK], quick: JsonLz4::new(), count: 0, trials: [0; 2] }
+    }
+
+    /// The blocks of these bytes, in no more memory than they need.
+    pub fn blocks(&mut self, bytes: &[u8]) -> io::Result<Vec<u8>> {
+        let mut blocks = Vec::with_capacity(bytes.len());
+        self.append_blocks(bytes, &mut blocks)?;
+        Ok(blocks.as_slice().into())
     }
 
     pub fn append_blocks(&mut self, bytes: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
         const IS_STORED: u32 = 1 << 31;
         for (start, block) in (0..).step_by(BLOCK).zip(bytes.chunks(BLOCK)) {
-            let compressed = self.compress(bytes, start..start + block.len())?;
-            let (bytes, flag) =
-                if compressed.len() < block.len() { (compressed, 0) } else { (block, IS_STORED) };
-            out.reserve_exact(4 + bytes.len());
-            out.extend_from_slice(&(bytes.len() as u32 | flag).to_le_bytes());
-            out.extend_from_slice(bytes);
+            out.extend_from_slice(&[0; 4]);
+            let at = out.len();
+            self.compress(bytes, start..start + block.len(), out)?;
+            let mut size = (out.len() - at) as u32;
+            if size as usize >= block.len() {
+                out.truncate(at);
+                out.extend_from_slice(block);
+                size = block.len() as u32 | IS_STORED;
+            }
+            out[at - 4..at].copy_from_slice(&size.to_le_bytes());
         }
         Ok(())
     }
 
-    fn compress(&mut self, bytes: &[u8], block: Range<usize>) -> io::Result<&[u8]> {
-        let is_trial = self.blocks.is_multiple_of(TRIAL_PERIOD);
-        self.blocks += 1;
+    fn compress(&mut self, bytes: &[u8], block: Range<usize>, out: &mut Vec<u8>) -> io::Result<()> {
+        let is_trial = self.count.is_multiple_of(TRIAL_PERIOD);
+        self.count += 1;
         if !is_trial && self.trusts_quick() {
-            return Ok(self.quick.compress(bytes, block));
+            self.quick.compress(bytes, block, out);
+            return Ok(());
         }
-        let size = compress_to_buffer(
-            &bytes[block.clone()],
-            Some(CompressionMode::FAST(ACCELERATION)),
-            false,
-            &mut self.room,
-        )?;
+        let mode = Some(CompressionMode::FAST(ACCELERATION));
+        let size = compress_to_buffer(&bytes[block.clone()], mode, false, &mut self.room)?;
+        out.extend_from_slice(&self.room[..size]);
         if is_trial {
-            for (sum, size) in self.trials.iter_mut().zip([size, self.quick.compress(bytes, block).len()]) {
+            let mut quick = Vec::new();
+            self.quick.compress(bytes, block, &mut quick);
+            for (sum, size) in self.trials.iter_mut().zip([size, quick.len()]) {
                 *sum = *sum - *sum / 4 + size;
             }
         }
-        Ok(&self.room[..size])
+        Ok(())
     }
 
     fn trusts_quick(&self) -> bool {
@@ -92,12 +104,11 @@ mod tests {
         };
         for is_prose in [false, true, false] {
             let block = block(is_prose);
-            for _ in 0..12 * TRIAL_PERIOD + 1 {
-                lz4.compress(&block, 0..block.len()).unwrap();
-            }
-            let thorough =
-                lz4::block::compress(&block, Some(CompressionMode::FAST(ACCELERATION)), false).unwrap();
-            assert_eq!(lz4.compress(&block, 0..block.len()).unwrap() == thorough, is_prose);
+            let last = (0..12 * TRIAL_PERIOD + 2)
+                .map(|_| lz4.blocks(&block).unwrap())
+                .fold(Vec::new(), |_, last| last);
+            let mode = Some(CompressionMode::FAST(ACCELERATION));
+            assert_eq!(last[4..] == lz4::block::compress(&block, mode, false).unwrap(), is_prose);
         }
     }
 }
