@@ -80,12 +80,23 @@ impl Partitioner {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn route(&self, row: Row<'_>, scratch: &mut Vec<u8>) -> Route {
-        let (columns, hash, database) = match self {
-            Self::Fixed(route) => return *route,
-            Self::Columns { columns, hash, database } => (columns, *hash, *database),
-        };
+        match self {
+            Self::Fixed(route) => *route,
+            Self::Columns { columns, hash, database } => {
+                Self::by_columns(columns, *hash, *database, row, scratch)
+            }
+        }
+    }
+
+    fn by_columns(
+        columns: &[Textual],
+        hash: PartitionHash,
+        database: i32,
+        row: Row<'_>,
+        scratch: &mut Vec<u8>,
+    ) -> Route {
         if hash == PartitionHash::Canal {
             return Route::Hash(columns.iter().fold(database, |sum, column| {
                 scratch.clear();

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use tailrace_model::tail::Tail;
 use tailrace_model::{
-    Change, Code, Column, Encoding, Error, JsonRow, Label, MemberForm, Result, Row, RowBuf, Table, TableName,
-    Value, Warning, WarningKind, Zone, write_json_string,
+    Change, Code, Column, Encoding, Error, JsonRow, Label, Result, Row, RowBuf, Table, TableName, Value,
+    Warning, WarningKind, Zone, write_json_string,
 };
 
 use crate::partition::Partitioner;
@@ -212,13 +212,13 @@ impl TablePlan {
             let is_read = key.contains(at)
                 || partition_columns.contains(at)
                 || addressing.headers.iter().any(|(_, column)| column == at);
-            let form = if is_read { MemberForm::Value } else { field.form.of_member() };
-            (field.label.clone(), form)
+            let form = field.form.of_member(is_read);
+            let open = if *at == 0 { &self.row.open[..] } else { &[] };
+            (Label::new([open, field.label.text()].concat()), form)
         };
         (self.takes_printed && !self.projection.projects()).then(|| JsonRow {
-            open: self.row.open.clone(),
             members: self.row.fields.iter().map(member).collect(),
-            close: self.row.close.clone(),
+            close: Label::new(self.row.close.clone()),
         })
     }
 

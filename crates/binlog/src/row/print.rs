@@ -20,9 +20,8 @@ pub type WriteValue<'a> = dyn Fn(usize, Value<'_>, &mut Vec<u8>) -> Option<()> +
 
 #[derive(Debug)]
 pub(super) struct RowPrinter {
-    open: Vec<u8>,
     members: Vec<Member>,
-    close: Vec<u8>,
+    close: Label,
 }
 
 #[derive(Debug)]
@@ -63,6 +62,11 @@ enum Step {
     Json {
         width: u8,
     },
+    /// An integer that the envelope reads too.
+    Key {
+        bytes: u8,
+        is_signed: bool,
+    },
     /// It is decoded, and the envelope writes it.
     Value,
 }
@@ -81,12 +85,14 @@ impl Step {
             Meaning::Text(charset) if charset.keeps_ascii() => Some(Text::Ascii),
             _ => None,
         };
+        let is_signed = matches!(column.meaning, Meaning::Signed);
         match (form, column.wire, text) {
+            (MemberForm::Key, Wire::Int(bytes), _) => Self::Key { bytes, is_signed },
             (MemberForm::Count { zone, unit }, Wire::DateTime(digits), _) => {
                 Self::DateTime { digits, zone, unit }
             }
-            (MemberForm::Count { .. } | MemberForm::Value, ..) => Self::Value,
-            (_, Wire::Int(bytes), _) if matches!(column.meaning, Meaning::Signed) => Self::Signed { bytes },
+            (MemberForm::Count { .. } | MemberForm::Key | MemberForm::Value, ..) => Self::Value,
+            (_, Wire::Int(bytes), _) if is_signed => Self::Signed { bytes },
             (_, Wire::Int(bytes), _) => Self::Unsigned { bytes },
             (_, Wire::Char { max_bytes } | Wire::VarChar { max_bytes, compressed: false }, Some(text)) => {
                 Self::Short { max_bytes, text }
@@ -147,7 +153,7 @@ impl Step {
                 tail.with_vector(|out| json::print_as_string(document, decoder.style, out)).ok()?;
                 *is_ascii = false;
             }
-            Self::Value => return Some(false),
+            Self::Key { .. } | Self::Value => return Some(false),
         }
         *reader = after;
         Some(true)
@@ -157,14 +163,14 @@ impl Step {
 impl RowDecoder {
     /// Lets it [print](RowCursor::print) rows in this way.
     #[must_use]
-    pub fn printing(self, JsonRow { open, members, close }: JsonRow) -> Self {
+    pub fn printing(self, JsonRow { members, close }: JsonRow) -> Self {
         if members.len() != self.columns.len() {
             return self;
         }
         let member =
             |(column, (label, form))| Member { label, step: Step::of(&self.columns[column], form), column };
         let members = members.into_iter().enumerate().map(member).collect();
-        Self { printer: Some(RowPrinter { open, members, close }), ..self }
+        Self { printer: Some(RowPrinter { members, close }), ..self }
     }
 
     pub fn prints(&self) -> bool {
@@ -181,7 +187,7 @@ pub struct ImagePlace {
 
 impl RowCursor<'_> {
     /// Appends the JSON of the next row's images to `out`, and their values to `values`. Only those that are
-    /// [`MemberForm::Value`] can be read there. A row with one image has it in both places.
+    /// [`MemberForm::Key`] or [`MemberForm::Value`] can be read there. A row with one image has it in both places.
     ///
     /// After `None` the cursor is still before the row, and what was appended means nothing.
     #[inline]
@@ -220,36 +226,57 @@ impl RowPrinter {
         scratch: &mut Scratch,
         write: &WriteValue<'_>,
     ) -> Option<Reader<'a>> {
-        let null_bits = reader.take(self.members.len().div_ceil(8)).ok()?;
+        let null_bits = reader.0;
+        reader.take(self.members.len().div_ceil(8)).ok()?;
         let (first, start) = (values.count(), out.len());
         let mut is_ascii = true;
         let mut tail = Tail::of(out, 0);
-        tail.append(&self.open);
-        for (members, null_bits) in self.members.chunks(64).zip(null_bits.chunks(8)) {
-            let mut nulls = u64::from_le_bytes(Reader(null_bits).peek());
+        for (group, members) in self.members.chunks(64).enumerate() {
+            let mut nulls = u64::from_le_bytes(Reader(&null_bits[8 * group..]).peek());
             for Member { label, step, column } in members {
                 label.put(&mut tail);
                 if nulls & 1 != 0 {
                     tail.append(b"null");
-                    if matches!(step, Step::Value) {
+                    if matches!(step, Step::Key { .. } | Step::Value) {
                         values.pass_to(first + column);
                         values.push(Value::Null);
                     }
                 } else if !step.put(&mut reader, decoder, &mut tail, &mut is_ascii)? {
                     values.pass_to(first + column);
-                    reader = decode(decoder, *column, reader, values, scratch)?;
-                    tail.with_vector(|out| write(*column, values.row().get(first + column), out))?;
+                    if let Step::Key { bytes, is_signed } = *step {
+                        put_key(&mut reader, bytes, is_signed, values, &mut tail)?;
+                    } else {
+                        reader = decode(decoder, *column, reader, values, scratch)?;
+                        tail.with_vector(|out| write(*column, values.row().get(first + column), out))?;
+                    }
                 }
                 nulls >>= 1;
             }
         }
-        tail.append(&self.close);
+        self.close.put(&mut tail);
         drop(tail);
         // One gap at the end is enough to stop whatever would take these for all the values.
         values.pass_to(values.count().min(first + self.members.len() - 1) + 1);
         // Each text lies between quotes, so the whole is UTF-8 only if each is.
         (is_ascii || utf8(&out[start..]).is_ok()).then_some(reader)
     }
+}
+
+#[inline(always)]
+fn put_key(
+    reader: &mut Reader<'_>,
+    bytes: u8,
+    is_signed: bool,
+    values: &mut RowBuf,
+    tail: &mut Tail<'_>,
+) -> Option<()> {
+    let (is_negative, size) = if is_signed {
+        signed(reader.signed_le(bytes.into()).ok().inspect(|&number| values.push(Value::Int(number)))?)
+    } else {
+        (false, reader.le(bytes.into()).ok().inspect(|&number| values.push(Value::UInt(number)))?)
+    };
+    put_integer(tail, is_negative, size);
+    Some(())
 }
 
 /// Returns what follows the value. `None` if that has a fault or a note.

@@ -112,9 +112,11 @@ impl Form {
         }
     }
 
-    /// The same form as a decoder knows it.
-    pub(crate) fn of_member(self) -> MemberForm {
+    /// The same form as a decoder knows it. With `is_read`, the envelope has another use for the value too.
+    pub(crate) fn of_member(self, is_read: bool) -> MemberForm {
         match self {
+            Self::Natural if is_read => MemberForm::Key,
+            _ if is_read => MemberForm::Value,
             Self::Natural | Self::Decimal(DecimalForm::String) => MemberForm::Plain,
             Self::Temporal(Temporal::Count { zone, unit }) => MemberForm::Count { zone, unit },
             _ => MemberForm::Value,
