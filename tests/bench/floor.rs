@@ -11,7 +11,6 @@ use bytes::{Bytes, BytesMut};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{ProduceRequest, TopicName};
 use kafka_protocol::records::{Compression, RecordBatchEncoder, RecordEncodeOptions};
-use lz4::block::{CompressionMode, compress_to_buffer};
 use lz4::{BlockMode, BlockSize, ContentChecksum, EncoderBuilder};
 use tailrace_binlog::DumpFrom;
 use tailrace_model::{Position, Stop};
@@ -113,33 +112,16 @@ fn send(broker: &str, sample: &str, rows: usize, partitions: &[(&str, i32)]) -> 
     Ok(())
 }
 
-/// Compresses so many messages as Tailrace does, and drops them. It takes the sample's first ones again and again.
-fn compress(sample: &str, rows: usize) -> Result<()> {
-    // Those of the sink's `producer/compression.rs`.
-    const BLOCK: usize = 64 << 10;
-    const ACCELERATION: i32 = 4;
-    let blocks = sample.as_bytes().chunks_exact(BLOCK).take(REQUEST_BYTES / BLOCK).cycle();
-    let mut room = vec![0; 2 * BLOCK];
-    for block in blocks.take(sample.len() * rows / sample.lines().count() / BLOCK) {
-        compress_to_buffer(block, Some(CompressionMode::FAST(ACCELERATION)), false, &mut room)?;
-    }
-    Ok(())
-}
-
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
     if let ["commits", url, broker, rows, partitions, ref topics @ ..] = arguments[..] {
         return commits::follow(url, broker, rows.parse()?, partitions.parse()?, topics);
     }
-    if let ["lz4", sample, rows] = arguments[..] {
-        return compress(&std::fs::read_to_string(sample)?, rows.parse()?);
-    }
     let [url, file, offset, end_file, end, ref kafka @ ..] = arguments[..] else {
         bail!(
             "usage: floor URL FILE OFFSET FILE OFFSET [BROKER SAMPLE ROWS PARTITIONS TOPIC...]\n       \
-               floor commits URL BROKER ROWS PARTITIONS TOPIC...\n       \
-               floor lz4 SAMPLE ROWS"
+               floor commits URL BROKER ROWS PARTITIONS TOPIC..."
         )
     };
     let (from, to) = (Position::new(file, offset.parse()?), Position::new(end_file, end.parse()?));

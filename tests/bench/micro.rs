@@ -8,7 +8,7 @@ use tailrace_binlog::Dialect;
 use tailrace_binlog::catalog::Catalog;
 use tailrace_binlog::ddl::{Logged, Mode, parse};
 use tailrace_binlog::event::{Event, HEADER_SIZE, Header, Layout};
-use tailrace_binlog::row::{RowDecoder, Scratch};
+use tailrace_binlog::row::{RowCursor, RowDecoder, Scratch};
 use tailrace_format::{Encoder, FormatOptions, Place, Projection, Values};
 use tailrace_model::{Change, Origin, Position, RowBuf, Table, TableName, Zone};
 
@@ -22,12 +22,13 @@ fn table() -> Arc<Table> {
     catalog.table(&TableName::new("b", "t")).unwrap().clone()
 }
 
-/// Returns a function that decodes an insert of one row.
-fn decoder() -> impl FnMut(&mut [RowBuf; 2]) {
+fn row_decoder() -> RowDecoder {
     let columns = [6, 3, 3, 254, 254, 18, 246, 7, 0xee, 0xe0, 0xfe, 0xf0, 3, 12, 2, 0x3e];
-    let decoder =
-        RowDecoder::new(table(), &Layout::parse(&columns, false).unwrap(), &Dialect::sample(), &mut ())
-            .unwrap();
+    RowDecoder::new(table(), &Layout::parse(&columns, false).unwrap(), &Dialect::sample(), &mut ()).unwrap()
+}
+
+/// Returns a function that hands `read` a cursor before an insert of one row.
+fn reader<T>(decoder: RowDecoder, read: impl Fn(RowCursor<'_>, &mut Scratch, &mut T)) -> impl FnMut(&mut T) {
     let parts: [&[u8]; 9] = [
         &[0; HEADER_SIZE],
         &[1, 0, 0, 0, 0, 0, 0, 0, 2, 0, 6, 0x3f],
@@ -41,12 +42,31 @@ fn decoder() -> impl FnMut(&mut [RowBuf; 2]) {
     ];
     let (bytes, mut scratch) = (parts.concat(), Scratch::default());
     let header = Header { timestamp: 0, code: 30, server_id: 1, size: bytes.len() as u32, end: 0, flags: 0 };
-    move |images| {
+    move |out| {
         let Ok(Event::Rows(rows)) = Event::parse(&header, black_box(&bytes)) else {
             panic!("not a rows event")
         };
-        assert!(decoder.rows(&rows, &rows.data().unwrap()).unwrap().next(images, &mut scratch).unwrap());
+        read(decoder.rows(&rows, &rows.data().unwrap()).unwrap(), &mut scratch, out);
     }
+}
+
+fn decoder() -> impl FnMut(&mut [RowBuf; 2]) {
+    reader(row_decoder(), |mut cursor, scratch, images| assert!(cursor.next(images, scratch).unwrap()))
+}
+
+/// Decoding, and the row's part of debezium-json, in one pass.
+#[divan::bench]
+fn print(bencher: Bencher<'_, '_>) {
+    let encoder = Encoder::new("p", FormatOptions::default(), Zone::Fixed(8 * 3600));
+    let plan = encoder.plan(Projection::whole(table()), &["p"]).unwrap();
+    let decoder = row_decoder().printing(plan.json_row().unwrap());
+    let mut print = reader(decoder, |mut cursor, scratch, (values, out): &mut (RowBuf, Vec<u8>)| {
+        values.clear();
+        out.clear();
+        cursor.print(values, out, scratch, &plan.member_writer()).unwrap();
+    });
+    let mut buffers = Default::default();
+    bencher.bench_local(|| print(&mut buffers));
 }
 
 #[divan::bench]

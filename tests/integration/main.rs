@@ -24,6 +24,7 @@ mod kafka;
 mod kafka_topics;
 mod limits;
 mod outbox;
+mod printing;
 mod refusals;
 mod reload;
 mod replica;

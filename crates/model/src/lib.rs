@@ -10,6 +10,7 @@ mod former;
 mod gtid;
 mod headers;
 mod json;
+pub mod json_lz4;
 mod json_row;
 mod key;
 mod label;

@@ -5,11 +5,11 @@ use std::sync::{Arc, LazyLock};
 
 use tailrace_binlog::catalog::Catalog;
 use tailrace_binlog::ddl::{Logged, Mode, parse};
-use tailrace_binlog::event::{Event, HEADER_SIZE, Header, Layout};
+use tailrace_binlog::event::{Event, HEADER_SIZE, Header, Layout, Rows};
 use tailrace_binlog::row::{RowDecoder, Scratch, mismatch, table_from_metadata};
 use tailrace_binlog::{Dialect, json};
-use tailrace_format::{Encoder, Envelope, FormatOptions, Place, Projection, Values};
-use tailrace_model::{Change, Collation, Key, Origin, TableName, Zone};
+use tailrace_format::{Encoder, Envelope, FormatOptions, Place, Projection, TablePlan, Values};
+use tailrace_model::{Change, Collation, Key, Origin, TableName, Zone, write_json_string};
 
 static DIALECTS: LazyLock<[Dialect; 2]> =
     LazyLock::new(|| [Dialect::sample(), Dialect { mariadb: true, version: 101_100, ..Dialect::sample() }]);
@@ -53,6 +53,10 @@ pub fn rows(data: &[u8]) -> bool {
         encoder.begin(&plan, &Origin::default(), 0);
         let decoder = RowDecoder::new(table.clone(), &layout, dialect, &mut ()).ok()?;
         let data = rows.data().ok()?;
+        if let Some(json) = plan.json_row() {
+            let printer = RowDecoder::new(table.clone(), &layout, dialect, &mut ()).ok()?.printing(json);
+            assert_prints_what_is_encoded(&printer, &rows, &data, &plan);
+        }
         let (mut cursor, mut images, mut scratch) =
             (decoder.rows(&rows, &data).ok()?, Default::default(), Scratch::default());
         let mut any = None;
@@ -75,13 +79,37 @@ pub fn rows(data: &[u8]) -> bool {
     decode().is_some()
 }
 
+/// A row that is printed in one pass must decode with no note, and encode to the same bytes.
+fn assert_prints_what_is_encoded(decoder: &RowDecoder, rows: &Rows<'_>, data: &[u8], plan: &TablePlan) {
+    let [Ok(mut printing), Ok(mut decoding)] = [(); 2].map(|()| decoder.rows(rows, data)) else { return };
+    let (mut values, mut printed, mut images, mut scratch) = Default::default();
+    while !printing.has_ended()
+        && let Some(places) = printing.print(&mut values, &mut printed, &mut scratch, &plan.member_writer())
+    {
+        assert!(decoding.next(&mut images, &mut scratch) == Ok(true) && scratch.notes.is_empty());
+        for (place, image) in
+            places.into_iter().zip(&images).take(1 + usize::from(rows.kind.has_two_images()))
+        {
+            let mut encoded = Vec::new();
+            assert!(plan.encode_row(image.row(), &mut encoded, &mut Default::default()).is_some());
+            assert_eq!(printed[place.bytes].escape_ascii().to_string(), encoded.escape_ascii().to_string());
+        }
+    }
+}
+
 /// A stored document, and then edits to it.
 pub fn json(data: &[u8]) -> bool {
     let [length, rest @ ..] = data else { return false };
     let (document, edits) = rest.split_at(usize::from(*length).min(rest.len()));
     let style = json::Style::of(dialect(0));
     let edited = json::print_edited(document, edits, style, &mut Vec::new()).is_ok();
-    json::print(rest, style, &mut Vec::new()).is_ok() || edited
+    let (mut text, mut in_one_pass, mut quoted) = Default::default();
+    let is_valid = json::print(rest, style, &mut text).is_ok();
+    if json::print_as_string(rest, style, &mut in_one_pass).is_ok() {
+        write_json_string(&mut quoted, &text);
+        assert!(is_valid && in_one_pass == quoted, "{}", in_one_pass.escape_ascii());
+    }
+    is_valid || edited
 }
 
 /// A statement, applied to a catalog that has tables.
@@ -140,6 +168,12 @@ mod tests {
     #[test]
     fn json() {
         shake(super::json, &[0, 0, 1, 0, 19, 0, 11, 0, 1, 0, 2, 12, 0, b'k', 1, 0, 7, 0, 5, 9, 0]);
+        // An array of a string that needs escapes, a long one that does not, and a BLOB.
+        let entries = [0, 2, 3, 0, 41, 0, 12, 13, 0, 12, 18, 0, 15, 37, 0];
+        shake(
+            super::json,
+            &[&entries[..], b"\x04a\"\\\n", b"\x12abcdefghijklmnopqr", b"\xfc\x02hi"].concat(),
+        );
     }
 
     #[test]

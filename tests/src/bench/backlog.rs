@@ -85,12 +85,6 @@ pub(super) fn drain(bench: &Bench<'_>, part: Part, report: &mut Report) -> Resul
         let path = bench.mysql.folder.path.join("sample");
         std::fs::write(&path, sample)?;
         report.costs(name, "ready-made batches", &floor(bench, &binlog, rows, Some((&topics, &path)))?);
-        if part == Part::Wide {
-            let mut lz4 = Command::new(floor_program()?);
-            lz4.arg("lz4").arg(path).arg(rows.to_string());
-            let costs = (0..bench.options.runs).map(|_| whole_run(bench, &mut lz4, rows));
-            report.costs(name, "lz4 alone", &costs.collect::<Result<Vec<_>>>()?);
-        }
     }
     Ok(())
 }

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use column::ColumnDecoder;
 use print::RowPrinter;
-use tailrace_model::{Code, Error, LargeValue, Result, RowBuf, Table, Value};
+use tailrace_model::{Code, Error, JsonRow, LargeValue, Result, RowBuf, Table, Value};
 
 use crate::event::{Layout, Rows, RowsKind, Wire};
 use crate::reader::{Malformed, Parsed, Reader};
@@ -23,7 +23,7 @@ use crate::{Charset, Charsets, Dialect, json};
 
 pub use column::{Note, Scratch};
 pub use layout::{mismatch, table_from_metadata, with_logged_labels};
-pub use print::ImagePlace;
+pub use print::{ImagePlace, WriteValue};
 
 /// A value of this size that an update leaves as it is, is held once for both images.
 const LARGE_VALUE: usize = 1 << 20;
@@ -96,6 +96,16 @@ impl RowDecoder {
     /// It then takes images that lack these columns.
     pub fn without(self, dispensable: Vec<bool>) -> Self {
         Self { dispensable, ..self }
+    }
+
+    /// Lets it [print](RowCursor::print) rows in this way.
+    #[must_use]
+    pub fn printing(self, json: JsonRow) -> Self {
+        Self { printer: RowPrinter::new(json, &self.columns, self.style), ..self }
+    }
+
+    pub fn prints(&self) -> bool {
+        self.printer.is_some()
     }
 
     pub fn table(&self) -> &Arc<Table> {
@@ -195,6 +205,34 @@ impl RowCursor<'_> {
         let middle = out.count();
         let second = self.event.kind.has_two_images().then(|| self.second_image(out, scratch)).transpose()?;
         Ok(std::iter::once(start..middle).chain(second.map(|()| middle..out.count())))
+    }
+
+    /// Appends the JSON of the next row's images to `out`, and their values to `values`. Only those that
+    /// its [`JsonRow`] asks for can be read there. A row with one image has it in both places.
+    ///
+    /// After `None` the cursor is still before the row, and what was appended means nothing.
+    #[inline]
+    pub fn print(
+        &mut self,
+        values: &mut RowBuf,
+        out: &mut Vec<u8>,
+        scratch: &mut Scratch,
+        write: &WriteValue<'_>,
+    ) -> Option<[ImagePlace; 2]> {
+        let printer = self.decoder.printer.as_ref()?;
+        let mut reader = self.reader;
+        if !self.is_whole || self.event.kind == RowsKind::PartialUpdate || reader.0.len() >= LARGE_VALUE {
+            return None;
+        }
+        let mut image = || {
+            let (first, start) = (values.count(), out.len());
+            reader = printer.image(&self.decoder.columns, reader, values, out, scratch, write)?;
+            Some(ImagePlace { values: first..values.count(), bytes: start..out.len() })
+        };
+        let first = image()?;
+        let second = if self.event.kind.has_two_images() { image()? } else { first.clone() };
+        self.reader = reader;
+        Some([first, second])
     }
 
     #[inline]

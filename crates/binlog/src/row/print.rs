@@ -1,7 +1,7 @@
 //! Row images straight to JSON, in one pass.
 //!
 //! Most values of most rows are only ever printed. They are read, escaped and written at once, and the row's text is checked
-//! for UTF-8 as a whole. Any row that is out of the ordinary is left to [`RowCursor::next`], so both give the same message.
+//! for UTF-8 as a whole. Any row that is out of the ordinary is left to be decoded, so both give the same message.
 
 use std::ops::Range;
 
@@ -9,9 +9,9 @@ use tailrace_model::number::{DecimalText, put_integer, signed};
 use tailrace_model::tail::Tail;
 use tailrace_model::{JsonRow, Label, MemberForm, RowBuf, Unit, Value, Zone, put_json_string};
 
-use super::column::{ColumnDecoder, Meaning, short_string};
-use super::{LARGE_VALUE, RowCursor, RowDecoder, Scratch, decimal, temporal};
-use crate::event::{RowsKind, Wire};
+use super::column::{ColumnDecoder, Meaning, Scratch, short_string};
+use super::{decimal, temporal};
+use crate::event::Wire;
 use crate::reader::{Reader, utf8};
 use crate::{Charset, json};
 
@@ -22,6 +22,7 @@ pub type WriteValue<'a> = dyn Fn(usize, Value<'_>, &mut Vec<u8>) -> Option<()> +
 pub(super) struct RowPrinter {
     members: Vec<Member>,
     close: Label,
+    style: json::Style,
 }
 
 #[derive(Debug)]
@@ -110,7 +111,7 @@ impl Step {
     fn put(
         &self,
         reader: &mut Reader<'_>,
-        decoder: &RowDecoder,
+        style: &json::Style,
         tail: &mut Tail<'_>,
         is_ascii: &mut bool,
     ) -> Option<bool> {
@@ -150,31 +151,13 @@ impl Step {
             }
             Self::Json { width } => {
                 let document = after.prefixed(width.into()).ok()?;
-                tail.with_vector(|out| json::print_as_string(document, decoder.style, out)).ok()?;
+                tail.with_vector(|out| json::print_as_string(document, *style, out)).ok()?;
                 *is_ascii = false;
             }
             Self::Key { .. } | Self::Value => return Some(false),
         }
         *reader = after;
         Some(true)
-    }
-}
-
-impl RowDecoder {
-    /// Lets it [print](RowCursor::print) rows in this way.
-    #[must_use]
-    pub fn printing(self, JsonRow { members, close }: JsonRow) -> Self {
-        if members.len() != self.columns.len() {
-            return self;
-        }
-        let member =
-            |(column, (label, form))| Member { label, step: Step::of(&self.columns[column], form), column };
-        let members = members.into_iter().enumerate().map(member).collect();
-        Self { printer: Some(RowPrinter { members, close }), ..self }
-    }
-
-    pub fn prints(&self) -> bool {
-        self.printer.is_some()
     }
 }
 
@@ -185,41 +168,26 @@ pub struct ImagePlace {
     pub bytes: Range<usize>,
 }
 
-impl RowCursor<'_> {
-    /// Appends the JSON of the next row's images to `out`, and their values to `values`. Only those that are
-    /// [`MemberForm::Key`] or [`MemberForm::Value`] can be read there. A row with one image has it in both places.
-    ///
-    /// After `None` the cursor is still before the row, and what was appended means nothing.
-    #[inline]
-    pub fn print(
-        &mut self,
-        values: &mut RowBuf,
-        out: &mut Vec<u8>,
-        scratch: &mut Scratch,
-        write: &WriteValue<'_>,
-    ) -> Option<[ImagePlace; 2]> {
-        let printer = self.decoder.printer.as_ref()?;
-        let mut reader = self.reader;
-        if !self.is_whole || self.event.kind == RowsKind::PartialUpdate || reader.0.len() >= LARGE_VALUE {
-            return None;
-        }
-        let mut image = || {
-            let (first, start) = (values.count(), out.len());
-            reader = printer.image(self.decoder, reader, values, out, scratch, write)?;
-            Some(ImagePlace { values: first..values.count(), bytes: start..out.len() })
-        };
-        let first = image()?;
-        let second = if self.event.kind.has_two_images() { image()? } else { first.clone() };
-        self.reader = reader;
-        Some([first, second])
-    }
-}
-
 impl RowPrinter {
+    /// `None` if some columns are hidden.
+    pub fn new(
+        JsonRow { members, close }: JsonRow,
+        columns: &[ColumnDecoder],
+        style: json::Style,
+    ) -> Option<Self> {
+        let member =
+            |(column, (label, form))| Member { label, step: Step::of(&columns[column], form), column };
+        (members.len() == columns.len()).then(|| Self {
+            members: members.into_iter().enumerate().map(member).collect(),
+            close,
+            style,
+        })
+    }
+
     /// Returns what follows the image.
-    fn image<'a>(
+    pub fn image<'a>(
         &self,
-        decoder: &RowDecoder,
+        columns: &[ColumnDecoder],
         mut reader: Reader<'a>,
         values: &mut RowBuf,
         out: &mut Vec<u8>,
@@ -241,12 +209,12 @@ impl RowPrinter {
                         values.pass_to(first + column);
                         values.push(Value::Null);
                     }
-                } else if !step.put(&mut reader, decoder, &mut tail, &mut is_ascii)? {
+                } else if !step.put(&mut reader, &self.style, &mut tail, &mut is_ascii)? {
                     values.pass_to(first + column);
                     if let Step::Key { bytes, is_signed } = *step {
                         put_key(&mut reader, bytes, is_signed, values, &mut tail)?;
                     } else {
-                        reader = decode(decoder, *column, reader, values, scratch)?;
+                        reader = decode(&columns[*column], self.style, reader, values, scratch)?;
                         tail.with_vector(|out| write(*column, values.row().get(first + column), out))?;
                     }
                 }
@@ -282,12 +250,12 @@ fn put_key(
 /// Returns what follows the value. `None` if that has a fault or a note.
 #[inline(never)]
 fn decode<'a>(
-    decoder: &RowDecoder,
-    column: usize,
+    column: &ColumnDecoder,
+    style: json::Style,
     mut reader: Reader<'a>,
     values: &mut RowBuf,
     scratch: &mut Scratch,
 ) -> Option<Reader<'a>> {
-    let note = decoder.columns[column].read(&mut reader, decoder.style, values, &mut scratch.text).ok()?;
+    let note = column.read(&mut reader, style, values, &mut scratch.text).ok()?;
     note.is_none().then_some(reader)
 }

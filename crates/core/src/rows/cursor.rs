@@ -147,6 +147,8 @@ impl<'t> TransactionCursor<'t> {
             path.decoders.images = Default::default();
             path.decoders.scratch = Scratch::default();
         }
+        path.decoders.printed.clear();
+        path.decoders.printed.shrink_to(1 << 20);
         // Clearing a map takes time by its capacity.
         if self.maps.capacity().max(self.counts.places.capacity()) <= KEPT_TABLES {
             self.maps.clear();

@@ -80,7 +80,8 @@ impl Compressor {
 mod tests {
     use std::io::Read;
 
-    use super::super::json_lz4::BLOCK;
+    use tailrace_model::json_lz4::BLOCK;
+
     use super::*;
 
     #[test]

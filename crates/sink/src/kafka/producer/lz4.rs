@@ -4,8 +4,7 @@ use std::io;
 use std::ops::Range;
 
 use lz4::block::{CompressionMode, compress_to_buffer};
-
-use super::json_lz4::{BLOCK, JsonLz4};
+use tailrace_model::json_lz4::{BLOCK, JsonLz4};
 
 /// The start of a frame of blocks of 64 KiB, each on its own and with no checksum, as Kafka's own producer writes it. A
 /// broker allocates by that size.
@@ -30,7 +29,7 @@ pub(super) struct Lz4 {
 
 impl Lz4 {
     pub fn new() -> Self {
-        Self { room: vec![0; 2 * BLOCK], quick: JsonLz4::new(), count: 0, trials: [0; 2] }
+        Self { room: vec![0; 2 * BLOCK], quick: JsonLz4::default(), count: 0, trials: [0; 2] }
     }
 
     /// The blocks of these bytes, in no more memory than they need.
@@ -98,13 +97,13 @@ mod tests {
                     at % 9,
                     String::from_iter((0..9).map(|_| &*words[rng.usize(..50)]))
                 ),
-                false => format!(r#","column{}":{}"#, at % 9, rng.u32(..)),
+                false => format!(r#","c{}":{}"#, at % 9, rng.u32(..)),
             };
             String::from_iter((0..200).map(&mut member)).into_bytes()
         };
         for is_prose in [false, true, false] {
             let block = block(is_prose);
-            let last = (0..12 * TRIAL_PERIOD + 2)
+            let last = (0..20 * TRIAL_PERIOD + 2)
                 .map(|_| lz4.blocks(&block).unwrap())
                 .fold(Vec::new(), |_, last| last);
             let mode = Some(CompressionMode::FAST(ACCELERATION));

@@ -18,7 +18,6 @@ mod compression;
 mod connection;
 #[cfg(feature = "kerberos")]
 mod gssapi;
-mod json_lz4;
 mod link;
 mod lz4;
 mod properties;

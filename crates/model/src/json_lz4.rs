@@ -2,15 +2,16 @@
 //!
 //! liblz4 tries every few bytes. In a row of ids, amounts and times most of those tries find nothing, or four digits by
 //! chance, and no processor can guess which. Here one vector scan finds the places worth a try. Repeats inside a text are
-//! missed, so [`super::lz4`] decides when this encoder is good enough.
+//! missed, so the producer decides when this encoder is good enough.
 
 use std::ops::Range;
 
-use tailrace_model::tail::Tail;
 use wide::u8x16;
 
+use crate::tail::Tail;
+
 /// The most bytes in a block. A place in it therefore fits 16 bits, which spares the checks of bounds.
-pub(super) const BLOCK: usize = 1 << 16;
+pub const BLOCK: usize = 1 << 16;
 /// Reads of a fixed size may pass either end of a block by this much.
 const MARGIN: usize = 128;
 
@@ -34,7 +35,7 @@ fn zeroed<T: Clone + Default, const N: usize>() -> Box<[T; N]> {
 /// A block, with a margin on each side. What the margins hold does not matter.
 type Window = [u8; MARGIN + BLOCK + MARGIN];
 
-pub(super) struct JsonLz4 {
+pub struct JsonLz4 {
     /// For a block that lacks its margins where it lies.
     copy: Box<Window>,
     /// Each place that has `{"`, `,"` or `:"`.
@@ -42,11 +43,13 @@ pub(super) struct JsonLz4 {
     tried: Tried,
 }
 
-impl JsonLz4 {
-    pub fn new() -> Self {
+impl Default for JsonLz4 {
+    fn default() -> Self {
         Self { copy: zeroed(), starts: zeroed(), tried: Tried(zeroed()) }
     }
+}
 
+impl JsonLz4 {
     /// Appends at most [`BLOCK`] of the bytes, compressed.
     pub fn compress(&mut self, bytes: &[u8], block: Range<usize>, out: &mut Vec<u8>) {
         let window = block.start.checked_sub(MARGIN).and_then(|start| bytes[start..].first_chunk());
@@ -224,7 +227,7 @@ mod tests {
 
     #[test]
     fn liblz4_reads_back_any_mix_of_starts_repeats_and_noise() {
-        let (mut rng, mut encoder) = (fastrand::Rng::with_seed(1), JsonLz4::new());
+        let (mut rng, mut encoder) = (fastrand::Rng::with_seed(1), JsonLz4::default());
         for round in 0..3000 {
             let length = if round % 100 == 0 { BLOCK - rng.usize(..3) } else { rng.usize(..2000) };
             let (longest, mut block) = (rng.choice([3, 20, 40, 600]).unwrap(), Vec::new());
@@ -247,7 +250,7 @@ mod tests {
 
     #[test]
     fn a_repeat_that_runs_to_the_end_stops_in_time_whatever_lies_around_the_block() {
-        let mut encoder = JsonLz4::new();
+        let mut encoder = JsonLz4::default();
         for piece in [&b",\""[..], b",\"abc\":1", b"{\"a longer name\":\"and a longer value\"}"] {
             let bytes = piece.repeat(BLOCK);
             for start in [0, MARGIN, MARGIN + 1] {
