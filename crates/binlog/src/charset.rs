@@ -98,7 +98,7 @@ impl Charset {
     fn unchanged<'a>(&self, stored: &'a [u8]) -> Option<&'a str> {
         match self {
             Self::Utf8 => crate::reader::utf8(stored).ok(),
-            Self::Mapped(map) if map.keeps_ascii && stored.is_ascii() => crate::reader::utf8(stored).ok(),
+            _ if self.keeps_ascii() && stored.is_ascii() => crate::reader::utf8(stored).ok(),
             _ => None,
         }
     }

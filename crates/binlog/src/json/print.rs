@@ -24,12 +24,7 @@ impl<const IN_STRING: bool> Printer<IN_STRING> {
 
     #[inline]
     pub fn document(&self, document: &[u8], out: &mut Vec<u8>) -> Parsed<()> {
-        let value = Stored::document(document);
-        if value.is_container() {
-            self.container(value, 0, out)
-        } else {
-            self.tree(&Tree::Stored(value), 0, out)
-        }
+        self.stored(Stored::document(document), 0, &mut Tail::of(out, 0))
     }
 
     pub fn tree(&self, tree: &Tree<'_>, depth: usize, out: &mut Vec<u8>) -> Parsed<()> {

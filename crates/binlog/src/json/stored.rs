@@ -20,7 +20,7 @@ impl<'a> Stored<'a> {
         bytes.split_first().map_or(Self { kind: 4, data: &[0] }, |(&kind, data)| Self { kind, data })
     }
 
-    pub fn is_container(self) -> bool {
+    fn is_container(self) -> bool {
         self.kind < 4
     }
 

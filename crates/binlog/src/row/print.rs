@@ -79,6 +79,18 @@ enum Text {
     Ascii,
 }
 
+impl Text {
+    /// Returns false, having written nothing, if the bytes must be decoded.
+    #[inline(always)]
+    fn put(self, stored: &[u8], tail: &mut Tail<'_>, is_ascii: &mut bool) -> bool {
+        if self == Self::Ascii && !stored.is_ascii() {
+            return false;
+        }
+        *is_ascii &= put_json_string(tail, stored);
+        true
+    }
+}
+
 impl Step {
     fn of(column: &ColumnDecoder, form: MemberForm) -> Self {
         let text = match &column.meaning {
@@ -123,18 +135,14 @@ impl Step {
             }
             Self::Unsigned { bytes } => put_integer(tail, false, after.le(bytes.into()).ok()?),
             Self::Short { max_bytes, text } => {
-                let stored = short_string(&mut after, max_bytes).ok()?;
-                if text == Text::Ascii && !stored.is_ascii() {
+                if !text.put(short_string(&mut after, max_bytes).ok()?, tail, is_ascii) {
                     return Some(false);
                 }
-                *is_ascii &= put_json_string(tail, stored);
             }
             Self::Long { width, text } => {
-                let stored = after.prefixed(width.into()).ok()?;
-                if text == Text::Ascii && !stored.is_ascii() {
+                if !text.put(after.prefixed(width.into()).ok()?, tail, is_ascii) {
                     return Some(false);
                 }
-                *is_ascii &= put_json_string(tail, stored);
             }
             Self::Decimal { precision, scale } => {
                 tail.append(b"\"");
