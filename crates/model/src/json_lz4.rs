@@ -12,8 +12,10 @@ use crate::tail::Tail;
 
 /// The most bytes in a block. A place in it therefore fits 16 bits, which spares the checks of bounds.
 pub const BLOCK: usize = 1 << 16;
-/// Reads of a fixed size may pass either end of a block by this much.
-const MARGIN: usize = 128;
+/// Reads of a fixed size may pass a block's end by this much.
+pub const MARGIN: usize = 128;
+/// A match may begin so many bytes before its start, and no start in a block's first bytes is tried.
+const BACK: u16 = 8;
 
 /// The format's shortest match, the literals that it wants at a block's end, and the length from which a token has no room.
 const LEAST_MATCH: usize = 4;
@@ -26,17 +28,19 @@ const SPAN: usize = 64;
 const UNSCANNED: usize = SPAN + 32;
 /// A match is found by this many bytes: the two that mark a start, and four of the name or the string.
 const HASHED: usize = 6;
+/// So few bytes before a start are left to that start's own match.
+const FEW: usize = 7;
 const HASH_BITS: usize = 13;
 
-fn zeroed<T: Clone + Default, const N: usize>() -> Box<[T; N]> {
-    vec![T::default(); N].try_into().unwrap_or_else(|_| unreachable!("it has that length"))
+fn filled<T: Clone, const N: usize>(value: T) -> Box<[T; N]> {
+    vec![value; N].try_into().unwrap_or_else(|_| unreachable!("it has that length"))
 }
 
-/// A block, with a margin on each side. What the margins hold does not matter.
-type Window = [u8; MARGIN + BLOCK + MARGIN];
+/// A block, and whatever follows it.
+type Window = [u8; BLOCK + MARGIN];
 
 pub struct JsonLz4 {
-    /// For a block that lacks its margins where it lies.
+    /// For a block that has too few bytes behind it.
     copy: Box<Window>,
     /// Each place that has `{"`, `,"` or `:"`.
     starts: Box<[u16; BLOCK / 2 + MARGIN]>,
@@ -45,17 +49,16 @@ pub struct JsonLz4 {
 
 impl Default for JsonLz4 {
     fn default() -> Self {
-        Self { copy: zeroed(), starts: zeroed(), tried: Tried(zeroed()) }
+        Self { copy: filled(0), starts: filled(0), tried: Tried(filled(u32::MAX)) }
     }
 }
 
 impl JsonLz4 {
-    /// Appends at most [`BLOCK`] of the bytes, compressed.
-    pub fn compress(&mut self, bytes: &[u8], block: Range<usize>, out: &mut Vec<u8>) {
-        let window = block.start.checked_sub(MARGIN).and_then(|start| bytes[start..].first_chunk());
-        let block = &bytes[block];
-        let input = &Input(window.unwrap_or_else(|| {
-            self.copy[MARGIN..][..block.len()].copy_from_slice(block);
+    /// Appends the first `length` of the bytes, compressed. That is at most a [`BLOCK`].
+    pub fn compress(&mut self, bytes: &[u8], length: usize, out: &mut Vec<u8>) {
+        let block = &bytes[..length];
+        let input = &Input(bytes.first_chunk().unwrap_or_else(|| {
+            self.copy[..length].copy_from_slice(block);
             &self.copy
         }));
         assert!(block.len() <= BLOCK);
@@ -63,9 +66,10 @@ impl JsonLz4 {
         let mut out = Tail::of(out, 0);
         let limit = block.len().saturating_sub(LAST_LITERALS);
         let mut done = 0;
-        for &[at, next] in self.starts[..count].array_windows() {
-            // A start is tried even inside the last match, unless that has all of its name or string.
-            if usize::from(next) <= done + 2 {
+        let first = self.starts[..count].iter().take_while(|&&at| at < BACK).count();
+        for &[at, next] in self.starts[first..count].array_windows() {
+            // A start is tried even inside the last match, unless that ends close to the next start.
+            if usize::from(next) <= done + FEW {
                 continue;
             }
             let Some(earlier) = self.tried.replace(input.read(at, 0), at) else { continue };
@@ -105,18 +109,18 @@ struct Input<'a>(&'a Window);
 
 impl Input<'_> {
     #[inline(always)]
-    fn read<const N: usize>(&self, at: u16, beyond: isize) -> [u8; N] {
-        self.0[(MARGIN + usize::from(at)).wrapping_add_signed(beyond)..].as_chunks().0[0]
+    fn read<const N: usize>(&self, at: u16, beyond: usize) -> [u8; N] {
+        self.0[usize::from(at) + beyond..].as_chunks().0[0]
     }
 
     #[inline(always)]
-    fn vector(&self, at: u16, beyond: isize) -> u8x16 {
+    fn vector(&self, at: u16, beyond: usize) -> u8x16 {
         u8x16::from_array(self.read(at, beyond))
     }
 
     /// A bit for each of sixteen bytes that two places share.
     #[inline(always)]
-    fn same(&self, at: u16, earlier: u16, beyond: isize) -> u32 {
+    fn same(&self, at: u16, earlier: u16, beyond: usize) -> u32 {
         self.vector(at, beyond).simd_eq(self.vector(earlier, beyond)).to_bitmask()
     }
 
@@ -124,7 +128,7 @@ impl Input<'_> {
     #[inline(never)]
     fn find_starts(&self, end: usize, starts: &mut [u16]) -> usize {
         /// So many are listed with no branch, whether the span has them or not.
-        const AT_ONCE: usize = 5;
+        const AT_ONCE: usize = 4;
         let mut count = 0;
         for span in (0..end.div_ceil(SPAN)).map(|number| (number * SPAN) as u16) {
             let mut bits = [0, 16, 32, 48].into_iter().fold(0, |bits, beyond| {
@@ -167,11 +171,11 @@ impl Input<'_> {
         }
     }
 
-    /// Where that repeat begins, at most eight bytes before `at`.
+    /// Where that repeat begins.
     #[inline(always)]
     fn match_start(&self, at: u16, earlier: u16) -> usize {
-        let differs = u64::from_be_bytes(self.read(at, -8)) ^ u64::from_be_bytes(self.read(earlier, -8));
-        usize::from(at) - (differs.trailing_zeros() as usize / 8).min(earlier.into())
+        let before = |place: u16| u64::from_be_bytes(self.read(place.wrapping_sub(BACK), 0));
+        usize::from(at) - (before(at) ^ before(earlier)).trailing_zeros() as usize / 8
     }
 }
 
@@ -193,7 +197,7 @@ fn put_sequence(
     } else {
         out.append(&token);
         put_rest_of_length(out, count);
-        out.append(&input.0[MARGIN..][literals]);
+        out.append(&input.0[literals]);
         out.append(&distance.to_le_bytes());
     }
     put_rest_of_length(out, matched);
@@ -218,7 +222,7 @@ mod tests {
     /// liblz4 also refuses a block that breaks the format's rules for its last bytes.
     fn assert_reads_back(encoder: &mut JsonLz4, bytes: &[u8], block: Range<usize>) -> usize {
         let mut compressed = Vec::new();
-        encoder.compress(bytes, block.clone(), &mut compressed);
+        encoder.compress(&bytes[block.start..], block.len(), &mut compressed);
         let block = &bytes[block];
         let read = lz4::block::decompress(&compressed, Some(block.len() as i32)).unwrap();
         assert!(read == block, "{} bytes", block.len());
@@ -253,7 +257,7 @@ mod tests {
         let mut encoder = JsonLz4::default();
         for piece in [&b",\""[..], b",\"abc\":1", b"{\"a longer name\":\"and a longer value\"}"] {
             let bytes = piece.repeat(BLOCK);
-            for start in [0, MARGIN, MARGIN + 1] {
+            for start in [0, 1, bytes.len() - BLOCK] {
                 assert!(assert_reads_back(&mut encoder, &bytes, start..start + BLOCK) < 400);
                 for length in (0..400).chain(BLOCK - 70..BLOCK) {
                     assert_reads_back(&mut encoder, &bytes, start..start + length);

@@ -24,7 +24,12 @@ impl Unit {
     #[inline(always)]
     pub fn count(self, micros: i64) -> Option<i64> {
         match self {
-            Self::Millis => Some(micros.div_euclid(1000)),
+            // Without a sign, dividing takes half as long.
+            Self::Millis if micros >= 0 => Some((micros as u64 / 1000) as i64),
+            Self::Millis => {
+                std::hint::cold_path();
+                Some(micros.div_euclid(1000))
+            }
             Self::Micros => Some(micros),
             Self::Nanos => micros.checked_mul(1000),
         }
@@ -42,8 +47,32 @@ impl Date {
     /// Days since 1970-01-01 in the proleptic Gregorian calendar. `None` for a date that is not on it.
     #[inline]
     pub fn epoch_days(self) -> Option<i64> {
-        let date = NaiveDate::from_ymd_opt(self.year.into(), self.month.into(), self.day.into())?;
-        Some(i64::from(date.num_days_from_ce()) - EPOCH_DAY)
+        /// Each month's first day, counted from March so that a leap day comes last, and its days.
+        const MONTHS: [(u16, u8); 13] = [
+            (0, 0),
+            (306, 31),
+            (337, 28),
+            (0, 31),
+            (31, 30),
+            (61, 31),
+            (92, 30),
+            (122, 31),
+            (153, 31),
+            (184, 30),
+            (214, 31),
+            (245, 30),
+            (275, 31),
+        ];
+        /// Days from March of the year -400 to 1970.
+        const EPOCH: i64 = 865_565;
+        let (first, days) = *MONTHS.get(usize::from(self.month))?;
+        if !(1..=days).contains(&self.day) {
+            std::hint::cold_path();
+            NaiveDate::from_ymd_opt(self.year.into(), self.month.into(), self.day.into())?;
+        }
+        let years = u32::from(self.year) + 400 - u32::from(self.month < 3);
+        let leap_days = years / 4 - years / 100 + years / 400;
+        Some(i64::from(years * 365 + leap_days + u32::from(first) + u32::from(self.day) - 1) - EPOCH)
     }
 
     /// Reads `2024-03-01`.
@@ -200,6 +229,17 @@ mod tests {
         assert_eq!(days("1582-10-10"), Some(-141_432));
         for text in ["0000-00-00", "1994-06-00", "2021-02-31"] {
             assert_eq!(days(text), None);
+        }
+    }
+
+    #[test]
+    fn day_numbers_are_chronos_for_all_that_a_row_can_hold() {
+        for year in (0..2500).chain([9999, u16::MAX]) {
+            for (month, day) in (0..16).flat_map(|month| (0..32).map(move |day| (month, day))) {
+                let known = NaiveDate::from_ymd_opt(year.into(), month.into(), day.into());
+                let days = known.map(|date| i64::from(date.num_days_from_ce()) - EPOCH_DAY);
+                assert_eq!(Date { year, month, day }.epoch_days(), days, "{year}-{month}-{day}");
+            }
         }
     }
 }

@@ -60,13 +60,14 @@ impl<'a> Tree<'a> {
     /// The members, and where the step's member is or would go.
     fn find(&mut self, step: &Step, budget: &mut usize) -> Parsed<(&mut Members<'a>, Result<usize, usize>)> {
         if let Self::Stored(value) = self {
-            let container = value.container()?.ok_or(NO_PLACE)?;
-            *budget = budget.checked_sub(container.count).ok_or(BAD)?;
-            let member = |at| {
-                let key = if container.is_object { container.key(at)?.bytes() } else { &[] };
-                Ok((Cow::Borrowed(key), Self::Stored(container.value(at)?)))
+            let mut container = value.container()?.ok_or(NO_PLACE)?;
+            let count = container.count;
+            *budget = budget.checked_sub(count).ok_or(BAD)?;
+            let member = |_| {
+                let key = if container.is_object { container.next_key()?.bytes() } else { &[] };
+                Ok((Cow::Borrowed(key), Self::Stored(container.next_value()?)))
             };
-            let members = (0..container.count).map(member).collect::<Parsed<_>>()?;
+            let members = (0..count).map(member).collect::<Parsed<_>>()?;
             *self = Self::Open { is_object: container.is_object, members };
         }
         let Self::Open { is_object, members } = self else { return Err(NO_PLACE) };

@@ -53,18 +53,18 @@ impl<const IN_STRING: bool> Printer<IN_STRING> {
 
     #[inline(always)]
     fn entries(&self, value: Stored<'_>, depth: usize, out: &mut Vec<u8>) -> Parsed<()> {
-        let container = value.container()?.ok_or(BAD)?;
+        let mut container = value.container()?.ok_or(BAD)?;
         self.members(
             container.is_object,
             container.count,
             depth,
             out,
             #[inline(always)]
-            |at, tail| {
+            |_, tail| {
                 if container.is_object {
-                    Self::put_key(container.key(at)?, tail);
+                    Self::put_key(container.next_key()?, tail);
                 }
-                self.stored(container.value(at)?, depth + 1, tail)
+                self.stored(container.next_value()?, depth + 1, tail)
             },
         )
     }
@@ -83,12 +83,12 @@ impl<const IN_STRING: bool> Printer<IN_STRING> {
                 }
                 return Ok(());
             }
-            5 => signed((data.le(2)? as i16).into()),
-            6 => (false, data.le(2)?),
-            7 => signed((data.le(4)? as i32).into()),
-            8 => (false, data.le(4)?),
-            9 => signed(data.le(8)? as i64),
-            10 => (false, data.le(8)?),
+            5 => signed(i16::from_le_bytes(data.array()?).into()),
+            6 => (false, u16::from_le_bytes(data.array()?).into()),
+            7 => signed(i32::from_le_bytes(data.array()?).into()),
+            8 => (false, data.u32()?.into()),
+            9 => signed(i64::from_le_bytes(data.array()?)),
+            10 => (false, u64::from_le_bytes(data.array()?)),
             11 => return tail.with_vector(|out| self.double(data, out)),
             12 => {
                 Self::put_string(sized(data)?, tail);
@@ -173,7 +173,11 @@ impl<const IN_STRING: bool> Printer<IN_STRING> {
         if column_type == 246 {
             let precision = data.u8()?;
             let scale = data.u8()?;
-            return decimal::print(&mut data, precision, scale, DecimalText::on(&mut Tail::of(out, 0)));
+            return decimal::print(
+                &mut data,
+                &decimal::Shape::of(precision, scale)?,
+                DecimalText::on(&mut Tail::of(out, 0)),
+            );
         }
         out.push(b'"');
         if matches!(column_type, 7 | 10..=12) {

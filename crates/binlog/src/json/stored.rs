@@ -33,8 +33,12 @@ impl<'a> Stored<'a> {
         let mut header = Reader(self.data);
         let count = offset(&mut header, width)?;
         let size = offset(&mut header, width)?;
-        let data = self.data.get(..size).filter(|data| count <= data.len()).ok_or(BAD)?;
-        Ok(Some(Container { is_object: self.kind < 2, count, width, data }))
+        let data = self.data.get(..size).ok_or(BAD)?;
+        let is_object = self.kind < 2;
+        let mut entries = Reader(data);
+        entries.take(2 * width)?;
+        let keys = Reader(entries.take(if is_object { count * (width + 2) } else { 0 })?);
+        Ok(Some(Container { is_object, count, width, data, keys, values: entries }))
     }
 }
 
@@ -63,7 +67,10 @@ pub(super) struct Container<'a> {
     pub count: usize,
     /// Of an offset, in bytes.
     width: usize,
-    pub data: &'a [u8],
+    data: &'a [u8],
+    /// The entries that have not been read.
+    keys: Reader<'a>,
+    values: Reader<'a>,
 }
 
 impl<'a> Container<'a> {
@@ -73,15 +80,14 @@ impl<'a> Container<'a> {
     }
 
     #[inline(always)]
-    pub fn key(&self, index: usize) -> Parsed<Text<'a>> {
-        let mut entry = self.at(2 * self.width + index * (self.width + 2))?;
+    pub fn next_key(&mut self) -> Parsed<Text<'a>> {
+        let mut entry = Reader(self.keys.take(self.width + 2)?);
         Text::new(self.at(offset(&mut entry, self.width)?)?.0, offset(&mut entry, 2)?)
     }
 
     #[inline(always)]
-    pub fn value(&self, index: usize) -> Parsed<Stored<'a>> {
-        let keys = if self.is_object { self.count * (self.width + 2) } else { 0 };
-        let mut entry = self.at(2 * self.width + keys + index * (self.width + 1))?;
+    pub fn next_value(&mut self) -> Parsed<Stored<'a>> {
+        let mut entry = Reader(self.values.take(1 + self.width)?);
         let kind = entry.u8()?;
         let inline = matches!(kind, 4..=6) || self.width == 4 && matches!(kind, 7 | 8);
         let data = if inline { entry.0 } else { self.at(offset(&mut entry, self.width)?)?.0 };

@@ -9,19 +9,50 @@ const BAD: Malformed = Malformed("it has an impossible DECIMAL");
 /// That of a decimal inside JSON.
 const MOST_DIGITS: u8 = 81;
 
-/// For each number of digits in a group, its bytes and the first number that it can't hold.
-const GROUPS: [(usize, u32); 10] = [
-    (0, 1),
-    (1, 10),
-    (1, 100),
-    (2, 1000),
-    (2, 10_000),
-    (3, 100_000),
-    (3, 1_000_000),
-    (4, 10_000_000),
-    (4, 100_000_000),
-    (4, 1_000_000_000),
-];
+/// Up to nine digits.
+#[derive(Clone, Copy, Debug)]
+struct Group {
+    digits: u8,
+    bytes: u8,
+    /// The first number that it can't hold.
+    limit: u32,
+}
+
+impl Group {
+    const FULL: Self = Self::of(9);
+
+    const fn of(digits: u8) -> Self {
+        const BYTES: [u8; 10] = [0, 1, 1, 2, 2, 3, 3, 4, 4, 4];
+        Self { digits, bytes: BYTES[digits as usize], limit: 10_u32.pow(digits as u32) }
+    }
+}
+
+/// The groups of a precision and a scale.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Shape {
+    /// It has no digits only if none come before the point.
+    first: Group,
+    /// The full groups after it, before the point and behind it.
+    whole: u8,
+    fraction: u8,
+    last: Group,
+}
+
+impl Shape {
+    #[inline]
+    pub fn of(precision: u8, scale: u8) -> Parsed<Self> {
+        if precision == 0 || precision > MOST_DIGITS || scale > precision {
+            return Err(BAD);
+        }
+        let whole = (precision - scale).saturating_sub(1) / 9;
+        Ok(Self {
+            first: Group::of(precision - scale - 9 * whole),
+            whole,
+            fraction: scale / 9,
+            last: Group::of(scale % 9),
+        })
+    }
+}
 
 #[derive(Clone, Copy)]
 struct Groups<'a> {
@@ -34,51 +65,41 @@ struct Groups<'a> {
 
 impl Groups<'_> {
     #[inline(always)]
-    fn next(&mut self, digits: usize) -> Parsed<u32> {
-        let (bytes, limit) = GROUPS[digits];
+    fn next(&mut self, Group { bytes, limit, .. }: Group) -> Parsed<u32> {
         let number = (u64::from_be_bytes(self.reader.peek()) ^ self.flipped) >> (64 - 8 * bytes);
-        self.reader.take(bytes)?;
+        self.reader.take(bytes.into())?;
         self.flipped = self.later_flipped;
         if number < limit.into() { Ok(number as u32) } else { Err(BAD) }
     }
 
     #[cold]
-    fn are_zeros(mut self, digits: usize) -> bool {
-        (0..digits).step_by(9).all(|at| self.next((digits - at).min(9)) == Ok(0))
+    fn are_zeros(mut self, shape: Shape) -> bool {
+        (0..shape.fraction).all(|_| self.next(Group::FULL) == Ok(0))
+            && (shape.last.digits == 0 || self.next(shape.last) == Ok(0))
     }
 }
 
 /// Appends its text, with its scale and no leading zeros.
 #[inline(always)]
-pub(crate) fn print(
-    reader: &mut Reader<'_>,
-    precision: u8,
-    scale: u8,
-    mut out: DecimalText<'_, '_>,
-) -> Parsed<()> {
-    if precision == 0 || precision > MOST_DIGITS || scale > precision {
-        return Err(BAD);
-    }
+pub(crate) fn print(reader: &mut Reader<'_>, shape: &Shape, mut out: DecimalText<'_, '_>) -> Parsed<()> {
     let is_negative = reader.0.first().is_some_and(|byte| byte & 0x80 == 0);
     let flipped = if is_negative { u64::MAX } else { 0 };
     let mut groups = Groups { reader: *reader, flipped: flipped ^ 1 << 63, later_flipped: flipped };
-    let mut whole = precision - scale;
-    let mut first = 0;
+    let mut whole = shape.whole;
+    let mut first = if shape.first.digits == 0 { 0 } else { groups.next(shape.first)? };
     while first == 0 && whole > 0 {
-        let digits = (whole - 1) % 9 + 1;
-        first = groups.next(digits.into())?;
-        whole -= digits;
+        first = groups.next(Group::FULL)?;
+        whole -= 1;
     }
-    let scale = usize::from(scale);
-    out.begin(is_negative && !(first == 0 && groups.are_zeros(scale)), first);
-    for _ in 0..whole / 9 {
-        out.add(false, groups.next(9)?, 9);
+    out.begin(is_negative && !(first == 0 && groups.are_zeros(*shape)), first);
+    for _ in 0..whole {
+        out.add(false, groups.next(Group::FULL)?, 9);
     }
-    let mut fraction = scale;
-    while fraction > 0 {
-        let digits = fraction.min(9);
-        out.add(fraction == scale, groups.next(digits)?, digits);
-        fraction -= digits;
+    for at in 0..shape.fraction {
+        out.add(at == 0, groups.next(Group::FULL)?, 9);
+    }
+    if shape.last.digits > 0 {
+        out.add(shape.fraction == 0, groups.next(shape.last)?, shape.last.digits.into());
     }
     *reader = groups.reader;
     Ok(())
@@ -87,9 +108,10 @@ pub(crate) fn print(
 /// The same, as a row's next value.
 #[inline(never)]
 pub(super) fn push(reader: &mut Reader<'_>, precision: u8, scale: u8, row: &mut RowBuf) -> Parsed<()> {
+    let shape = Shape::of(precision, scale)?;
     row.push_decimal(
         #[inline(always)]
-        |text| print(reader, precision, scale, text),
+        |text| print(reader, &shape, text),
     )
 }
 
@@ -115,12 +137,20 @@ mod tests {
         ] {
             let bytes = hex::decode(bytes).unwrap();
             let mut text = Vec::new();
-            print(&mut Reader(&bytes), precision, scale, DecimalText::on(&mut Tail::of(&mut text, 0)))
-                .unwrap();
+            print(
+                &mut Reader(&bytes),
+                &Shape::of(precision, scale).unwrap(),
+                DecimalText::on(&mut Tail::of(&mut text, 0)),
+            )
+            .unwrap();
             assert_eq!(String::from_utf8(text).unwrap(), expected);
         }
         assert_eq!(
-            print(&mut Reader(&[0x8a]), 1, 0, DecimalText::on(&mut Tail::of(&mut Vec::new(), 0))),
+            print(
+                &mut Reader(&[0x8a]),
+                &Shape::of(1, 0).unwrap(),
+                DecimalText::on(&mut Tail::of(&mut Vec::new(), 0))
+            ),
             Err(BAD)
         );
     }

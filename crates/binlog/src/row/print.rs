@@ -51,10 +51,7 @@ enum Step {
         width: u8,
         text: Text,
     },
-    Decimal {
-        precision: u8,
-        scale: u8,
-    },
+    Decimal(decimal::Shape),
     DateTime {
         digits: u8,
         zone: Zone,
@@ -111,7 +108,9 @@ impl Step {
                 Self::Short { max_bytes, text }
             }
             (_, Wire::Blob { width, compressed: false }, Some(text)) => Self::Long { width, text },
-            (_, Wire::Decimal { precision, scale }, _) => Self::Decimal { precision, scale },
+            (_, Wire::Decimal { precision, scale }, _) => {
+                decimal::Shape::of(precision, scale).map_or(Self::Value, Self::Decimal)
+            }
             (_, Wire::Json(width), _) => Self::Json { width },
             _ => Self::Value,
         }
@@ -129,6 +128,10 @@ impl Step {
     ) -> Option<bool> {
         let mut after = *reader;
         match *self {
+            Self::Signed { bytes: 4 } => {
+                let (is_negative, size) = signed(i32::from_le_bytes(after.array().ok()?).into());
+                put_integer(tail, is_negative, size);
+            }
             Self::Signed { bytes } => {
                 let (is_negative, size) = signed(after.signed_le(bytes.into()).ok()?);
                 put_integer(tail, is_negative, size);
@@ -144,9 +147,9 @@ impl Step {
                     return Some(false);
                 }
             }
-            Self::Decimal { precision, scale } => {
+            Self::Decimal(ref shape) => {
                 tail.append(b"\"");
-                decimal::print(&mut after, precision, scale, DecimalText::on(tail)).ok()?;
+                decimal::print(&mut after, shape, DecimalText::on(tail)).ok()?;
                 tail.append(b"\"");
             }
             Self::DateTime { digits, zone, unit } => {

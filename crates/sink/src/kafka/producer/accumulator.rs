@@ -7,7 +7,7 @@ use tailrace_model::Message;
 
 use super::batch::{Filled, Partition, Records};
 use super::compression::Compression;
-use super::lz4::Lz4;
+use super::lz4::{Lz4, WHOLE_BLOCK};
 
 /// A broker's work for a batch hardly depends on its size. Busy partitions share this many bytes, and each gets
 /// [`LEAST_BATCH`] at least.
@@ -16,6 +16,9 @@ const LEAST_BATCH: usize = 40 << 10;
 /// Where that least is all that they get, records are compressed while they wait, in blocks between these sizes. The same
 /// memory then gives batches of twice the records.
 const BLOCK: [usize; 2] = [4 << 10, 16 << 10];
+
+/// As many batches as one partition has filled and in flight.
+const SPARES: usize = 8;
 
 /// Where a topic's partitions are in the accumulator.
 #[derive(Clone, Copy)]
@@ -62,13 +65,17 @@ pub(super) struct Accumulator {
     lz4: Option<Lz4>,
     /// Records are compressed at this size.
     block: usize,
+    /// No other thread would compress them later, so a whole block is compressed at once, while it is in the cache.
+    is_alone: bool,
+    /// Memory for such batches. The allocator would return it to the kernel, and the next batch would fault it in again.
+    spares: Vec<Vec<u8>>,
     filled: VecDeque<Filled>,
     /// As they are held. Records that are compressed already count as that much, so that they still fill a request.
     filled_bytes: usize,
 }
 
 impl Accumulator {
-    pub fn new(batch_size: usize, limit: usize, compression: Compression) -> Self {
+    pub fn new(batch_size: usize, limit: usize, compression: Compression, threads: usize) -> Self {
         Self {
             batch_size,
             limit,
@@ -78,6 +85,8 @@ impl Accumulator {
             target: SHARED_BYTES,
             lz4: matches!(compression, Compression::Lz4).then(Lz4::new),
             block: usize::MAX,
+            is_alone: threads == 1,
+            spares: Vec::new(),
             filled: VecDeque::new(),
             filled_bytes: 0,
         }
@@ -104,6 +113,7 @@ impl Accumulator {
         let size = message.size() + Records::OVERHEAD;
         if records.size() > 0 && (records.size() + size > *limit || records.memory() + size > self.target) {
             let room = self.target.min(self.block).min(*limit);
+            let room = if self.is_alone && self.lz4.is_some() { room.min(WHOLE_BLOCK + size) } else { room };
             self.close(at);
             // It has filled one batch, so it will probably fill the next.
             self.slots[at].records.reserve(room);
@@ -118,11 +128,28 @@ impl Accumulator {
             records.compress(lz4)?;
         }
         records.push(message, now);
+        if records.plain_size() >= WHOLE_BLOCK
+            && self.is_alone
+            && let Some(lz4) = &mut self.lz4
+        {
+            records.compress_whole_blocks(lz4, || self.spares.pop().unwrap_or_default())?;
+        }
         self.bytes += records.memory();
         if self.bytes > self.limit {
             self.make_room();
         }
         Ok(())
+    }
+
+    /// Takes the memory of a batch that a broker has acknowledged.
+    pub fn reuse(&mut self, batch: Vec<u8>) {
+        if self.is_alone
+            && self.lz4.is_some()
+            && self.spares.len() < SPARES
+            && (WHOLE_BLOCK..=2 * self.batch_size).contains(&batch.capacity())
+        {
+            self.spares.push(batch);
+        }
     }
 
     fn note_busy(&mut self, at: usize) {
@@ -202,7 +229,7 @@ mod tests {
 
     #[test]
     fn batches_stay_within_their_topics_limit_and_are_numbered_with_no_gap() {
-        let mut accumulator = Accumulator::new(1_000_000, 50_000, Compression::Lz4);
+        let mut accumulator = Accumulator::new(1_000_000, 50_000, Compression::Lz4, 1);
         let slots = accumulator.open(TopicName("t".into()), 40, 3000);
         let (mut random, mut pushed) = (fastrand::Rng::with_seed(1), [0; 40]);
         for _ in 0..5000 {
@@ -226,7 +253,7 @@ mod tests {
 
     #[test]
     fn many_partitions_get_batches_larger_than_their_share_of_memory() {
-        let mut accumulator = Accumulator::new(1_000_000, 1 << 20, Compression::Lz4);
+        let mut accumulator = Accumulator::new(1_000_000, 1 << 20, Compression::Lz4, 1);
         let slots = accumulator.open(TopicName("t".into()), 100, 1_000_000);
         let message = Message { value: Some(&[b'x'; 1000]), ..Message::default() };
         for at in 0..10_000 {
@@ -240,7 +267,7 @@ mod tests {
 
     #[test]
     fn sequence_numbers_wrap_to_zero() {
-        let mut accumulator = Accumulator::new(1000, 1000, Compression::None);
+        let mut accumulator = Accumulator::new(1000, 1000, Compression::None, 1);
         accumulator.open(TopicName("t".into()), 1, 1000);
         accumulator.slots[0].sequence = i32::MAX - 1;
         assert_eq!([(); 3].map(|()| accumulator.reserve(0).1), [i32::MAX - 1, i32::MAX, 0]);

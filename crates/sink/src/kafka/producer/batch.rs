@@ -6,7 +6,7 @@ use tailrace_model::Headers;
 use tailrace_model::Message;
 
 use super::compression::Compressor;
-use super::lz4::Lz4;
+use super::lz4::{self, Lz4, WHOLE_BLOCK};
 
 const HEADER_BYTES: usize = 61;
 /// The batch's length counts from here, and its checksum from there.
@@ -31,9 +31,10 @@ pub(super) struct Identity {
 /// Encoded records of one partition.
 #[derive(Default)]
 pub(super) struct Records {
-    /// The earlier records, if they have been compressed while they waited. One buffer would be copied as it grew.
-    blocks: Vec<Vec<u8>>,
-    /// Their size before that, and after.
+    /// The batch so far, if its earlier records have been compressed while they waited: room for its header, and the start of
+    /// an lz4 frame. It may be in pieces, since one buffer would be copied as it grew.
+    begun: Vec<Vec<u8>>,
+    /// The size of those records before that, and after.
     size_in_blocks: usize,
     size_of_blocks: usize,
     bytes: Vec<u8>,
@@ -64,13 +65,37 @@ impl Records {
         self.bytes.len()
     }
 
+    /// Compresses them all, and holds them in no more memory than they need.
     pub fn compress(&mut self, lz4: &mut Lz4) -> std::io::Result<()> {
-        let block = lz4.blocks(&self.bytes)?;
-        self.size_of_blocks += block.len();
-        self.blocks.push(block);
-        self.size_in_blocks += self.bytes.len();
-        self.bytes.clear();
+        if self.begun.is_empty() {
+            self.begun.push(begin(Vec::new()));
+        }
+        let blocks = lz4.blocks(&self.bytes)?;
+        self.note_compressed(self.bytes.len(), blocks.len());
+        self.begun.push(blocks);
         Ok(())
+    }
+
+    /// Compresses their whole blocks straight into the batch. `spare` gives memory for one that has not begun.
+    pub fn compress_whole_blocks(
+        &mut self,
+        lz4: &mut Lz4,
+        spare: impl FnOnce() -> Vec<u8>,
+    ) -> std::io::Result<()> {
+        let mut last = self.begun.pop().unwrap_or_else(|| begin(spare()));
+        let (before, mut rest) = (last.len(), &self.bytes[..]);
+        while rest.len() >= WHOLE_BLOCK {
+            rest = lz4.append_block(rest, &mut last)?;
+        }
+        self.note_compressed(self.bytes.len() - rest.len(), last.len() - before);
+        self.begun.push(last);
+        Ok(())
+    }
+
+    fn note_compressed(&mut self, before: usize, after: usize) {
+        self.bytes.drain(..before);
+        self.size_in_blocks += before;
+        self.size_of_blocks += after;
     }
 
     pub fn count(&self) -> i32 {
@@ -113,6 +138,13 @@ impl Records {
         put_varint(out, stated_length(message.value));
         self.count += 1;
     }
+}
+
+fn begin(mut batch: Vec<u8>) -> Vec<u8> {
+    batch.clear();
+    batch.resize(HEADER_BYTES, 0);
+    batch.extend_from_slice(&lz4::HEADER);
+    batch
 }
 
 #[inline]
@@ -210,15 +242,20 @@ impl Batch {
 
     /// `rest` is what the last record lacks.
     fn with_rest(
-        Filled { partition, sequence, records }: Filled,
+        Filled { partition, sequence, mut records }: Filled,
         rest: [&[u8]; 2],
         identity: Identity,
         compressor: &mut Compressor,
     ) -> std::io::Result<Self> {
-        let mut bytes = Vec::with_capacity(HEADER_BYTES + records.memory());
-        bytes.resize(HEADER_BYTES, 0);
-        let codec = compressor.append(&records.blocks, &[&records.bytes, rest[0], rest[1]], &mut bytes)?;
-        bytes.shrink_to_fit();
+        let mut begun = std::mem::take(&mut records.begun).into_iter();
+        let is_begun = begun.len() > 0;
+        let mut bytes = begun.next().unwrap_or_else(|| vec![0; HEADER_BYTES]);
+        let room = bytes.capacity();
+        bytes.reserve_exact((HEADER_BYTES + records.memory()).saturating_sub(bytes.len()));
+        begun.for_each(|piece| bytes.extend_from_slice(&piece));
+        let codec = compressor.append(is_begun, &[&records.bytes, rest[0], rest[1]], &mut bytes)?;
+        // Memory that it came with will serve another batch.
+        bytes.shrink_to(room);
         let mut header = &mut bytes[AFTER_CHECKSUM..];
         header.put_i16(codec | if identity.is_transactional { IN_TRANSACTION } else { 0 });
         header.put_i32(records.count - 1);

@@ -41,14 +41,14 @@ impl Compressor {
         }
     }
 
-    /// Appends the parts as one stream, and returns Kafka's number for the codec that it has used. The stream begins with
-    /// `blocks`, which only lz4 has.
-    pub fn append(&mut self, blocks: &[Vec<u8>], parts: &[&[u8]], out: &mut Vec<u8>) -> std::io::Result<i16> {
+    /// Appends the parts as one stream, and returns Kafka's number for the codec that it has used. With `is_begun`,
+    /// which only lz4 allows, `out` has the stream's start already.
+    pub fn append(&mut self, is_begun: bool, parts: &[&[u8]], out: &mut Vec<u8>) -> std::io::Result<i16> {
         let size: usize = parts.iter().map(|part| part.len()).sum();
         let write = |to: &mut dyn Write| parts.iter().try_for_each(|part| to.write_all(part));
         match self {
             Self::None => write(out).map(|()| 0),
-            _ if size < LEAST_BYTES && blocks.is_empty() => write(out).map(|()| 0),
+            _ if size < LEAST_BYTES && !is_begun => write(out).map(|()| 0),
             Self::Gzip(level) => {
                 let mut encoder = flate2::write::GzEncoder::new(out, *level);
                 write(&mut encoder)?;
@@ -59,8 +59,9 @@ impl Compressor {
                 Ok(2)
             }
             Self::Lz4(encoder) => {
-                out.extend_from_slice(&lz4::HEADER);
-                blocks.iter().for_each(|block| out.extend_from_slice(block));
+                if !is_begun {
+                    out.extend_from_slice(&lz4::HEADER);
+                }
                 parts.iter().try_for_each(|part| encoder.append_blocks(part, out))?;
                 out.extend_from_slice(&lz4::END);
                 Ok(3)
@@ -90,9 +91,7 @@ mod tests {
         fastrand::Rng::with_seed(1).fill(&mut noise);
         let parts = [&b"abc".repeat(BLOCK)[..], b"", &noise];
         let (mut frame, mut read) = (Vec::new(), Vec::new());
-        let mut blocks = Vec::new();
-        Lz4::new().append_blocks(parts[0], &mut blocks).unwrap();
-        Compressor::new(Compression::Lz4).append(&[blocks], &parts[1..], &mut frame).unwrap();
+        Compressor::new(Compression::Lz4).append(false, &parts, &mut frame).unwrap();
         ::lz4::Decoder::new(&frame[..]).unwrap().read_to_end(&mut read).unwrap();
         assert!(read == parts.concat() && frame.len() < noise.len() + 2000);
     }

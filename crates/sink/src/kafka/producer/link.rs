@@ -33,6 +33,8 @@ pub(super) struct Link {
     /// sequence number, so a second batch could overtake a first that it refuses.
     is_known: HashMap<Partition, bool>,
     acknowledged: u64,
+    /// The bytes of those, until they are taken.
+    pub spent: Vec<Vec<u8>>,
     /// A connection has broken with requests on it, which may yet arrive.
     is_in_doubt: bool,
 }
@@ -171,6 +173,7 @@ impl Link {
             if code == 0 || code == ResponseError::DuplicateSequenceNumber.code() {
                 self.acknowledged += 1;
                 self.is_known.insert(batch.partition, true);
+                self.spent.push(batch.bytes);
                 continue;
             }
             // A batch behind one that has failed is refused for its sequence number, which says nothing new.

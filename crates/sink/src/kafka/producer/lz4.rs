@@ -1,10 +1,9 @@
 //! lz4 frames, block by block. The `lz4` crate's own frames have no acceleration, and can't be put aside half made.
 
 use std::io;
-use std::ops::Range;
 
 use lz4::block::{CompressionMode, compress_to_buffer};
-use tailrace_model::json_lz4::{BLOCK, JsonLz4};
+use tailrace_model::json_lz4::{BLOCK, JsonLz4, MARGIN};
 
 /// The start of a frame of blocks of 64 KiB, each on its own and with no checksum, as Kafka's own producer writes it. A
 /// broker allocates by that size.
@@ -12,6 +11,9 @@ pub(super) const HEADER: [u8; 7] = [0x04, 0x22, 0x4d, 0x18, 0x60, 0x40, 0x82];
 pub(super) const END: [u8; 4] = [0; 4];
 /// Messages repeat each other in long runs, which a coarser search still finds.
 const ACCELERATION: i32 = 4;
+
+/// From this many bytes on, a block is compressed where it lies.
+pub(super) const WHOLE_BLOCK: usize = BLOCK + MARGIN;
 
 /// One block in this many is compressed by both encoders.
 const TRIAL_PERIOD: usize = 127;
@@ -39,36 +41,43 @@ impl Lz4 {
         Ok(blocks.as_slice().into())
     }
 
-    pub fn append_blocks(&mut self, bytes: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
-        const IS_STORED: u32 = 1 << 31;
-        for (start, block) in (0..).step_by(BLOCK).zip(bytes.chunks(BLOCK)) {
-            out.extend_from_slice(&[0; 4]);
-            let at = out.len();
-            self.compress(bytes, start..start + block.len(), out)?;
-            let mut size = (out.len() - at) as u32;
-            if size as usize >= block.len() {
-                out.truncate(at);
-                out.extend_from_slice(block);
-                size = block.len() as u32 | IS_STORED;
-            }
-            out[at - 4..at].copy_from_slice(&size.to_le_bytes());
+    pub fn append_blocks(&mut self, mut bytes: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+        while !bytes.is_empty() {
+            bytes = self.append_block(bytes, out)?;
         }
         Ok(())
     }
 
-    fn compress(&mut self, bytes: &[u8], block: Range<usize>, out: &mut Vec<u8>) -> io::Result<()> {
+    /// Appends one block, and returns the bytes that it has no room for.
+    pub fn append_block<'a>(&mut self, bytes: &'a [u8], out: &mut Vec<u8>) -> io::Result<&'a [u8]> {
+        const IS_STORED: u32 = 1 << 31;
+        let (block, rest) = bytes.split_at(bytes.len().min(BLOCK));
+        out.extend_from_slice(&[0; 4]);
+        let at = out.len();
+        self.compress(bytes, block.len(), out)?;
+        let mut size = (out.len() - at) as u32;
+        if size as usize >= block.len() {
+            out.truncate(at);
+            out.extend_from_slice(block);
+            size = block.len() as u32 | IS_STORED;
+        }
+        out[at - 4..at].copy_from_slice(&size.to_le_bytes());
+        Ok(rest)
+    }
+
+    fn compress(&mut self, bytes: &[u8], length: usize, out: &mut Vec<u8>) -> io::Result<()> {
         let is_trial = self.count.is_multiple_of(TRIAL_PERIOD);
         self.count += 1;
         if !is_trial && self.trusts_quick() {
-            self.quick.compress(bytes, block, out);
+            self.quick.compress(bytes, length, out);
             return Ok(());
         }
         let mode = Some(CompressionMode::FAST(ACCELERATION));
-        let size = compress_to_buffer(&bytes[block.clone()], mode, false, &mut self.room)?;
+        let size = compress_to_buffer(&bytes[..length], mode, false, &mut self.room)?;
         out.extend_from_slice(&self.room[..size]);
         if is_trial {
             let mut quick = Vec::new();
-            self.quick.compress(bytes, block, &mut quick);
+            self.quick.compress(bytes, length, &mut quick);
             for (sum, size) in self.trials.iter_mut().zip([size, quick.len()]) {
                 *sum = *sum - *sum / 4 + size;
             }

@@ -72,6 +72,7 @@ impl Producer {
                 settings.batch_size.min(batch_size),
                 queue_size,
                 settings.compression,
+                threads,
             ),
             share: (batch_size * 9 / 10 / threads).clamp(SHARE[0], SHARE[1]),
             compressors: (0..threads).map(|_| Compressor::new(settings.compression)).collect(),
@@ -118,7 +119,7 @@ impl Producer {
     pub fn commit(&mut self) -> Result<()> {
         self.accumulator.close_all();
         self.send_filled()?;
-        self.sender.flush(&mut self.brokers)?;
+        self.flush()?;
         self.transaction.commit(&mut self.brokers)
     }
 
@@ -129,7 +130,7 @@ impl Producer {
         let identity = self.transaction.identity(&mut self.brokers)?;
         let batch = Batch::of_one(partition, sequence, message, self.now, identity, &mut self.compressors[0]);
         self.send(vec![batch.map_err(cannot_compress)?])?;
-        self.sender.flush(&mut self.brokers)
+        self.flush()
     }
 
     /// It goes share by share, so that the brokers work on one while the next is compressed.
@@ -149,7 +150,15 @@ impl Producer {
             // One request serves those that will follow, too.
             self.transaction.add(partitions.chain(self.accumulator.partitions()), &mut self.brokers)?;
         }
-        self.sender.send(batches, &mut self.brokers)
+        self.sender.send(batches, &mut self.brokers).map(|()| self.reuse_spent())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.sender.flush(&mut self.brokers).map(|()| self.reuse_spent())
+    }
+
+    fn reuse_spent(&mut self) {
+        self.sender.take_spent().for_each(|batch| self.accumulator.reuse(batch));
     }
 }
 
@@ -201,7 +210,7 @@ mod tests {
     #[test]
     fn batches_keep_their_order_on_any_number_of_threads() {
         let batches = |threads: usize| {
-            let mut accumulator = Accumulator::new(10_000, 1 << 20, Compression::Lz4);
+            let mut accumulator = Accumulator::new(10_000, 1 << 20, Compression::Lz4, threads);
             let slots = accumulator.open(TopicName("t".into()), 2, 10_000);
             for at in 0..400 {
                 let value = at.to_string().repeat(100);

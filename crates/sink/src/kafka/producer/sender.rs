@@ -40,6 +40,11 @@ impl Sender {
         self.links.values_mut().all(|link| link.settle(brokers))
     }
 
+    /// The memory of the batches that have been acknowledged since the last call.
+    pub fn take_spent(&mut self) -> impl Iterator<Item = Vec<u8>> {
+        self.links.values_mut().flat_map(|link| link.spent.drain(..))
+    }
+
     fn run(&mut self, has_work: fn(&Link) -> bool, brokers: &mut Brokers) -> Result<()> {
         let mut retry = Retry::new(WHAT);
         loop {
