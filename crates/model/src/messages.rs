@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::cache::{will_read, will_write};
+use crate::cache::{Upcoming, will_read, will_write};
 use crate::{
     ByteForm, Change, Column, Content, Draft, Headers, HeadersBuf, Message, OwnedOrigin, ReadMark, Route,
     RowBuf, TableName, Zone,
@@ -76,6 +76,12 @@ impl Messages {
         self.large.clear();
         self.headers.clear();
         self.changes.clear();
+    }
+
+    /// What [`Self::push`] will ask for next.
+    #[inline]
+    pub fn upcoming(&self) -> Upcoming {
+        Upcoming::at(&self.bytes, self.bytes.len() + Self::AHEAD)
     }
 
     #[inline(always)]

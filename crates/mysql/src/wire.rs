@@ -1,6 +1,6 @@
 //! MySQL's packets over a blocking socket, read in large blocks and lent out without a copy.
 
-use std::io::{self, BufReader, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -38,23 +38,39 @@ impl Socket for Stream {}
 
 /// What TLS reads from: it asks for one record at a time, and this takes all that have arrived.
 #[derive(Debug)]
-pub(crate) struct Records(BufReader<Stream>);
+pub(crate) struct Records {
+    socket: Stream,
+    buffer: Vec<u8>,
+    unread: Range<usize>,
+}
 
 impl Records {
+    /// The buffer doubles while reads fill it. Each read of a backlog has the kernel tell the server that there is room
+    /// again, so few large reads cost less than many small ones.
+    const BYTES: [usize; 2] = [32 << 10, 1 << 20];
+
     pub fn new(socket: Stream) -> Self {
-        Self(BufReader::with_capacity(BUFFER, socket))
+        Self { socket, buffer: vec![0; Self::BYTES[0]], unread: 0..0 }
     }
 }
 
 impl Read for Records {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        self.0.read(out)
+        if self.unread.is_empty() {
+            if self.unread.end == self.buffer.len() {
+                self.buffer.resize((2 * self.unread.end).min(Self::BYTES[1]), 0);
+            }
+            self.unread = 0..self.socket.read(&mut self.buffer)?;
+        }
+        let count = (&self.buffer[self.unread.clone()]).read(out)?;
+        self.unread.start += count;
+        Ok(count)
     }
 }
 
 impl Write for Records {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.get_mut().write(bytes)
+        self.socket.write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -64,7 +80,7 @@ impl Write for Records {
 
 impl Socket for SslStream<Records> {
     fn has_more(&self) -> bool {
-        !self.get_ref().0.buffer().is_empty()
+        !self.get_ref().unread.is_empty()
     }
 }
 

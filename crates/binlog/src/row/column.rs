@@ -2,6 +2,7 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
+use tailrace_model::cache::Upcoming;
 use tailrace_model::{Column, ColumnType, Labels, Result, RowBuf, Value};
 
 use super::{decimal, temporal};
@@ -37,6 +38,8 @@ pub struct Scratch {
     /// Where huge values may wait.
     pub folder: Option<std::sync::Arc<std::path::Path>>,
     pub(super) text: Vec<u8>,
+    /// Where printed rows will be copied to, if anywhere.
+    pub upcoming: Option<Upcoming>,
     /// What was remarkable about the last row, with the column's index.
     pub notes: Vec<(usize, Note)>,
 }

@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use tailrace_model::cache::will_read;
 use tailrace_model::number::{DecimalText, put_integer, signed};
 use tailrace_model::tail::Tail;
 use tailrace_model::{JsonRow, Label, MemberForm, RowBuf, Unit, Value, Zone, put_json_string};
@@ -14,6 +15,11 @@ use super::{decimal, temporal};
 use crate::event::Wire;
 use crate::reader::{Reader, utf8};
 use crate::{Charset, json};
+
+/// After so many columns, memory is asked for: stored bytes some way ahead, and about as much as the columns print.
+const GROUP: usize = 16;
+const STORED_AHEAD: Range<usize> = 1024..1536;
+const PRINTED_BYTES: usize = 704;
 
 /// Appends the JSON of a column's value. `None` if that gives an error or a warning.
 pub type WriteValue<'a> = dyn Fn(usize, Value<'_>, &mut Vec<u8>) -> Option<()> + 'a;
@@ -210,8 +216,12 @@ impl RowPrinter {
         let (first, start) = (values.count(), out.len());
         let mut is_ascii = true;
         let mut tail = Tail::of(out, 0);
-        for (group, members) in self.members.chunks(64).enumerate() {
-            let mut nulls = u64::from_le_bytes(Reader(&null_bits[8 * group..]).peek());
+        for (group, members) in self.members.chunks(GROUP).enumerate() {
+            if group > 0 {
+                will_read(reader.0, STORED_AHEAD);
+                scratch.upcoming.iter_mut().for_each(|upcoming| upcoming.advance(PRINTED_BYTES));
+            }
+            let mut nulls = u64::from_le_bytes(Reader(&null_bits[GROUP / 8 * group..]).peek());
             for Member { label, step, column } in members {
                 label.put(&mut tail);
                 if nulls & 1 != 0 {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use tailrace_model::cache::Upcoming;
 use tailrace_model::{
     ByteForm, Code, Content, Draft, Error, Headers, Messages, OpenTopic, Result, Route, RowChange, TableName,
     TopicState, WarningKind,
@@ -62,6 +63,12 @@ impl Batcher {
             bytes: 0,
             unmarked_since: None,
         }
+    }
+
+    /// Where later messages will lie.
+    #[inline]
+    pub fn upcoming(&self) -> Upcoming {
+        self.batch.upcoming()
     }
 
     /// Whether the next boundary between two transactions should get a mark.

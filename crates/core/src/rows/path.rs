@@ -237,6 +237,7 @@ impl RowPath<'_, '_> {
                 let values = &mut images[0];
                 values.clear();
                 printed.clear();
+                scratch.upcoming = Some(self.router.emitter.batcher.upcoming());
                 let Some(places) = cursor.print(values, printed, scratch, &write) else { break };
                 let [first, second] = places
                     .map(|place| (values.slice(place.values), output.plan.encoding(&printed[place.bytes])));

@@ -204,6 +204,10 @@ fn cannot_compress(error: std::io::Error) -> Error {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Read;
+
+    use kafka_protocol::records;
+
     use super::compression::Compression;
     use super::*;
 
@@ -230,5 +234,49 @@ mod tests {
         };
         assert!(batches(1).len() > 10);
         assert_eq!(batches(4), batches(1));
+    }
+
+    #[test]
+    fn blocks_compressed_on_arrival_hold_every_record_whatever_the_memory_held_before() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for partitions in [1, 3, 80] {
+            let mut accumulator = Accumulator::new(500_000, 8 << 20, Compression::Lz4, 1);
+            let slots = accumulator.open(TopicName("t".into()), partitions, 500_000);
+            let compressor = &mut Compressor::new(Compression::Lz4);
+            let (mut sent, mut read) = (vec![Vec::new(); partitions], vec![Vec::new(); partitions]);
+            for at in 1..=2000 {
+                let most = if at % 100 == 0 { 40_000 } else { 300 };
+                let value = format!(r#","c{at}":{}"#, rng.u32(..)).repeat(rng.usize(..most)).into_bytes();
+                let partition = rng.usize(..partitions);
+                let message = Message { value: Some(&value), ..Message::default() };
+                accumulator.push(slots.of(partition), message, 7).unwrap();
+                sent[partition].push(value);
+                if at % 1000 == 0 {
+                    accumulator.close_all();
+                }
+                for filled in accumulator.take_filled(usize::MAX) {
+                    let batch = Batch::of(filled, Identity::default(), compressor).unwrap();
+                    read[batch.partition.index as usize].extend(values(&batch.bytes));
+                    accumulator.reuse(batch.bytes);
+                }
+            }
+            assert!(read == sent, "{partitions} partitions");
+        }
+    }
+
+    fn values(batch: &[u8]) -> Vec<Vec<u8>> {
+        let inflate = |bytes: &mut bytes::Bytes, codec| {
+            let mut plain = bytes.to_vec();
+            if codec == records::Compression::Lz4 {
+                plain.clear();
+                ::lz4::Decoder::new(&bytes[..])?.read_to_end(&mut plain)?;
+            }
+            Ok(bytes::Bytes::from(plain))
+        };
+        let read = records::RecordBatchDecoder::decode_with_custom_compression(
+            &mut bytes::Bytes::copy_from_slice(batch),
+            Some(inflate),
+        );
+        Vec::from_iter(read.unwrap().records.into_iter().map(|record| record.value.unwrap().to_vec()))
     }
 }
