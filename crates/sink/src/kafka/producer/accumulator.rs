@@ -65,8 +65,8 @@ pub(super) struct Accumulator {
     lz4: Option<Lz4>,
     /// Records are compressed at this size.
     block: usize,
-    /// No other thread would compress them later, so a whole block is compressed at once, while it is in the cache.
-    is_alone: bool,
+    /// Where no other thread would do it later, a whole lz4 block is compressed while it is still in the cache.
+    compresses_at_once: bool,
     /// Memory for such batches. The allocator would return it to the kernel, and the next batch would fault it in again.
     spares: Vec<Vec<u8>>,
     filled: VecDeque<Filled>,
@@ -85,7 +85,7 @@ impl Accumulator {
             target: SHARED_BYTES,
             lz4: matches!(compression, Compression::Lz4).then(Lz4::new),
             block: usize::MAX,
-            is_alone: threads == 1,
+            compresses_at_once: threads == 1 && matches!(compression, Compression::Lz4),
             spares: Vec::new(),
             filled: VecDeque::new(),
             filled_bytes: 0,
@@ -113,7 +113,7 @@ impl Accumulator {
         let size = message.size() + Records::OVERHEAD;
         if records.size() > 0 && (records.size() + size > *limit || records.memory() + size > self.target) {
             let room = self.target.min(self.block).min(*limit);
-            let room = if self.is_alone && self.lz4.is_some() { room.min(WHOLE_BLOCK + size) } else { room };
+            let room = if self.compresses_at_once { room.min(WHOLE_BLOCK + size) } else { room };
             self.close(at);
             // It has filled one batch, so it will probably fill the next.
             self.slots[at].records.reserve(room);
@@ -128,8 +128,9 @@ impl Accumulator {
             records.compress(lz4)?;
         }
         records.push(message, now);
-        if records.plain_size() >= WHOLE_BLOCK
-            && self.is_alone
+        // A record beyond the partition's share would count as compressed, and keep its memory.
+        if (WHOLE_BLOCK..=self.target).contains(&records.plain_size())
+            && self.compresses_at_once
             && let Some(lz4) = &mut self.lz4
         {
             records.compress_whole_blocks(lz4, || self.spares.pop().unwrap_or_default())?;
@@ -143,8 +144,7 @@ impl Accumulator {
 
     /// Takes the memory of a batch that a broker has acknowledged.
     pub fn reuse(&mut self, batch: Vec<u8>) {
-        if self.is_alone
-            && self.lz4.is_some()
+        if self.compresses_at_once
             && self.spares.len() < SPARES
             && (WHOLE_BLOCK..=2 * self.batch_size).contains(&batch.capacity())
         {
@@ -189,8 +189,9 @@ impl Accumulator {
 
     fn close(&mut self, at: usize) {
         let slot = &mut self.slots[at];
-        let records = std::mem::take(&mut slot.records);
+        let mut records = std::mem::take(&mut slot.records);
         if records.size() > 0 {
+            records.release_room();
             self.bytes -= records.memory();
             self.filled_bytes += records.memory();
             let sequence = slot.number(records.count());
@@ -263,6 +264,24 @@ mod tests {
         assert!(accumulator.filled_bytes() < 1 << 20, "they count as compressed, and so fit one request");
         let counts = accumulator.take_filled(usize::MAX).into_iter().map(|filled| filled.records.count());
         assert_eq!((Vec::from_iter(counts), accumulator.bytes), (vec![100; 100], 0));
+    }
+
+    #[test]
+    fn large_records_that_compress_well_take_no_more_memory_than_is_counted() {
+        let value = vec![b'x'; 8 * WHOLE_BLOCK];
+        for partitions in [1, 100] {
+            let mut accumulator = Accumulator::new(1_000_000, 8 << 20, Compression::Lz4, 1);
+            let slots = accumulator.open(TopicName("t".into()), partitions, 1_000_000);
+            for at in 0..100 {
+                let message = Message { value: Some(&value), ..Message::default() };
+                accumulator.push(slots.of(at % partitions), message, 0).unwrap();
+            }
+            let open = accumulator.slots.iter().map(|slot| &slot.records);
+            let all = open.chain(accumulator.filled.iter().map(|filled| &filled.records));
+            let held: usize = all.map(Records::capacity).sum();
+            let counted = accumulator.bytes + accumulator.filled_bytes;
+            assert!(held <= 2 * (counted + SHARED_BYTES), "{held} for {counted} on {partitions}");
+        }
     }
 
     #[test]

@@ -92,6 +92,18 @@ impl Records {
         Ok(())
     }
 
+    /// Frees the room that whole blocks have left. No record should follow.
+    pub fn release_room(&mut self) {
+        if self.bytes.capacity() >= WHOLE_BLOCK && !self.begun.is_empty() {
+            self.bytes.shrink_to_fit();
+        }
+    }
+
+    #[cfg(test)]
+    pub fn capacity(&self) -> usize {
+        self.begun.iter().chain([&self.bytes]).map(Vec::capacity).sum()
+    }
+
     fn note_compressed(&mut self, before: usize, after: usize) {
         self.bytes.drain(..before);
         self.size_in_blocks += before;
