@@ -8,7 +8,7 @@ use tailrace_tests::servers::{Kafka, Mysql, PASSWORD};
 const TABLES: &str = "CREATE DATABASE shop; USE shop; CREATE TABLE orders (id INT PRIMARY KEY, total INT, note TEXT);
     CREATE TABLE people (id INT PRIMARY KEY, password VARCHAR(9)); CREATE TABLE Salaries (staff INT PRIMARY KEY, pay INT);
     CREATE TABLE 订单 (id INT PRIMARY KEY); INSERT INTO orders VALUES (1, 5, 'fragile'); INSERT INTO people VALUES (1, 'secret');
-    INSERT INTO Salaries VALUES (1, 987654); INSERT INTO 订单 VALUES (1)";
+    INSERT INTO Salaries VALUES (1, 1927384650); INSERT INTO 订单 VALUES (1)";
 
 fn original(program: &str, name: &str, port: u16) -> String {
     match program {
@@ -53,22 +53,22 @@ fn kafka_gets_nothing_that_the_original_hid() -> Result<()> {
     let (mysql, mut runs) = (Mysql::start(&[])?, Vec::new());
     for (program, settings, shown, hidden) in [
         ("debezium", "column.mask.with.8.chars=shop.people.*", "********", &["secret"][..]),
-        ("debezium", "table.exclude.list=shop.salaries", "secret", &["987654"]),
+        ("debezium", "table.exclude.list=shop.salaries", "secret", &["1927384650"]),
         (
             "debezium",
             "column.include.list=shop.orders.id,shop.orders.total",
             "total",
-            &["fragile", "secret", "987654"],
+            &["fragile", "secret", "1927384650"],
         ),
         (
             "debezium",
             "column.exclude.list=.*pass.*\ncolumn.mask.hash.MD2.with.salt.x=shop.orders.note",
-            "987654",
+            "1927384650",
             &["fragile", "secret"],
         ),
         ("maxwell", "filter=exclude: *.*, include: shop.*\nexclude_columns=password", "fragile", &["secret"]),
         ("maxwell", "filter=exclude: *.*, include: shop.`订单`", "订单", &["secret"]),
-        ("canal", "canal.mq.partitionsNum=3\ncanal.mq.partitionHash=.*\\\\..*:id", "987654", &[]),
+        ("canal", "canal.mq.partitionsNum=3\ncanal.mq.partitionHash=.*\\\\..*:id", "1927384650", &[]),
     ] {
         let pipeline = Pipeline::new(&mysql)?;
         let (code, config, log) = import(&pipeline, &mysql, program, settings)?;

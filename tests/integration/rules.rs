@@ -91,7 +91,7 @@ const PEOPLE: &str = "CREATE DATABASE d; CREATE TABLE d.other (v INT PRIMARY KEY
     INSERT INTO d.t VALUES ('SECRET-a', 'SECRET-b', 5550001111, '林小SECRET', NULL)";
 
 fn hides(text: &str) -> bool {
-    !text.contains("SECRET") && !text.contains("555000") && !text.contains("pepper")
+    !text.contains("SECRET") && !text.contains("5550001111") && !text.contains("pepper")
 }
 
 #[test]

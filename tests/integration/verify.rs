@@ -212,10 +212,13 @@ fn a_table_at_fault_is_set_aside_and_brought_back() -> Result<()> {
     let mut process = pipeline.start()?;
     mysql.execute(
         "SET sql_mode = ''; INSERT INTO d.dates VALUES (1, '2024-01-01'); BEGIN; INSERT INTO d.t VALUES (1, '');
-         INSERT INTO d.dates VALUES (2, '1987-00-00'); INSERT INTO d.large VALUES (7654321, REPEAT('x', 2000000)); COMMIT;
+         INSERT INTO d.dates VALUES (2, '1987-00-00'); INSERT INTO d.large VALUES (1927384650, REPEAT('x', 2000000)); COMMIT;
          INSERT INTO d.t VALUES (2, ''); DELETE FROM d.dates WHERE id = 1",
     )?;
     pipeline.sync(&mut process, &mysql)?;
+    // A few digits alone would turn up in a clock's microseconds.
+    let values = ["1987-00-00", "1927384650"];
+    mentions(&process.log(), &values)?;
     drop(process);
     pipeline.catch_up()?;
     assert_eq!(outline(&kafka.read(&format!("{}.d.t", pipeline.name))?), "r0 c1 c2");
@@ -224,7 +227,7 @@ fn a_table_at_fault_is_set_aside_and_brought_back() -> Result<()> {
         &status,
         &["set aside   d.dates", "error[invalid-date]", "set aside   d.large", "error[message-too-large]"],
     )?;
-    assert!(!status.contains("1987") && !status.contains("7654321"), "{status}");
+    assert!(!values.iter().any(|value| status.contains(value)), "{status}");
     mentions(&pipeline.exits(0, "check t.toml")?, &["[set-aside] `d.dates`"])?;
 
     mysql.execute("UPDATE d.dates SET d = '1987-01-01'; UPDATE d.large SET v = ''")?;

@@ -41,7 +41,7 @@ fn it_finds_a_planted_difference_of_each_kind() -> Result<()> {
     records[4].headers = json!({"trace": 1});
     records[5].value["after"]["v"] = json!("b");
     records[6].value["after"]["n"] = json!(5);
-    records[7].value["after"]["pin"] = json!(987_654);
+    records[7].value["after"]["pin"] = json!(1_927_384_650);
     let mut extra = records[8].clone();
     (extra.key["id"], extra.value["after"]["id"], extra.value["source"]["row"]) =
         (json!(99), json!(99), json!(99));
@@ -87,7 +87,7 @@ fn it_finds_a_planted_difference_of_each_kind() -> Result<()> {
         &text,
         &[r#"{"id":5}  Tailrace has "a", the topic "b""#, "known fault", "messages that differ: 8"],
     )?;
-    assert!(!(text + &found.to_string()).contains("987654"));
+    assert!(!(text + &found.to_string()).contains("1927384650"));
 
     // It has published nothing, and left nothing.
     assert_eq!(
