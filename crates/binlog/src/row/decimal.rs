@@ -23,7 +23,9 @@ impl Group {
 
     const fn of(digits: u8) -> Self {
         const BYTES: [u8; 10] = [0, 1, 1, 2, 2, 3, 3, 4, 4, 4];
-        Self { digits, bytes: BYTES[digits as usize], limit: 10_u32.pow(digits as u32) }
+        const LIMITS: [u32; 10] =
+            [1, 10, 100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000, 1_000_000_000];
+        Self { digits, bytes: BYTES[digits as usize], limit: LIMITS[digits as usize] }
     }
 }
 
