@@ -6,7 +6,7 @@ use fastrand::Rng;
 use nix::sys::signal::Signal;
 use tailrace_runtime::Phase;
 
-use super::workload::{Workload, create_tables, possible_ddl};
+use super::workload::{Workload, create_tables, possible_ddl, scattered_deletes};
 use crate::history::{self, Promise};
 use crate::pipeline::{Pipeline, ends_with, mentions, stop, url};
 use crate::process::{Process, free_port};
@@ -221,7 +221,10 @@ impl<'a> Round<'a> {
             }
             Fault::LateCommits => {
                 self.servers[0].0.execute("SET GLOBAL binlog_group_commit_sync_delay = 150000")?;
-                self.linger(800..1500);
+                self.linger(400..750);
+                // It can lose a deadlock with the writers.
+                drop(self.servers[0].0.execute(&scattered_deletes(&mut self.rng)));
+                self.linger(400..750);
                 self.servers[0].0.execute("SET GLOBAL binlog_group_commit_sync_delay = 0")?;
             }
             Fault::RestartMysql => self.servers[0].0.restart()?,

@@ -47,6 +47,15 @@ pub fn create_tables(mysql: &Mysql) -> Result<()> {
     Ok(())
 }
 
+/// One transaction that deletes a row or two of every chunk. A chunk that misses it brings those rows back, while a
+/// missed insert or update does no harm to a first snapshot: its row is early.
+pub(super) fn scattered_deletes(rng: &mut Rng) -> String {
+    let remainder = rng.u8(..23);
+    let deletes = TABLES.map(|(table, ..)| format!("DELETE FROM chaos.{table} WHERE n % 23 = {remainder};"));
+    // At this level it waits only for the rows that it deletes.
+    format!("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; BEGIN; {} COMMIT", deletes.concat())
+}
+
 pub struct Workload {
     shared: Arc<Shared>,
     threads: Vec<JoinHandle<()>>,
